@@ -1,0 +1,1 @@
+//! Abreast's CPU back end.

@@ -1,0 +1,1 @@
+//! Abreast's CUDA back end.

@@ -1,0 +1,1 @@
+//! Lowering, fusion, memory planning and kernel source for Abreast's GPU back ends.

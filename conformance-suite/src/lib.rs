@@ -1,0 +1,1 @@
+//! Checks any Abreast accelerator against the reference.

@@ -1,0 +1,1 @@
+//! Abreast's tensors, graphs and operators, and ONNX in and out.

@@ -1,0 +1,1 @@
+//! The traits that an accelerator implements for Abreast.

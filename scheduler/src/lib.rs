@@ -1,0 +1,1 @@
+//! Partitions a graph across accelerators and runs it.

@@ -1,0 +1,1 @@
+//! Runs one ONNX model across every accelerator in a machine.
