@@ -1,0 +1,206 @@
+//! The one way to make a [`Graph`]: every node is checked, and folded if it can be, as it is added.
+
+mod shorthand;
+
+use crate::constant::Constant;
+use crate::error::{Result, ensure};
+use crate::graph::{Definition, Graph, Node, NodeId, Origin, Value, ValueId};
+use crate::ops::{Op, Reshape};
+use crate::tensor::{Tensor, TensorType};
+
+/// A constant result stays a node if it is over this size and [`FOLD_GROWTH`] times its operands':
+/// a device computes it sooner than the host could send it.
+const FOLD_BYTES: usize = 256 << 10;
+const FOLD_GROWTH: usize = 8;
+
+/// A graph under construction.
+///
+/// ```
+/// use abreast_graph::{Builder, DataType, Tensor, TensorType, ops::Unary};
+///
+/// let mut builder = Builder::new();
+/// let x = builder.input(TensorType::new(DataType::F32, [2]))?;
+/// let y = builder.add(Unary::Relu, &[x])?;
+/// let graph = builder.finish(&[y])?;
+///
+/// let outputs = graph.evaluate(&[Tensor::vector(vec![-1.0f32, 2.0])])?;
+/// assert_eq!(outputs[0].as_slice::<f32>()?, [0.0, 2.0]);
+/// # Ok::<(), abreast_graph::Error>(())
+/// ```
+#[derive(Debug, Default)]
+pub struct Builder {
+    pub(crate) values: Vec<Value>,
+    pub(crate) nodes: Vec<Node>,
+    pub(crate) inputs: Vec<ValueId>,
+    origin: Origin,
+}
+
+impl Builder {
+    /// An empty graph.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds an input. A run takes its inputs in the order in which they were added.
+    pub fn input(&mut self, ty: TensorType) -> Result<ValueId> {
+        ty.validate()?;
+        let value = self.define(ty, Definition::Input);
+        self.inputs.push(value);
+        Ok(value)
+    }
+
+    /// Adds a constant.
+    pub fn constant(&mut self, constant: impl Into<Constant>) -> ValueId {
+        let constant = constant.into();
+        self.define(constant.ty().clone(), Definition::Constant(constant))
+    }
+
+    /// Applies an operator and returns its result.
+    ///
+    /// No node is added if the operator leaves its operand as it is, or if the result is a constant.
+    pub fn add(&mut self, op: impl Into<Op>, inputs: &[ValueId]) -> Result<ValueId> {
+        let op = op.into();
+        self.check(inputs)?;
+        let ty = op.infer(&inputs.iter().map(|&input| self.ty(input)).collect::<Vec<_>>())?;
+        if ty.elements() == 0 {
+            return Ok(self.constant(Tensor::zeros(ty)?));
+        }
+        let mut operands = Vec::with_capacity(inputs.len());
+        for &input in inputs {
+            if self.ty(input).elements() > 0 {
+                operands.push(input);
+            } else if !matches!(op, Op::Concat(_)) {
+                operands.push(self.constant(Tensor::zeros(self.ty(input).clone())?));
+            }
+        }
+        if self.ty(operands[0]) == &ty && op.is_identity_when_type_is_kept() {
+            return Ok(operands[0]);
+        }
+        let constants: Option<Vec<Constant>> =
+            operands.iter().map(|&operand| self.as_constant(operand).cloned()).collect();
+        match constants {
+            Some(constants) if is_worth_folding(&constants, &ty) => {
+                Ok(self.constant(Constant::derive(op, constants, ty)?))
+            }
+            _ => Ok(self.push(op, operands, ty)),
+        }
+    }
+
+    /// Says what the nodes added from now on stand for.
+    pub fn set_origin(&mut self, origin: Origin) {
+        self.origin = origin;
+    }
+
+    /// A value's element type and shape.
+    ///
+    /// # Panics
+    /// If the value belongs to another builder.
+    pub fn ty(&self, value: ValueId) -> &TensorType {
+        &self.values[value.index()].ty
+    }
+
+    /// The constant that a value is, if it is one.
+    pub fn as_constant(&self, value: ValueId) -> Option<&Constant> {
+        match &self.values.get(value.index())?.definition {
+            Definition::Constant(constant) => Some(constant),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn producer(&self, value: ValueId) -> Option<NodeId> {
+        match self.values[value.index()].definition {
+            Definition::Node(node) => Some(node),
+            _ => None,
+        }
+    }
+
+    /// The graph that computes `outputs`, without whatever they don't need.
+    pub fn finish(mut self, outputs: &[ValueId]) -> Result<Graph> {
+        self.check(outputs)?;
+        let outputs = self.give_each_a_node(outputs)?;
+        let needed = self.needed_for(&outputs);
+        let mut renamed = vec![ValueId(0); self.values.len()];
+        let mut values = Vec::new();
+        for (index, value) in self.values.into_iter().enumerate().filter(|(index, _)| needed[*index]) {
+            renamed[index] = ValueId(values.len() as u32);
+            values.push(value);
+        }
+        let rename = |list: &[ValueId]| list.iter().map(|value| renamed[value.index()]).collect::<Vec<_>>();
+        let mut graph = Graph {
+            nodes: Vec::new(),
+            inputs: rename(&self.inputs),
+            outputs: rename(&outputs),
+            consumers: vec![Vec::new(); values.len()],
+            is_output: vec![false; values.len()],
+            values,
+        };
+        for mut node in self.nodes.into_iter().filter(|node| needed[node.output.index()]) {
+            let id = graph.nodes.len();
+            node.output = renamed[node.output.index()];
+            graph.values[node.output.index()].definition = Definition::Node(id);
+            for input in &mut node.inputs {
+                *input = renamed[input.index()];
+                graph.consumers[input.index()].push(id);
+            }
+            graph.nodes.push(node);
+        }
+        for output in &graph.outputs {
+            graph.is_output[output.index()] = true;
+        }
+        Ok(graph)
+    }
+
+    /// Copies each output that is an input, a constant or the twin of an earlier output.
+    fn give_each_a_node(&mut self, outputs: &[ValueId]) -> Result<Vec<ValueId>> {
+        let mut taken = vec![false; self.values.len()];
+        let mut distinct = Vec::with_capacity(outputs.len());
+        for &output in outputs {
+            let producer = self.producer(output);
+            if producer.is_some() && !std::mem::replace(&mut taken[output.index()], true) {
+                distinct.push(output);
+                continue;
+            }
+            let ty = self.ty(output).clone();
+            let source = if ty.elements() == 0 { self.constant(Tensor::zeros(ty.clone())?) } else { output };
+            self.origin = producer.map(|node| self.nodes[node].origin.clone()).unwrap_or_default();
+            distinct.push(self.push(Reshape { shape: ty.shape.clone() }.into(), vec![source], ty));
+        }
+        Ok(distinct)
+    }
+
+    fn needed_for(&self, outputs: &[ValueId]) -> Vec<bool> {
+        let mut needed = vec![false; self.values.len()];
+        for value in outputs.iter().chain(&self.inputs) {
+            needed[value.index()] = true;
+        }
+        for node in self.nodes.iter().rev() {
+            if needed[node.output.index()] {
+                node.inputs.iter().for_each(|input| needed[input.index()] = true);
+            }
+        }
+        needed
+    }
+
+    /// Adds a node that has passed its shape rule, as it is.
+    pub(crate) fn push(&mut self, op: Op, inputs: Vec<ValueId>, ty: TensorType) -> ValueId {
+        let output = self.define(ty, Definition::Node(self.nodes.len()));
+        self.nodes.push(Node { op, inputs, output, origin: self.origin.clone() });
+        output
+    }
+
+    fn define(&mut self, ty: TensorType, definition: Definition) -> ValueId {
+        self.values.push(Value { ty, definition });
+        ValueId(self.values.len() as u32 - 1)
+    }
+
+    fn check(&self, values: &[ValueId]) -> Result<()> {
+        ensure!(values.iter().all(|value| value.index() < self.values.len()), "a value belongs to another graph");
+        Ok(())
+    }
+}
+
+fn is_worth_folding(operands: &[Constant], result: &TensorType) -> bool {
+    let sizes = || operands.iter().map(|operand| operand.ty().bytes());
+    let limit = sizes().fold(0, usize::saturating_add).saturating_mul(FOLD_GROWTH);
+    result.bytes() <= limit.max(FOLD_BYTES) || sizes().any(|size| size == 0)
+}

@@ -1,0 +1,115 @@
+//! Short spellings of the operators that lowerings and rewrites use most.
+
+use super::Builder;
+use crate::error::{Result, ensure};
+use crate::graph::ValueId;
+use crate::ops::{Binary, Cast, Concat, Expand, MatMul, Reduce, Reduction, Reshape, Slice, Transpose};
+use crate::tensor::{DataType, Tensor, TensorType};
+
+impl Builder {
+    /// A value's shape.
+    pub fn shape(&self, value: ValueId) -> Vec<usize> {
+        self.ty(value).shape.clone()
+    }
+
+    /// A value's element type.
+    pub fn dtype(&self, value: ValueId) -> DataType {
+        self.ty(value).dtype
+    }
+
+    /// A value's number of axes.
+    pub fn rank(&self, value: ValueId) -> usize {
+        self.ty(value).rank()
+    }
+
+    /// A constant with no axes.
+    pub fn scalar(&mut self, dtype: DataType, value: f64) -> Result<ValueId> {
+        Ok(self.constant(Tensor::from_wide(TensorType::new(dtype, []), &[value])?))
+    }
+
+    /// A tensor with `value` everywhere.
+    pub fn full(&mut self, dtype: DataType, shape: &[usize], value: f64) -> Result<ValueId> {
+        let scalar = self.scalar(dtype, value)?;
+        self.expand(scalar, shape)
+    }
+
+    /// `x op number`.
+    pub fn with_scalar(&mut self, op: Binary, x: ValueId, number: f64) -> Result<ValueId> {
+        let number = self.scalar(self.dtype(x), number)?;
+        self.add(op, &[x, number])
+    }
+
+    /// `x` converted to `to`.
+    pub fn cast(&mut self, x: ValueId, to: DataType) -> Result<ValueId> {
+        self.add(Cast { to, saturate: false }, &[x])
+    }
+
+    /// `x` as `f32` if it is a narrower float, for arithmetic that would overflow or lose too much.
+    pub fn widen(&mut self, x: ValueId) -> Result<ValueId> {
+        let dtype = self.dtype(x);
+        if dtype.is_float() && dtype.size() < 4 { self.cast(x, DataType::F32) } else { Ok(x) }
+    }
+
+    /// `x` in another shape.
+    pub fn reshape(&mut self, x: ValueId, shape: &[usize]) -> Result<ValueId> {
+        self.add(Reshape { shape: shape.to_vec() }, &[x])
+    }
+
+    /// `x` with leading axes of extent 1, up to `rank`.
+    pub fn with_rank(&mut self, x: ValueId, rank: usize) -> Result<ValueId> {
+        let mut shape = vec![1; rank.saturating_sub(self.rank(x))];
+        shape.extend(&self.ty(x).shape);
+        self.reshape(x, &shape)
+    }
+
+    /// `x`'s elements along `axis` of a tensor with `rank` axes, ready to broadcast.
+    pub fn along(&mut self, x: ValueId, axis: usize, rank: usize) -> Result<ValueId> {
+        ensure!(axis < rank, "axis {axis} is out of range for {rank} axes");
+        let mut shape = vec![1; rank];
+        shape[axis] = self.ty(x).elements();
+        self.reshape(x, &shape)
+    }
+
+    /// `x` with its axes reordered.
+    pub fn transpose(&mut self, x: ValueId, perm: &[usize]) -> Result<ValueId> {
+        self.add(Transpose { perm: perm.to_vec() }, &[x])
+    }
+
+    /// `x` broadcast to `shape`.
+    pub fn expand(&mut self, x: ValueId, shape: &[usize]) -> Result<ValueId> {
+        self.add(Expand { shape: shape.to_vec() }, &[x])
+    }
+
+    /// `length` elements of `x` along `axis`, from `start`.
+    pub fn narrow(&mut self, x: ValueId, axis: usize, start: usize, length: usize) -> Result<ValueId> {
+        let mut slice = Slice::whole(&self.ty(x).shape);
+        ensure!(axis < slice.shape.len(), "axis {axis} is out of range for {}", self.ty(x));
+        (slice.starts[axis], slice.shape[axis]) = (start, length);
+        self.add(slice, &[x])
+    }
+
+    /// `x` at `index` along `axis`, without that axis.
+    pub fn select(&mut self, x: ValueId, axis: usize, index: usize) -> Result<ValueId> {
+        let slice = self.narrow(x, axis, index, 1)?;
+        let mut shape = self.shape(slice);
+        shape.remove(axis);
+        self.reshape(slice, &shape)
+    }
+
+    /// `parts` joined along `axis`.
+    pub fn concat(&mut self, parts: &[ValueId], axis: usize) -> Result<ValueId> {
+        self.add(Concat { axis }, parts)
+    }
+
+    /// `x` reduced over `axes`, which stay with extent 1.
+    pub fn reduce(&mut self, kind: Reduction, x: ValueId, axes: &[usize]) -> Result<ValueId> {
+        self.add(Reduce { kind, axes: axes.to_vec() }, &[x])
+    }
+
+    /// The product of two matrices, or of batches of them that broadcast, either transposed first.
+    pub fn matmul(&mut self, a: ValueId, b: ValueId, transpose_a: bool, transpose_b: bool) -> Result<ValueId> {
+        let rank = self.rank(a).max(self.rank(b));
+        let (a, b) = (self.with_rank(a, rank)?, self.with_rank(b, rank)?);
+        self.add(MatMul { transpose_a, transpose_b }, &[a, b])
+    }
+}

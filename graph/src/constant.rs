@@ -1,0 +1,176 @@
+//! Tensors known before a run: weights, and what is computed from them alone.
+
+use std::collections::HashMap;
+use std::fmt::{self, Write};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
+
+use crate::error::Result;
+use crate::ops::Op;
+use crate::tensor::{Tensor, TensorType};
+use crate::weight_file::WeightFile;
+
+/// Up to this many elements, a constant is computed at once and is identified by its content.
+const SMALL: usize = 64;
+
+/// A longer chain of operators is computed at once, which bounds recursion.
+const MAX_DEPTH: usize = 48;
+
+/// Identifies a constant's type and value within this process, without reading it.
+///
+/// The same operator on the same constants gives the same id, so a weight keeps its id for every
+/// input shape. Equal ids mean equal values; the converse need not hold.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct ConstantId([u8; 16]);
+
+/// A tensor known before a run. Clones share everything.
+///
+/// A large one is a recipe rather than data: a range of a file, or an operator on other constants.
+/// So folding costs nothing until a back end finds that it has not yet packed or uploaded this
+/// [`id`](Self::id), and the host keeps no second copy of the weights afterwards.
+#[derive(Clone)]
+pub struct Constant(Arc<Inner>);
+
+struct Inner {
+    ty: TensorType,
+    id: OnceLock<ConstantId>,
+    depth: usize,
+    value: Value,
+}
+
+enum Value {
+    Held(Tensor),
+    InFile { file: Arc<WeightFile>, offset: u64 },
+    Derived { op: Op, inputs: Vec<Constant> },
+}
+
+impl Constant {
+    fn with(ty: TensorType, depth: usize, value: Value) -> Self {
+        Self(Arc::new(Inner { ty, id: OnceLock::new(), depth, value }))
+    }
+
+    pub(crate) fn in_file(ty: TensorType, file: Arc<WeightFile>, offset: u64) -> Self {
+        Self::with(ty, 0, Value::InFile { file, offset })
+    }
+
+    /// The result of `op`, whose shape rule gave `ty` for these inputs.
+    pub(crate) fn derive(op: Op, inputs: Vec<Constant>, ty: TensorType) -> Result<Self> {
+        let depth = inputs.iter().map(|input| input.0.depth + 1).max().unwrap_or(0);
+        let at_hand = ty.elements() <= SMALL && inputs.iter().all(|input| input.held().is_some());
+        let derived = Self::with(ty, depth, Value::Derived { op, inputs });
+        if !at_hand && depth <= MAX_DEPTH {
+            return Ok(derived);
+        }
+        let computed = Self::from(derived.tensor()?);
+        if !at_hand {
+            computed.0.id.get_or_init(|| derived.id());
+        }
+        Ok(computed)
+    }
+
+    /// The element type and the shape.
+    pub fn ty(&self) -> &TensorType {
+        &self.0.ty
+    }
+
+    /// The key under which to keep whatever is made from this constant.
+    pub fn id(&self) -> ConstantId {
+        *self.0.id.get_or_init(|| {
+            static NEXT: AtomicU64 = AtomicU64::new(0);
+            let mut digest = Digest(blake3::Hasher::new());
+            // Writing to a digest can't fail.
+            let _ = match &self.0.value {
+                Value::Held(tensor) if tensor.elements() <= SMALL => {
+                    write!(digest, "held {} ", tensor.ty()).map(|()| digest.bytes(tensor.bytes()))
+                }
+                Value::Derived { op, inputs } => write!(digest, "derived {op:?} ")
+                    .map(|()| inputs.iter().for_each(|input| digest.bytes(&input.id().0))),
+                _ => write!(digest, "unique {}", NEXT.fetch_add(1, Ordering::Relaxed)),
+            };
+            let mut id = [0; 16];
+            digest.0.finalize_xof().fill(&mut id);
+            ConstantId(id)
+        })
+    }
+
+    /// The value. A large one is read or computed on each call, so keep what you make from it.
+    pub fn tensor(&self) -> Result<Tensor> {
+        self.evaluate(&mut HashMap::new())
+    }
+
+    /// The value, if the constant has exactly one element.
+    pub fn scalar(&self) -> Option<f64> {
+        if self.ty().elements() != 1 {
+            return None;
+        }
+        self.tensor().ok()?.to_wide().ok()?.pop()
+    }
+
+    /// The operator and the inputs from which this constant is computed, if it is.
+    pub fn recipe(&self) -> Option<(&Op, &[Constant])> {
+        match &self.0.value {
+            Value::Derived { op, inputs } => Some((op, inputs)),
+            _ => None,
+        }
+    }
+
+    fn held(&self) -> Option<&Tensor> {
+        match &self.0.value {
+            Value::Held(tensor) => Some(tensor),
+            _ => None,
+        }
+    }
+
+    /// `done` keeps a shared input from being computed once for each path to it.
+    fn evaluate(&self, done: &mut HashMap<*const Inner, Tensor>) -> Result<Tensor> {
+        match &self.0.value {
+            Value::Held(tensor) => Ok(tensor.clone()),
+            Value::InFile { file, offset } => Tensor::build(self.ty().clone(), |bytes| file.read(*offset, bytes)),
+            Value::Derived { op, inputs } => {
+                let mut values = Vec::with_capacity(inputs.len());
+                for input in inputs {
+                    let key = Arc::as_ptr(&input.0);
+                    let value = match done.get(&key) {
+                        Some(value) => value.clone(),
+                        None => input.evaluate(done)?,
+                    };
+                    if input.0.depth > 0 {
+                        done.insert(key, value.clone());
+                    }
+                    values.push(value);
+                }
+                op.evaluate(&values)
+            }
+        }
+    }
+}
+
+impl From<Tensor> for Constant {
+    fn from(tensor: Tensor) -> Self {
+        Self::with(tensor.ty().clone(), 0, Value::Held(tensor))
+    }
+}
+
+impl fmt::Debug for Constant {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.held() {
+            Some(tensor) => tensor.fmt(f),
+            None => write!(f, "{}", self.ty()),
+        }
+    }
+}
+
+struct Digest(blake3::Hasher);
+
+impl Digest {
+    fn bytes(&mut self, bytes: &[u8]) {
+        self.0.update(bytes);
+    }
+}
+
+impl Write for Digest {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        self.bytes(text.as_bytes());
+        Ok(())
+    }
+}

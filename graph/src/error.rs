@@ -1,0 +1,89 @@
+//! What can go wrong with a model, a graph or a tensor.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+/// The result of anything in this crate.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// A fault in a model or in the data given to it.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The model or the data breaks a rule.
+    #[error("{0}")]
+    Invalid(String),
+    /// The model is valid, but Abreast can't run it.
+    #[error("{0} is not supported")]
+    Unsupported(String),
+    /// An index computed in a run lies outside its tensor.
+    #[error("an index is out of range")]
+    IndexOutOfRange,
+    /// The host can't hold a tensor.
+    #[error("out of memory: a tensor of {bytes} bytes could not be allocated")]
+    OutOfMemory {
+        /// The size asked for.
+        bytes: usize,
+    },
+    /// A file could not be read.
+    #[error("cannot read {}: {cause}", path.display())]
+    Io {
+        /// The file.
+        path: PathBuf,
+        /// What the system said.
+        cause: Arc<std::io::Error>,
+    },
+    /// Another error, at one of the model's nodes.
+    #[error("node {node}: {cause}")]
+    AtNode {
+        /// The node's name and operator.
+        node: String,
+        /// What went wrong there.
+        cause: Box<Error>,
+    },
+}
+
+impl Error {
+    /// Says at which node the error arose, unless it already does.
+    pub fn at(self, node: impl std::fmt::Display) -> Self {
+        match self {
+            Self::AtNode { .. } => self,
+            cause => Self::AtNode { node: node.to_string(), cause: Box::new(cause) },
+        }
+    }
+
+    /// The error without the node at which it arose.
+    pub fn cause(&self) -> &Self {
+        match self {
+            Self::AtNode { cause, .. } => cause,
+            other => other,
+        }
+    }
+
+    /// A failure to read `path`.
+    pub fn io(path: impl Into<PathBuf>, cause: std::io::Error) -> Self {
+        Self::Io { path: path.into(), cause: Arc::new(cause) }
+    }
+}
+
+/// An [`Error::Invalid`] from a format string.
+macro_rules! invalid {
+    ($($message:tt)+) => { $crate::Error::Invalid(format!($($message)+)) };
+}
+
+/// An [`Error::Unsupported`] from a format string that names the feature.
+macro_rules! unsupported {
+    ($($feature:tt)+) => { $crate::Error::Unsupported(format!($($feature)+)) };
+}
+
+/// Returns an [`Error::Invalid`] unless the condition holds.
+macro_rules! ensure {
+    ($condition:expr, $($message:tt)+) => {
+        let holds: bool = $condition;
+        if !holds {
+            return Err($crate::error::invalid!($($message)+).into());
+        }
+    };
+}
+
+pub(crate) use {ensure, invalid, unsupported};

@@ -1,0 +1,312 @@
+//! The graph that devices see: concrete shapes, canonical operators, one output a node.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::ops::Index;
+use std::sync::Arc;
+
+use crate::builder::Builder;
+use crate::constant::Constant;
+use crate::error::{Result, ensure};
+use crate::ops::Op;
+use crate::tensor::{Tensor, TensorType};
+
+/// A tensor in a graph: an input, a constant or a node's output.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct ValueId(pub(crate) u32);
+
+impl ValueId {
+    /// A dense index, below [`Graph::value_count`].
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+/// A node's position in [`Graph::nodes`].
+pub type NodeId = usize;
+
+/// One of the model's own nodes.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Source {
+    /// Its name in the model, or one made from its first output's if it has none.
+    pub name: String,
+    /// Its ONNX operator.
+    pub op_type: String,
+}
+
+/// One use of an operator.
+#[derive(Clone, Debug)]
+pub struct Node {
+    /// What it computes.
+    pub op: Op,
+    /// Its operands, in the order that the operator gives.
+    pub inputs: Vec<ValueId>,
+    /// Its result.
+    pub output: ValueId,
+    /// Where it comes from.
+    pub origin: Origin,
+}
+
+/// What a node stands for in the user's model.
+#[derive(Clone, Debug, Default)]
+pub struct Origin {
+    /// The model's nodes whose work it does, the main one first. Empty in a graph built by hand.
+    pub sources: Arc<[Arc<Source>]>,
+    /// The device to which it is pinned, by the scheduler's numbering. Nothing fuses across pins.
+    pub pin: Option<usize>,
+}
+
+impl Node {
+    /// The name of the model's node that this mainly stands for, or else of the operator.
+    pub fn name(&self) -> &str {
+        self.origin.sources.first().map_or(self.op.name(), |source| &source.name)
+    }
+}
+
+impl fmt::Display for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?} ({})", self.name, self.op_type)
+    }
+}
+
+/// Names the node as errors do: `error.at(node)`.
+impl fmt::Display for Node {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.origin.sources.first() {
+            Some(source) => source.fmt(f),
+            None => f.write_str(self.op.name()),
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Value {
+    pub(crate) ty: TensorType,
+    pub(crate) definition: Definition,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Definition {
+    Input,
+    Constant(Constant),
+    Node(NodeId),
+}
+
+/// An immutable computation on tensors of known shapes, made by a [`Builder`].
+///
+/// Back ends may rely on these:
+/// - nodes are in an order in which they can run, have passed their shape rules, and all lead to an output;
+/// - each output is a different node's result, though other nodes may read it too;
+/// - an empty tensor occurs only as an input that nothing reads, as a constant, or as an output
+///   that is a `Reshape` of such a constant.
+///
+/// An input may be unused, and a node may have only constants as operands.
+#[derive(Clone, Debug)]
+pub struct Graph {
+    pub(crate) values: Vec<Value>,
+    pub(crate) nodes: Vec<Node>,
+    pub(crate) inputs: Vec<ValueId>,
+    pub(crate) outputs: Vec<ValueId>,
+    pub(crate) consumers: Vec<Vec<NodeId>>,
+    pub(crate) is_output: Vec<bool>,
+}
+
+/// Some of a graph's nodes, as a graph of their own.
+#[derive(Debug)]
+pub struct Subgraph {
+    /// The nodes, with their constants.
+    pub graph: Graph,
+    /// For each input, the value in the whole graph.
+    pub inputs: Vec<ValueId>,
+    /// For each output, the value in the whole graph.
+    pub outputs: Vec<ValueId>,
+}
+
+impl Graph {
+    /// The nodes, in an order in which they can run.
+    pub fn nodes(&self) -> &[Node] {
+        &self.nodes
+    }
+
+    /// The values that a run is given.
+    pub fn inputs(&self) -> &[ValueId] {
+        &self.inputs
+    }
+
+    /// The values that a run returns.
+    pub fn outputs(&self) -> &[ValueId] {
+        &self.outputs
+    }
+
+    /// How many values there are, for tables indexed by [`ValueId::index`].
+    pub fn value_count(&self) -> usize {
+        self.values.len()
+    }
+
+    /// A value's element type and shape.
+    pub fn ty(&self, value: ValueId) -> &TensorType {
+        &self.values[value.index()].ty
+    }
+
+    /// The constant that a value is, if it is one.
+    pub fn constant(&self, value: ValueId) -> Option<&Constant> {
+        match &self.values[value.index()].definition {
+            Definition::Constant(constant) => Some(constant),
+            _ => None,
+        }
+    }
+
+    /// The node that computes a value, if one does.
+    pub fn producer(&self, value: ValueId) -> Option<NodeId> {
+        match self.values[value.index()].definition {
+            Definition::Node(node) => Some(node),
+            _ => None,
+        }
+    }
+
+    /// The nodes that read a value, in order, once for each operand that it is.
+    pub fn consumers(&self, value: ValueId) -> &[NodeId] {
+        &self.consumers[value.index()]
+    }
+
+    /// Whether a value is one of the graph's outputs.
+    pub fn is_output(&self, value: ValueId) -> bool {
+        self.is_output[value.index()]
+    }
+
+    /// The only use of a value that is not an output: the node into which its producer may fuse.
+    pub fn sole_consumer(&self, value: ValueId) -> Option<NodeId> {
+        match self.consumers(value) {
+            [node] if !self.is_output(value) => Some(*node),
+            _ => None,
+        }
+    }
+
+    /// Sets each node's [`Origin::pin`].
+    pub fn pin(&mut self, mut device_of: impl FnMut(&Node) -> Option<usize>) {
+        for node in &mut self.nodes {
+            node.origin.pin = device_of(node);
+        }
+    }
+
+    /// Cuts out `nodes`, which are in ascending order. Whatever the rest reads becomes an output.
+    pub fn subgraph(&self, nodes: &[NodeId]) -> Result<Subgraph> {
+        let mut builder = Builder::new();
+        let mut copies = HashMap::new();
+        let (mut inputs, mut outputs) = (Vec::new(), Vec::new());
+        for node in nodes.iter().map(|&node| &self[node]) {
+            let mut operands = Vec::with_capacity(node.inputs.len());
+            for &value in &node.inputs {
+                let copy = match (copies.get(&value), self.constant(value)) {
+                    (Some(&copy), _) => copy,
+                    (None, Some(constant)) => builder.constant(constant.clone()),
+                    (None, None) => {
+                        inputs.push(value);
+                        builder.input(self.ty(value).clone())?
+                    }
+                };
+                copies.insert(value, copy);
+                operands.push(copy);
+            }
+            builder.set_origin(node.origin.clone());
+            copies.insert(node.output, builder.push(node.op.clone(), operands, self.ty(node.output).clone()));
+            let read_outside =
+                self.consumers(node.output).iter().any(|consumer| nodes.binary_search(consumer).is_err());
+            if read_outside || self.is_output(node.output) {
+                outputs.push(node.output);
+            }
+        }
+        let graph = builder.finish(&outputs.iter().map(|value| copies[value]).collect::<Vec<_>>())?;
+        Ok(Subgraph { graph, inputs, outputs })
+    }
+
+    /// The graph with each of the chosen composite nodes replaced by its parts.
+    pub fn decompose(&self, mut chosen: impl FnMut(NodeId) -> bool) -> Result<Graph> {
+        self.rebuild(|builder, id, operands| match chosen(id) {
+            true => self[id].op.decompose(builder, operands),
+            false => Ok(None),
+        })
+    }
+
+    /// A new graph in which `replace` may build something else for each node, from its new operands.
+    pub(crate) fn rebuild(
+        &self,
+        mut replace: impl FnMut(&mut Builder, NodeId, &[ValueId]) -> Result<Option<ValueId>>,
+    ) -> Result<Graph> {
+        let mut builder = Builder::new();
+        let mut copies = vec![ValueId(0); self.values.len()];
+        for &input in &self.inputs {
+            copies[input.index()] = builder.input(self.ty(input).clone())?;
+        }
+        for (copy, value) in copies.iter_mut().zip(&self.values) {
+            if let Definition::Constant(constant) = &value.definition {
+                *copy = builder.constant(constant.clone());
+            }
+        }
+        for (id, node) in self.nodes.iter().enumerate() {
+            let operands: Vec<_> = node.inputs.iter().map(|input| copies[input.index()]).collect();
+            builder.set_origin(node.origin.clone());
+            copies[node.output.index()] = match replace(&mut builder, id, &operands).map_err(|error| error.at(node))? {
+                Some(value) => value,
+                None => builder.push(node.op.clone(), operands, self.ty(node.output).clone()),
+            };
+        }
+        builder.finish(&self.outputs.iter().map(|output| copies[output.index()]).collect::<Vec<_>>())
+    }
+
+    /// Runs the graph on the reference operators: slow, plain, and the oracle of every back end.
+    pub fn evaluate(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+        ensure!(
+            inputs.len() == self.inputs.len(),
+            "the graph takes {} inputs, not {}",
+            self.inputs.len(),
+            inputs.len()
+        );
+        let mut live = HashMap::new();
+        for (&value, tensor) in self.inputs.iter().zip(inputs) {
+            ensure!(tensor.ty() == self.ty(value), "the graph takes {}, not {}", self.ty(value), tensor.ty());
+            live.insert(value, tensor.clone());
+        }
+        for (id, node) in self.nodes.iter().enumerate() {
+            let operand =
+                |value: &ValueId| self.constant(*value).map_or_else(|| Ok(live[value].clone()), Constant::tensor);
+            let operands = node.inputs.iter().map(operand).collect::<Result<Vec<_>>>();
+            let result = operands.and_then(|operands| node.op.evaluate(&operands));
+            live.insert(node.output, result.map_err(|error| error.at(node))?);
+            for &value in &node.inputs {
+                if self.consumers(value).last() == Some(&id) && !self.is_output(value) {
+                    live.remove(&value);
+                }
+            }
+        }
+        Ok(self.outputs.iter().map(|output| live[output].clone()).collect())
+    }
+}
+
+impl Index<NodeId> for Graph {
+    type Output = Node;
+
+    fn index(&self, node: NodeId) -> &Node {
+        &self.nodes[node]
+    }
+}
+
+/// A listing, one line a node.
+impl fmt::Display for Graph {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for &input in &self.inputs {
+            writeln!(f, "%{}: {} = input", input.0, self.ty(input))?;
+        }
+        for node in &self.nodes {
+            write!(f, "%{}: {} = {:?}", node.output.0, self.ty(node.output), node.op)?;
+            for &input in &node.inputs {
+                match self.constant(input) {
+                    Some(constant) => write!(f, " <{constant:?}>")?,
+                    None => write!(f, " %{}", input.0)?,
+                }
+            }
+            writeln!(f, "{}", if self.is_output(node.output) { " -> output" } else { "" })?;
+        }
+        Ok(())
+    }
+}

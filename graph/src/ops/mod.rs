@@ -1,0 +1,184 @@
+//! The operators that devices see. Each family's attributes, shape rule, reference evaluation and
+//! decomposition are in one file.
+//!
+//! Attributes are canonical: axes count from zero, padding is explicit, and nothing that decides a
+//! shape is an operand. Operands of one operator share an element type unless it says otherwise.
+
+mod attention;
+mod binary;
+mod cast;
+mod conv;
+mod gather;
+mod lanes;
+mod layout;
+mod matmul;
+mod normalize;
+mod pad;
+mod pool;
+mod random;
+mod reduce;
+mod resample;
+mod scatter;
+mod unary;
+mod window;
+
+pub use self::attention::Attention;
+pub use self::binary::{Binary, Where};
+pub use self::cast::Cast;
+pub use self::conv::{Conv, ConvTranspose};
+pub use self::gather::{Gather, GatherElements, GatherNd};
+pub use self::layout::{Concat, Expand, Reshape, Slice, Transpose};
+pub use self::matmul::{MatMul, MatMulInteger};
+pub use self::normalize::{LayerNorm, Softmax};
+pub use self::pad::{Pad, PadMode};
+pub use self::pool::{Pool, PoolKind};
+pub use self::random::{Distribution, Random};
+pub use self::reduce::{ArgReduce, Cumulative, Reduce, Reduction, TopK};
+pub use self::resample::Resample;
+pub use self::scatter::{Combine, ScatterElements, ScatterNd};
+pub use self::unary::Unary;
+pub use self::window::Window;
+use crate::builder::Builder;
+use crate::error::{Result, ensure, invalid};
+use crate::graph::ValueId;
+use crate::tensor::{Tensor, TensorType};
+
+/// What one operator means.
+trait Operator {
+    /// Checks the operands and the attributes, and gives the result's type.
+    fn infer(&self, inputs: &[&TensorType]) -> Result<TensorType>;
+
+    /// Computes a result that is not empty, from operands that `infer` has accepted.
+    fn evaluate(&self, inputs: &[Tensor], output: TensorType) -> Result<Tensor>;
+
+    /// Builds the same result from simpler operators, if this is a composite.
+    fn decompose(&self, _builder: &mut Builder, _inputs: &[ValueId]) -> Result<Option<ValueId>> {
+        Ok(None)
+    }
+}
+
+macro_rules! operators {
+    ($($name:ident),+ $(,)?) => {
+        /// An operator with its attributes.
+        #[derive(Clone, PartialEq)]
+        #[non_exhaustive]
+        pub enum Op {
+            $(#[doc = concat!("See [`", stringify!($name), "`].")] $name($name),)+
+        }
+
+        $(impl From<$name> for Op {
+            fn from(op: $name) -> Self {
+                Self::$name(op)
+            }
+        })+
+
+        impl Op {
+            fn operator(&self) -> &dyn Operator {
+                match self {
+                    $(Self::$name(op) => op,)+
+                }
+            }
+
+            fn variant_name(&self) -> &'static str {
+                match self {
+                    $(Self::$name(_) => stringify!($name),)+
+                }
+            }
+        }
+
+        impl std::fmt::Debug for Op {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                match self {
+                    $(Self::$name(op) => op.fmt(f),)+
+                }
+            }
+        }
+    };
+}
+
+operators! {
+    Unary, Binary, Where, Cast,
+    Reshape, Transpose, Expand, Slice, Concat, Pad,
+    Gather, GatherElements, GatherNd, ScatterElements, ScatterNd,
+    Reduce, ArgReduce, Cumulative, TopK,
+    MatMul, MatMulInteger, Conv, ConvTranspose, Pool, Resample,
+    Softmax, LayerNorm, Attention,
+    Random,
+}
+
+impl Op {
+    /// The operator's name: ONNX's, where ONNX has the same operator.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Unary(op) => op.name(),
+            Self::Binary(op) => op.name(),
+            Self::Reduce(op) => op.kind.name(),
+            Self::Pool(op) => op.kind.name(),
+            _ => self.variant_name(),
+        }
+    }
+
+    /// The result's type for operands of these types, or the rule that they break.
+    pub fn infer(&self, inputs: &[&TensorType]) -> Result<TensorType> {
+        let output = self.operator().infer(inputs)?;
+        output.validate()?;
+        Ok(output)
+    }
+
+    /// The reference result: computed plainly in `f64` or `i128`, and rounded once.
+    pub fn evaluate(&self, inputs: &[Tensor]) -> Result<Tensor> {
+        let output = self.infer(&inputs.iter().map(Tensor::ty).collect::<Vec<_>>())?;
+        if output.elements() == 0 {
+            return Tensor::zeros(output);
+        }
+        self.operator().evaluate(inputs, output)
+    }
+
+    /// Builds the same result from simpler operators, or returns `None` if this is not a composite.
+    pub fn decompose(&self, builder: &mut Builder, inputs: &[ValueId]) -> Result<Option<ValueId>> {
+        self.infer(&inputs.iter().map(|&input| builder.ty(input)).collect::<Vec<_>>())?;
+        self.operator().decompose(builder, inputs)
+    }
+
+    /// Whether a result of the same type as the first operand is that operand.
+    pub(crate) fn is_identity_when_type_is_kept(&self) -> bool {
+        match self {
+            Self::Reshape(_) | Self::Expand(_) | Self::Cast(_) | Self::Concat(_) | Self::Pad(_) => true,
+            Self::Transpose(transpose) => transpose.perm.is_sorted(),
+            Self::Slice(slice) => slice.steps.iter().all(|&step| step == 1),
+            _ => false,
+        }
+    }
+}
+
+/// Exactly `N` operands.
+fn operands<'a, const N: usize>(inputs: &[&'a TensorType]) -> Result<[&'a TensorType; N]> {
+    inputs.try_into().map_err(|_| invalid!("the operator takes {N} operands, not {}", inputs.len()))
+}
+
+/// The first `N` operands, and up to `optional` more.
+fn operands_and_optional<'a, 'b, const N: usize>(
+    inputs: &'b [&'a TensorType],
+    optional: usize,
+) -> Result<([&'a TensorType; N], &'b [&'a TensorType])> {
+    let most = N + optional;
+    ensure!((N..=most).contains(&inputs.len()), "the operator takes {N} to {most} operands, not {}", inputs.len());
+    Ok((operands(&inputs[..N])?, &inputs[N..]))
+}
+
+fn check_same_dtype(inputs: &[&TensorType]) -> Result<()> {
+    for pair in inputs.windows(2) {
+        ensure!(pair[0].dtype == pair[1].dtype, "operands {} and {} differ in element type", pair[0], pair[1]);
+    }
+    Ok(())
+}
+
+fn check_float(ty: &TensorType) -> Result<()> {
+    ensure!(ty.dtype.is_float(), "the operand must be of a floating-point type, not {}", ty.dtype);
+    Ok(())
+}
+
+fn check_axis(axis: usize, ty: &TensorType) -> Result<()> {
+    ensure!(axis < ty.rank(), "axis {axis} is out of range for {ty}");
+    Ok(())
+}

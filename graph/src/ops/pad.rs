@@ -1,0 +1,85 @@
+//! Padding.
+
+use super::lanes::for_each_index;
+use super::{Operator, check_same_dtype, operands};
+use crate::error::{Result, ensure};
+use crate::tensor::{Tensor, TensorType};
+
+/// What lies beyond a tensor's edge.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum PadMode {
+    /// The second operand.
+    Constant,
+    /// The tensor mirrored about its edge element, again and again.
+    Reflect,
+    /// The edge element.
+    Edge,
+    /// The tensor repeated.
+    Wrap,
+}
+
+impl PadMode {
+    /// The index that `position` reads on an axis of this extent; `None` for the constant.
+    pub fn source(self, position: isize, extent: usize) -> Option<usize> {
+        let extent = extent as isize;
+        let index = match self {
+            _ if (0..extent).contains(&position) => position,
+            Self::Constant => return None,
+            Self::Edge => position.clamp(0, extent - 1),
+            Self::Wrap => position.rem_euclid(extent),
+            Self::Reflect => {
+                let period = (2 * extent - 2).max(1);
+                let phase = position.rem_euclid(period);
+                phase.min(period - phase)
+            }
+        };
+        Some(index as usize)
+    }
+}
+
+/// `(x, value)`: `x` with elements added at both ends of each axis. `value` has no axes.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Pad {
+    /// What the new elements hold.
+    pub mode: PadMode,
+    /// Elements added at the start of each axis.
+    pub before: Vec<usize>,
+    /// Elements added at the end of each axis.
+    pub after: Vec<usize>,
+}
+
+impl Operator for Pad {
+    fn infer(&self, inputs: &[&TensorType]) -> Result<TensorType> {
+        let [x, value] = operands(inputs)?;
+        check_same_dtype(inputs)?;
+        ensure!(value.rank() == 0, "the value to pad with must be a scalar, not {value}");
+        ensure!([self.before.len(), self.after.len()] == [x.rank(); 2], "{self:?} doesn't suit {x}");
+        let mut output = x.clone();
+        for (axis, extent) in output.shape.iter_mut().enumerate() {
+            let added = self.before[axis].saturating_add(self.after[axis]);
+            ensure!(
+                *extent > 0 || added == 0 || self.mode == PadMode::Constant,
+                "an empty axis has no edge to pad from"
+            );
+            *extent = extent.saturating_add(added);
+        }
+        Ok(output)
+    }
+
+    fn evaluate(&self, inputs: &[Tensor], output: TensorType) -> Result<Tensor> {
+        let (x, size, shape) = (&inputs[0], output.dtype.size(), output.shape.clone());
+        Tensor::build(output, |bytes| {
+            let mut written = 0;
+            for_each_index(&shape, |index| {
+                let position = x.shape().iter().enumerate().try_fold(0, |position, (axis, &extent)| {
+                    let along = self.mode.source(index[axis] as isize - self.before[axis] as isize, extent)?;
+                    Some(position * extent + along)
+                });
+                let element = position.map_or(inputs[1].bytes(), |position| &x.bytes()[position * size..][..size]);
+                bytes[written..][..size].copy_from_slice(element);
+                written += size;
+            });
+            Ok(())
+        })
+    }
+}

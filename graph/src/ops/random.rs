@@ -1,0 +1,62 @@
+//! Random numbers, as a pure function of a seed.
+
+use super::{Operator, operands};
+use crate::error::{Result, ensure};
+use crate::tensor::{DataType, Tensor, TensorType};
+
+/// The distribution of a [`Random`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Distribution {
+    /// Even over `[0, 1)`.
+    Uniform,
+    /// Gaussian, of mean 0 and variance 1.
+    Normal,
+}
+
+/// `(seed: U64 [])` gives random `F32` elements. Each depends only on the seed and its position.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Random {
+    /// How the elements are distributed.
+    pub distribution: Distribution,
+    /// The result's shape.
+    pub shape: Vec<usize>,
+}
+
+impl Random {
+    /// The element at `position`.
+    pub fn sample(&self, seed: u64, position: usize) -> f32 {
+        let bits = mix(mix(seed).wrapping_add((position as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15)));
+        let fraction = |bits: u64| (bits & 0xff_ffff) as f32 / (1 << 24) as f32;
+        let (first, second) = (fraction(bits >> 40), fraction(bits));
+        match self.distribution {
+            Distribution::Uniform => first,
+            // The Box–Muller transform.
+            Distribution::Normal => (-2.0 * (1.0 - first).ln()).sqrt() * (std::f32::consts::TAU * second).cos(),
+        }
+    }
+}
+
+/// SplitMix64's finaliser.
+fn mix(bits: u64) -> u64 {
+    let bits = (bits ^ (bits >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+    let bits = (bits ^ (bits >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
+    bits ^ (bits >> 31)
+}
+
+impl Operator for Random {
+    fn infer(&self, inputs: &[&TensorType]) -> Result<TensorType> {
+        let [seed] = operands(inputs)?;
+        ensure!(seed.dtype == DataType::U64 && seed.rank() == 0, "the seed must be one uint64, not {seed}");
+        Ok(TensorType::new(DataType::F32, self.shape.clone()))
+    }
+
+    fn evaluate(&self, inputs: &[Tensor], output: TensorType) -> Result<Tensor> {
+        let seed = inputs[0].as_slice::<u64>()?[0];
+        Tensor::build(output, |bytes| {
+            for (position, element) in bytemuck::cast_slice_mut(bytes).iter_mut().enumerate() {
+                *element = self.sample(seed, position);
+            }
+            Ok(())
+        })
+    }
+}
