@@ -1,0 +1,106 @@
+//! Recording and submitting work.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use crate::backend::{RawCommandList, RawQueue};
+use crate::command::Uses;
+use crate::{Command, Device, Fence, Result};
+
+/// Runs submissions in order. Clones are the same queue.
+///
+/// Dropping the last handle to it, and to its command lists, waits for what is still running.
+#[derive(Clone)]
+pub struct Queue {
+    device: Device,
+    state: Arc<Mutex<State>>,
+}
+
+struct State {
+    /// Keeps each submission's buffers alive, whatever becomes of its fence.
+    in_flight: VecDeque<(Fence, Arc<Recorded>)>,
+    raw: Box<dyn RawQueue>,
+}
+
+/// Commands recorded once, to be submitted to their queue any number of times.
+#[derive(Clone)]
+pub struct CommandList {
+    recorded: Arc<Recorded>,
+    queue: Queue,
+}
+
+struct Recorded {
+    raw: Mutex<Box<dyn RawCommandList>>,
+    uses: Uses,
+    _commands: Vec<Command>,
+}
+
+impl Queue {
+    pub(crate) fn new(device: Device, raw: Box<dyn RawQueue>) -> Self {
+        Self { device, state: Arc::new(Mutex::new(State { in_flight: VecDeque::new(), raw })) }
+    }
+
+    /// The device that it feeds.
+    pub fn device(&self) -> &Device {
+        &self.device
+    }
+
+    /// Checks and records commands, which will run in order.
+    pub fn record(&self, mut commands: Vec<Command>) -> Result<CommandList> {
+        for command in &commands {
+            command.validate(&self.device)?;
+        }
+        commands.retain(Command::has_effect);
+        let raw = Mutex::new(self.state.lock().raw.record(&commands)?);
+        let recorded = Recorded { raw, uses: Uses::of(&commands), _commands: commands };
+        Ok(CommandList { recorded: Arc::new(recorded), queue: self.clone() })
+    }
+
+    fn identity(&self) -> usize {
+        Arc::as_ptr(&self.state).addr()
+    }
+}
+
+impl CommandList {
+    /// Starts the commands, and returns without waiting for them to finish.
+    ///
+    /// The host first waits for `after`, which may be any device's fences, and for other queues'
+    /// conflicting use of the same allocations. If one of `after` failed, nothing is submitted.
+    pub fn submit(&self, after: &[Fence]) -> Result<Fence> {
+        after.iter().try_for_each(Fence::wait)?;
+        let mut state = self.queue.state.lock();
+        while state.in_flight.front().is_some_and(|(fence, _)| fence.is_done()) {
+            state.in_flight.pop_front();
+        }
+        let _access = self.recorded.uses.acquire(Some(self.queue.identity()));
+        let fence = Fence::new(self.recorded.raw.lock().submit()?);
+        self.recorded.uses.note(&fence, self.queue.identity());
+        state.in_flight.push_back((fence.clone(), self.recorded.clone()));
+        Ok(fence)
+    }
+
+    /// Runs the commands and waits for them: like `submit(&[])?.wait()`, but cheaper.
+    pub fn run(&self) -> Result<()> {
+        let mut state = self.queue.state.lock();
+        state.drain();
+        let _access = self.recorded.uses.acquire(None);
+        self.recorded.raw.lock().run()
+    }
+}
+
+impl State {
+    fn drain(&mut self) {
+        for (fence, _recorded) in self.in_flight.drain(..) {
+            // The fence keeps a failure for whoever holds it.
+            let _ = fence.wait();
+        }
+    }
+}
+
+impl Drop for State {
+    fn drop(&mut self) {
+        self.drain();
+    }
+}
