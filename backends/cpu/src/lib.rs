@@ -1,1 +1,45 @@
-//! Abreast's CPU back end.
+//! Abreast's CPU back end. It is always there, and takes every operator.
+//!
+//! # Design
+//!
+//! - Compiling lowers a graph to a list of kernels over one planned arena, so a warm run allocates
+//!   nothing. Operators without a kernel run on their reference evaluation, which does allocate.
+//! - Layout is only strides. Reshapes, transposes, slices and broadcasts are views; convolutions
+//!   ask for channels last; other kernels follow the order that their operand already has.
+//! - One register-tiled kernel serves MatMul, Conv, ConvTranspose and attention. It reads rows
+//!   where they are, through a table, and multiplies them by weights that are packed once and shared
+//!   between all input shapes. Bias, residual and activations are applied on the way out.
+//! - Kernels are written once over a small vector trait, and compiled for AVX-512, AVX2 and a
+//!   portable baseline. The widest that the processor runs is chosen when the device is listed.
+//! - Half-precision tensors are computed as `f32`.
+//! - Threads claim tasks as they come free, spin briefly between steps, and then sleep.
+//!
+//! ```
+//! use abreast_cpu::CpuBackend;
+//! use abreast_graph::{Builder, DataType, Tensor, TensorType, ops::Unary};
+//! use abreast_hal::{Device, backend::Settings};
+//!
+//! let mut builder = Builder::new();
+//! let x = builder.input(TensorType::new(DataType::F32, [2]))?;
+//! let y = builder.add(Unary::Relu, &[x])?;
+//! let graph = builder.finish(&[y])?;
+//!
+//! let devices = Device::list(&CpuBackend::default(), &Settings::default())?;
+//! let outputs = devices[0].evaluate(&graph, &[Tensor::vector(vec![-1.0f32, 2.0])])?;
+//! assert_eq!(outputs[0].as_slice::<f32>()?, [0.0, 2.0]);
+//! # Ok::<(), abreast_hal::Error>(())
+//! ```
+
+mod command;
+mod device;
+mod driver;
+mod graph;
+mod kernels;
+mod lower;
+mod memory;
+mod pool;
+mod simd;
+mod weights;
+
+pub use crate::driver::CpuBackend;
+pub use crate::simd::InstructionSet;

@@ -1,0 +1,138 @@
+//! Queues and command lists. A blocking run uses the caller's thread; a submission, the queue's own.
+#![allow(unsafe_code)]
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
+use std::sync::{Arc, OnceLock};
+use std::thread;
+use std::time::Duration;
+
+use abreast_hal::backend::{RawCommandList, RawFence, RawQueue};
+use abreast_hal::{Command, Error, Result};
+use parking_lot::Mutex;
+
+use crate::device::Host;
+use crate::graph::{Executable, arguments};
+use crate::kernels::Address;
+use crate::memory::{Pages, address_of};
+
+/// A command with its buffers resolved. `hal` keeps them alive.
+enum Recorded {
+    Copy { from: Address, to: Address, bytes: usize },
+    Fill { to: Address, byte: u8, bytes: usize },
+    Execute { executable: abreast_hal::Executable, arguments: Vec<Address> },
+}
+
+type Submission = Box<dyn FnOnce() + Send>;
+
+struct Shared {
+    host: Arc<Host>,
+    /// Large enough for every executable recorded so far.
+    arena: Mutex<Option<Pages>>,
+    /// Feeds the queue's thread, which starts with the first submission and ends with the queue.
+    submissions: OnceLock<Result<Sender<Submission>>>,
+}
+
+pub struct Queue(Arc<Shared>);
+
+impl Queue {
+    pub fn new(host: Arc<Host>) -> Self {
+        Self(Arc::new(Shared { host, arena: Mutex::default(), submissions: OnceLock::new() }))
+    }
+
+    fn reserve(&self, bytes: usize) -> Result<()> {
+        let mut arena = self.0.arena.lock();
+        if arena.as_ref().is_none_or(|arena| arena.len() < bytes) {
+            // Headroom, which costs nothing until it is touched, spares ever longer inputs a new arena each.
+            let meter = &self.0.host.meter;
+            let roomy = bytes.saturating_add(if arena.is_some() { bytes / 2 } else { 0 });
+            *arena = Some(Pages::new(roomy, meter).or_else(|_| Pages::new(bytes, meter))?);
+        }
+        Ok(())
+    }
+
+    fn resolve(&self, command: &Command) -> Result<Recorded> {
+        Ok(match command {
+            Command::Copy { from, to } => {
+                Recorded::Copy { from: address_of(from)?, to: address_of(to)?, bytes: to.len() }
+            }
+            Command::Fill { to, byte } => Recorded::Fill { to: address_of(to)?, byte: *byte, bytes: to.len() },
+            Command::Execute { executable, inputs, outputs } => {
+                self.reserve(executable.raw::<Executable>()?.arena_bytes())?;
+                Recorded::Execute { executable: executable.clone(), arguments: arguments(inputs, outputs)? }
+            }
+        })
+    }
+}
+
+impl RawQueue for Queue {
+    fn record(&mut self, commands: &[Command]) -> Result<Box<dyn RawCommandList>> {
+        let commands = commands.iter().map(|command| self.resolve(command)).collect::<Result<_>>()?;
+        Ok(Box::new(CommandList { queue: self.0.clone(), commands }))
+    }
+}
+
+#[derive(Clone)]
+struct CommandList {
+    queue: Arc<Shared>,
+    commands: Arc<[Recorded]>,
+}
+
+impl RawCommandList for CommandList {
+    fn submit(&mut self) -> Result<Box<dyn RawFence>> {
+        let submissions = self.queue.submissions.get_or_init(start_thread).as_ref().map_err(Clone::clone)?;
+        let (finish, finished) = channel();
+        let mut list = self.clone();
+        let submission = move || {
+            let outcome = catch_unwind(AssertUnwindSafe(|| list.run())).unwrap_or_else(|_| Err(lost()));
+            // Whoever sees the fence may expect the list's memory to be theirs to free.
+            drop(list);
+            // Nobody has to wait for the outcome.
+            let _ = finish.send(outcome);
+        };
+        submissions.send(Box::new(submission)).map_err(|_| lost())?;
+        Ok(Box::new(Fence(Mutex::new(finished))))
+    }
+
+    fn run(&mut self) -> Result<()> {
+        let held = self.queue.arena.lock();
+        let arena = held.as_ref().map_or(Address(std::ptr::null_mut()), |arena| arena.at(0));
+        for command in &*self.commands {
+            // SAFETY: `hal` has checked the sizes and overlaps, keeps the buffers alive and orders
+            // all access to them. Recording reserved the arena, which the lock makes this run's own.
+            unsafe {
+                match command {
+                    Recorded::Copy { from, to, bytes } => to.0.copy_from_nonoverlapping(from.0, *bytes),
+                    Recorded::Fill { to, byte, bytes } => to.0.write_bytes(*byte, *bytes),
+                    Recorded::Execute { executable, arguments } => {
+                        executable.raw::<Executable>()?.run(arguments, arena)?
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+fn start_thread() -> Result<Sender<Submission>> {
+    let (sender, submissions) = channel::<Submission>();
+    let serve = move || submissions.into_iter().for_each(|submission| submission());
+    let started = thread::Builder::new().name("abreast-cpu-queue".into()).spawn(serve);
+    started.map(|_| sender).map_err(|error| Error::Driver { call: "starting a thread", message: error.to_string() })
+}
+
+fn lost() -> Error {
+    Error::DeviceLost("a CPU kernel panicked".into())
+}
+
+struct Fence(Mutex<Receiver<Result<()>>>);
+
+impl RawFence for Fence {
+    fn wait(&self, timeout: Option<Duration>) -> Result<()> {
+        match self.0.lock().recv_timeout(timeout.unwrap_or(Duration::MAX)) {
+            Ok(outcome) => outcome,
+            Err(RecvTimeoutError::Timeout) => Err(Error::Timeout),
+            Err(RecvTimeoutError::Disconnected) => Err(lost()),
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! A compiled graph, and running it.
+#![allow(unsafe_code)]
+
+use std::sync::{Arc, OnceLock};
+use std::time::Instant;
+
+use abreast_graph::Source;
+use abreast_hal::backend::RawExecutable;
+use abreast_hal::{Buffer, Result, StepTime};
+
+use crate::device::Host;
+use crate::kernels::{Address, Frame, Kernel, Storage};
+use crate::memory::{Pages, address_of};
+use crate::weights::Weight;
+
+pub struct Step {
+    pub kernel: Box<dyn Kernel>,
+    pub tasks: usize,
+    /// The operator of the main node that it works for.
+    pub op: &'static str,
+    /// The model's nodes whose work it does, the main one first.
+    pub sources: Vec<Arc<Source>>,
+}
+
+pub struct Program {
+    pub steps: Vec<Step>,
+    pub buffers: Vec<Storage>,
+    /// The arena holds the tensors, and then a scratch area for each thread.
+    pub tensor_bytes: usize,
+    pub scratch_bytes: usize,
+    /// Keeps what [`Storage::Fixed`] points to alive.
+    pub _weights: Vec<Arc<Weight>>,
+}
+
+pub struct Executable {
+    pub program: Program,
+    pub host: Arc<Host>,
+}
+
+/// The addresses of a run's inputs and outputs.
+pub fn arguments(inputs: &[Buffer], outputs: &[Buffer]) -> Result<Vec<Address>> {
+    inputs.iter().chain(outputs).map(address_of).collect()
+}
+
+impl Executable {
+    pub fn arena_bytes(&self) -> usize {
+        self.program.scratch_bytes.saturating_mul(self.host.machine.threads).saturating_add(self.program.tensor_bytes)
+    }
+
+    /// # Safety
+    /// The arguments have their tensors' sizes, and the arena has [`Self::arena_bytes`]. Nothing
+    /// else uses the outputs or the arena, or writes the inputs, meanwhile.
+    pub unsafe fn run(&self, arguments: &[Address], arena: Address) -> Result<()> {
+        let frame = Frame { buffers: &self.program.buffers, arguments, arena };
+        // SAFETY: the caller's.
+        self.program.steps.iter().try_for_each(|step| unsafe { self.run_step(step, &frame) })
+    }
+
+    unsafe fn run_step(&self, step: &Step, frame: &Frame) -> Result<()> {
+        let failure = OnceLock::new();
+        self.host.pool.run(step.tasks, &|task, thread| {
+            let scratch = frame.arena.0.wrapping_add(self.program.tensor_bytes + thread * self.program.scratch_bytes);
+            // SAFETY: the frame is the one planned, and tasks that overlap have different threads.
+            if let Err(error) = unsafe { step.kernel.run(frame, task, scratch) } {
+                failure.get_or_init(|| error);
+            }
+        });
+        match (failure.into_inner(), step.sources.first()) {
+            (None, _) => Ok(()),
+            (Some(error), Some(source)) => Err(error.at(source).into()),
+            (Some(error), None) => Err(error.at(step.op).into()),
+        }
+    }
+}
+
+impl RawExecutable for Executable {
+    fn profile(&self, inputs: &[Buffer], outputs: &[Buffer]) -> Result<Vec<StepTime>> {
+        let arena = Pages::new(self.arena_bytes(), &self.host.meter)?;
+        // SAFETY: the arena is this call's own. Touching it now keeps page faults out of the times.
+        unsafe { arena.at(0).0.write_bytes(0, arena.len()) };
+        let frame =
+            Frame { buffers: &self.program.buffers, arguments: &arguments(inputs, outputs)?, arena: arena.at(0) };
+        let mut durations = Vec::with_capacity(self.program.steps.len());
+        for step in &self.program.steps {
+            let started = Instant::now();
+            // SAFETY: `hal` has checked the buffers, and keeps others away from them meanwhile.
+            unsafe { self.run_step(step, &frame)? };
+            durations.push(started.elapsed());
+        }
+        let describe = |(step, duration): (&Step, _)| StepTime {
+            label: format!("{}: {}", step.op, step.kernel.name()),
+            sources: step.sources.clone(),
+            duration,
+        };
+        Ok(self.program.steps.iter().zip(durations).map(describe).collect())
+    }
+}

@@ -1,0 +1,155 @@
+//! The functions of one `f32` that have vector forms.
+
+use abreast_graph::ops::{Binary, Unary};
+
+use crate::simd::{Vector, math};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Activation {
+    Abs,
+    /// `x * scale + shift`.
+    Affine {
+        scale: f32,
+        shift: f32,
+    },
+    Clamp {
+        low: f32,
+        high: f32,
+    },
+    Elu {
+        alpha: f32,
+    },
+    Erf,
+    Exp,
+    Gelu,
+    GeluTanh,
+    HardSigmoid {
+        alpha: f32,
+        beta: f32,
+    },
+    HardSwish,
+    LeakyRelu {
+        alpha: f32,
+    },
+    Reciprocal,
+    Sigmoid,
+    Silu,
+    Sqrt,
+    Square,
+    Tanh,
+}
+
+impl Activation {
+    pub fn of(op: Unary) -> Option<Self> {
+        Some(match op {
+            Unary::Abs => Self::Abs,
+            Unary::Clip { min, max } if min <= max => Self::Clamp { low: min, high: max },
+            Unary::Elu { alpha } => Self::Elu { alpha },
+            Unary::Erf => Self::Erf,
+            Unary::Exp => Self::Exp,
+            Unary::Gelu => Self::Gelu,
+            Unary::GeluTanh => Self::GeluTanh,
+            Unary::HardSigmoid { alpha, beta } => Self::HardSigmoid { alpha, beta },
+            Unary::HardSwish => Self::HardSwish,
+            Unary::LeakyRelu { alpha } => Self::LeakyRelu { alpha },
+            Unary::Reciprocal => Self::Reciprocal,
+            Unary::Relu => Self::Clamp { low: 0.0, high: f32::INFINITY },
+            Unary::Sigmoid => Self::Sigmoid,
+            Unary::Silu => Self::Silu,
+            Unary::Sqrt => Self::Sqrt,
+            Unary::Tanh => Self::Tanh,
+            _ => return None,
+        })
+    }
+
+    /// `x op number`, or `number op x` if `number_first`.
+    pub fn with_number(op: Binary, number: f32, number_first: bool) -> Option<Self> {
+        Some(match op {
+            Binary::Add => Self::Affine { scale: 1.0, shift: number },
+            Binary::Sub if number_first => Self::Affine { scale: -1.0, shift: number },
+            Binary::Sub => Self::Affine { scale: 1.0, shift: -number },
+            // Of all shifts, only a negative zero leaves the sign of a zero as it is.
+            Binary::Mul => Self::Affine { scale: number, shift: -0.0 },
+            Binary::Max if !number.is_nan() => Self::Clamp { low: number, high: f32::INFINITY },
+            Binary::Min if !number.is_nan() => Self::Clamp { low: f32::NEG_INFINITY, high: number },
+            Binary::Pow if !number_first && number == 2.0 => Self::Square,
+            _ => return None,
+        })
+    }
+
+    /// Maps `count` values at each of `row_offsets`, from `source` to `target`.
+    ///
+    /// # Safety
+    /// Those values are valid in both, which are the same or distinct.
+    #[inline(always)]
+    pub unsafe fn map<V: Vector>(self, source: *const f32, target: *mut f32, row_offsets: &[usize], count: usize) {
+        macro_rules! map {
+            (|$x:ident| $result:expr) => {
+                for &row in row_offsets {
+                    let (mut at, end) = (row, row + count);
+                    // SAFETY: the caller's.
+                    unsafe {
+                        while at + V::LANES <= end {
+                            let $x = V::load(source.add(at));
+                            V::store($result, target.add(at));
+                            at += V::LANES;
+                        }
+                        if at < end {
+                            let $x = V::load_partial(source.add(at), end - at);
+                            V::store_partial($result, target.add(at), end - at);
+                        }
+                    }
+                }
+            };
+        }
+        V::outline(
+            #[inline(always)]
+            move || match self {
+                Self::Abs => map!(|x| x.abs()),
+                Self::Affine { scale, shift } => map!(|x| x.mul_add(V::splat(scale), V::splat(shift))),
+                Self::Clamp { low, high } => map!(|x| x.at_least(V::splat(low)).at_most(V::splat(high))),
+                Self::Elu { alpha } => map!(|x| if_negative(x, math::exp_minus_one(x) * V::splat(alpha))),
+                Self::Erf => map!(|x| math::erf(x)),
+                Self::Exp => map!(|x| math::exp(x)),
+                Self::Gelu => map!(|x| math::gelu(x)),
+                Self::GeluTanh => map!(|x| math::gelu_tanh(x)),
+                Self::HardSigmoid { alpha, beta } => map!(|x| hard_sigmoid(x, alpha, beta)),
+                Self::HardSwish => map!(|x| x * hard_sigmoid(x, 1.0 / 6.0, 0.5)),
+                Self::LeakyRelu { alpha } => map!(|x| if_negative(x, x * V::splat(alpha))),
+                Self::Reciprocal => map!(|x| V::splat(1.0) / x),
+                Self::Sigmoid => map!(|x| math::sigmoid(x)),
+                Self::Silu => map!(|x| math::silu(x)),
+                Self::Sqrt => map!(|x| x.sqrt()),
+                Self::Square => map!(|x| x * x),
+                Self::Tanh => map!(|x| math::tanh(x)),
+            },
+        )
+    }
+}
+
+#[inline(always)]
+fn if_negative<V: Vector>(x: V, replacement: V) -> V {
+    V::select(x.less(V::zero()), replacement, x)
+}
+
+#[inline(always)]
+fn hard_sigmoid<V: Vector>(x: V, alpha: f32, beta: f32) -> V {
+    x.mul_add(V::splat(alpha), V::splat(beta)).at_least(V::zero()).at_most(V::splat(1.0))
+}
+
+/// Applies each of `activations` in turn to `count` values at each of `row_offsets`.
+///
+/// # Safety
+/// Those values are readable and writable.
+#[inline(always)]
+pub unsafe fn apply_in_place<V: Vector>(
+    activations: &[Activation],
+    values: *mut f32,
+    row_offsets: &[usize],
+    count: usize,
+) {
+    for activation in activations {
+        // SAFETY: the caller's.
+        unsafe { activation.map::<V>(values, values, row_offsets, count) };
+    }
+}

@@ -1,0 +1,218 @@
+//! Strided copies: transposes, slices, broadcasts, and the pieces of a concatenation or a padding.
+
+use std::cmp::Reverse;
+use std::ops::Range;
+
+use super::{Frame, Kernel, Machine, Outcome, Place, STREAMED, share};
+use crate::simd::{BLOCK, Isa, Vector, vectorized};
+
+/// Elements in a patch, which is small enough for a transpose's lines to stay cached.
+const PATCH: usize = 4096;
+
+/// An extent, with its strides in elements.
+#[derive(Clone, Copy, Debug)]
+struct Dimension {
+    extent: usize,
+    from: isize,
+    to: isize,
+}
+
+/// One box of elements to copy, as planes that are cut into patches.
+pub struct Piece {
+    source: Place,
+    target: Place,
+    outer: Vec<Dimension>,
+    rows: Dimension,
+    columns: Dimension,
+    patch_rows: usize,
+    patch_columns: usize,
+}
+
+impl Piece {
+    /// A box of `shape`, which is not empty, between two layouts.
+    pub fn new(shape: &[usize], source: Place, from: &[isize], target: Place, to: &[isize]) -> Self {
+        let mut sorted: Vec<_> = (0..shape.len())
+            .filter(|&axis| shape[axis] != 1)
+            .map(|axis| Dimension { extent: shape[axis], from: from[axis], to: to[axis] })
+            .collect();
+        sorted.sort_by_key(|dimension| Reverse(dimension.to));
+        let mut outer: Vec<Dimension> = Vec::new();
+        for inner in sorted {
+            let extent = inner.extent as isize;
+            match outer.last_mut() {
+                Some(last) if last.from == inner.from * extent && last.to == inner.to * extent => {
+                    *last = Dimension { extent: last.extent * inner.extent, ..inner };
+                }
+                _ => outer.push(inner),
+            }
+        }
+
+        let unit = Dimension { extent: 1, from: 1, to: 1 };
+        let columns = outer.pop().unwrap_or(unit);
+        let turned = outer.iter().position(|rows| rows.from == 1).filter(|_| columns.from > 1);
+        let rows = turned.map(|axis| outer.remove(axis)).or_else(|| outer.pop()).unwrap_or(unit);
+        let patch_columns = columns.extent.min(if turned.is_some() { PATCH.isqrt() } else { PATCH });
+        let patch_rows = (PATCH / patch_columns).next_multiple_of(if turned.is_some() { BLOCK } else { 1 });
+        Self { source, target, outer, rows, columns, patch_rows, patch_columns }
+    }
+
+    fn planes(&self) -> usize {
+        self.outer.iter().map(|dimension| dimension.extent).product()
+    }
+
+    fn patch_grid(&self) -> (usize, usize) {
+        (self.rows.extent.div_ceil(self.patch_rows), self.columns.extent.div_ceil(self.patch_columns))
+    }
+
+    fn patches(&self) -> usize {
+        let (down, across) = self.patch_grid();
+        self.planes() * down * across
+    }
+
+    /// # Safety
+    /// The frame holds both boxes, of elements of type `T`.
+    unsafe fn copy<T: Copy>(&self, isa: Isa, frame: &Frame, patches: Range<usize>) {
+        let (down, across) = self.patch_grid();
+        for patch in patches {
+            let column = patch % across * self.patch_columns;
+            let row = patch / across % down * self.patch_rows;
+            let mut from = row as isize * self.rows.from + column as isize * self.columns.from;
+            let mut to = row as isize * self.rows.to + column as isize * self.columns.to;
+            let mut plane = patch / across / down;
+            for dimension in self.outer.iter().rev() {
+                let index = (plane % dimension.extent) as isize;
+                from += index * dimension.from;
+                to += index * dimension.to;
+                plane /= dimension.extent;
+            }
+            let rows = self.patch_rows.min(self.rows.extent - row);
+            let columns = self.patch_columns.min(self.columns.extent - column);
+            // SAFETY: the patch lies within both boxes.
+            unsafe {
+                let from = frame.read::<T>(self.source).offset(from);
+                let to = frame.write::<T>(self.target).offset(to);
+                if size_of::<T>() == 4 && self.rows.from == 1 && self.columns.to == 1 && self.columns.from > 1 {
+                    let (from, to) = (from.cast(), to.cast());
+                    vectorized!(isa, transpose(from, self.columns.from, to, self.rows.to, rows, columns));
+                    continue;
+                }
+                for row in 0..rows as isize {
+                    let (from, to) = (from.offset(row * self.rows.from), to.offset(row * self.rows.to));
+                    copy_run(from, self.columns.from, to, self.columns.to, columns);
+                }
+            }
+        }
+    }
+}
+
+/// Copies `count` evenly spaced elements.
+///
+/// # Safety
+/// They are valid on both sides, which do not overlap.
+#[inline]
+pub unsafe fn copy_run<T: Copy>(from: *const T, from_step: isize, to: *mut T, to_step: isize, count: usize) {
+    // SAFETY: the caller's.
+    unsafe {
+        match (from_step, to_step) {
+            (1, 1) => to.copy_from_nonoverlapping(from, count),
+            (0, 1) => std::slice::from_raw_parts_mut(to, count).fill(*from),
+            _ => (0..count as isize).for_each(|at| *to.offset(at * to_step) = *from.offset(at * from_step)),
+        }
+    }
+}
+
+/// Writes `rows` by `columns` elements at `to`, whose columns are the rows at `from`.
+///
+/// # Safety
+/// Both matrices are valid, and do not overlap.
+#[inline(always)]
+pub unsafe fn transpose<V: Vector>(
+    from: *const f32,
+    from_stride: isize,
+    to: *mut f32,
+    to_stride: isize,
+    rows: usize,
+    columns: usize,
+) {
+    let source = |row: usize, column: usize| from.wrapping_offset(column as isize * from_stride).wrapping_add(row);
+    let target = |row: usize, column: usize| to.wrapping_offset(row as isize * to_stride).wrapping_add(column);
+    // SAFETY: the caller's.
+    unsafe {
+        if rows < BLOCK || columns < BLOCK {
+            for column in 0..columns {
+                for row in 0..rows {
+                    *target(row, column) = *source(row, column);
+                }
+            }
+            return;
+        }
+        // The last square of a row or column overlaps the one before it.
+        for row in 0..rows.div_ceil(BLOCK) {
+            let row = (row * BLOCK).min(rows - BLOCK);
+            for column in 0..columns.div_ceil(BLOCK) {
+                let column = (column * BLOCK).min(columns - BLOCK);
+                V::transpose_block(source(row, column), from_stride, target(row, column), to_stride);
+            }
+        }
+    }
+}
+
+/// Copies pieces whose targets do not overlap.
+pub struct Copies {
+    isa: Isa,
+    element_size: usize,
+    pieces: Vec<Piece>,
+    tasks: usize,
+}
+
+impl Copies {
+    pub fn new(machine: Machine, element_size: usize, pieces: Vec<Piece>) -> Self {
+        let elements = pieces.iter().map(|piece| piece.planes() * piece.rows.extent * piece.columns.extent);
+        let tasks = machine.tasks_for(elements.sum(), STREAMED);
+        Self { isa: machine.isa, element_size, pieces, tasks }
+    }
+}
+
+impl Kernel for Copies {
+    fn name(&self) -> &'static str {
+        "copy"
+    }
+
+    fn tasks(&self) -> usize {
+        self.tasks
+    }
+
+    unsafe fn run(&self, frame: &Frame, task: usize, _: *mut u8) -> Outcome {
+        for piece in &self.pieces {
+            let patches = share(piece.patches(), self.tasks, task);
+            // SAFETY: tasks write distinct patches.
+            unsafe { by_size!(self.element_size, T => piece.copy::<T>(self.isa, frame, patches)) };
+        }
+        Ok(())
+    }
+}
+
+/// Evaluates an expression with `$name` as an integer type of `$size` bytes.
+macro_rules! by_size {
+    ($size:expr, $name:ident => $body:expr) => {
+        match $size {
+            1 => {
+                type $name = u8;
+                $body
+            }
+            2 => {
+                type $name = u16;
+                $body
+            }
+            4 => {
+                type $name = u32;
+                $body
+            }
+            _ => {
+                type $name = u64;
+                $body
+            }
+        }
+    };
+}
+pub(super) use by_size;

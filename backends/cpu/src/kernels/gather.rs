@@ -1,0 +1,153 @@
+//! Reading by index: the gathers, and resampling.
+
+use std::sync::Arc;
+
+use abreast_graph::Error;
+
+use super::copy::by_size;
+use super::normalize::for_each_vector;
+use super::{Frame, Kernel, Machine, Outcome, Place, STREAMED, share};
+use crate::simd::{Vector, vectorized};
+
+/// What a [`Gather`]'s results are, row by row, before the indices move them.
+pub enum Rows {
+    /// Each of this many blocks of the data, which are this far apart, uses all the indices.
+    Repeated { blocks: usize, stride: usize },
+    /// Each row has indices of its own, and starts from a position laid out by these extents and
+    /// strides.
+    Placed(Vec<(usize, usize)>),
+}
+
+/// Copies runs of elements from dense data to a dense result.
+pub struct Gather {
+    pub machine: Machine,
+    pub data: Place,
+    pub element_size: usize,
+    /// Dense `i64`: `count` tuples, with an index for each of `indexed`.
+    pub indices: Place,
+    pub count: usize,
+    /// The extent and the stride of each axis that a tuple indexes.
+    pub indexed: Vec<(usize, usize)>,
+    pub rows: Rows,
+    /// Elements in a run.
+    pub length: usize,
+    pub output: Place,
+}
+
+impl Gather {
+    fn runs(&self) -> usize {
+        match self.rows {
+            Rows::Repeated { blocks, .. } => blocks * self.count,
+            Rows::Placed(_) => self.count,
+        }
+    }
+
+    unsafe fn copy<T: Copy>(&self, frame: &Frame, task: usize) -> Outcome {
+        let (data, output) = (frame.read::<T>(self.data), frame.write::<T>(self.output));
+        let indices = frame.read::<i64>(self.indices);
+        let runs = share(self.runs(), self.tasks(), task);
+        let (mut block, mut tuple) = (runs.start / self.count, runs.start % self.count);
+        for run in runs {
+            let mut position = match &self.rows {
+                Rows::Repeated { stride, .. } => block * stride,
+                Rows::Placed(axes) => {
+                    let step = |(rest, position), &(extent, stride)| (rest / extent, position + rest % extent * stride);
+                    axes.iter().rfold((run, 0), step).1
+                }
+            };
+            for (axis, &(extent, stride)) in self.indexed.iter().enumerate() {
+                // SAFETY: there are `count` tuples.
+                let index = unsafe { *indices.add(tuple * self.indexed.len() + axis) };
+                let index = if index < 0 { index + extent as i64 } else { index };
+                if !(0..extent as i64).contains(&index) {
+                    return Err(Error::IndexOutOfRange);
+                }
+                position += index as usize * stride;
+            }
+            // SAFETY: every index was checked, and tasks write distinct runs.
+            unsafe {
+                match self.length {
+                    1 => *output.add(run) = *data.add(position),
+                    length => output.add(run * length).copy_from_nonoverlapping(data.add(position), length),
+                }
+            }
+            (block, tuple) = if tuple + 1 == self.count { (block + 1, 0) } else { (block, tuple + 1) };
+        }
+        Ok(())
+    }
+}
+
+impl Kernel for Gather {
+    fn name(&self) -> &'static str {
+        "gather"
+    }
+
+    fn tasks(&self) -> usize {
+        self.machine.tasks_for(self.runs() * self.length.max(4), STREAMED).min(self.runs())
+    }
+
+    unsafe fn run(&self, frame: &Frame, task: usize, _: *mut u8) -> Outcome {
+        // SAFETY: the caller's.
+        unsafe { by_size!(self.element_size, T => self.copy::<T>(frame, task)) }
+    }
+}
+
+/// Weighted sums along the middle axis of dense `[outer, extent, inner]`.
+pub struct Resample {
+    pub machine: Machine,
+    pub input: Place,
+    pub output: Place,
+    pub outer: usize,
+    pub extent: usize,
+    pub inner: usize,
+    pub taps: usize,
+    /// `taps` of each for each result; all are below `extent`.
+    pub indices: Arc<[u32]>,
+    pub weights: Arc<[f32]>,
+}
+
+impl Resample {
+    fn rows(&self) -> usize {
+        self.outer * self.indices.len() / self.taps
+    }
+}
+
+impl Kernel for Resample {
+    fn name(&self) -> &'static str {
+        "resample"
+    }
+
+    fn tasks(&self) -> usize {
+        self.machine.tasks_for(self.rows() * self.inner.max(4) * self.taps, STREAMED).min(self.rows())
+    }
+
+    unsafe fn run(&self, frame: &Frame, task: usize, _: *mut u8) -> Outcome {
+        // SAFETY: the caller's.
+        unsafe { vectorized!(self.machine.isa, resample(self, frame, task)) };
+        Ok(())
+    }
+}
+
+#[inline(always)]
+unsafe fn resample<V: Vector>(kernel: &Resample, frame: &Frame, task: usize) {
+    let &Resample { inner, taps, .. } = kernel;
+    let (input, output) = (frame.read::<f32>(kernel.input), frame.write::<f32>(kernel.output));
+    let results = kernel.indices.len() / taps;
+    let rows = share(kernel.rows(), kernel.tasks(), task);
+    let (mut block, mut result) = (rows.start / results, rows.start % results);
+    for row in rows {
+        let (indices, weights) = (&kernel.indices[result * taps..][..taps], &kernel.weights[result * taps..][..taps]);
+        // SAFETY: the indices are in range, and tasks write distinct rows.
+        unsafe {
+            let source = input.add(block * kernel.extent * inner);
+            for_each_vector!(V, 0..inner, |at, count| {
+                let mut sum = V::zero();
+                for (&index, &weight) in indices.iter().zip(weights) {
+                    sum = V::load_up_to(source.add(index as usize * inner + at), count).mul_add(V::splat(weight), sum);
+                }
+                sum.store_up_to(output.add(row * inner + at), count)
+            });
+        }
+        (block, result) = if result + 1 == results { (block + 1, 0) } else { (block, result + 1) };
+    }
+}

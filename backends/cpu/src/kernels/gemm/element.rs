@@ -1,0 +1,110 @@
+//! What the 32-bit elements of a product's matrices hold, and so how they multiply.
+
+use super::block::Block;
+use crate::simd::{Isa, Vector, vectorized};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Element {
+    /// One `f32`.
+    Float,
+    /// Two `i16` along the shared dimension; sums are `i32`.
+    Pair,
+    /// Four bytes along the shared dimension, `u8` on the left and `i8` on the right; sums are
+    /// `i32`. Only with VNNI.
+    Quad,
+}
+
+impl Element {
+    /// # Safety
+    /// As for [`Block::compute`].
+    pub unsafe fn compute(self, isa: Isa, block: &Block) {
+        // SAFETY: the caller's.
+        unsafe {
+            match self {
+                Self::Float => vectorized!(isa, floats(block)),
+                Self::Pair => vectorized!(isa, pairs(block)),
+                Self::Quad => quads::compute(isa, block),
+            }
+        }
+    }
+}
+
+#[inline(always)]
+unsafe fn floats<V: Vector>(block: &Block) {
+    // SAFETY: the caller's.
+    unsafe { block.compute::<V, Floats>() }
+}
+
+#[inline(always)]
+unsafe fn pairs<V: Vector>(block: &Block) {
+    // SAFETY: the caller's.
+    unsafe { block.compute::<V, Pairs>() }
+}
+
+/// An [`Element`] as a type, for the micro-kernel.
+pub trait Arithmetic<V> {
+    fn multiply_add(sum: V, left: V, right: V) -> V;
+    fn add(sum: V, addend: V) -> V;
+}
+
+pub struct Floats;
+
+impl<V: Vector> Arithmetic<V> for Floats {
+    #[inline(always)]
+    fn multiply_add(sum: V, left: V, right: V) -> V {
+        left.mul_add(right, sum)
+    }
+
+    #[inline(always)]
+    fn add(sum: V, addend: V) -> V {
+        sum + addend
+    }
+}
+
+struct Pairs;
+
+impl<V: Vector> Arithmetic<V> for Pairs {
+    #[inline(always)]
+    fn multiply_add(sum: V, left: V, right: V) -> V {
+        sum.add_pair_products(left, right)
+    }
+
+    #[inline(always)]
+    fn add(sum: V, addend: V) -> V {
+        sum.add_integers(addend)
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+mod quads {
+    use super::{Arithmetic, Block, Isa, Vector};
+    use crate::simd::InstructionSet;
+    use crate::simd::avx512::Avx512Vnni;
+
+    struct Quads;
+
+    impl Arithmetic<Avx512Vnni> for Quads {
+        #[inline(always)]
+        fn multiply_add(sum: Avx512Vnni, left: Avx512Vnni, right: Avx512Vnni) -> Avx512Vnni {
+            sum.add_quad_products(left, right)
+        }
+
+        #[inline(always)]
+        fn add(sum: Avx512Vnni, addend: Avx512Vnni) -> Avx512Vnni {
+            sum.add_integers(addend)
+        }
+    }
+
+    pub unsafe fn compute(isa: Isa, block: &Block) {
+        assert_eq!(isa.set(), InstructionSet::Avx512Vnni);
+        // SAFETY: the caller's, and the processor has the instructions.
+        unsafe { block.compute::<Avx512Vnni, Quads>() }
+    }
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+mod quads {
+    pub unsafe fn compute(_: super::Isa, _: &super::Block) {
+        unreachable!("only a processor with VNNI is given bytes to multiply");
+    }
+}

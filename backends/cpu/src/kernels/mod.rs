@@ -1,0 +1,124 @@
+//! The kernels. Each is a list of independent tasks over memory that a [`Frame`] locates.
+//!
+//! Kernels work through raw pointers, since their tasks write interleaved parts of one tensor.
+//! What makes that sound is settled when a graph is lowered: each [`Place`] given to a kernel has
+//! the extents that the kernel is told, and no output overlaps an input.
+#![allow(unsafe_code)]
+
+pub mod activation;
+pub mod attention;
+pub mod copy;
+pub mod elementwise;
+pub mod gather;
+pub mod gemm;
+pub mod normalize;
+pub mod quantized;
+pub mod reduce;
+pub mod reference;
+pub mod sliding;
+pub mod window;
+pub mod winograd;
+
+use std::ops::Range;
+
+use crate::simd::Isa;
+
+/// Elements in a task that only streams through memory and is worth handing to another thread.
+const STREAMED: usize = 8 * 1024;
+/// Enough tasks that a thread rarely waits long for another's last one.
+const TASKS_PER_THREAD: usize = 24;
+
+/// What a kernel is planned for.
+#[derive(Clone, Copy, Debug)]
+pub struct Machine {
+    pub isa: Isa,
+    pub threads: usize,
+}
+
+impl Machine {
+    /// How many tasks to make of `work`, if each should have at least `least` of it.
+    fn tasks_for(self, work: usize, least: usize) -> usize {
+        let most = if self.threads == 1 { 1 } else { self.threads * TASKS_PER_THREAD };
+        (work / least).clamp(1, most)
+    }
+}
+
+/// Part `index` of `0..total` cut into nearly equal `parts`.
+fn share(total: usize, parts: usize, index: usize) -> Range<usize> {
+    let start = |index: usize| index * (total / parts) + index.min(total % parts);
+    start(index)..start(index + 1)
+}
+
+/// An address that is known once a run has its memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Place {
+    /// Indexes the program's [`Storage`]s.
+    pub buffer: usize,
+    pub byte: usize,
+}
+
+/// Where a buffer is during a run.
+#[derive(Clone, Copy, Debug)]
+pub enum Storage {
+    /// The run's inputs, then its outputs.
+    Argument(usize),
+    /// At this byte of the run's arena.
+    Arena(usize),
+    /// In memory that the program keeps alive.
+    Fixed(Address),
+}
+
+/// A pointer that may cross threads.
+#[derive(Clone, Copy, Debug)]
+#[repr(transparent)]
+pub struct Address(pub *mut u8);
+
+// SAFETY: an address is only a number; whoever reads or writes through it answers for that.
+unsafe impl Send for Address {}
+// SAFETY: as above.
+unsafe impl Sync for Address {}
+
+/// The memory of one run.
+pub struct Frame<'a> {
+    pub buffers: &'a [Storage],
+    pub arguments: &'a [Address],
+    pub arena: Address,
+}
+
+impl Frame<'_> {
+    #[inline]
+    fn read<T>(&self, place: Place) -> *const T {
+        self.write(place)
+    }
+
+    #[inline]
+    fn write<T>(&self, place: Place) -> *mut T {
+        let start = match self.buffers[place.buffer] {
+            Storage::Argument(index) => self.arguments[index].0,
+            Storage::Arena(byte) => self.arena.0.wrapping_add(byte),
+            Storage::Fixed(address) => address.0,
+        };
+        start.wrapping_add(place.byte).cast()
+    }
+}
+
+pub type Outcome = abreast_graph::Result<()>;
+
+pub trait Kernel: Send + Sync {
+    /// What a profile calls it.
+    fn name(&self) -> &'static str;
+
+    fn tasks(&self) -> usize;
+
+    /// The working memory that one task needs.
+    fn scratch_bytes(&self) -> usize {
+        0
+    }
+
+    /// Runs one task. Different tasks may run at once.
+    ///
+    /// # Safety
+    /// The frame's buffers are as large as the kernel was planned for, and nothing but this kernel
+    /// uses its outputs meanwhile. `scratch` is this call's own, and aligned to a cache line.
+    unsafe fn run(&self, frame: &Frame, task: usize, scratch: *mut u8) -> Outcome;
+}

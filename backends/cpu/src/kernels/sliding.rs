@@ -1,0 +1,218 @@
+//! Windows that treat each channel by itself: depthwise convolution and pooling, channels last.
+
+use std::slice;
+
+use super::activation::apply_in_place;
+use super::gemm::Epilogue;
+use super::gemm::block::Finish;
+use super::window::{Run, Window};
+use super::{Frame, Kernel, Machine, Outcome, Place, STREAMED, share};
+use crate::simd::{Vector, vectorized};
+
+/// Positions computed together, so that their sums hide each other's latency.
+const GROUP: usize = 8;
+
+pub enum Combine {
+    /// Each tap has a weight for each channel, padded to whole vectors.
+    Weighted {
+        weights: Place,
+        tap_stride: usize,
+    },
+    Maximum,
+    /// For each axis and position, one over the number of taps that count.
+    Average([Vec<f32>; 3]),
+}
+
+/// Takes windows that write every output pixel, in order.
+pub struct Sliding {
+    pub machine: Machine,
+    pub input: Place,
+    pub window: Window,
+    pub channels: usize,
+    pub combine: Combine,
+    pub output: Place,
+    pub epilogue: Epilogue,
+}
+
+/// An input line under the window, with the weights of its taps.
+#[derive(Clone, Copy)]
+struct Line {
+    pixels: *const f32,
+    weights: *const f32,
+}
+
+/// What the positions of one run share.
+struct Operands<'a> {
+    run: &'a Run<'a>,
+    lines: &'a [Line],
+    tap_stride: usize,
+    /// The output's line.
+    output: *mut f32,
+    finish: Finish<'a>,
+}
+
+const WEIGHTED: u8 = 0;
+const MAXIMUM: u8 = 1;
+const AVERAGE: u8 = 2;
+
+impl Kernel for Sliding {
+    fn name(&self) -> &'static str {
+        match self.combine {
+            Combine::Weighted { .. } => "depthwise convolution",
+            _ => "pool",
+        }
+    }
+
+    fn tasks(&self) -> usize {
+        let positions = self.window.positions();
+        let work = (positions * self.channels).saturating_mul(self.window.taps());
+        self.machine.tasks_for(work, 4 * STREAMED).min(positions.div_ceil(self.grain()))
+    }
+
+    fn scratch_bytes(&self) -> usize {
+        self.window.taps() / self.window.width().taps * size_of::<Line>()
+    }
+
+    unsafe fn run(&self, frame: &Frame, task: usize, scratch: *mut u8) -> Outcome {
+        let input = frame.read::<f32>(self.input);
+        let (weights, tap_stride) = match self.combine {
+            Combine::Weighted { weights, tap_stride } => (frame.read::<f32>(weights), tap_stride),
+            _ => (input, 0),
+        };
+        let (positions, grain) = (self.window.positions(), self.grain());
+        let grains = share(positions.div_ceil(grain), self.tasks(), task);
+        for (_, run) in self.window.runs(grains.start * grain..positions.min(grains.end * grain)) {
+            let (mut count, mut weights) = (0, weights);
+            run.for_each_line(|line| {
+                if let Some(pixel) = line {
+                    let line = Line { pixels: input.wrapping_add(pixel * self.channels), weights };
+                    // SAFETY: the scratch area has room for every line.
+                    unsafe { scratch.cast::<Line>().add(count).write(line) };
+                    count += 1;
+                }
+                weights = weights.wrapping_add(self.window.width().taps * tap_stride);
+            });
+            let offset = run.output_line() * self.channels;
+            let operands = Operands {
+                run: &run,
+                tap_stride,
+                // SAFETY: that many were just written.
+                lines: unsafe { slice::from_raw_parts(scratch.cast(), count) },
+                output: frame.write::<f32>(self.output).wrapping_add(offset),
+                finish: self.epilogue.resolve(frame, 0, offset),
+            };
+            // SAFETY: the window keeps reads within the input; tasks write distinct pixels.
+            unsafe { vectorized!(self.machine.isa, slide(self, &operands)) };
+        }
+        Ok(())
+    }
+}
+
+#[inline(always)]
+unsafe fn slide<V: Vector>(kernel: &Sliding, operands: &Operands) {
+    // SAFETY: the caller's.
+    unsafe {
+        match kernel.combine {
+            Combine::Weighted { .. } => kernel.slide::<V, WEIGHTED>(operands),
+            Combine::Maximum => kernel.slide::<V, MAXIMUM>(operands),
+            Combine::Average(_) => kernel.slide::<V, AVERAGE>(operands),
+        }
+    }
+}
+
+impl Sliding {
+    /// The positions that are not split between tasks: a line, unless lines are long.
+    fn grain(&self) -> usize {
+        self.window.width().positions.min(32 * GROUP)
+    }
+
+    #[inline(always)]
+    unsafe fn slide<V: Vector, const COMBINE: u8>(&self, operands: &Operands) {
+        let width = self.window.width();
+        let (mut x, end) = (operands.run.xs.start, operands.run.xs.end);
+        while x < end {
+            let fits = |count: usize| x + count <= end && width.is_inside(x) && width.is_inside(x + count - 1);
+            // SAFETY: the caller's; only groups of one position meet padding.
+            x += unsafe {
+                if fits(GROUP) {
+                    self.group::<V, COMBINE, GROUP>(operands, x)
+                } else if fits(3) {
+                    self.group::<V, COMBINE, 3>(operands, x)
+                } else {
+                    self.group::<V, COMBINE, 1>(operands, x)
+                }
+            };
+        }
+    }
+
+    /// Computes every channel of `COUNT` positions from `x` on, and returns `COUNT`.
+    #[inline(always)]
+    unsafe fn group<V: Vector, const COMBINE: u8, const COUNT: usize>(&self, operands: &Operands, x: usize) -> usize {
+        V::outline(
+            #[inline(always)]
+            // SAFETY: the caller's.
+            || unsafe {
+                let mut channel = 0;
+                while channel + V::LANES <= self.channels {
+                    self.vector::<V, COMBINE, COUNT>(operands, x, channel, V::LANES);
+                    channel += V::LANES;
+                }
+                if channel < self.channels {
+                    self.vector::<V, COMBINE, COUNT>(operands, x, channel, self.channels - channel);
+                }
+                let written = &[x * self.channels];
+                apply_in_place::<V>(operands.finish.activations, operands.output, written, COUNT * self.channels);
+            },
+        );
+        COUNT
+    }
+
+    #[inline(always)]
+    unsafe fn vector<V: Vector, const COMBINE: u8, const COUNT: usize>(
+        &self,
+        operands: &Operands,
+        x: usize,
+        channel: usize,
+        lanes: usize,
+    ) {
+        let (width, channels, finish) = (self.window.width(), self.channels, &operands.finish);
+        let step = width.stride * channels;
+        // SAFETY: the caller's; `lanes` channels from `channel` on exist.
+        unsafe {
+            let initial = match COMBINE {
+                MAXIMUM => V::splat(f32::NEG_INFINITY),
+                _ if finish.bias.is_null() => V::zero(),
+                _ => V::load_up_to(finish.bias.add(channel), lanes),
+            };
+            let mut results = [initial; COUNT];
+            for line in operands.lines {
+                for tap in 0..width.taps {
+                    let column = width.coordinate(x, tap) as usize;
+                    if COUNT == 1 && column >= width.input {
+                        continue;
+                    }
+                    let weight = match COMBINE {
+                        WEIGHTED => V::load(line.weights.add(tap * operands.tap_stride + channel)),
+                        _ => V::zero(),
+                    };
+                    let pixels = line.pixels.add(column * channels + channel);
+                    for (index, result) in results.iter_mut().enumerate() {
+                        let value = V::load_up_to(pixels.add(index * step), lanes);
+                        *result = match COMBINE {
+                            WEIGHTED => value.mul_add(weight, *result),
+                            MAXIMUM => result.maximum(value),
+                            _ => *result + value,
+                        };
+                    }
+                }
+            }
+            for (index, mut result) in results.into_iter().enumerate() {
+                let at = (x + index) * channels + channel;
+                if let (AVERAGE, Combine::Average([zs, ys, xs])) = (COMBINE, &self.combine) {
+                    result = result * V::splat(zs[operands.run.z] * ys[operands.run.y] * xs[x + index]);
+                }
+                finish.store(result, operands.output, at, lanes);
+            }
+        }
+    }
+}

@@ -1,0 +1,152 @@
+//! The geometry of a window that slides over a batch of images, counted in pixels.
+
+use std::ops::Range;
+
+/// How a window moves along one axis: at position `p`, tap `t` reads the input at
+/// `origin + p * stride + t * dilation`, and the result goes to `output_start + p * output_step`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Axis {
+    pub input: usize,
+    pub output: usize,
+    pub positions: usize,
+    pub taps: usize,
+    pub origin: isize,
+    pub stride: usize,
+    /// Negative in a transposed convolution.
+    pub dilation: isize,
+    pub output_start: usize,
+    pub output_step: usize,
+}
+
+impl Axis {
+    /// Stands in for the axes that an image of fewer than three does not have.
+    pub const UNIT: Self = Self {
+        input: 1,
+        output: 1,
+        positions: 1,
+        taps: 1,
+        origin: 0,
+        stride: 1,
+        dilation: 1,
+        output_start: 0,
+        output_step: 1,
+    };
+
+    #[inline(always)]
+    pub fn coordinate(&self, position: usize, tap: usize) -> isize {
+        self.origin + (position * self.stride) as isize + tap as isize * self.dilation
+    }
+
+    /// What a tap reads, unless that is padding.
+    #[inline(always)]
+    pub fn input_at(&self, position: usize, tap: usize) -> Option<usize> {
+        let coordinate = self.coordinate(position, tap) as usize;
+        (coordinate < self.input).then_some(coordinate)
+    }
+
+    #[inline(always)]
+    fn output_at(&self, position: usize) -> usize {
+        self.output_start + position * self.output_step
+    }
+
+    /// Whether no tap reads padding at `position`.
+    #[inline(always)]
+    pub fn is_inside(&self, position: usize) -> bool {
+        self.input_at(position, 0).is_some() && self.input_at(position, self.taps - 1).is_some()
+    }
+
+    pub fn reads_padding(&self) -> bool {
+        !self.is_inside(0) || !self.is_inside(self.positions - 1)
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Window {
+    pub batch: usize,
+    /// Depth, height and width.
+    pub axes: [Axis; 3],
+}
+
+impl Window {
+    /// From one to three axes, outermost first.
+    pub fn new(batch: usize, given: &[Axis]) -> Self {
+        let mut axes = [Axis::UNIT; 3];
+        axes[3 - given.len()..].copy_from_slice(given);
+        Self { batch, axes }
+    }
+
+    pub fn width(&self) -> &Axis {
+        &self.axes[2]
+    }
+
+    pub fn positions(&self) -> usize {
+        self.batch * self.axes.iter().map(|axis| axis.positions).product::<usize>()
+    }
+
+    pub fn taps(&self) -> usize {
+        self.axes.iter().map(|axis| axis.taps).product()
+    }
+
+    /// Cuts a range of positions into runs along the width, each with its first position.
+    pub fn runs(&self, positions: Range<usize>) -> impl Iterator<Item = (usize, Run<'_>)> {
+        let [depth, height, width] = &self.axes;
+        let mut next = positions.start;
+        std::iter::from_fn(move || {
+            let first = next;
+            if first >= positions.end {
+                return None;
+            }
+            let (line, x) = (first / width.positions, first % width.positions);
+            let (plane, y) = (line / height.positions, line % height.positions);
+            let (image, z) = (plane / depth.positions, plane % depth.positions);
+            let count = (width.positions - x).min(positions.end - first);
+            next += count;
+            Some((first, Run { window: self, image, z, y, xs: x..x + count }))
+        })
+    }
+}
+
+/// Consecutive positions along the width.
+pub struct Run<'a> {
+    window: &'a Window,
+    image: usize,
+    pub z: usize,
+    pub y: usize,
+    pub xs: Range<usize>,
+}
+
+impl Run<'_> {
+    pub fn len(&self) -> usize {
+        self.xs.len()
+    }
+
+    /// The first pixel of the output's line.
+    pub fn output_line(&self) -> usize {
+        let [depth, height, width] = &self.window.axes;
+        let plane = self.image * depth.output + depth.output_at(self.z);
+        (plane * height.output + height.output_at(self.y)) * width.output
+    }
+
+    /// The output pixel of each position.
+    pub fn outputs(&self) -> impl Iterator<Item = usize> {
+        let line = self.output_line();
+        self.xs.clone().map(move |x| line + self.window.width().output_at(x))
+    }
+
+    /// What one tap along the width reads at each position, within a line.
+    pub fn inputs(&self, tap: usize) -> impl Iterator<Item = Option<usize>> {
+        self.xs.clone().map(move |x| self.window.width().input_at(x, tap))
+    }
+
+    /// Visits the first pixel of each input line under the window, or `None` for a line of padding.
+    pub fn for_each_line(&self, mut visit: impl FnMut(Option<usize>)) {
+        let [depth, height, width] = &self.window.axes;
+        for depth_tap in 0..depth.taps {
+            let plane = depth.input_at(self.z, depth_tap).map(|z| self.image * depth.input + z);
+            for height_tap in 0..height.taps {
+                let line = plane.zip(height.input_at(self.y, height_tap));
+                visit(line.map(|(plane, y)| (plane * height.input + y) * width.input));
+            }
+        }
+    }
+}

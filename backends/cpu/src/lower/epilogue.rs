@@ -1,0 +1,108 @@
+//! Absorbing the nodes after a product or a convolution into it.
+
+use abreast_graph::ops::Binary;
+use abreast_graph::{NodeId, Op, Strided, ValueId};
+
+use super::Lowering;
+use super::elementwise::as_activation;
+use super::view::View;
+use crate::kernels::Place;
+use crate::kernels::activation::Activation;
+use crate::kernels::gemm::Epilogue;
+
+/// An epilogue, with the residual that it adds.
+#[derive(Default)]
+pub struct Fused {
+    pub epilogue: Epilogue,
+    pub residual: Option<View>,
+}
+
+impl Fused {
+    /// Whether an addition still comes before everything else that the epilogue does.
+    fn can_add(&self) -> bool {
+        self.epilogue.clamp.is_none() && self.epilogue.activations.is_empty()
+    }
+
+    fn push(&mut self, activation: Activation) {
+        let can_clamp = self.can_add();
+        match (activation, self.epilogue.activations.last_mut()) {
+            (Activation::Clamp { low, high }, _) if can_clamp => self.epilogue.clamp = Some((low, high)),
+            (Activation::Affine { scale: 1.0, shift }, Some(Activation::Affine { shift: earlier @ 0.0, .. })) => {
+                *earlier = shift;
+            }
+            _ => self.epilogue.activations.push(activation),
+        }
+    }
+}
+
+impl Lowering<'_> {
+    /// Follows `value` for as long as it has one reader that an epilogue can stand in for.
+    ///
+    /// `result` is where `value` would be written: rows of `columns` elements. It ends up holding
+    /// the last absorbed node's value instead, which is the only one that anything else reads.
+    pub fn fuse(&mut self, mut value: ValueId, result: &View, columns: usize, bias: Option<Place>) -> Fused {
+        let graph = self.graph;
+        let mut fused = Fused { epilogue: Epilogue { bias, ..Epilogue::default() }, residual: None };
+        let mut layout = result.layout.clone();
+        while let Some(id) = graph.sole_consumer(value) {
+            let node = &graph[id];
+            if let Op::Reshape(_) | Op::Transpose(_) = node.op {
+                let Some(moved) = layout.apply(&node.op) else { break };
+                layout = moved;
+            } else if graph.ty(node.output) != graph.ty(value) {
+                break;
+            } else if let Some((activation, _)) = as_activation(graph, node) {
+                fused.push(activation);
+            } else if node.op != Op::Binary(Binary::Add) || !self.fuse_addend(&mut fused, id, value, &layout, columns) {
+                break;
+            }
+            value = node.output;
+            self.absorbed[id] = true;
+            self.working_for.push(id);
+            self.views[value.index()] = Some(result.with(layout.clone()));
+        }
+        fused
+    }
+
+    /// Takes the other operand of an addition as the bias or the residual, if it is laid out as one.
+    fn fuse_addend(
+        &mut self,
+        fused: &mut Fused,
+        add: NodeId,
+        value: ValueId,
+        layout: &Strided,
+        columns: usize,
+    ) -> bool {
+        let inputs = &self.graph[add].inputs;
+        let other = if inputs[0] == value { inputs[1] } else { inputs[0] };
+        // Nodes are lowered in order, so whatever comes before the product can be had by now.
+        let is_ready = self.views[other.index()].is_some() || self.graph.producer(other) < Some(self.working_for[0]);
+        if !is_ready || !fused.can_add() {
+            return false;
+        }
+        let addend = self.view(other);
+        let strides = addend.layout.broadcast_to(&layout.shape).strides;
+        let axes = || (0..strides.len()).filter(|&axis| layout.shape[axis] > 1);
+        let is_column = |axis: usize| layout.strides[axis] == 1 && layout.shape[axis] == columns;
+        let is_bias = axes().any(is_column) && axes().all(|axis| strides[axis] == isize::from(is_column(axis)));
+        if is_bias && fused.epilogue.bias.is_none() {
+            fused.epilogue.bias = Some(self.place(&addend));
+        } else if fused.residual.is_none() && axes().all(|axis| strides[axis] == layout.strides[axis]) {
+            fused.epilogue.residual = Some(self.place(&addend));
+            fused.residual = Some(addend);
+        } else {
+            return false;
+        }
+        true
+    }
+
+    /// Lets the next step, which also reads `operands`, add to its residual in place.
+    pub fn accumulate_in_place(&mut self, fused: &Fused, result: &View, operands: [Place; 2]) {
+        let mut others = operands.iter().chain(&fused.epilogue.bias);
+        if let Some(residual) = &fused.residual
+            && others.all(|other| other.buffer != residual.buffer)
+        {
+            self.may_overwrite(result, residual);
+        }
+    }
+}

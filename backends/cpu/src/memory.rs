@@ -1,0 +1,101 @@
+//! Host memory for buffers, arenas and packed weights.
+#![allow(unsafe_code)]
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use abreast_hal::backend::RawBuffer;
+use abreast_hal::{Buffer, Error, Result};
+use memmap2::{MmapMut, MmapRaw};
+
+use crate::kernels::Address;
+
+pub const CACHE_LINE: usize = 64;
+/// From this size on, memory is mapped so that it can lie in huge pages. They spare the TLB when
+/// weights stream past, and make first touching the memory several times faster.
+const HUGE_PAGE: usize = 2 << 20;
+
+/// Counts the bytes that a device holds.
+#[derive(Clone, Default)]
+pub struct Meter(Arc<AtomicUsize>);
+
+impl Meter {
+    pub fn bytes(&self) -> usize {
+        self.0.load(Relaxed)
+    }
+
+    pub fn charge(&self, bytes: usize) -> Charge {
+        self.0.fetch_add(bytes, Relaxed);
+        Charge { meter: self.clone(), bytes }
+    }
+}
+
+/// Bytes that stay counted until this is dropped.
+pub struct Charge {
+    meter: Meter,
+    bytes: usize,
+}
+
+impl Drop for Charge {
+    fn drop(&mut self) {
+        self.meter.0.fetch_sub(self.bytes, Relaxed);
+    }
+}
+
+#[expect(dead_code, reason = "the memory is only held here, and is reached through its address")]
+enum Owner {
+    Heap(Vec<u8>),
+    Mapped(MmapRaw),
+}
+
+/// Zeroed memory that starts on a cache line.
+pub struct Pages {
+    start: Address,
+    charge: Charge,
+    _owner: Owner,
+}
+
+impl Pages {
+    pub fn new(bytes: usize, meter: &Meter) -> Result<Self> {
+        let exhausted = || Error::OutOfMemory { requested: bytes };
+        let (base, alignment, owner) = if bytes < HUGE_PAGE {
+            let mut heap = bytemuck::try_zeroed_vec::<u8>(bytes + CACHE_LINE).map_err(|()| exhausted())?;
+            (heap.as_mut_ptr(), CACHE_LINE, Owner::Heap(heap))
+        } else {
+            let map = MmapMut::map_anon(bytes.checked_add(HUGE_PAGE).ok_or_else(exhausted)?);
+            let map = MmapRaw::from(map.map_err(|_| exhausted())?);
+            // Only advice: without it, the pages are small.
+            #[cfg(target_os = "linux")]
+            let _ = map.advise_range(memmap2::Advice::HugePage, map.as_ptr().align_offset(HUGE_PAGE), bytes);
+            (map.as_mut_ptr(), HUGE_PAGE, Owner::Mapped(map))
+        };
+        let start = Address(base.map_addr(|address| address.next_multiple_of(alignment)));
+        Ok(Self { start, charge: meter.charge(bytes), _owner: owner })
+    }
+
+    pub fn len(&self) -> usize {
+        self.charge.bytes
+    }
+
+    pub fn at(&self, offset: usize) -> Address {
+        Address(self.start.0.wrapping_add(offset))
+    }
+}
+
+impl RawBuffer for Pages {
+    fn write(&self, offset: usize, data: &[u8]) -> Result<()> {
+        // SAFETY: `hal` has checked the range, and keeps everyone else away meanwhile.
+        unsafe { self.at(offset).0.copy_from_nonoverlapping(data.as_ptr(), data.len()) };
+        Ok(())
+    }
+
+    fn read(&self, offset: usize, data: &mut [u8]) -> Result<()> {
+        // SAFETY: `hal` has checked the range, and keeps writers away meanwhile.
+        unsafe { self.at(offset).0.copy_to_nonoverlapping(data.as_mut_ptr(), data.len()) };
+        Ok(())
+    }
+}
+
+pub fn address_of(buffer: &Buffer) -> Result<Address> {
+    Ok(buffer.raw::<Pages>()?.at(buffer.offset()))
+}

@@ -1,0 +1,135 @@
+//! Transcendental functions on vectors. Each keeps NaN and saturates as the exact function does.
+//!
+//! The polynomials are weighted minimax fits, lowest power first.
+
+use std::f32::consts::{LOG2_E, SQRT_2};
+
+use super::Vector;
+
+/// Adding this leaves a number's nearest integer, plus the exponent's bias, in its low bits.
+const ROUNDER: f32 = 12_582_912.0 + 127.0;
+
+#[inline(always)]
+fn polynomial<V: Vector, const N: usize>(x: V, coefficients: [f32; N]) -> V {
+    let mut sum = V::splat(coefficients[N - 1]);
+    for power in (0..N - 1).rev() {
+        sum = sum.mul_add(x, V::splat(coefficients[power]));
+    }
+    sum
+}
+
+/// `2^x` for `x` from -127, which gives zero, to 127.
+#[inline(always)]
+fn exp2_in_range<V: Vector>(x: V) -> V {
+    let shifted = x + V::splat(ROUNDER);
+    let fraction = x - (shifted - V::splat(ROUNDER));
+    let series = [1.0, 0.693_146_97, 0.240_222_42, 0.055_507_336, 0.009_671_518, 0.001_326_474_2];
+    polynomial(fraction, series) * shifted.low_bits_as_exponent()
+}
+
+/// `e^x` for `x <= 0`. Results too small for a normal `f32` become zero, which spares later
+/// multiplications the slow path of subnormal numbers.
+#[inline(always)]
+pub fn exp_of_negative<V: Vector>(x: V) -> V {
+    exp2_in_range((x * V::splat(LOG2_E)).at_least(V::splat(-127.0)))
+}
+
+/// Splits `e^x` into `2^n * (1 + rest)`, and returns `n` and `rest`.
+#[inline(always)]
+fn exp_parts<V: Vector>(x: V) -> (V, V) {
+    let x = x.at_least(V::splat(-105.0)).at_most(V::splat(89.0));
+    let n = x.mul_add(V::splat(LOG2_E), V::splat(ROUNDER)) - V::splat(ROUNDER);
+    // ln 2 in two parts, the first short enough for its product to be exact.
+    let r = n.mul_add(V::splat(-355.0 / 512.0), x);
+    let r = n.mul_add(V::splat(2.121_944_4e-4), r);
+    let series = [0.499_999_94, 0.166_665_2, 0.041_668_396, 0.008_368_799, 0.001_381_444_3];
+    (n, polynomial(r, series).mul_add(r * r, r))
+}
+
+/// `x * 2^n`, in two steps so that the result may overflow or be subnormal.
+#[inline(always)]
+fn times_power_of_two<V: Vector>(x: V, n: V) -> V {
+    let half = n.mul_add(V::splat(0.5), V::splat(ROUNDER));
+    let rest = n - (half - V::splat(ROUNDER)) + V::splat(ROUNDER);
+    x * half.low_bits_as_exponent() * rest.low_bits_as_exponent()
+}
+
+#[inline(always)]
+pub fn exp<V: Vector>(x: V) -> V {
+    let (n, rest) = exp_parts(x);
+    times_power_of_two(rest + V::splat(1.0), n)
+}
+
+/// `e^x - 1`, without cancellation near zero.
+#[inline(always)]
+pub fn exp_minus_one<V: Vector>(x: V) -> V {
+    let (n, rest) = exp_parts(x);
+    let far = times_power_of_two(rest + V::splat(1.0), n) - V::splat(1.0);
+    V::select(n.abs().less(V::splat(0.5)), rest, far)
+}
+
+#[inline(always)]
+pub fn sigmoid<V: Vector>(x: V) -> V {
+    let one = V::splat(1.0);
+    let small = exp_of_negative(x.abs().negate());
+    V::select(x.less(V::zero()), small, one) / (one + small)
+}
+
+#[inline(always)]
+pub fn silu<V: Vector>(x: V) -> V {
+    // The exponential comes in two halves, since it underflows before the result does.
+    let root = exp_of_negative(x.abs() * V::splat(-0.5));
+    V::select(x.less(V::zero()), x * root * root, x) / root.mul_add(root, V::splat(1.0))
+}
+
+#[inline(always)]
+pub fn tanh<V: Vector>(x: V) -> V {
+    let one = V::splat(1.0);
+    let square = x * x;
+    let series = [-0.333_329_47, 0.133_207_25, -0.052_671_738, 0.016_437_432];
+    let near = polynomial(square, series).mul_add(square, one) * x;
+    let small = exp_of_negative(x.abs() * V::splat(-2.0));
+    let far = ((one - small) / (one + small)).times_sign_of(x);
+    V::select(x.abs().less(V::splat(0.55)), near, far)
+}
+
+/// The chance that a standard normal variable exceeds `x >= 0`.
+#[inline(always)]
+fn normal_tail<V: Vector>(x: V) -> V {
+    // Its logarithm is nearly a parabola. The fit keeps falling beyond the fitted range.
+    let series = [
+        -1.0,
+        -1.151_130_7,
+        -0.458_985_06,
+        -0.053_128_727,
+        0.007_882_01,
+        -6.856_063e-4,
+        1.074_718_6e-5,
+        3.458_596_7e-6,
+        -2.169_219_5e-7,
+    ];
+    exp2_in_range(polynomial(x, series).at_least(V::splat(-127.0)))
+}
+
+#[inline(always)]
+pub fn erf<V: Vector>(x: V) -> V {
+    let slope = std::f32::consts::FRAC_2_SQRT_PI;
+    let series = [slope, -0.376_119_3, 0.112_737_34, -0.026_360_204, 0.004_158_783];
+    let near = polynomial(x * x, series) * x;
+    let tail = normal_tail(x.abs() * V::splat(SQRT_2));
+    let far = tail.mul_add(V::splat(-2.0), V::splat(1.0)).times_sign_of(x);
+    V::select(x.abs().less(V::splat(0.75)), near, far)
+}
+
+#[inline(always)]
+pub fn gelu<V: Vector>(x: V) -> V {
+    let tail = normal_tail(x.abs());
+    x * V::select(x.less(V::zero()), tail, V::splat(1.0) - tail)
+}
+
+/// GELU's approximation by tanh, through `1 + tanh(u) = 2 sigmoid(2u)`.
+#[inline(always)]
+pub fn gelu_tanh<V: Vector>(x: V) -> V {
+    const SLOPE: f32 = 1.595_769_2;
+    x * sigmoid(polynomial(x * x, [SLOPE, SLOPE * 0.044_715]) * x)
+}

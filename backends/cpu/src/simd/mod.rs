@@ -1,0 +1,275 @@
+//! One vector trait, over which every kernel is written once, and its three implementations.
+//!
+//! A kernel is an `#[inline(always)]` function generic over [`Vector`]. [`vectorized!`] inlines it
+//! into a function compiled for the chosen instruction set. Closures that are not inlined would be
+//! compiled without those instructions, so kernels use plain loops.
+#![allow(unsafe_code)]
+
+#[cfg(target_arch = "x86_64")]
+pub(crate) mod avx2;
+#[cfg(target_arch = "x86_64")]
+pub(crate) mod avx512;
+pub(crate) mod math;
+pub(crate) mod portable;
+
+use std::ops::{Add, Div, Mul, Sub};
+
+/// The vector instructions that the CPU's kernels use, from the narrowest to the widest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum InstructionSet {
+    /// What the compiler makes of four-lane arrays: SSE2 on x86-64, NEON on Arm.
+    Portable,
+    /// AVX2 with FMA and F16C.
+    Avx2,
+    /// AVX-512 F, BW, DQ and VL.
+    Avx512,
+    /// AVX-512 with the integer dot products of VNNI.
+    Avx512Vnni,
+}
+
+impl InstructionSet {
+    /// Every instruction set that this processor runs, narrowest first.
+    pub fn available() -> Vec<Self> {
+        [Self::Portable, Self::Avx2, Self::Avx512, Self::Avx512Vnni]
+            .into_iter()
+            .filter(|set| set.is_available())
+            .collect()
+    }
+
+    #[cfg(target_arch = "x86_64")]
+    fn is_available(self) -> bool {
+        use std::arch::is_x86_feature_detected as has;
+        match self {
+            Self::Portable => true,
+            Self::Avx2 => has!("avx2") && has!("fma") && has!("f16c"),
+            Self::Avx512 => {
+                Self::Avx2.is_available() && has!("avx512f") && has!("avx512bw") && has!("avx512dq") && has!("avx512vl")
+            }
+            Self::Avx512Vnni => Self::Avx512.is_available() && has!("avx512vnni"),
+        }
+    }
+
+    #[cfg(not(target_arch = "x86_64"))]
+    fn is_available(self) -> bool {
+        self == Self::Portable
+    }
+}
+
+/// An instruction set that this processor is known to run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Isa(InstructionSet);
+
+impl Isa {
+    /// The widest available set that is no wider than `cap`.
+    pub fn best(cap: InstructionSet) -> Self {
+        let widest = InstructionSet::available().into_iter().rfind(|&set| set <= cap);
+        Self(widest.unwrap_or(InstructionSet::Portable))
+    }
+
+    pub fn set(self) -> InstructionSet {
+        self.0
+    }
+
+    pub fn lanes(self) -> usize {
+        vectorized!(self, lanes())
+    }
+
+    /// Columns in a full panel of a packed matrix.
+    pub fn panel_width(self) -> usize {
+        vectorized!(self, panel_width())
+    }
+}
+
+#[inline(always)]
+fn lanes<V: Vector>() -> usize {
+    V::LANES
+}
+
+#[inline(always)]
+fn panel_width<V: Vector>() -> usize {
+    V::LANES * V::TILE_VECTORS
+}
+
+/// Evaluates `function::<V>(arguments)` with the vector type of an [`Isa`]. Naming those types only
+/// where an `Isa` vouches for them is what makes their safe methods sound.
+macro_rules! vectorized {
+    ($isa:expr, $function:ident($($argument:expr),* $(,)?)) => {
+        match $isa.set() {
+            #[cfg(target_arch = "x86_64")]
+            $crate::simd::InstructionSet::Avx512 | $crate::simd::InstructionSet::Avx512Vnni => {
+                vectorized!(@with $crate::simd::avx512::Avx512, $function($($argument),*))
+            }
+            #[cfg(target_arch = "x86_64")]
+            $crate::simd::InstructionSet::Avx2 => {
+                vectorized!(@with $crate::simd::avx2::Avx2, $function($($argument),*))
+            }
+            _ => vectorized!(@with $crate::simd::portable::Portable, $function($($argument),*)),
+        }
+    };
+    (@with $vector:ty, $function:ident($($argument:expr),*)) => {
+        <$vector as $crate::simd::Vector>::outline(
+            #[inline(always)]
+            || $function::<$vector>($($argument),*),
+        )
+    };
+}
+pub(crate) use vectorized;
+
+/// Side of the square that [`Vector::transpose_block`] turns.
+pub(crate) const BLOCK: usize = 8;
+
+/// A register of 32-bit lanes. They hold `f32`, except where a method says integers.
+pub(crate) trait Vector:
+    Copy + Add<Output = Self> + Sub<Output = Self> + Mul<Output = Self> + Div<Output = Self>
+{
+    const LANES: usize;
+    /// Vectors across the widest matrix tile whose sums stay in registers.
+    const TILE_VECTORS: usize;
+    /// One truth value a lane.
+    type Mask: Copy;
+
+    /// Calls `body`, which must be `#[inline(always)]`, as a function of its own that is compiled
+    /// for this instruction set.
+    fn outline<R>(body: impl FnOnce() -> R) -> R;
+
+    fn splat(value: f32) -> Self;
+    /// # Safety
+    /// `LANES` values are readable.
+    unsafe fn load(source: *const f32) -> Self;
+    /// # Safety
+    /// `LANES` values are writable.
+    unsafe fn store(self, target: *mut f32);
+    /// Loads `count <= LANES` values, and zeros after them.
+    /// # Safety
+    /// `count` values are readable.
+    unsafe fn load_partial(source: *const f32, count: usize) -> Self;
+    /// # Safety
+    /// `count <= LANES` values are writable.
+    unsafe fn store_partial(self, target: *mut f32, count: usize);
+    /// Writes the transpose of a square of [`BLOCK`] rows, bit for bit.
+    /// # Safety
+    /// Both squares are valid and distinct.
+    unsafe fn transpose_block(from: *const f32, from_stride: isize, to: *mut f32, to_stride: isize);
+
+    /// `self * factor + addend`.
+    fn mul_add(self, factor: Self, addend: Self) -> Self;
+    fn sqrt(self) -> Self;
+    /// The greater of the two, or `self` if either is NaN.
+    fn at_least(self, low: Self) -> Self;
+    /// The lesser of the two, or `self` if either is NaN.
+    fn at_most(self, high: Self) -> Self;
+    fn sum(self) -> f32;
+    /// The greatest lane; none may be NaN.
+    fn greatest(self) -> f32;
+
+    fn less(self, other: Self) -> Self::Mask;
+    fn is_nan(self) -> Self::Mask;
+    fn select(mask: Self::Mask, if_true: Self, if_false: Self) -> Self;
+
+    fn and_bits(self, other: Self) -> Self;
+    fn xor_bits(self, other: Self) -> Self;
+    /// Shifts each lane's low bits up to where an `f32` has its exponent.
+    fn low_bits_as_exponent(self) -> Self;
+
+    /// Adds lanes of `i32`, wrapping.
+    fn add_integers(self, other: Self) -> Self;
+    /// Adds to lanes of `i32` the dot products of pairs of `i16`.
+    fn add_pair_products(self, left: Self, right: Self) -> Self;
+
+    #[inline(always)]
+    fn zero() -> Self {
+        Self::splat(0.0)
+    }
+
+    #[inline(always)]
+    fn abs(self) -> Self {
+        self.and_bits(Self::splat(f32::from_bits(0x7fff_ffff)))
+    }
+
+    #[inline(always)]
+    fn negate(self) -> Self {
+        self.xor_bits(Self::splat(-0.0))
+    }
+
+    /// Flips the sign wherever `other` has its sign bit set.
+    #[inline(always)]
+    fn times_sign_of(self, other: Self) -> Self {
+        self.xor_bits(other.and_bits(Self::splat(-0.0)))
+    }
+
+    /// The greater of the two, or NaN if either is.
+    #[inline(always)]
+    fn maximum(self, other: Self) -> Self {
+        Self::select(other.is_nan(), other, self.at_least(other))
+    }
+
+    /// The lesser of the two, or NaN if either is.
+    #[inline(always)]
+    fn minimum(self, other: Self) -> Self {
+        Self::select(other.is_nan(), other, self.at_most(other))
+    }
+
+    /// Loads as many of `count` values as fit.
+    /// # Safety
+    /// That many are readable.
+    #[inline(always)]
+    unsafe fn load_up_to(source: *const f32, count: usize) -> Self {
+        // SAFETY: the caller's.
+        unsafe { if count >= Self::LANES { Self::load(source) } else { Self::load_partial(source, count) } }
+    }
+
+    /// Stores as many of `count` values as there are lanes.
+    /// # Safety
+    /// That many are writable.
+    #[inline(always)]
+    unsafe fn store_up_to(self, target: *mut f32, count: usize) {
+        // SAFETY: the caller's.
+        unsafe { if count >= Self::LANES { self.store(target) } else { self.store_partial(target, count) } }
+    }
+}
+
+/// Asks for the cache line at `address`, which need not be valid, to be brought near.
+#[inline(always)]
+pub(crate) fn prefetch<T>(address: *const T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: SSE is part of x86-64, and a prefetch never faults.
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_T1>(address.cast());
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = address;
+}
+
+/// Defines methods whose bodies are intrinsics of the implementing type's instruction set.
+#[cfg(target_arch = "x86_64")]
+macro_rules! intrinsics {
+    ($(fn $name:ident $parameters:tt -> $result:ty $body:block)*) => {$(
+        #[inline(always)]
+        fn $name $parameters -> $result {
+            // SAFETY: `vectorized!` names this type only once its instructions were detected.
+            unsafe { $body }
+        }
+    )*};
+}
+#[cfg(target_arch = "x86_64")]
+use intrinsics;
+
+/// Implements the four arithmetic operators with the given intrinsics.
+#[cfg(target_arch = "x86_64")]
+macro_rules! arithmetic {
+    (@one [$($generics:tt)*] $vector:ty, $operator:ident, $method:ident, $intrinsic:ident) => {
+        impl<$($generics)*> std::ops::$operator for $vector {
+            type Output = Self;
+            intrinsics! {
+                fn $method(self, other: Self) -> Self { Self($intrinsic(self.0, other.0)) }
+            }
+        }
+    };
+    ($generics:tt $vector:ty: $($operator:ident::$method:ident = $intrinsic:ident),*) => {
+        $(arithmetic!(@one $generics $vector, $operator, $method, $intrinsic);)*
+    };
+}
+#[cfg(target_arch = "x86_64")]
+use arithmetic;

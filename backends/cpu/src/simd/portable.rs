@@ -1,0 +1,169 @@
+//! Four lanes in an array, which the compiler maps to the target's baseline vectors.
+
+use std::array::from_fn;
+
+use super::{BLOCK, Vector};
+
+const LANES: usize = 4;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Portable([f32; LANES]);
+
+impl Portable {
+    #[inline(always)]
+    fn zip(self, other: Self, combine: impl Fn(f32, f32) -> f32) -> Self {
+        Self(from_fn(|lane| combine(self.0[lane], other.0[lane])))
+    }
+
+    #[inline(always)]
+    fn zip_bits(self, other: Self, combine: impl Fn(u32, u32) -> u32) -> Self {
+        self.zip(other, |a, b| f32::from_bits(combine(a.to_bits(), b.to_bits())))
+    }
+}
+
+macro_rules! arithmetic {
+    ($($operator:ident::$method:ident),*) => {$(
+        impl std::ops::$operator for Portable {
+            type Output = Self;
+
+            #[inline(always)]
+            fn $method(self, other: Self) -> Self {
+                self.zip(other, f32::$method)
+            }
+        }
+    )*};
+}
+arithmetic!(Add::add, Sub::sub, Mul::mul, Div::div);
+
+impl Vector for Portable {
+    const LANES: usize = LANES;
+    const TILE_VECTORS: usize = if cfg!(target_arch = "aarch64") { 4 } else { 2 };
+    type Mask = [bool; LANES];
+
+    #[inline(never)]
+    fn outline<R>(body: impl FnOnce() -> R) -> R {
+        body()
+    }
+
+    #[inline(always)]
+    fn splat(value: f32) -> Self {
+        Self([value; LANES])
+    }
+
+    #[inline(always)]
+    unsafe fn load(source: *const f32) -> Self {
+        // SAFETY: the caller's.
+        Self(unsafe { source.cast::<[f32; LANES]>().read() })
+    }
+
+    #[inline(always)]
+    unsafe fn store(self, target: *mut f32) {
+        // SAFETY: the caller's.
+        unsafe { target.cast::<[f32; LANES]>().write(self.0) }
+    }
+
+    #[inline(always)]
+    unsafe fn load_partial(source: *const f32, count: usize) -> Self {
+        // SAFETY: only the first `count` values are read.
+        Self(from_fn(|lane| if lane < count { unsafe { *source.add(lane) } } else { 0.0 }))
+    }
+
+    #[inline(always)]
+    unsafe fn store_partial(self, target: *mut f32, count: usize) {
+        for (lane, value) in self.0.into_iter().enumerate() {
+            if lane < count {
+                // SAFETY: only the first `count` values are written.
+                unsafe { *target.add(lane) = value };
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn transpose_block(from: *const f32, from_stride: isize, to: *mut f32, to_stride: isize) {
+        for row in 0..BLOCK as isize {
+            for column in 0..BLOCK as isize {
+                // SAFETY: both positions are within their squares.
+                unsafe { *to.offset(row * to_stride + column) = *from.offset(column * from_stride + row) };
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn mul_add(self, factor: Self, addend: Self) -> Self {
+        // Without the instruction, `f32::mul_add` is a slow library call.
+        if cfg!(any(target_arch = "aarch64", target_feature = "fma")) {
+            Self(from_fn(|lane| self.0[lane].mul_add(factor.0[lane], addend.0[lane])))
+        } else {
+            self * factor + addend
+        }
+    }
+
+    #[inline(always)]
+    fn sqrt(self) -> Self {
+        Self(from_fn(|lane| self.0[lane].sqrt()))
+    }
+
+    #[inline(always)]
+    fn at_least(self, low: Self) -> Self {
+        self.zip(low, |value, low| if low > value { low } else { value })
+    }
+
+    #[inline(always)]
+    fn at_most(self, high: Self) -> Self {
+        self.zip(high, |value, high| if high < value { high } else { value })
+    }
+
+    #[inline(always)]
+    fn sum(self) -> f32 {
+        (self.0[0] + self.0[2]) + (self.0[1] + self.0[3])
+    }
+
+    #[inline(always)]
+    fn greatest(self) -> f32 {
+        self.0[0].max(self.0[2]).max(self.0[1].max(self.0[3]))
+    }
+
+    #[inline(always)]
+    fn less(self, other: Self) -> Self::Mask {
+        from_fn(|lane| self.0[lane] < other.0[lane])
+    }
+
+    #[inline(always)]
+    fn is_nan(self) -> Self::Mask {
+        from_fn(|lane| self.0[lane].is_nan())
+    }
+
+    #[inline(always)]
+    fn select(mask: Self::Mask, if_true: Self, if_false: Self) -> Self {
+        Self(from_fn(|lane| if mask[lane] { if_true.0[lane] } else { if_false.0[lane] }))
+    }
+
+    #[inline(always)]
+    fn and_bits(self, other: Self) -> Self {
+        self.zip_bits(other, |a, b| a & b)
+    }
+
+    #[inline(always)]
+    fn xor_bits(self, other: Self) -> Self {
+        self.zip_bits(other, |a, b| a ^ b)
+    }
+
+    #[inline(always)]
+    fn low_bits_as_exponent(self) -> Self {
+        Self(from_fn(|lane| f32::from_bits(self.0[lane].to_bits() << 23)))
+    }
+
+    #[inline(always)]
+    fn add_integers(self, other: Self) -> Self {
+        self.zip_bits(other, u32::wrapping_add)
+    }
+
+    #[inline(always)]
+    fn add_pair_products(self, left: Self, right: Self) -> Self {
+        self.add_integers(left.zip_bits(right, |a, b| {
+            let low = i32::from(a as i16) * i32::from(b as i16);
+            let high = (a as i32 >> 16) * (b as i32 >> 16);
+            low.wrapping_add(high) as u32
+        }))
+    }
+}

@@ -1,0 +1,47 @@
+//! Seeded random graphs against the reference, on every instruction set.
+
+mod case;
+mod check;
+mod graphs;
+mod products;
+mod streams;
+mod windows;
+
+use abreast_cpu::InstructionSet;
+use libtest_mimic::{Arguments, Trial};
+
+use crate::case::Family;
+
+/// Each family, with how many cases of it to run.
+const FAMILIES: &[(&str, Family, u64)] = &[
+    ("matmul", products::matmul, 150),
+    ("large_matmul", products::large_matmul, 10),
+    ("matmul_integer", products::matmul_integer, 100),
+    ("attention", products::attention, 100),
+    ("conv", windows::conv, 250),
+    ("winograd", windows::winograd, 12),
+    ("conv_transpose", windows::conv_transpose, 120),
+    ("pool", windows::pool, 150),
+    ("activations", streams::activations, 100),
+    ("binary", streams::binary, 300),
+    ("casts", streams::casts, 150),
+    ("normalize", streams::normalize, 150),
+    ("reduce", streams::reduce, 150),
+    ("long_sum", streams::long_sum, 4),
+    ("rearrange", streams::rearrange, 300),
+    ("gather", streams::gather, 200),
+    ("graphs", graphs::mixed, 400),
+    ("empty", graphs::empty, 20),
+];
+
+fn main() {
+    let sets = [InstructionSet::Portable, InstructionSet::Avx2, InstructionSet::Avx512, InstructionSet::Avx512Vnni];
+    let mut trials = Vec::new();
+    for set in sets {
+        for &(name, family, cases) in FAMILIES {
+            let trial = Trial::test(format!("{set:?}::{name}"), move || check::family(set, family, cases));
+            trials.push(trial.with_ignored_flag(!InstructionSet::available().contains(&set)));
+        }
+    }
+    libtest_mimic::run(&Arguments::from_args(), trials).exit();
+}

@@ -1,0 +1,70 @@
+//! Cases of matrix products and attention.
+
+use abreast_graph::ops::{Attention, MatMulInteger};
+use abreast_graph::{DataType, Result, Tensor, ValueId};
+
+use crate::case::Case;
+
+fn product(case: &mut Case, batch: &[usize], [rows, depth, columns]: [usize; 3]) -> Result<ValueId> {
+    let dtype = case.float_type();
+    case.poisoned = case.one_in(6);
+    let (transpose_a, transpose_b) = (case.one_in(4), case.one_in(3));
+    let a_shape = [case.broadcastable(batch), if transpose_a { vec![depth, rows] } else { vec![rows, depth] }].concat();
+    let b_shape =
+        [case.broadcastable(batch), if transpose_b { vec![columns, depth] } else { vec![depth, columns] }].concat();
+    let (a, b) = (case.input(dtype, &a_shape)?, case.weights(dtype, &b_shape)?);
+    let product = case.builder.matmul(a, b, transpose_a, transpose_b)?;
+    case.epilogue(product, batch.len() + 1)
+}
+
+pub fn matmul(case: &mut Case) -> Result<ValueId> {
+    let batch = case.pick(&[&[][..], &[1], &[3], &[2, 3]]);
+    let extents = [case.extent(40), case.extent(70), case.extent(150)];
+    product(case, batch, extents)
+}
+
+/// Several passes along the shared dimension, and several blocks of rows and columns.
+pub fn large_matmul(case: &mut Case) -> Result<ValueId> {
+    let extents = case.pick(&[[13, 1601, 131], [301, 97, 263], [139, 797, 67], [1, 2311, 301]]);
+    product(case, &[], extents)
+}
+
+pub fn matmul_integer(case: &mut Case) -> Result<ValueId> {
+    let (rows, columns) = (case.extent(30), case.extent(140));
+    // Dynamic quantisation's form, which VNNI takes as it is.
+    if case.one_in(3) {
+        let depth = 4 * case.pick(&[1, 3, 16, 801]);
+        let (a, a_zero) = (case.input(DataType::U8, &[2, rows, depth])?, case.input(DataType::U8, &[1, 1, 1])?);
+        let (b, b_zero) =
+            (case.weights(DataType::I8, &[1, depth, columns])?, case.builder.full(DataType::I8, &[1, 1, 1], 0.0)?);
+        return case.add(MatMulInteger, &[a, b, a_zero, b_zero]);
+    }
+    let depth = case.extent(90);
+    let [a_type, b_type] = [(); 2].map(|()| case.pick(&[DataType::I8, DataType::U8]));
+    let (a_batch, b_batch) = case.pick(&[(1, 1), (3, 1), (1, 2), (2, 2)]);
+    let (a, b) = (case.input(a_type, &[a_batch, rows, depth])?, case.weights(b_type, &[b_batch, depth, columns])?);
+    let (a_zero, b_zero) = (case.broadcastable(&[a_batch, rows, 1]), case.broadcastable(&[b_batch, 1, columns]));
+    let (a_zero, b_zero) = (case.weights(a_type, &a_zero)?, case.weights(b_type, &b_zero)?);
+    case.add(MatMulInteger, &[a, b, a_zero, b_zero])
+}
+
+pub fn attention(case: &mut Case) -> Result<ValueId> {
+    let (batch, groups, group_size) = (case.extent(2), case.extent(3), case.extent(2));
+    let (queries, keys, depth, width) = (case.extent(110), case.extent(90), case.extent(40), case.extent(70));
+    let heads = groups * group_size;
+    case.poisoned = case.one_in(6);
+    let q = case.input(DataType::F32, &[batch, queries, heads, depth])?;
+    let k = case.input(DataType::F32, &[batch, keys, groups, depth])?;
+    let mut operands = vec![q, k, case.weights(DataType::F32, &[batch, keys, groups, width])?];
+    if !case.one_in(3) {
+        let shape = case.broadcastable(&[batch, heads, queries, keys]);
+        let (hidden, mut mask) = (case.pick(&[f32::NEG_INFINITY, f32::MIN, -2.0]), Vec::new());
+        for _ in 0..shape[..3].iter().product() {
+            let hides_all = case.one_in(5);
+            mask.extend((0..shape[3]).map(|_| if hides_all || case.one_in(3) { hidden } else { 0.0 }));
+        }
+        operands.push(case.feed(Tensor::new(shape, mask)?)?);
+    }
+    let op = Attention { scale: case.pick(&[0.125, 1.0, -0.5]), zero_nan_rows: case.random.bool() };
+    case.add(op, &operands)
+}
