@@ -2,7 +2,7 @@
 
 use abreast_graph::ops::{Binary, Unary};
 
-use crate::simd::{Vector, math};
+use crate::simd::{Lanes, Twin, Vector, math};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Activation {
@@ -89,14 +89,15 @@ impl Activation {
                     let (mut at, end) = (row, row + count);
                     // SAFETY: the caller's.
                     unsafe {
-                        while at + V::LANES <= end {
-                            let $x = V::load(source.add(at));
-                            V::store($result, target.add(at));
-                            at += V::LANES;
+                        while at + 2 * V::LANES <= end {
+                            let $x = Twin::<V>::load(source.add(at));
+                            Twin::store($result, target.add(at));
+                            at += 2 * V::LANES;
                         }
-                        if at < end {
-                            let $x = V::load_partial(source.add(at), end - at);
-                            V::store_partial($result, target.add(at), end - at);
+                        while at < end {
+                            let $x = V::load_up_to(source.add(at), end - at);
+                            V::store_up_to($result, target.add(at), end - at);
+                            at += V::LANES;
                         }
                     }
                 }
@@ -106,17 +107,17 @@ impl Activation {
             #[inline(always)]
             move || match self {
                 Self::Abs => map!(|x| x.abs()),
-                Self::Affine { scale, shift } => map!(|x| x.mul_add(V::splat(scale), V::splat(shift))),
-                Self::Clamp { low, high } => map!(|x| x.at_least(V::splat(low)).at_most(V::splat(high))),
-                Self::Elu { alpha } => map!(|x| if_negative(x, math::exp_minus_one(x) * V::splat(alpha))),
+                Self::Affine { scale, shift } => map!(|x| x.mul_add(Lanes::splat(scale), Lanes::splat(shift))),
+                Self::Clamp { low, high } => map!(|x| x.at_least(Lanes::splat(low)).at_most(Lanes::splat(high))),
+                Self::Elu { alpha } => map!(|x| if_negative(x, math::exp_minus_one(x) * Lanes::splat(alpha))),
                 Self::Erf => map!(|x| math::erf(x)),
                 Self::Exp => map!(|x| math::exp(x)),
                 Self::Gelu => map!(|x| math::gelu(x)),
                 Self::GeluTanh => map!(|x| math::gelu_tanh(x)),
                 Self::HardSigmoid { alpha, beta } => map!(|x| hard_sigmoid(x, alpha, beta)),
                 Self::HardSwish => map!(|x| x * hard_sigmoid(x, 1.0 / 6.0, 0.5)),
-                Self::LeakyRelu { alpha } => map!(|x| if_negative(x, x * V::splat(alpha))),
-                Self::Reciprocal => map!(|x| V::splat(1.0) / x),
+                Self::LeakyRelu { alpha } => map!(|x| if_negative(x, x * Lanes::splat(alpha))),
+                Self::Reciprocal => map!(|x| reciprocal(x)),
                 Self::Sigmoid => map!(|x| math::sigmoid(x)),
                 Self::Silu => map!(|x| math::silu(x)),
                 Self::Sqrt => map!(|x| x.sqrt()),
@@ -128,12 +129,17 @@ impl Activation {
 }
 
 #[inline(always)]
-fn if_negative<V: Vector>(x: V, replacement: V) -> V {
+fn reciprocal<V: Lanes>(x: V) -> V {
+    V::splat(1.0) / x
+}
+
+#[inline(always)]
+fn if_negative<V: Lanes>(x: V, replacement: V) -> V {
     V::select(x.less(V::zero()), replacement, x)
 }
 
 #[inline(always)]
-fn hard_sigmoid<V: Vector>(x: V, alpha: f32, beta: f32) -> V {
+fn hard_sigmoid<V: Lanes>(x: V, alpha: f32, beta: f32) -> V {
     x.mul_add(V::splat(alpha), V::splat(beta)).at_least(V::zero()).at_most(V::splat(1.0))
 }
 

@@ -147,13 +147,23 @@ unsafe fn attend<V: Vector>(
             };
             scoring.compute::<V, Floats>();
 
-            let mut factors = [0.0; QUERY_BLOCK];
+            // Each stage goes over all the rows, so that one row's last sum overlaps the next row.
+            let mut greatest = [0.0; QUERY_BLOCK];
             for row in 0..count {
                 let mask = kernel.mask.map_or(null(), |mask| mask.row(frame, image, head, first + row));
-                factors[row] = weigh::<V>(kernel, scores.add(score_offsets[row]), mask);
+                greatest[row] = scale_and_mask::<V>(kernel, scores.add(score_offsets[row]), mask);
                 // Rows of a head are too short and far apart for the hardware to fetch ahead.
                 let upcoming = q.row(frame, image, head, first + count + row);
                 (0..depth).step_by(16).for_each(|at| prefetch(upcoming.wrapping_add(at)));
+            }
+            let mut totals = [0.0; QUERY_BLOCK];
+            for row in 0..count {
+                let weights = scores.add(score_offsets[row]);
+                totals[row] = exponentiate::<V>(weights, weights, scores_stride, greatest[row]);
+                if totals[row].is_nan() && kernel.zero_nan_rows {
+                    weights.write_bytes(0, keys);
+                    totals[row] = 1.0;
+                }
             }
 
             let mixing = Block {
@@ -169,15 +179,15 @@ unsafe fn attend<V: Vector>(
             mixing.compute::<V, Floats>();
             for row in 0..count {
                 let result = output.add(output_offsets[row]);
-                rescale::<V>(result, result, width, [0.0, factors[row], 0.0]);
+                rescale::<V>(result, result, width, [0.0, totals[row].recip(), 0.0]);
             }
         }
     }
 }
 
-/// Turns a row of dot products into weights, and returns the factor that makes them sum to one.
+/// Turns a row of dot products into scores, padded with −∞, and returns the greatest.
 #[inline(always)]
-unsafe fn weigh<V: Vector>(kernel: &Attention, scores: *mut f32, mask: *const f32) -> f32 {
+unsafe fn scale_and_mask<V: Vector>(kernel: &Attention, scores: *mut f32, mask: *const f32) -> f32 {
     let scale = V::splat(kernel.scale);
     let mut greatest = V::splat(f32::NEG_INFINITY);
     // SAFETY: the mask's row has a value for each key, and the scores' is padded to whole vectors.
@@ -188,11 +198,6 @@ unsafe fn weigh<V: Vector>(kernel: &Attention, scores: *mut f32, mask: *const f3
             greatest = greatest.at_least(score);
             score.store(scores.add(at))
         });
-        let total = exponentiate::<V>(scores, scores, kernel.keys.next_multiple_of(V::LANES), greatest.greatest());
-        if total.is_nan() && kernel.zero_nan_rows {
-            scores.write_bytes(0, kernel.keys);
-            return 1.0;
-        }
-        total.recip()
     }
+    greatest.greatest()
 }

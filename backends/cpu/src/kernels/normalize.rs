@@ -3,7 +3,7 @@
 use std::ptr::null;
 
 use super::{Frame, Kernel, Machine, Outcome, Place, STREAMED, share};
-use crate::simd::{Vector, math, vectorized};
+use crate::simd::{Lanes, Twin, Vector, math, vectorized};
 
 /// Elements summed in `f32` before the sum moves to `f64`.
 const RUN: usize = 2048;
@@ -47,10 +47,17 @@ pub fn padded<V: Vector>(value: V, count: usize, padding: f32) -> V {
 pub unsafe fn exponentiate<V: Vector>(source: *const f32, target: *mut f32, length: usize, greatest: f32) -> f32 {
     let mut total = 0.0;
     for start in (0..length).step_by(RUN) {
+        let (mut next, end) = (start, length.min(start + RUN));
         let mut sum = V::zero();
         // SAFETY: the caller's.
         unsafe {
-            for_each_vector!(V, start..length.min(start + RUN), |at, count| {
+            while next + 2 * V::LANES <= end {
+                let powers = math::exp_of_negative(Twin::<V>::load(source.add(next)) - Twin::splat(greatest));
+                powers.store(target.add(next));
+                sum = sum + (powers.0 + powers.1);
+                next += 2 * V::LANES;
+            }
+            for_each_vector!(V, next..end, |at, count| {
                 let power = math::exp_of_negative(V::load_up_to(source.add(at), count) - V::splat(greatest));
                 power.store_up_to(target.add(at), count);
                 sum = sum + padded(power, count, 0.0)

@@ -2,7 +2,7 @@
 
 use std::arch::x86_64::*;
 
-use super::{BLOCK, Vector, arithmetic, intrinsics};
+use super::{BLOCK, Lanes, Vector, arithmetic, intrinsics};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Avx2(__m256);
@@ -35,10 +35,50 @@ impl Avx2 {
     }
 }
 
+impl Lanes for Avx2 {
+    type Mask = __m256;
+
+    intrinsics! {
+        fn splat(value: f32) -> Self {
+            Self(_mm256_set1_ps(value))
+        }
+        fn mul_add(self, factor: Self, addend: Self) -> Self {
+            Self(_mm256_fmadd_ps(self.0, factor.0, addend.0))
+        }
+        fn sqrt(self) -> Self {
+            Self(_mm256_sqrt_ps(self.0))
+        }
+        // These two instructions return their second operand when either is NaN.
+        fn at_least(self, low: Self) -> Self {
+            Self(_mm256_max_ps(low.0, self.0))
+        }
+        fn at_most(self, high: Self) -> Self {
+            Self(_mm256_min_ps(high.0, self.0))
+        }
+        fn less(self, other: Self) -> __m256 {
+            _mm256_cmp_ps::<_CMP_LT_OQ>(self.0, other.0)
+        }
+        fn is_nan(self) -> __m256 {
+            _mm256_cmp_ps::<_CMP_UNORD_Q>(self.0, self.0)
+        }
+        fn select(mask: __m256, if_true: Self, if_false: Self) -> Self {
+            Self(_mm256_blendv_ps(if_false.0, if_true.0, mask))
+        }
+        fn and_bits(self, other: Self) -> Self {
+            Self(_mm256_and_ps(self.0, other.0))
+        }
+        fn xor_bits(self, other: Self) -> Self {
+            Self(_mm256_xor_ps(self.0, other.0))
+        }
+        fn low_bits_as_exponent(self) -> Self {
+            Self::from_integers(_mm256_slli_epi32::<23>(self.integers()))
+        }
+    }
+}
+
 impl Vector for Avx2 {
     const LANES: usize = 8;
     const TILE_VECTORS: usize = 2;
-    type Mask = __m256;
 
     #[inline(always)]
     fn outline<R>(body: impl FnOnce() -> R) -> R {
@@ -116,22 +156,6 @@ impl Vector for Avx2 {
     }
 
     intrinsics! {
-        fn splat(value: f32) -> Self {
-            Self(_mm256_set1_ps(value))
-        }
-        fn mul_add(self, factor: Self, addend: Self) -> Self {
-            Self(_mm256_fmadd_ps(self.0, factor.0, addend.0))
-        }
-        fn sqrt(self) -> Self {
-            Self(_mm256_sqrt_ps(self.0))
-        }
-        // These two instructions return their second operand when either is NaN.
-        fn at_least(self, low: Self) -> Self {
-            Self(_mm256_max_ps(low.0, self.0))
-        }
-        fn at_most(self, high: Self) -> Self {
-            Self(_mm256_min_ps(high.0, self.0))
-        }
         fn sum(self) -> f32 {
             let four = _mm_add_ps(_mm256_castps256_ps128(self.0), _mm256_extractf128_ps::<1>(self.0));
             let two = _mm_add_ps(four, _mm_movehl_ps(four, four));
@@ -141,24 +165,6 @@ impl Vector for Avx2 {
             let four = _mm_max_ps(_mm256_castps256_ps128(self.0), _mm256_extractf128_ps::<1>(self.0));
             let two = _mm_max_ps(four, _mm_movehl_ps(four, four));
             _mm_cvtss_f32(_mm_max_ss(two, _mm_movehdup_ps(two)))
-        }
-        fn less(self, other: Self) -> __m256 {
-            _mm256_cmp_ps::<_CMP_LT_OQ>(self.0, other.0)
-        }
-        fn is_nan(self) -> __m256 {
-            _mm256_cmp_ps::<_CMP_UNORD_Q>(self.0, self.0)
-        }
-        fn select(mask: __m256, if_true: Self, if_false: Self) -> Self {
-            Self(_mm256_blendv_ps(if_false.0, if_true.0, mask))
-        }
-        fn and_bits(self, other: Self) -> Self {
-            Self(_mm256_and_ps(self.0, other.0))
-        }
-        fn xor_bits(self, other: Self) -> Self {
-            Self(_mm256_xor_ps(self.0, other.0))
-        }
-        fn low_bits_as_exponent(self) -> Self {
-            Self::from_integers(_mm256_slli_epi32::<23>(self.integers()))
         }
         fn add_integers(self, other: Self) -> Self {
             Self::from_integers(_mm256_add_epi32(self.integers(), other.integers()))

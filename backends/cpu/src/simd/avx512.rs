@@ -3,7 +3,7 @@
 use std::arch::x86_64::*;
 
 use super::avx2::Avx2;
-use super::{Vector, arithmetic, intrinsics};
+use super::{Lanes, Vector, arithmetic, intrinsics};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Wide<const VNNI: bool>(__m512);
@@ -55,10 +55,50 @@ impl Avx512Vnni {
     }
 }
 
+impl<const VNNI: bool> Lanes for Wide<VNNI> {
+    type Mask = __mmask16;
+
+    intrinsics! {
+        fn splat(value: f32) -> Self {
+            Self(_mm512_set1_ps(value))
+        }
+        fn mul_add(self, factor: Self, addend: Self) -> Self {
+            Self(_mm512_fmadd_ps(self.0, factor.0, addend.0))
+        }
+        fn sqrt(self) -> Self {
+            Self(_mm512_sqrt_ps(self.0))
+        }
+        // These two instructions return their second operand when either is NaN.
+        fn at_least(self, low: Self) -> Self {
+            Self(_mm512_max_ps(low.0, self.0))
+        }
+        fn at_most(self, high: Self) -> Self {
+            Self(_mm512_min_ps(high.0, self.0))
+        }
+        fn less(self, other: Self) -> __mmask16 {
+            _mm512_cmp_ps_mask::<_CMP_LT_OQ>(self.0, other.0)
+        }
+        fn is_nan(self) -> __mmask16 {
+            _mm512_cmp_ps_mask::<_CMP_UNORD_Q>(self.0, self.0)
+        }
+        fn select(mask: __mmask16, if_true: Self, if_false: Self) -> Self {
+            Self(_mm512_mask_blend_ps(mask, if_false.0, if_true.0))
+        }
+        fn and_bits(self, other: Self) -> Self {
+            Self(_mm512_and_ps(self.0, other.0))
+        }
+        fn xor_bits(self, other: Self) -> Self {
+            Self(_mm512_xor_ps(self.0, other.0))
+        }
+        fn low_bits_as_exponent(self) -> Self {
+            Self::from_integers(_mm512_slli_epi32::<23>(self.integers()))
+        }
+    }
+}
+
 impl<const VNNI: bool> Vector for Wide<VNNI> {
     const LANES: usize = 16;
     const TILE_VECTORS: usize = 4;
-    type Mask = __mmask16;
 
     #[inline(always)]
     fn outline<R>(body: impl FnOnce() -> R) -> R {
@@ -97,45 +137,11 @@ impl<const VNNI: bool> Vector for Wide<VNNI> {
     }
 
     intrinsics! {
-        fn splat(value: f32) -> Self {
-            Self(_mm512_set1_ps(value))
-        }
-        fn mul_add(self, factor: Self, addend: Self) -> Self {
-            Self(_mm512_fmadd_ps(self.0, factor.0, addend.0))
-        }
-        fn sqrt(self) -> Self {
-            Self(_mm512_sqrt_ps(self.0))
-        }
-        // These two instructions return their second operand when either is NaN.
-        fn at_least(self, low: Self) -> Self {
-            Self(_mm512_max_ps(low.0, self.0))
-        }
-        fn at_most(self, high: Self) -> Self {
-            Self(_mm512_min_ps(high.0, self.0))
-        }
         fn sum(self) -> f32 {
             _mm512_reduce_add_ps(self.0)
         }
         fn greatest(self) -> f32 {
             _mm512_reduce_max_ps(self.0)
-        }
-        fn less(self, other: Self) -> __mmask16 {
-            _mm512_cmp_ps_mask::<_CMP_LT_OQ>(self.0, other.0)
-        }
-        fn is_nan(self) -> __mmask16 {
-            _mm512_cmp_ps_mask::<_CMP_UNORD_Q>(self.0, self.0)
-        }
-        fn select(mask: __mmask16, if_true: Self, if_false: Self) -> Self {
-            Self(_mm512_mask_blend_ps(mask, if_false.0, if_true.0))
-        }
-        fn and_bits(self, other: Self) -> Self {
-            Self(_mm512_and_ps(self.0, other.0))
-        }
-        fn xor_bits(self, other: Self) -> Self {
-            Self(_mm512_xor_ps(self.0, other.0))
-        }
-        fn low_bits_as_exponent(self) -> Self {
-            Self::from_integers(_mm512_slli_epi32::<23>(self.integers()))
         }
         fn add_integers(self, other: Self) -> Self {
             Self::from_integers(_mm512_add_epi32(self.integers(), other.integers()))

@@ -4,23 +4,30 @@
 
 use std::f32::consts::{LOG2_E, SQRT_2};
 
-use super::Vector;
+use super::Lanes;
 
 /// Adding this leaves a number's nearest integer, plus the exponent's bias, in its low bits.
 const ROUNDER: f32 = 12_582_912.0 + 127.0;
 
+/// Horner's rule on pairs of terms, which halves the chain of dependent instructions.
 #[inline(always)]
-fn polynomial<V: Vector, const N: usize>(x: V, coefficients: [f32; N]) -> V {
-    let mut sum = V::splat(coefficients[N - 1]);
-    for power in (0..N - 1).rev() {
-        sum = sum.mul_add(x, V::splat(coefficients[power]));
+fn polynomial<V: Lanes, const N: usize>(x: V, coefficients: [f32; N]) -> V {
+    let square = x * x;
+    let mut power = (N - 1) / 2 * 2;
+    let mut sum = V::splat(coefficients[power]);
+    if power + 1 < N {
+        sum = x.mul_add(V::splat(coefficients[power + 1]), sum);
+    }
+    while power > 0 {
+        power -= 2;
+        sum = sum.mul_add(square, x.mul_add(V::splat(coefficients[power + 1]), V::splat(coefficients[power])));
     }
     sum
 }
 
 /// `2^x` for `x` from -127, which gives zero, to 127.
 #[inline(always)]
-fn exp2_in_range<V: Vector>(x: V) -> V {
+fn exp2_in_range<V: Lanes>(x: V) -> V {
     let shifted = x + V::splat(ROUNDER);
     let fraction = x - (shifted - V::splat(ROUNDER));
     let series = [1.0, 0.693_146_97, 0.240_222_42, 0.055_507_336, 0.009_671_518, 0.001_326_474_2];
@@ -30,13 +37,13 @@ fn exp2_in_range<V: Vector>(x: V) -> V {
 /// `e^x` for `x <= 0`. Results too small for a normal `f32` become zero, which spares later
 /// multiplications the slow path of subnormal numbers.
 #[inline(always)]
-pub fn exp_of_negative<V: Vector>(x: V) -> V {
+pub fn exp_of_negative<V: Lanes>(x: V) -> V {
     exp2_in_range((x * V::splat(LOG2_E)).at_least(V::splat(-127.0)))
 }
 
 /// Splits `e^x` into `2^n * (1 + rest)`, and returns `n` and `rest`.
 #[inline(always)]
-fn exp_parts<V: Vector>(x: V) -> (V, V) {
+fn exp_parts<V: Lanes>(x: V) -> (V, V) {
     let x = x.at_least(V::splat(-105.0)).at_most(V::splat(89.0));
     let n = x.mul_add(V::splat(LOG2_E), V::splat(ROUNDER)) - V::splat(ROUNDER);
     // ln 2 in two parts, the first short enough for its product to be exact.
@@ -48,42 +55,42 @@ fn exp_parts<V: Vector>(x: V) -> (V, V) {
 
 /// `x * 2^n`, in two steps so that the result may overflow or be subnormal.
 #[inline(always)]
-fn times_power_of_two<V: Vector>(x: V, n: V) -> V {
+fn times_power_of_two<V: Lanes>(x: V, n: V) -> V {
     let half = n.mul_add(V::splat(0.5), V::splat(ROUNDER));
     let rest = n - (half - V::splat(ROUNDER)) + V::splat(ROUNDER);
     x * half.low_bits_as_exponent() * rest.low_bits_as_exponent()
 }
 
 #[inline(always)]
-pub fn exp<V: Vector>(x: V) -> V {
+pub fn exp<V: Lanes>(x: V) -> V {
     let (n, rest) = exp_parts(x);
     times_power_of_two(rest + V::splat(1.0), n)
 }
 
 /// `e^x - 1`, without cancellation near zero.
 #[inline(always)]
-pub fn exp_minus_one<V: Vector>(x: V) -> V {
+pub fn exp_minus_one<V: Lanes>(x: V) -> V {
     let (n, rest) = exp_parts(x);
     let far = times_power_of_two(rest + V::splat(1.0), n) - V::splat(1.0);
     V::select(n.abs().less(V::splat(0.5)), rest, far)
 }
 
 #[inline(always)]
-pub fn sigmoid<V: Vector>(x: V) -> V {
+pub fn sigmoid<V: Lanes>(x: V) -> V {
     let one = V::splat(1.0);
     let small = exp_of_negative(x.abs().negate());
     V::select(x.less(V::zero()), small, one) / (one + small)
 }
 
 #[inline(always)]
-pub fn silu<V: Vector>(x: V) -> V {
+pub fn silu<V: Lanes>(x: V) -> V {
     // The exponential comes in two halves, since it underflows before the result does.
     let root = exp_of_negative(x.abs() * V::splat(-0.5));
     V::select(x.less(V::zero()), x * root * root, x) / root.mul_add(root, V::splat(1.0))
 }
 
 #[inline(always)]
-pub fn tanh<V: Vector>(x: V) -> V {
+pub fn tanh<V: Lanes>(x: V) -> V {
     let one = V::splat(1.0);
     let square = x * x;
     let series = [-0.333_329_47, 0.133_207_25, -0.052_671_738, 0.016_437_432];
@@ -95,7 +102,7 @@ pub fn tanh<V: Vector>(x: V) -> V {
 
 /// The chance that a standard normal variable exceeds `x >= 0`.
 #[inline(always)]
-fn normal_tail<V: Vector>(x: V) -> V {
+fn normal_tail<V: Lanes>(x: V) -> V {
     // Its logarithm is nearly a parabola. The fit keeps falling beyond the fitted range.
     let series = [
         -1.0,
@@ -108,11 +115,11 @@ fn normal_tail<V: Vector>(x: V) -> V {
         3.458_596_7e-6,
         -2.169_219_5e-7,
     ];
-    exp2_in_range(polynomial(x, series).at_least(V::splat(-127.0)))
+    exp2_in_range(polynomial(x.at_most(V::splat(16.0)), series).at_least(V::splat(-127.0)))
 }
 
 #[inline(always)]
-pub fn erf<V: Vector>(x: V) -> V {
+pub fn erf<V: Lanes>(x: V) -> V {
     let slope = std::f32::consts::FRAC_2_SQRT_PI;
     let series = [slope, -0.376_119_3, 0.112_737_34, -0.026_360_204, 0.004_158_783];
     let near = polynomial(x * x, series) * x;
@@ -122,14 +129,14 @@ pub fn erf<V: Vector>(x: V) -> V {
 }
 
 #[inline(always)]
-pub fn gelu<V: Vector>(x: V) -> V {
+pub fn gelu<V: Lanes>(x: V) -> V {
     let tail = normal_tail(x.abs());
     x * V::select(x.less(V::zero()), tail, V::splat(1.0) - tail)
 }
 
 /// GELU's approximation by tanh, through `1 + tanh(u) = 2 sigmoid(2u)`.
 #[inline(always)]
-pub fn gelu_tanh<V: Vector>(x: V) -> V {
+pub fn gelu_tanh<V: Lanes>(x: V) -> V {
     const SLOPE: f32 = 1.595_769_2;
     x * sigmoid(polynomial(x * x, [SLOPE, SLOPE * 0.044_715]) * x)
 }

@@ -11,8 +11,11 @@ pub(crate) mod avx2;
 pub(crate) mod avx512;
 pub(crate) mod math;
 pub(crate) mod portable;
+mod twin;
+mod vector;
 
-use std::ops::{Add, Div, Mul, Sub};
+pub(crate) use self::twin::Twin;
+pub(crate) use self::vector::{BLOCK, Lanes, Vector};
 
 /// The vector instructions that the CPU's kernels use, from the narrowest to the widest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -115,119 +118,6 @@ macro_rules! vectorized {
     };
 }
 pub(crate) use vectorized;
-
-/// Side of the square that [`Vector::transpose_block`] turns.
-pub(crate) const BLOCK: usize = 8;
-
-/// A register of 32-bit lanes. They hold `f32`, except where a method says integers.
-pub(crate) trait Vector:
-    Copy + Add<Output = Self> + Sub<Output = Self> + Mul<Output = Self> + Div<Output = Self>
-{
-    const LANES: usize;
-    /// Vectors across the widest matrix tile whose sums stay in registers.
-    const TILE_VECTORS: usize;
-    /// One truth value a lane.
-    type Mask: Copy;
-
-    /// Calls `body`, which must be `#[inline(always)]`, as a function of its own that is compiled
-    /// for this instruction set.
-    fn outline<R>(body: impl FnOnce() -> R) -> R;
-
-    fn splat(value: f32) -> Self;
-    /// # Safety
-    /// `LANES` values are readable.
-    unsafe fn load(source: *const f32) -> Self;
-    /// # Safety
-    /// `LANES` values are writable.
-    unsafe fn store(self, target: *mut f32);
-    /// Loads `count <= LANES` values, and zeros after them.
-    /// # Safety
-    /// `count` values are readable.
-    unsafe fn load_partial(source: *const f32, count: usize) -> Self;
-    /// # Safety
-    /// `count <= LANES` values are writable.
-    unsafe fn store_partial(self, target: *mut f32, count: usize);
-    /// Writes the transpose of a square of [`BLOCK`] rows, bit for bit.
-    /// # Safety
-    /// Both squares are valid and distinct.
-    unsafe fn transpose_block(from: *const f32, from_stride: isize, to: *mut f32, to_stride: isize);
-
-    /// `self * factor + addend`.
-    fn mul_add(self, factor: Self, addend: Self) -> Self;
-    fn sqrt(self) -> Self;
-    /// The greater of the two, or `self` if either is NaN.
-    fn at_least(self, low: Self) -> Self;
-    /// The lesser of the two, or `self` if either is NaN.
-    fn at_most(self, high: Self) -> Self;
-    fn sum(self) -> f32;
-    /// The greatest lane; none may be NaN.
-    fn greatest(self) -> f32;
-
-    fn less(self, other: Self) -> Self::Mask;
-    fn is_nan(self) -> Self::Mask;
-    fn select(mask: Self::Mask, if_true: Self, if_false: Self) -> Self;
-
-    fn and_bits(self, other: Self) -> Self;
-    fn xor_bits(self, other: Self) -> Self;
-    /// Shifts each lane's low bits up to where an `f32` has its exponent.
-    fn low_bits_as_exponent(self) -> Self;
-
-    /// Adds lanes of `i32`, wrapping.
-    fn add_integers(self, other: Self) -> Self;
-    /// Adds to lanes of `i32` the dot products of pairs of `i16`.
-    fn add_pair_products(self, left: Self, right: Self) -> Self;
-
-    #[inline(always)]
-    fn zero() -> Self {
-        Self::splat(0.0)
-    }
-
-    #[inline(always)]
-    fn abs(self) -> Self {
-        self.and_bits(Self::splat(f32::from_bits(0x7fff_ffff)))
-    }
-
-    #[inline(always)]
-    fn negate(self) -> Self {
-        self.xor_bits(Self::splat(-0.0))
-    }
-
-    /// Flips the sign wherever `other` has its sign bit set.
-    #[inline(always)]
-    fn times_sign_of(self, other: Self) -> Self {
-        self.xor_bits(other.and_bits(Self::splat(-0.0)))
-    }
-
-    /// The greater of the two, or NaN if either is.
-    #[inline(always)]
-    fn maximum(self, other: Self) -> Self {
-        Self::select(other.is_nan(), other, self.at_least(other))
-    }
-
-    /// The lesser of the two, or NaN if either is.
-    #[inline(always)]
-    fn minimum(self, other: Self) -> Self {
-        Self::select(other.is_nan(), other, self.at_most(other))
-    }
-
-    /// Loads as many of `count` values as fit.
-    /// # Safety
-    /// That many are readable.
-    #[inline(always)]
-    unsafe fn load_up_to(source: *const f32, count: usize) -> Self {
-        // SAFETY: the caller's.
-        unsafe { if count >= Self::LANES { Self::load(source) } else { Self::load_partial(source, count) } }
-    }
-
-    /// Stores as many of `count` values as there are lanes.
-    /// # Safety
-    /// That many are writable.
-    #[inline(always)]
-    unsafe fn store_up_to(self, target: *mut f32, count: usize) {
-        // SAFETY: the caller's.
-        unsafe { if count >= Self::LANES { self.store(target) } else { self.store_partial(target, count) } }
-    }
-}
 
 /// Asks for the cache line at `address`, which need not be valid, to be brought near.
 #[inline(always)]

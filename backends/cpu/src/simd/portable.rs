@@ -2,7 +2,7 @@
 
 use std::array::from_fn;
 
-use super::{BLOCK, Vector};
+use super::{BLOCK, Lanes, Vector};
 
 const LANES: usize = 4;
 
@@ -35,19 +35,77 @@ macro_rules! arithmetic {
 }
 arithmetic!(Add::add, Sub::sub, Mul::mul, Div::div);
 
-impl Vector for Portable {
-    const LANES: usize = LANES;
-    const TILE_VECTORS: usize = if cfg!(target_arch = "aarch64") { 4 } else { 2 };
+impl Lanes for Portable {
     type Mask = [bool; LANES];
-
-    #[inline(never)]
-    fn outline<R>(body: impl FnOnce() -> R) -> R {
-        body()
-    }
 
     #[inline(always)]
     fn splat(value: f32) -> Self {
         Self([value; LANES])
+    }
+
+    #[inline(always)]
+    fn mul_add(self, factor: Self, addend: Self) -> Self {
+        // Without the instruction, `f32::mul_add` is a slow library call.
+        if cfg!(any(target_arch = "aarch64", target_feature = "fma")) {
+            Self(from_fn(|lane| self.0[lane].mul_add(factor.0[lane], addend.0[lane])))
+        } else {
+            self * factor + addend
+        }
+    }
+
+    #[inline(always)]
+    fn sqrt(self) -> Self {
+        Self(from_fn(|lane| self.0[lane].sqrt()))
+    }
+
+    #[inline(always)]
+    fn at_least(self, low: Self) -> Self {
+        self.zip(low, |value, low| if low > value { low } else { value })
+    }
+
+    #[inline(always)]
+    fn at_most(self, high: Self) -> Self {
+        self.zip(high, |value, high| if high < value { high } else { value })
+    }
+
+    #[inline(always)]
+    fn less(self, other: Self) -> Self::Mask {
+        from_fn(|lane| self.0[lane] < other.0[lane])
+    }
+
+    #[inline(always)]
+    fn is_nan(self) -> Self::Mask {
+        from_fn(|lane| self.0[lane].is_nan())
+    }
+
+    #[inline(always)]
+    fn select(mask: Self::Mask, if_true: Self, if_false: Self) -> Self {
+        Self(from_fn(|lane| if mask[lane] { if_true.0[lane] } else { if_false.0[lane] }))
+    }
+
+    #[inline(always)]
+    fn and_bits(self, other: Self) -> Self {
+        self.zip_bits(other, |a, b| a & b)
+    }
+
+    #[inline(always)]
+    fn xor_bits(self, other: Self) -> Self {
+        self.zip_bits(other, |a, b| a ^ b)
+    }
+
+    #[inline(always)]
+    fn low_bits_as_exponent(self) -> Self {
+        Self(from_fn(|lane| f32::from_bits(self.0[lane].to_bits() << 23)))
+    }
+}
+
+impl Vector for Portable {
+    const LANES: usize = LANES;
+    const TILE_VECTORS: usize = if cfg!(target_arch = "aarch64") { 4 } else { 2 };
+
+    #[inline(never)]
+    fn outline<R>(body: impl FnOnce() -> R) -> R {
+        body()
     }
 
     #[inline(always)]
@@ -89,31 +147,6 @@ impl Vector for Portable {
     }
 
     #[inline(always)]
-    fn mul_add(self, factor: Self, addend: Self) -> Self {
-        // Without the instruction, `f32::mul_add` is a slow library call.
-        if cfg!(any(target_arch = "aarch64", target_feature = "fma")) {
-            Self(from_fn(|lane| self.0[lane].mul_add(factor.0[lane], addend.0[lane])))
-        } else {
-            self * factor + addend
-        }
-    }
-
-    #[inline(always)]
-    fn sqrt(self) -> Self {
-        Self(from_fn(|lane| self.0[lane].sqrt()))
-    }
-
-    #[inline(always)]
-    fn at_least(self, low: Self) -> Self {
-        self.zip(low, |value, low| if low > value { low } else { value })
-    }
-
-    #[inline(always)]
-    fn at_most(self, high: Self) -> Self {
-        self.zip(high, |value, high| if high < value { high } else { value })
-    }
-
-    #[inline(always)]
     fn sum(self) -> f32 {
         (self.0[0] + self.0[2]) + (self.0[1] + self.0[3])
     }
@@ -121,36 +154,6 @@ impl Vector for Portable {
     #[inline(always)]
     fn greatest(self) -> f32 {
         self.0[0].max(self.0[2]).max(self.0[1].max(self.0[3]))
-    }
-
-    #[inline(always)]
-    fn less(self, other: Self) -> Self::Mask {
-        from_fn(|lane| self.0[lane] < other.0[lane])
-    }
-
-    #[inline(always)]
-    fn is_nan(self) -> Self::Mask {
-        from_fn(|lane| self.0[lane].is_nan())
-    }
-
-    #[inline(always)]
-    fn select(mask: Self::Mask, if_true: Self, if_false: Self) -> Self {
-        Self(from_fn(|lane| if mask[lane] { if_true.0[lane] } else { if_false.0[lane] }))
-    }
-
-    #[inline(always)]
-    fn and_bits(self, other: Self) -> Self {
-        self.zip_bits(other, |a, b| a & b)
-    }
-
-    #[inline(always)]
-    fn xor_bits(self, other: Self) -> Self {
-        self.zip_bits(other, |a, b| a ^ b)
-    }
-
-    #[inline(always)]
-    fn low_bits_as_exponent(self) -> Self {
-        Self(from_fn(|lane| f32::from_bits(self.0[lane].to_bits() << 23)))
     }
 
     #[inline(always)]

@@ -44,6 +44,7 @@ impl Epilogue {
 }
 
 /// Where the left matrix's rows are, and where the output's go. Strides count elements.
+#[allow(clippy::large_enum_variant, reason = "there is one for each kernel")]
 pub enum Rows {
     Strided {
         count: usize,

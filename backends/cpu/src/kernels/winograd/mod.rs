@@ -3,6 +3,7 @@
 //! Each 6x6 tile of the input is transformed into 36 points. Each point is a matrix product over
 //! the channels, and the 36 products transform back into a 4x4 tile of the output. The transforms
 //! would smear a NaN or an infinity over a whole tile, so such a tile is computed again directly.
+#![allow(clippy::needless_range_loop, reason = "the transforms walk down columns")]
 
 pub mod filters;
 mod transform;

@@ -1,0 +1,189 @@
+#!/usr/bin/env python3
+"""Times Abreast's CPU back end beside ONNX Runtime and OpenVINO, and prints Markdown tables.
+
+Each FOLDER is in ONNX's test layout, and its first data set is the input. Build with `cargo build --release` first.
+Every measurement is a fresh process, and the engines take turns, so that the machine's drift falls on all alike.
+
+A child inherits its parent's peak memory, so the large libraries are imported only in children.
+"""
+
+import argparse
+import json
+import os
+import resource
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+PEERS = {"onnxruntime": "ONNX Runtime", "openvino": "OpenVINO"}
+ABREAST = Path(__file__).resolve().parent.parent / "target/release/abreast"
+# What `ru_maxrss` counts in, per MiB.
+RSS_UNITS = 2**20 if sys.platform == "darwin" else 2**10
+
+Loader = Callable[[str, int], Callable[[dict[str, Any]], object]]
+
+
+@dataclass
+class Sample:
+    median_ms: float
+    ready_ms: float
+    """From opening the model to its first result."""
+    peak_mib: float
+    """For a peer, without the interpreter and the imported libraries."""
+
+
+def onnxruntime_loader() -> Loader:
+    import onnxruntime
+
+    def load(model: str, threads: int) -> Callable[[dict[str, Any]], object]:
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = threads
+        options.log_severity_level = 3
+        session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+        return lambda feeds: session.run(None, feeds)
+
+    return load
+
+
+def openvino_loader() -> Loader:
+    import openvino
+
+    def load(model: str, threads: int) -> Callable[[dict[str, Any]], object]:
+        settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": threads, "PERFORMANCE_HINT": "LATENCY"}
+        request = openvino.Core().compile_model(model, "CPU", settings).create_infer_request()
+        return lambda feeds: request.infer(feeds, share_inputs=True, share_outputs=True)
+
+    return load
+
+
+def time_peer(peer: str, model: str, inputs: str, threads: str, runs: str) -> dict[str, float]:
+    import numpy as np
+
+    load = {"onnxruntime": onnxruntime_loader, "openvino": openvino_loader}[peer]()
+    feeds = dict(np.load(inputs))
+    baseline = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / RSS_UNITS
+
+    def milliseconds(work: Callable[[], object]) -> float:
+        started = time.perf_counter()
+        work()
+        return (time.perf_counter() - started) * 1e3
+
+    started = time.perf_counter()
+    run = load(model, int(threads))
+    load_ms = (time.perf_counter() - started) * 1e3
+    times = [milliseconds(lambda: run(feeds)) for _ in range(int(runs) + 3)]
+    median = statistics.median(times[3:])
+    return {"median_ms": median, "load_ms": load_ms, "first_run_ms": times[0], "baseline_mib": baseline}
+
+
+def read_tensors(folder: str, role: str) -> dict[str, Any]:
+    import onnx
+
+    tensors = map(onnx.load_tensor, sorted(Path(folder).glob(f"test_data_set_0/{role}_*.pb")))
+    return {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in tensors}
+
+
+def save_inputs(folder: str, inputs: str) -> None:
+    import numpy as np
+
+    np.savez(inputs, **read_tensors(folder, "input"))
+
+
+def relative_error(folder: str, outputs: str) -> float:
+    import numpy as np
+
+    actual = np.load(outputs)
+    pairs = [(actual[name].astype(float), expected) for name, expected in read_tensors(folder, "output").items()]
+    return max(float(np.linalg.norm(ours - expected) / np.linalg.norm(expected)) for ours, expected in pairs)
+
+
+CHILDREN: dict[str, Callable[..., Any]] = {job.__name__: job for job in (time_peer, save_inputs, relative_error)}
+
+
+def child(job: Callable[..., Any], *arguments: object) -> list[object]:
+    return [sys.executable, __file__, "--child", job.__name__, *arguments]
+
+
+def call(command: list[object]) -> tuple[Any, float]:
+    """Runs a command, and gives the JSON that it prints and its peak memory in MiB."""
+    with subprocess.Popen([str(word) for word in command], stdout=subprocess.PIPE) as process:
+        assert process.stdout is not None
+        printed = process.stdout.read()
+        _, status, usage = os.wait4(process.pid, 0)
+    if status != 0:
+        sys.exit(f"failed: {' '.join(map(str, command))}")
+    return json.loads(printed), usage.ru_maxrss / RSS_UNITS
+
+
+def sample(command: list[object]) -> Sample:
+    report, peak = call(command)
+    return Sample(report["median_ms"], report["load_ms"] + report["first_run_ms"], peak - report.get("baseline_mib", 0))
+
+
+def measure(folder: Path, options: argparse.Namespace) -> tuple[dict[str, list[Sample]], float]:
+    """Each engine's samples, one a round, and Abreast's error against the folder's expected outputs."""
+    with tempfile.TemporaryDirectory() as scratch:
+        model, inputs, outputs = folder / "model.onnx", Path(scratch, "in.npz"), Path(scratch, "out.npz")
+        call(child(save_inputs, folder, inputs))
+        shared = [model, "--device", "cpu", "--threads", options.threads, "--input", inputs, "--json"]
+        call([options.abreast, "run", *shared, "--output", outputs])
+        error, _ = call(child(relative_error, folder, outputs))
+
+        trial = sample([options.abreast, "bench", *shared, "--runs", 3])
+        runs = max(5, round(options.seconds * 1e3 / trial.median_ms))
+        commands = {"Abreast": [options.abreast, "bench", *shared, "--runs", runs]}
+        commands |= {
+            PEERS[peer]: child(time_peer, peer, model, inputs, options.threads, runs) for peer in options.peers
+        }
+        samples: dict[str, list[Sample]] = {engine: [] for engine in commands}
+        for number in range(options.rounds):
+            for engine in list(commands)[:: 1 if number % 2 == 0 else -1]:
+                samples[engine].append(sample(commands[engine]))
+        return samples, error
+
+
+def print_table(header: list[str], rows: list[list[str]]) -> None:
+    for row in [header, ["---"] + ["---:"] * (len(header) - 1), *rows]:
+        print("| " + " | ".join(row) + " |")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("folders", metavar="FOLDER", type=Path, nargs="+")
+    parser.add_argument("--peer", dest="peers", action="append", choices=PEERS, help="repeatable; default onnxruntime")
+    parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--seconds", type=float, default=1.0, help="of timed runs in each round, for each engine")
+    parser.add_argument("--abreast", type=Path, default=ABREAST, help="the binary to time")
+    options = parser.parse_args()
+    options.peers = options.peers or ["onnxruntime"]
+
+    engines = ["Abreast", *(PEERS[peer] for peer in options.peers)]
+    speed, cost, ratios = [], [], []
+    for folder in options.folders:
+        samples, error = measure(folder, options)
+        times = [statistics.median(each.median_ms for each in samples[engine]) for engine in engines]
+        ready = [statistics.median(each.ready_ms for each in samples[engine]) for engine in engines]
+        peaks = [max(each.peak_mib for each in samples[engine]) for engine in engines]
+        ratios.append(times[0] / min(times[1:]))
+        speed.append([folder.name, *(f"{ms:.3g}" for ms in times), f"{ratios[-1]:.2f}", f"{error:.0e}"])
+        cost.append([folder.name, *(f"{ms:.0f}" for ms in ready), *(f"{mib:.0f}" for mib in peaks)])
+
+    speed.append(["geometric mean", *[""] * len(engines), f"{statistics.geometric_mean(ratios):.2f}", ""])
+    print_table(["Model", *(f"{engine}, ms" for engine in engines), "Over the fastest peer", "Error"], speed)
+    print()
+    columns = [f"{engine}, {unit}" for unit in ("ms to first result", "peak MiB") for engine in engines]
+    print_table(["Model", *columns], cost)
+
+
+if __name__ == "__main__":
+    if sys.argv[1:2] == ["--child"]:
+        print(json.dumps(CHILDREN[sys.argv[2]](*sys.argv[3:])))
+    else:
+        main()
