@@ -1,1 +1,40 @@
-//! Lowering, fusion, memory planning and kernel source for Abreast's GPU back ends.
+//! Everything that Abreast's kernel back ends share. A back end implements [`Driver`], and
+//! [`KernelDevice`] makes an [`Accelerator`](abreast_hal::backend::Accelerator) of it.
+//!
+//! # Design
+//!
+//! - A value is lazy until something needs it in memory. Elementwise operators, casts, views, gathers,
+//!   padding and concatenation only grow an expression, which the next kernel evaluates as it reads
+//!   or the previous one as it writes.
+//! - So there are few kernels. A convolution is the matrix product of a view of its windows, and
+//!   pooling, depthwise convolution and resampling are reductions of such views.
+//! - Kernels are written once, in `source/`, in a dialect that is valid CUDA C, OpenCL C and GLSL.
+//!   Extents and strides are arguments, so a new shape seldom needs a new kernel.
+//! - The driver is offered each heavy [`Task`], fused and typed, before the portable kernel runs it.
+//! - Convolutions leave their results channels-last, and other operators keep the layout that they find.
+//! - Weights are packed and uploaded once for all shapes. Temporaries lie in the queue's one arena.
+
+mod codegen;
+mod command;
+mod compiler;
+mod device;
+mod driver;
+mod expr;
+mod fence;
+mod graph;
+mod kernels;
+mod lower;
+mod memory;
+mod plan;
+mod planner;
+mod samples;
+mod task;
+mod view;
+
+pub use crate::codegen::{Dialect, activation_source};
+pub use crate::device::KernelDevice;
+pub use crate::driver::{Binding, Command, Driver, Placement, Region, Source, Target};
+pub use crate::planner::Planner;
+pub use crate::samples::sample_sources;
+pub use crate::task::{Attention, Conv, Epilogue, LayerNorm, MatMul, Task};
+pub use crate::view::{StorageId, View};

@@ -1,0 +1,60 @@
+// The dialect in CUDA C. NVRTC has no headers, so half precision goes through PTX.
+
+typedef unsigned int uint;
+typedef long long i64;
+typedef unsigned long long u64;
+
+#define FUNCTION static __device__ __forceinline__
+#define OUT
+#define INOUT
+#define UNROLL _Pragma("unroll")
+#define CAST(type, x) ((type)(x))
+
+#define THREAD ((int)threadIdx.x)
+#define GROUP ((int)(blockIdx.y * gridDim.x + blockIdx.x))
+#define BARRIER() __syncthreads()
+#define SHUFFLE_XOR(x, mask) __shfl_xor_sync(0xffffffffu, x, mask)
+
+// Lets the next kernel start early, then waits for the previous one's writes. Buffers are not
+// `__restrict__`, since the compiler would move such loads above the wait.
+#if __CUDA_ARCH__ >= 900
+#define KERNEL_BEGIN() \
+    asm volatile("griddepcontrol.launch_dependents; griddepcontrol.wait;" ::: "memory")
+#else
+#define KERNEL_BEGIN()
+#endif
+
+#define LOAD_1(buffer, at) ((uint)((const unsigned char*)(buffer))[at])
+#define LOAD_2(buffer, at) ((uint)((const unsigned short*)(buffer))[at])
+#define LOAD_4(buffer, at) (((const uint*)(buffer))[at])
+#define LOAD_8(buffer, at) (((const uint2*)(buffer))[at])
+#define LOAD_16(buffer, at) (((const uint4*)(buffer))[at])
+#define STORE_1(buffer, at, a) ((unsigned char*)(buffer))[at] = (unsigned char)(a)
+#define STORE_2(buffer, at, a) ((unsigned short*)(buffer))[at] = (unsigned short)(a)
+#define STORE_4(buffer, at, a) ((uint*)(buffer))[at] = (a)
+#define STORE_8(buffer, at, a, b) ((uint2*)(buffer))[at] = make_uint2(a, b)
+#define STORE_16(buffer, at, a, b, c, d) ((uint4*)(buffer))[at] = make_uint4(a, b, c, d)
+#define ATOMIC_MAX(buffer, at, a) atomicMax((uint*)(buffer) + (at), a)
+#define COMPARE_EXCHANGE(buffer, at, expected, desired) \
+    atomicCAS((uint*)(buffer) + (at), expected, desired)
+
+#define SHARED_LOAD_FLOAT4(array, at) (*(const float4*)&array[at])
+#define SHARED_STORE_FLOAT4(array, at, a, b, c, d) *(float4*)&array[at] = make_float4(a, b, c, d)
+
+#define multiply_high(a, b) __umulhi(a, b)
+#define f32_from_bits(bits) __uint_as_float(bits)
+#define f32_to_bits(x) __float_as_uint(x)
+#define f64_from_bits(bits) __longlong_as_double((i64)(bits))
+#define f64_to_bits(x) ((u64)__double_as_longlong(x))
+
+FUNCTION float f16_from_bits(uint bits) {
+    float x;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"((unsigned short)bits));
+    return x;
+}
+
+FUNCTION uint f16_to_bits(float x) {
+    unsigned short bits;
+    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x));
+    return bits;
+}

@@ -1,0 +1,52 @@
+// The dialect in OpenCL C 1.2. Half precision is storage only, so `cl_khr_fp16` is not needed.
+
+#ifdef cl_khr_fp64
+#pragma OPENCL EXTENSION cl_khr_fp64 : enable
+#endif
+
+typedef long i64;
+typedef ulong u64;
+
+#define FUNCTION static inline __attribute__((always_inline))
+#define OUT
+#define INOUT
+#define UNROLL _Pragma("unroll")
+#define CAST(type, x) ((type)(x))
+
+#define THREAD ((int)get_local_id(0))
+#define GROUP ((int)(get_group_id(1) * get_num_groups(0) + get_group_id(0)))
+#define BARRIER() barrier(CLK_LOCAL_MEM_FENCE)
+
+#define LOAD_1(buffer, at) ((uint)((global const uchar*)(buffer))[at])
+#define LOAD_2(buffer, at) ((uint)((global const ushort*)(buffer))[at])
+#define LOAD_4(buffer, at) (((global const uint*)(buffer))[at])
+#define LOAD_8(buffer, at) (((global const uint2*)(buffer))[at])
+#define LOAD_16(buffer, at) (((global const uint4*)(buffer))[at])
+#define STORE_1(buffer, at, a) ((global uchar*)(buffer))[at] = (uchar)(a)
+#define STORE_2(buffer, at, a) ((global ushort*)(buffer))[at] = (ushort)(a)
+#define STORE_4(buffer, at, a) ((global uint*)(buffer))[at] = (a)
+#define STORE_8(buffer, at, a, b) ((global uint2*)(buffer))[at] = (uint2)(a, b)
+#define STORE_16(buffer, at, a, b, c, d) ((global uint4*)(buffer))[at] = (uint4)(a, b, c, d)
+#define ATOMIC_MAX(buffer, at, a) atomic_max((volatile global uint*)(buffer) + (at), a)
+#define COMPARE_EXCHANGE(buffer, at, expected, desired) \
+    atomic_cmpxchg((volatile global uint*)(buffer) + (at), expected, desired)
+
+#define SHARED_LOAD_FLOAT4(array, at) (*(local const float4*)&array[at])
+#define SHARED_STORE_FLOAT4(array, at, a, b, c, d) *(local float4*)&array[at] = (float4)(a, b, c, d)
+
+#define multiply_high(a, b) mul_hi(a, b)
+#define f32_from_bits(bits) as_float(bits)
+#define f32_to_bits(x) as_uint(x)
+#define f64_from_bits(bits) as_double(bits)
+#define f64_to_bits(x) as_ulong(x)
+
+FUNCTION float f16_from_bits(uint bits) {
+    ushort stored = (ushort)bits;
+    return vload_half(0, (private const half*)&stored);
+}
+
+FUNCTION uint f16_to_bits(float x) {
+    ushort stored;
+    vstore_half_rte(x, 0, (private half*)&stored);
+    return stored;
+}

@@ -1,0 +1,128 @@
+//! What differs between the APIs: the prelude, and how a kernel takes its arguments.
+
+use super::Kernel;
+
+/// Vulkan promises this many bytes of push constants.
+const PUSH_CONSTANT_BYTES: usize = 128;
+
+/// A language in which the portable kernels are valid.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Dialect {
+    /// CUDA C. A kernel takes a pointer for each binding, and then its parameters as one structure.
+    /// From `sm_90` on it waits for the previous kernel itself, so it may be launched early.
+    Cuda,
+    /// OpenCL C 1.2. A kernel takes a buffer and a `ulong` offset in bytes for each binding, and then
+    /// its parameters as one structure.
+    OpenCl,
+    /// GLSL for Vulkan 1.1. Binding `i` is a storage buffer in set 0. Up to 128 bytes of parameters are
+    /// push constants; more are a uniform buffer after the last binding.
+    Glsl,
+}
+
+impl Dialect {
+    /// The definitions with which every portable kernel starts.
+    pub fn prelude(self) -> &'static str {
+        macro_rules! with_common {
+            ($file:literal) => {
+                concat!(
+                    include_str!(concat!("../../source/prelude/", $file)),
+                    include_str!("../../source/prelude/common.h")
+                )
+            };
+        }
+        match self {
+            Self::Cuda => with_common!("cuda.h"),
+            Self::OpenCl => with_common!("opencl.h"),
+            Self::Glsl => with_common!("glsl.h"),
+        }
+    }
+
+    /// A kernel's text, without the prelude.
+    ///
+    /// Every function takes `CONTEXT` and is given `PASS`. They carry the buffers, the shared arrays and
+    /// the parameters where a language can't make those global.
+    pub(super) fn assemble(self, kernel: &Kernel) -> String {
+        let fields: String = kernel.params.iter().map(|(ty, name)| format!("    {ty} {name};\n")).collect();
+        let (declarations, entry) = match self {
+            Self::Cuda => cuda(kernel, &fields),
+            Self::OpenCl => opencl(kernel, &fields),
+            Self::Glsl => glsl(kernel, &fields),
+        };
+        [&kernel.defines, &declarations, &kernel.body, &entry].map(String::as_str).join("\n")
+    }
+}
+
+fn each_buffer(kernel: &Kernel, text: impl Fn(usize) -> String) -> String {
+    (0..kernel.buffers.len()).map(text).collect()
+}
+
+fn each_shared(kernel: &Kernel, text: impl Fn(&str, &str, usize) -> String) -> String {
+    kernel.shared.iter().map(|array| text(array.ty.name(), &array.name, array.length)).collect()
+}
+
+fn cuda(kernel: &Kernel, fields: &str) -> (String, String) {
+    let pointers = each_buffer(kernel, |index| format!("void* b{index}, "));
+    let names = each_buffer(kernel, |index| format!("b{index}, "));
+    let shared = each_shared(kernel, |ty, name, length| format!("__shared__ __align__(16) {ty} {name}[{length}];\n"));
+    let declarations = format!(
+        "struct Params {{\n{fields}}};\n\
+         #define CONTEXT {pointers}const Params& p\n\
+         #define PASS {names}p\n\
+         {shared}"
+    );
+    let resident = kernel.resident_groups.map(|groups| format!(", {groups}")).unwrap_or_default();
+    let entry = format!(
+        "extern \"C\" __global__ void __launch_bounds__(GROUP_SIZE{resident}) {}({pointers}Params p) {{\n    \
+         KERNEL_BEGIN();\n    run(PASS);\n}}\n",
+        kernel.name
+    );
+    (declarations, entry)
+}
+
+fn opencl(kernel: &Kernel, fields: &str) -> (String, String) {
+    let pointers = each_buffer(kernel, |index| format!("global uchar* b{index}, "))
+        + &each_shared(kernel, |ty, name, _| format!("local {ty}* {name}, "));
+    let names =
+        each_buffer(kernel, |index| format!("b{index}, ")) + &each_shared(kernel, |_, name, _| format!("{name}, "));
+    let declarations = format!(
+        "typedef struct {{\n{fields}}} Params;\n\
+         #define CONTEXT {pointers}Params p\n\
+         #define PASS {names}p\n"
+    );
+    let arguments = each_buffer(kernel, |index| format!("global uchar* b{index}, ulong offset{index}, "));
+    let shared = each_shared(kernel, |ty, name, length| {
+        format!("    local {ty} {name}[{length}] __attribute__((aligned(16)));\n")
+    });
+    let offsets = each_buffer(kernel, |index| format!("    b{index} += offset{index};\n"));
+    let entry = format!(
+        "kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1)))\n\
+         void {}({arguments}Params p) {{\n{shared}{offsets}    run(PASS);\n}}\n",
+        kernel.name
+    );
+    (declarations, entry)
+}
+
+fn glsl(kernel: &Kernel, fields: &str) -> (String, String) {
+    let buffers = each_buffer(kernel, |index| {
+        let buffer = &kernel.buffers[index];
+        let access = if buffer.writes { "" } else { "readonly " };
+        let declare = |&(size, ty): &(usize, &str)| {
+            format!("layout(binding = {index}) {access}buffer B{index}_{size} {{ {ty} b{index}_{size}[]; }};\n")
+        };
+        let types = [(1, "uint8_t"), (2, "uint16_t"), (4, "uint"), (8, "uvec2"), (16, "uvec4")];
+        types.iter().filter(|(size, _)| buffer.access_sizes & size != 0).map(declare).collect()
+    });
+    let place = match kernel.words.len() * 4 <= PUSH_CONSTANT_BYTES {
+        true => "push_constant".into(),
+        false => format!("std140, binding = {}", kernel.buffers.len()),
+    };
+    let shared = each_shared(kernel, |ty, name, length| format!("shared {ty} {name}[{length}];\n"));
+    let declarations = format!(
+        "layout(local_size_x = GROUP_SIZE) in;\n\
+         layout({place}) uniform Params {{\n{fields}}} p;\n\
+         {buffers}{shared}\
+         #define CONTEXT int context\n\
+         #define PASS 0\n"
+    );
+    (declarations, "void main() {\n    run(PASS);\n}\n".into())
+}

@@ -1,0 +1,178 @@
+//! What a kernel back end implements.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use abreast_hal::{DeviceInfo, Result};
+
+use crate::{Dialect, Planner, Task};
+
+/// One device, through one API. Any method may be called from several threads at once.
+pub trait Driver: Send + Sync + Sized + 'static {
+    /// An allocation, aligned to 256 bytes and freed when dropped.
+    type Memory: Send + Sync + 'static;
+    /// A loaded kernel.
+    type Kernel: Send + Sync + 'static;
+    /// A launch or library call of the driver's own, added by [`take`](Self::take).
+    type Native: Send + Sync + 'static;
+    /// Runs recordings in order.
+    type Stream: Send + Sync + 'static;
+    /// Commands, prepared for any number of submissions.
+    type Recording: Send + 'static;
+    /// The end of a submission.
+    type Event: Send + Sync + 'static;
+
+    /// What the device is.
+    fn info(&self) -> &DeviceInfo;
+
+    /// What kernels may assume.
+    fn target(&self) -> &Target;
+
+    /// Allocates at least one byte.
+    fn allocate(&self, bytes: usize, placement: Placement) -> Result<Self::Memory>;
+
+    /// Copies from the host. The copy is complete on return.
+    fn write(&self, memory: &Self::Memory, offset: usize, data: &[u8]) -> Result<()>;
+
+    /// Copies to the host. Whatever wrote the memory has finished.
+    fn read(&self, memory: &Self::Memory, offset: usize, data: &mut [u8]) -> Result<()>;
+
+    /// Builds a kernel, and the binary from which [`load`](Self::load) makes it again.
+    fn compile(&self, source: &Source) -> Result<(Self::Kernel, Vec<u8>)>;
+
+    /// Loads what [`compile`](Self::compile) gave for this source under the same [`Target::fingerprint`].
+    fn load(&self, source: &Source, binary: &[u8]) -> Result<Self::Kernel>;
+
+    /// Makes a stream.
+    fn stream(&self) -> Result<Self::Stream>;
+
+    /// Prepares a whole command list. Each new input shape comes here, so costly preparation should
+    /// wait until a recording is submitted again.
+    fn record(&self, stream: &Self::Stream, commands: Vec<Command<Self>>) -> Result<Self::Recording>;
+
+    /// Starts a recording after the stream's earlier ones, without waiting.
+    fn submit(&self, stream: &Self::Stream, recording: &mut Self::Recording) -> Result<Self::Event>;
+
+    /// Waits for a submission. `Ok(false)` means that the time ran out.
+    fn wait(&self, event: &Self::Event, timeout: Option<Duration>) -> Result<bool>;
+
+    /// Runs commands once, blocking, and times each by the device's clock.
+    fn time(&self, stream: &Self::Stream, commands: &[Command<Self>]) -> Result<Vec<Duration>>;
+
+    /// Offered each task before its portable kernel. A driver either adds steps that compute it and
+    /// returns `true`, or adds none.
+    fn take(&self, _task: &Task, _planner: &mut Planner<'_, Self>) -> Result<bool> {
+        Ok(false)
+    }
+}
+
+/// A device, as kernels see it.
+#[derive(Clone, Debug)]
+pub struct Target {
+    /// The language that the driver compiles.
+    pub dialect: Dialect,
+    /// Everything but the source on which a binary depends: architecture, compiler version, options.
+    pub fingerprint: String,
+    /// Multiprocessors, or cores.
+    pub compute_units: usize,
+    /// The most threads that any kernel's group may have. Kernels need 256.
+    pub max_group_size: usize,
+    /// The most groups along each axis of a launch.
+    pub max_groups: [usize; 3],
+    /// The memory that a group may share. Kernels need 16 KiB.
+    pub shared_bytes: usize,
+    /// The largest range that one binding may cover.
+    pub max_binding_bytes: usize,
+    /// The size of a subgroup, if neighbouring threads are sure to fill each and can shuffle values.
+    pub subgroup_size: Option<usize>,
+    /// Whether there is `double`, with C's maths library for it.
+    pub f64: bool,
+    /// Whether a group's threads take turns on one core, so that barriers are costly.
+    pub cpu: bool,
+}
+
+/// Where memory lies.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Placement {
+    /// Wherever kernels reach it fastest.
+    Device,
+    /// Where kernels can reach it and the host reads and writes it cheaply.
+    Host,
+}
+
+/// A kernel's complete text.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Source {
+    /// The entry point, except in GLSL, where that is `main`.
+    pub name: String,
+    /// It includes no file, and must not be built with fast-maths options.
+    pub text: String,
+}
+
+/// Some bytes of an allocation.
+pub struct Region<D: Driver> {
+    /// The allocation.
+    pub memory: Arc<D::Memory>,
+    /// The first byte.
+    pub offset: usize,
+    /// How many bytes.
+    pub len: usize,
+}
+
+/// A region that a command uses.
+pub struct Binding<D: Driver> {
+    /// The region.
+    pub region: Region<D>,
+    /// Whether the command writes it. It may read it either way.
+    pub writes: bool,
+}
+
+/// One step of a recording. Each sees what the earlier ones wrote.
+pub enum Command<D: Driver> {
+    /// Copies between regions of one size that don't overlap.
+    Copy {
+        /// What is read.
+        from: Region<D>,
+        /// What is written.
+        to: Region<D>,
+    },
+    /// Sets every byte of a region.
+    Fill {
+        /// What is written.
+        to: Region<D>,
+        /// The value.
+        byte: u8,
+    },
+    /// Launches a portable kernel. [`Dialect`] says how it takes its arguments.
+    Launch {
+        /// The kernel.
+        kernel: Arc<D::Kernel>,
+        /// How many groups there are along each axis.
+        groups: [u32; 3],
+        /// Threads in a group, all along the first axis.
+        group_size: u32,
+        /// Its buffers, each of which starts at a multiple of 256 bytes.
+        bindings: Vec<Binding<D>>,
+        /// Its other arguments: at least one word.
+        params: Arc<[u32]>,
+    },
+    /// Runs a step that the driver added with [`Planner::native`].
+    Native {
+        /// The step.
+        op: Arc<D::Native>,
+        /// What it reads and then what it writes, each from its view's first element.
+        bindings: Vec<Binding<D>>,
+    },
+}
+
+impl<D: Driver> Clone for Region<D> {
+    fn clone(&self) -> Self {
+        Self { memory: self.memory.clone(), ..*self }
+    }
+}
+
+impl<D: Driver> Clone for Binding<D> {
+    fn clone(&self) -> Self {
+        Self { region: self.region.clone(), writes: self.writes }
+    }
+}

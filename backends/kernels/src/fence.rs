@@ -1,0 +1,113 @@
+//! The end of a submission, and the report of an index out of range.
+//!
+//! Kernels report into a host-visible word of their command list, so that a run needs no extra command
+//! to clear it or read it back.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use abreast_graph::NodeId;
+use abreast_hal::backend::RawFence;
+use abreast_hal::{Error, Result};
+use parking_lot::Mutex;
+
+use crate::device::Shared;
+use crate::{Command, Driver, Placement, Region};
+
+const CLEAR: [u8; 4] = [0; 4];
+
+/// Zero, or one more than the first node of an execution that was given an index out of range.
+pub(crate) struct FaultWord<D: Driver> {
+    memory: Arc<D::Memory>,
+    nodes: Arc<HashMap<NodeId, String>>,
+    device: Arc<Shared<D>>,
+}
+
+impl<D: Driver> FaultWord<D> {
+    pub fn new(device: &Arc<Shared<D>>, nodes: Arc<HashMap<NodeId, String>>) -> Result<Self> {
+        let spare = device.spare_words.lock().pop();
+        let memory = spare.map_or_else(|| device.driver.allocate(CLEAR.len(), Placement::Host).map(Arc::new), Ok)?;
+        device.driver.write(&memory, 0, &CLEAR)?;
+        Ok(Self { memory, nodes, device: device.clone() })
+    }
+
+    pub fn region(&self) -> Region<D> {
+        Region { memory: self.memory.clone(), offset: 0, len: CLEAR.len() }
+    }
+
+    /// The error that it holds, if any. It is clear afterward.
+    pub fn take(&self) -> Result<()> {
+        let mut word = CLEAR;
+        self.device.driver.read(&self.memory, 0, &mut word)?;
+        let Some(node) = u32::from_ne_bytes(word).checked_sub(1) else { return Ok(()) };
+        self.device.driver.write(&self.memory, 0, &CLEAR)?;
+        let error = abreast_graph::Error::IndexOutOfRange;
+        Err(match self.nodes.get(&(node as NodeId)) {
+            Some(name) => error.at(name).into(),
+            None => error.into(),
+        })
+    }
+}
+
+impl<D: Driver> Drop for FaultWord<D> {
+    fn drop(&mut self) {
+        self.device.spare_words.lock().push(self.memory.clone());
+    }
+}
+
+/// An event after which some words hold a submission's faults.
+struct Report<D: Driver> {
+    event: D::Event,
+    faults: Arc<[FaultWord<D>]>,
+    /// The commands that moved the faults there, if any did.
+    _recording: Mutex<Option<D::Recording>>,
+}
+
+pub(crate) struct Submission<D: Driver> {
+    /// `None` once the faults have been read.
+    report: Mutex<Option<Arc<Report<D>>>>,
+    device: Arc<Shared<D>>,
+}
+
+impl<D: Driver> Submission<D> {
+    pub fn new(device: &Arc<Shared<D>>, event: D::Event, faults: Arc<[FaultWord<D>]>) -> Arc<Self> {
+        let report = Report { event, faults, _recording: Mutex::new(None) };
+        Arc::new(Self { report: Mutex::new(Some(Arc::new(report))), device: device.clone() })
+    }
+
+    /// Frees the list's words for its next submission, if they have not been read yet, by having the
+    /// device move them to words of this submission's own.
+    pub fn move_faults_aside(&self, stream: &D::Stream) -> Result<()> {
+        let mut report = self.report.lock();
+        let Some(old) = report.as_ref().filter(|report| !report.faults.is_empty()) else { return Ok(()) };
+        let faults = old.faults.iter().map(|word| FaultWord::new(&self.device, word.nodes.clone()));
+        let faults: Arc<[_]> = faults.collect::<Result<_>>()?;
+        let moves = old.faults.iter().zip(faults.iter()).flat_map(|(old, new)| {
+            [Command::Copy { from: old.region(), to: new.region() }, Command::Fill { to: old.region(), byte: 0 }]
+        });
+        let mut recording = self.device.driver.record(stream, moves.collect())?;
+        let event = self.device.driver.submit(stream, &mut recording)?;
+        *report = Some(Arc::new(Report { event, faults, _recording: Mutex::new(Some(recording)) }));
+        Ok(())
+    }
+}
+
+pub(crate) struct Fence<D: Driver>(pub Arc<Submission<D>>);
+
+impl<D: Driver> RawFence for Fence<D> {
+    fn wait(&self, timeout: Option<Duration>) -> Result<()> {
+        // The report is replaced at most once, perhaps while this waits.
+        loop {
+            let Some(awaited) = self.0.report.lock().clone() else { return Ok(()) };
+            if !self.0.device.driver.wait(&awaited.event, timeout)? {
+                return Err(Error::Timeout);
+            }
+            let mut report = self.0.report.lock();
+            if report.take_if(|report| Arc::ptr_eq(report, &awaited)).is_some() {
+                let outcomes: Vec<_> = awaited.faults.iter().map(FaultWord::take).collect();
+                return outcomes.into_iter().collect();
+            }
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! Evaluating an expression into memory.
+
+use std::cmp::Reverse;
+
+use super::{GROUP_SIZE, vector_width};
+use crate::View;
+use crate::codegen::{Kernel, Space, source};
+use crate::expr::Expr;
+use crate::plan::Plan;
+use crate::view::extent_of;
+
+/// Below this many elements a launch's latency decides, and one kernel should serve every size.
+const SMALL: usize = 4096;
+
+/// The side of a transposed tile.
+const SIDE: usize = 32;
+
+pub(crate) fn map(plan: &mut Plan, expr: &Expr, output: &View) {
+    let mut order: Vec<usize> = (0..output.shape.len()).filter(|&axis| output.shape[axis] > 1).collect();
+    order.sort_by_key(|&axis| Reverse(output.strides[axis].abs()));
+    let is_small = expr.elements() < SMALL;
+    if !is_small
+        && !plan.target.cpu
+        && let Some(axes) = transposed_axes(expr, &order)
+    {
+        return transpose(plan, expr, output, axes);
+    }
+    let stored = Expr::load(output);
+    let mut space = Space::new("item", &[&order], &[expr, &stored]);
+    if !is_small && space.is_contiguous(0, &stored) {
+        space.vectorize(0, vector_width(expr, output.dtype));
+    }
+    let items = expr.elements() / space.width();
+    let mut kernel = Kernel::new("map", GROUP_SIZE);
+    kernel.define("WIDTH", space.width());
+    kernel.define_type("RESULT", output.dtype);
+    kernel.int("items", items);
+    kernel.reader("source", &space, expr);
+    kernel.writer("store", &space, output);
+    kernel.include(source!("map"), &[]);
+    plan.launch(expr.label("map"), kernel, items.div_ceil(GROUP_SIZE));
+}
+
+/// The batch's axes, those along which the input is contiguous and those along which the output is,
+/// if the last two differ and are long enough to fill half a tile.
+fn transposed_axes<'a>(expr: &Expr, order: &'a [usize]) -> Option<[&'a [usize]; 3]> {
+    let (_, main) = expr.main_load()?;
+    let end = order.iter().rposition(|&axis| main.strides[axis] == 1)? + 1;
+    let mut start = end - 1;
+    while start > 0 && main.strides[order[start - 1]] == extent_of(&expr.shape, &order[start..end]) as isize {
+        start -= 1;
+    }
+    let (read, written) = (&order[start..end], &order[end..]);
+    let is_worthwhile = [read, written].iter().all(|axes| extent_of(&expr.shape, axes) >= SIDE / 2)
+        && written.last().is_some_and(|&axis| main.strides[axis] != 0);
+    is_worthwhile.then_some([&order[..start], read, written])
+}
+
+fn transpose(plan: &mut Plan, expr: &Expr, output: &View, axes: [&[usize]; 3]) {
+    let space = Space::new("item", &axes, &[expr, &Expr::load(output)]);
+    let (read_tiles, write_tiles) = (space.extent(1).div_ceil(SIDE), space.extent(2).div_ceil(SIDE));
+    let mut kernel = Kernel::new("transpose", GROUP_SIZE);
+    kernel.define("SIDE", SIDE);
+    kernel.define_type("RESULT", output.dtype);
+    kernel.int("batches", space.extent(0));
+    kernel.int("read_extent", space.extent(1));
+    kernel.int("write_extent", space.extent(2));
+    kernel.divisor("read_tiles", read_tiles);
+    kernel.divisor("write_tiles", write_tiles);
+    kernel.shared("tile", output.dtype, SIDE * (SIDE + 1));
+    kernel.reader("source", &space, expr);
+    kernel.writer("store", &space, output);
+    kernel.include(source!("transpose"), &[]);
+    plan.launch(expr.label("transpose"), kernel, space.extent(0) * read_tiles * write_tiles);
+}

@@ -1,0 +1,160 @@
+//! The tiled matrix product.
+
+use abreast_graph::DataType;
+
+use crate::codegen::{Compute, Kernel, Space, source};
+use crate::expr::Expr;
+use crate::plan::Plan;
+use crate::{Target, View};
+
+/// An expression seen as a batch of matrices.
+pub(crate) struct Matrices {
+    pub expr: Expr,
+    /// The axes that number the matrices, their rows and their columns.
+    pub axes: [Vec<usize>; 3],
+}
+
+/// How a group divides its work. See `matmul.kernel`.
+#[derive(Clone, Copy)]
+struct Tiling {
+    tile: [usize; 3],
+    each: [usize; 2],
+    slices: usize,
+    /// Its rate of arithmetic on a full device, in percent of the best tiling's.
+    efficiency: usize,
+}
+
+const TILINGS: [Tiling; 5] = [
+    Tiling { tile: [128, 128, 16], each: [8, 8], slices: 1, efficiency: 100 },
+    Tiling { tile: [128, 64, 16], each: [8, 4], slices: 1, efficiency: 85 },
+    Tiling { tile: [64, 64, 32], each: [8, 8], slices: 4, efficiency: 75 },
+    Tiling { tile: [128, 32, 16], each: [4, 4], slices: 1, efficiency: 55 },
+    Tiling { tile: [32, 32, 64], each: [4, 4], slices: 4, efficiency: 50 },
+];
+
+/// For a CPU, and for types of eight bytes. It fits in 16 KiB.
+const PLAIN_TILING: Tiling = Tiling { tile: [64, 32, 8], each: [4, 4], slices: 1, efficiency: 100 };
+const CPU_TILING: Tiling = Tiling { tile: [64, 64, 32], each: [8, 8], slices: 1, efficiency: 100 };
+
+impl Tiling {
+    fn threads(self) -> usize {
+        self.tile[0] / self.each[0] * self.tile[1] / self.each[1] * self.slices
+    }
+
+    fn shared_elements(self) -> usize {
+        let [m, n, k] = self.tile;
+        let for_slices = if self.slices > 1 { self.slices * self.each[1] * self.threads() } else { 0 };
+        (2 * k * (m + 4 + n + 4)).max(for_slices)
+    }
+
+    /// The tiling with a shorter step of k if that is what it takes to fit.
+    fn fitted(self, elements: usize) -> Option<Self> {
+        let [m, n, k] = self.tile;
+        let shortened = [k, k / 2].map(|k| Self { tile: [m, n, k], ..self });
+        shortened.into_iter().find(|tiling| tiling.shared_elements() <= elements)
+    }
+
+    /// The time that the busiest multiprocessor takes, in arbitrary units.
+    fn cost(self, target: &Target, [batch, m, n, k]: [usize; 4]) -> u128 {
+        let [tile_m, tile_n, tile_k] = self.tile;
+        let waves = (batch * m.div_ceil(tile_m) * n.div_ceil(tile_n)).div_ceil(target.compute_units);
+        // Starting and finishing a tile takes about as long as two steps.
+        let depth = k.next_multiple_of(tile_k) + 2 * tile_k;
+        waves as u128 * (tile_m * tile_n * depth * 100 / self.efficiency) as u128
+    }
+
+    fn choose(target: &Target, compute: Compute, extents: [usize; 4]) -> Self {
+        let tilings = match compute.size() {
+            8 => &[][..],
+            _ if target.cpu => &[CPU_TILING],
+            _ => &TILINGS,
+        };
+        let fitted = tilings.iter().filter_map(|tiling| tiling.fitted(target.shared_bytes / compute.size()));
+        fitted.min_by_key(|tiling| tiling.cost(target, extents)).unwrap_or(PLAIN_TILING)
+    }
+}
+
+/// Multiplies `a` by `b`. The epilogue is `result`'s expression, and `output` has its shape.
+pub(crate) fn matmul(plan: &mut Plan, label: &str, a: &Matrices, b: &Matrices, result: &Matrices, output: &View) {
+    let dtype = a.expr.dtype();
+    let stored = Expr::load(output);
+    let mut space = Space::new("result", &result.axes.each_ref().map(Vec::as_slice), &[&result.expr, &stored]);
+    space.vectorize(2, 4);
+    let [batch, rows, columns] = [0, 1, 2].map(|index| space.extent(index));
+    let depth = crate::view::extent_of(&a.expr.shape, &a.axes[2]);
+    let tiling = Tiling::choose(&plan.target, Compute::of(dtype), [batch, rows, columns, depth]);
+    let (tiles_m, tiles_n) = (rows.div_ceil(tiling.tile[0]), columns.div_ceil(tiling.tile[1]));
+
+    let mut kernel = Kernel::new("matmul", tiling.threads());
+    kernel.resident_groups = (tiling.slices == 1).then_some(2);
+    for (name, value) in ["TILE_M", "TILE_N", "TILE_K"].into_iter().zip(tiling.tile) {
+        kernel.define(name, value);
+    }
+    kernel.define("EACH_M", tiling.each[0]);
+    kernel.define("EACH_N", tiling.each[1]);
+    kernel.define("SLICES", tiling.slices);
+    kernel.define("MULTIPLY_ADD(a, b, c)", multiply_add(dtype));
+    kernel.int("batches", batch);
+    kernel.int("depth", depth);
+    kernel.divisor("tiles_m", tiles_m);
+    kernel.divisor("tiles_n", tiles_n);
+    add_tile(&mut kernel, dtype, tiling.shared_elements());
+    add_operand(&mut kernel, "a", &a.expr, [&a.axes[0], &a.axes[1], &a.axes[2]], ("TILE_M", "p.rows"));
+    add_operand(&mut kernel, "b", &b.expr, [&b.axes[0], &b.axes[2], &b.axes[1]], ("TILE_N", "p.columns"));
+    add_output(&mut kernel, &space, 4, &result.expr, output);
+    kernel.include(source!("matmul"), &[]);
+    plan.launch(result.expr.label(label), kernel, batch * tiles_m * tiles_n);
+}
+
+fn multiply_add(dtype: DataType) -> String {
+    let unsigned = Compute::of(dtype).unsigned().name();
+    match dtype.is_float() {
+        true => "fma(a, b, c)".into(),
+        false => format!("CAST(VALUE, CAST({unsigned}, a) * CAST({unsigned}, b) + CAST({unsigned}, c))"),
+    }
+}
+
+/// Adds the shared array `tile` of `VALUE`s, and the functions that reach it.
+pub(super) fn add_tile(kernel: &mut Kernel, dtype: DataType, elements: usize) {
+    kernel.define_type("VALUE", dtype);
+    kernel.define_flag("VALUE_IS_FLOAT", Compute::of(dtype) == Compute::Float);
+    kernel.shared("tile", dtype, elements);
+    kernel.include(source!("parts/shared_quad"), &[]);
+}
+
+/// Adds `{name}_quad`, which reads four neighbours along the last index of `space`.
+pub(super) fn add_quad_reader(kernel: &mut Kernel, name: &str, mut space: Space, expr: &Expr) {
+    space.vectorize(2, 4);
+    kernel.reader(name, &space, expr);
+    kernel.include(source!("parts/fetch_quad"), &[("$name", &name), ("$width", &space.width())]);
+}
+
+/// Adds `finish_run` and `store_run`, for runs of `run` results along the last index of `space`.
+pub(super) fn add_output(kernel: &mut Kernel, space: &Space, run: usize, epilogue: &Expr, output: &View) {
+    kernel.define("RUN", run);
+    kernel.define("WIDTH", space.width());
+    kernel.define_type("RESULT", output.dtype);
+    kernel.int("rows", space.extent(1));
+    kernel.int("columns", space.extent(2));
+    kernel.reader("finish", space, epilogue);
+    kernel.writer("store", space, output);
+    kernel.include(source!("parts/tile_output"), &[]);
+}
+
+/// Adds an operand, which is read along whichever of its axes is contiguous.
+fn add_operand(
+    kernel: &mut Kernel,
+    name: &'static str,
+    expr: &Expr,
+    [batch, outer, depth]: [&[usize]; 3],
+    (side, extent): (&str, &str),
+) {
+    let by_depth = Space::new(name, &[batch, outer, depth], &[expr]);
+    let along_k = by_depth.is_contiguous(2, expr) || !by_depth.is_contiguous(1, expr);
+    let space = if along_k { by_depth } else { Space::new(name, &[batch, depth, outer], &[expr]) };
+    add_quad_reader(kernel, name, space, expr);
+    kernel.include(
+        source!("parts/matmul_operand"),
+        &[("$name", &name), ("$side", &side), ("$extent", &extent), ("$along_k", &u8::from(along_k))],
+    );
+}

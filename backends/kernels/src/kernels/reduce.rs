@@ -1,0 +1,132 @@
+//! Combining the elements along some axes.
+
+use std::cmp::Reverse;
+
+use abreast_graph::ops::Binary;
+
+use super::team::Team;
+use super::{define_combine, vector_width};
+use crate::View;
+use crate::codegen::{Compute, Space, source};
+use crate::expr::Expr;
+use crate::plan::Plan;
+use crate::view::extent_of;
+
+/// The most taps of a window that a thread takes in one unrolled loop.
+const MAX_UNROLLED: usize = 49;
+
+/// The most loads that one thread adds up, which bounds the rounding error of a long sum.
+const MAX_CHAIN: usize = 1024;
+
+/// An expression seen as rows and columns.
+pub(crate) struct Rows {
+    pub source: Expr,
+    /// The axes that number the rows, outermost first. The result has them too, by the same numbers.
+    pub kept: Vec<usize>,
+    /// The axes along each row.
+    pub reduced: Vec<usize>,
+    /// Whether the reduced axes are a window's, and so the same for every input shape.
+    pub is_window: bool,
+}
+
+impl Rows {
+    /// Rows along `axes`, numbered in `order`.
+    pub fn along(source: Expr, axes: &[usize], order: &[usize]) -> Self {
+        let kept = order.iter().copied().filter(|axis| !axes.contains(axis)).collect();
+        Self { source, kept, reduced: axes.to_vec(), is_window: false }
+    }
+
+    /// Rows along all axes after those in `order`.
+    pub fn of_windows(source: Expr, order: &[usize]) -> Self {
+        let reduced = (order.len()..source.shape.len()).collect();
+        Self { source, kept: order.to_vec(), reduced, is_window: true }
+    }
+
+    /// Whether neighbouring elements in memory belong to neighbouring rows.
+    pub(super) fn lies_across(&self) -> bool {
+        let contiguous = |axes: &[usize]| axes.iter().any(|&axis| self.source.is_contiguous_along(axis));
+        contiguous(&self.kept) && !contiguous(&self.reduced)
+    }
+
+    pub(super) fn columns(&self) -> usize {
+        extent_of(&self.source.shape, &self.reduced)
+    }
+}
+
+pub(crate) fn reduce(plan: &mut Plan, label: &str, binary: Binary, rows: &Rows, epilogue: &Expr, output: &View) {
+    let Rows { source, kept, .. } = rows;
+    let mut reduced = rows.reduced.clone();
+    if let Some((_, main)) = source.main_load() {
+        reduced.sort_by_key(|&axis| Reverse(main.strides[axis].abs()));
+    }
+    let columns = rows.columns();
+    let unrolled = rows.is_window && columns <= MAX_UNROLLED;
+    let across = unrolled || rows.lies_across();
+
+    let mut space = Space::new("source", &[kept, &reduced], &[source]);
+    let width = vector_width(source, source.dtype());
+    if !across {
+        space.vectorize(1, if space.is_contiguous(1, source) { width } else { 1 });
+    } else if space.is_contiguous(0, source) {
+        let mut results = Space::new("result", &[kept], &[epilogue, &Expr::load(output)]);
+        results.vectorize(0, width);
+        space.vectorize(0, results.width());
+    }
+    if unrolled {
+        space.fix(1);
+    }
+    let (row_width, column_width) = if across { (space.width(), 1) } else { (1, space.width()) };
+    let (row_vectors, items) = (space.extent(0) / row_width, columns / column_width);
+    let team = if unrolled { Team::ALONE } else { Team::choose(&plan.target, row_vectors, items, across) };
+    let chunks = if unrolled { 1 } else { chunk_count(plan, row_vectors * team.lanes, items.div_ceil(team.lanes)) };
+    let chunk_length = items.div_ceil(chunks).next_multiple_of(team.lanes) * column_width;
+    let chunks = columns.div_ceil(chunk_length);
+
+    // With several chunks, this launch stores their totals along one more axis.
+    let chunk_axis = [output.shape.len()];
+    let partials = (chunks > 1).then(|| {
+        let others = (0..output.shape.len()).filter(|axis| !kept.contains(axis));
+        let order: Vec<usize> = chunk_axis.into_iter().chain(others).chain(kept.iter().copied()).collect();
+        let view = plan.scratch(Compute::of(source.dtype()).dtype(), &[&output.shape[..], &[chunks]].concat(), &order);
+        (Expr::argument(view.dtype, &view.shape), view)
+    });
+    let (finish, stored, chunk_axes) = match &partials {
+        Some((identity, view)) => (identity, view, &chunk_axis[..]),
+        None => (epilogue, output, &[][..]),
+    };
+    let mut results = Space::new("result", &[chunk_axes, kept], &[finish, &Expr::load(stored)]);
+    results.vectorize(1, row_width);
+
+    let mut built = team.kernel("reduce", &plan.target, source.dtype());
+    define_combine(&mut built.kernel, binary, source.dtype());
+    built.add_reduction("join", "combine", source.dtype(), row_width);
+    let mut kernel = built.kernel;
+    kernel.define("ROW_WIDTH", row_width);
+    kernel.define("COLUMN_WIDTH", column_width);
+    if unrolled {
+        kernel.define("COLUMNS", columns);
+    }
+    kernel.define_type("RESULT", stored.dtype);
+    kernel.divisor("row_vectors", row_vectors);
+    kernel.int("columns", columns);
+    kernel.int("chunks", chunks);
+    kernel.int("chunk_length", chunk_length);
+    kernel.reader("source", &space, source);
+    kernel.reader("finish", &results, finish);
+    kernel.writer("store", &results, stored);
+    kernel.include(source!("reduce"), &[]);
+    plan.launch(finish.label(label), kernel, team.groups(row_vectors * chunks));
+
+    if let Some((_, view)) = partials {
+        let rows = Rows { source: Expr::load(&view), kept: kept.clone(), reduced: chunk_axis.into(), is_window: false };
+        reduce(plan, label, binary, &rows, epilogue, output);
+    }
+}
+
+/// Into how many chunks to cut the rows, if `threads` would otherwise each make `loads` loads.
+fn chunk_count(plan: &Plan, threads: usize, loads: usize) -> usize {
+    // A second launch takes as long as a few dozen dependent loads.
+    let to_fill = if loads > 64 { (Team::threads_to_fill(&plan.target) / threads).min(loads / 8) } else { 1 };
+    let for_accuracy = if loads > 4 * MAX_CHAIN { loads.div_ceil(MAX_CHAIN) } else { 1 };
+    to_fill.max(for_accuracy)
+}

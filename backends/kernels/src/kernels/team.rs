@@ -1,0 +1,96 @@
+//! How many threads share a row, and how they combine their results.
+
+use abreast_graph::DataType;
+
+use super::GROUP_SIZE;
+use crate::Target;
+use crate::codegen::{Compute, Kernel, source};
+
+/// Threads that keep one multiprocessor busy.
+const THREADS_A_UNIT: usize = 1024;
+
+/// On a CPU, the longest row that one thread takes alone. Longer sums would lose accuracy.
+const CPU_ROW: usize = 4096;
+
+#[derive(Clone, Copy)]
+pub(super) struct Team {
+    /// A power of two.
+    pub lanes: usize,
+    /// Whether neighbouring threads take neighbouring rows, rather than neighbouring columns.
+    pub across: bool,
+}
+
+impl Team {
+    pub const ALONE: Self = Self { lanes: 1, across: false };
+
+    /// How many threads it takes to fill the device.
+    pub fn threads_to_fill(target: &Target) -> usize {
+        target.compute_units * if target.cpu { GROUP_SIZE } else { THREADS_A_UNIT }
+    }
+
+    /// A team for `rows` rows of `items` loads each.
+    pub fn choose(target: &Target, rows: usize, items: usize, across: bool) -> Self {
+        let fills = |lanes: usize| rows * lanes * 4 >= Self::threads_to_fill(target);
+        let lanes = match across {
+            _ if target.cpu && items <= CPU_ROW => 1,
+            _ if target.cpu => 32,
+            true if items < 16 || fills(1) => 1,
+            true if items < 32 || fills(8) => 8,
+            true => 32,
+            false if items <= 2 => 1,
+            false if items <= 16 => 4,
+            false if items <= 512 || (fills(32) && items <= 8192) => 32,
+            false => GROUP_SIZE,
+        };
+        Self { lanes, across: across && lanes > 1 }
+    }
+
+    /// Small groups spread a few rows over more multiprocessors.
+    fn group_size(self) -> usize {
+        if self.across { GROUP_SIZE } else { self.lanes.max(GROUP_SIZE / 2) }
+    }
+
+    pub fn groups(self, teams: usize) -> usize {
+        teams.div_ceil(self.group_size() / self.lanes)
+    }
+
+    /// The lanes that the first stage of a reduction of this type combines, and whether by shuffles.
+    fn first_stage(self, target: &Target, dtype: DataType) -> (usize, bool) {
+        match target.subgroup_size {
+            Some(size) if !self.across && Compute::of(dtype).size() == 4 => (self.lanes.min(size), true),
+            _ if self.lanes <= 8 => (self.lanes, false),
+            _ => (1 << self.lanes.ilog2().div_ceil(2), false),
+        }
+    }
+
+    /// Starts a kernel whose teams combine values no larger than `dtype`'s.
+    pub fn kernel(self, name: &str, target: &Target, dtype: DataType) -> TeamKernel {
+        let (run, shuffles) = self.first_stage(target, dtype);
+        let mut kernel = Kernel::new(name, self.group_size());
+        kernel.define("LANES", self.lanes);
+        kernel.define_flag("ACROSS", self.across);
+        kernel.define("RUN", run);
+        kernel.define_flag("SHUFFLES", shuffles);
+        kernel.include(source!("parts/team"), &[]);
+        TeamKernel { kernel, uses_shared: self.lanes > run || (self.lanes > 1 && !shuffles) }
+    }
+}
+
+pub(super) struct TeamKernel {
+    pub kernel: Kernel,
+    uses_shared: bool,
+}
+
+impl TeamKernel {
+    /// Adds `name(CONTEXT, INOUT values[count])`, which combines each value over the team.
+    pub fn add_reduction(&mut self, name: &str, combine: &str, dtype: DataType, count: usize) {
+        if self.uses_shared {
+            self.kernel.shared(&format!("{name}_scratch"), dtype, count * self.kernel.group_size);
+        }
+        let ty = Compute::of(dtype).name();
+        self.kernel.include(
+            source!("parts/team_reduce"),
+            &[("$name", &name), ("$combine", &combine), ("$T", &ty), ("$count", &count)],
+        );
+    }
+}

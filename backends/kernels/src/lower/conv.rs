@@ -1,0 +1,218 @@
+//! Convolutions, with the channels last in memory.
+
+use abreast_graph::ops::{self, Binary, Slice, Window};
+use abreast_graph::{Node, ValueId};
+use abreast_hal::Result;
+
+use super::handover::{Handover, as_matrices};
+use super::{Lowering, Value};
+use crate::expr::Expr;
+use crate::kernels::{self, Matrices, Rows};
+use crate::plan::Plan;
+use crate::view::{channels_last, row_major};
+use crate::{Conv, Epilogue, MatMul, Task, View};
+
+/// With no more filters than this in a group, nearly all of a tile would be wasted.
+const FEW_FILTERS: usize = 4;
+
+impl Lowering<'_> {
+    pub(super) fn conv(&mut self, node: &Node, op: &ops::Conv) -> Result<Value> {
+        let (x, weight) = (self.conv_input(node.inputs[0])?, self.view(node.inputs[1])?);
+        let shape = &self.graph.ty(node.output).shape;
+        let result = convolution(&mut self.plan, &x, &weight, &op.window, op.groups, shape);
+        let bias = node.inputs.get(2).map(|&bias| self.view(bias)).transpose()?;
+        Ok(match bias {
+            Some(bias) => {
+                result.then(|total| total.binary(Binary::Add, &Expr::load(&bias).followed_by(shape.len() - 2)))
+            }
+            None => result,
+        })
+    }
+
+    fn conv_input(&mut self, id: ValueId) -> Result<Expr> {
+        match self.graph.sole_consumer(id) {
+            Some(_) => self.partly_read(id),
+            None => Ok(Expr::load(&self.view(id)?)),
+        }
+    }
+
+    /// Output index `q * stride + phase` gets the taps `phase + j * stride` of the inputs `q - j`. So this
+    /// is a plain convolution with a set of filters for each phase, whose results are then interleaved.
+    pub(super) fn conv_transpose(&mut self, node: &Node, op: &ops::ConvTranspose) -> Result<Value> {
+        let (x, weight) = (self.conv_input(node.inputs[0])?, self.view(node.inputs[1])?);
+        let (shape, strides) = (&self.graph.ty(node.output).shape, &op.window.strides);
+        let (window, positions) = phase_window(&op.window, &x.shape[2..], &shape[2..]);
+        let weight = phase_weights(&mut self.plan, &weight, op, &window.kernel);
+        let phased_shape = [&[shape[0], weight.shape[0]], &positions[..]].concat();
+        let phased = convolution(&mut self.plan, &x, &weight, &window, op.groups, &phased_shape);
+        let phased = phased.compute(&mut self.plan, None)?;
+
+        // From `[N, group, ...phase, filter, ...q]` to `[N, q, phase, q, phase, ..., group, filter]`.
+        let (axes, filters) = (positions.len(), shape[1] / op.groups);
+        let interleaved = (0..axes).flat_map(|axis| [3 + axes + axis, 2 + axis]);
+        let perm: Vec<usize> = [0].into_iter().chain(interleaved).chain([1, 2 + axes]).collect();
+        let phased = phased.split(1, &[&[op.groups], &strides[..], &[filters]].concat()).transposed(&perm);
+        let mut result = Expr::load(&phased);
+        if let Some(&bias) = node.inputs.get(2) {
+            result = result.binary(Binary::Add, &Expr::load(&self.view(bias)?).split(0, &[op.groups, filters]));
+        }
+        let extents = positions.iter().zip(strides).map(|(positions, stride)| positions * stride);
+        let whole: Vec<usize> = [shape[0]].into_iter().chain(extents).chain([shape[1]]).collect();
+        let result = result.reshaped(&whole).unwrap_or_else(|| {
+            let dense = self.plan.defer(&result, &row_major(perm.len()));
+            Expr::load(&self.plan.reshape(&dense, &whole))
+        });
+        let channels_first: Vec<usize> = [0, axes + 1].into_iter().chain(1..=axes).collect();
+        let crop = Slice { starts: [&[0, 0], &op.window.pads_before[..]].concat(), ..Slice::whole(shape) };
+        Ok(result.transposed(&channels_first).sliced(&crop).into())
+    }
+}
+
+/// The window of the convolution that computes every phase of a transposed one, and its result's extents.
+pub(super) fn phase_window(transposed: &Window, input: &[usize], output: &[usize]) -> (Window, Vec<usize>) {
+    let axes = 0..input.len();
+    let taps: Vec<usize> = axes.clone().map(|axis| transposed.span(axis).div_ceil(transposed.strides[axis])).collect();
+    let needed = |axis: usize| (transposed.pads_before[axis] + output[axis]).div_ceil(transposed.strides[axis]);
+    let positions: Vec<usize> = axes.map(|axis| needed(axis).max(input[axis])).collect();
+    let pads_before = taps.iter().map(|taps| taps - 1).collect();
+    let pads_after = positions.iter().zip(input).map(|(positions, extent)| positions - extent).collect();
+    (Window { pads_before, pads_after, ..Window::new(&taps) }, positions)
+}
+
+/// From `[C, filters, ...kernel]` to `[group * phases * filters, C / groups, ...taps]`.
+fn phase_weights(plan: &mut Plan, weight: &View, op: &ops::ConvTranspose, taps: &[usize]) -> View {
+    let (strides, axes, depth) = (&op.window.strides, taps.len(), weight.shape[0] / op.groups);
+    let extents = taps.iter().zip(strides).map(|(taps, stride)| taps * stride);
+    let shape: Vec<usize> = weight.shape[..2].iter().copied().chain(extents).collect();
+    let mut spread = match shape == weight.shape {
+        true => weight.clone(),
+        false => plan.spread(weight, &shape, &[&[1, 1], &op.window.dilations[..]].concat()),
+    };
+    for axis in (0..axes).rev() {
+        spread = spread.split(2 + axis, &[taps[axis], strides[axis]]).reversed(2 + axis);
+    }
+    // It is now `[group, channel, filter, tap, phase, tap, phase, ...]`.
+    let spread = spread.split(0, &[op.groups, depth]);
+    let (tap_axes, phase_axes) = ((0..axes).map(|axis| 3 + 2 * axis), (0..axes).map(|axis| 4 + 2 * axis));
+    let perm: Vec<usize> = [0].into_iter().chain(phase_axes).chain([2, 1]).chain(tap_axes).collect();
+    let filters = op.groups * strides.iter().product::<usize>() * weight.shape[1];
+    plan.reshape(&spread.transposed(&perm), &[&[filters, depth], taps].concat())
+}
+
+fn convolution(plan: &mut Plan, x: &Expr, weight: &View, window: &Window, groups: usize, shape: &[usize]) -> Value {
+    let order = channels_last(shape.len());
+    let is_in_place = x.as_view().is_some_and(|view| view.is_dense(&order));
+    let convolution = match groups == 1 && tiles_the_input(window) && !is_in_place {
+        true => Convolution::of_patches(plan, x, weight, window, &shape[2..]),
+        false => Convolution { input: plan.defer(x, &order), weight: weight.clone(), window: window.clone(), groups },
+    };
+    Value::produced(x.dtype(), shape, &order.clone(), move |plan, epilogue, output| {
+        let handover = Handover { epilogue, output, order: &order, bias_axis: Some(1) };
+        if !handover.offer(plan, |plan, epilogue, output| convolution.task(plan, epilogue, output))? {
+            convolution.run(plan, epilogue, output);
+        }
+        Ok(())
+    })
+}
+
+fn tiles_the_input(window: &Window) -> bool {
+    *window == Window { strides: window.kernel.clone(), ..Window::new(&window.kernel) }
+}
+
+struct Convolution {
+    /// Dense and channels-last.
+    input: View,
+    weight: View,
+    window: Window,
+    groups: usize,
+}
+
+impl Convolution {
+    /// Where windows tile an input that must be copied anyway, the copy makes each window one pixel.
+    fn of_patches(plan: &mut Plan, x: &Expr, weight: &View, window: &Window, positions: &[usize]) -> Self {
+        let (axes, ones) = (positions.len(), vec![1; positions.len()]);
+        let patches = x.windows(window, positions, &Expr::number(x.dtype(), 0.0));
+        let order: Vec<usize> = channels_last(2 + axes).into_iter().chain(2 + axes..2 + 2 * axes).collect();
+        let patches = plan.defer(&patches, &order);
+        let depth = weight.elements() / weight.shape[0];
+        let shape = [&[x.shape[0], depth], positions].concat();
+        let input = View::dense(patches.storage, x.dtype(), &shape, &channels_last(2 + axes));
+        let weight = plan.reshape(weight, &[&[weight.shape[0], depth], &ones[..]].concat());
+        Self { input: View { offset: patches.offset, ..input }, weight, window: Window::new(&ones), groups: 1 }
+    }
+
+    fn task(&self, plan: &mut Plan, mut epilogue: Epilogue, output: View) -> Task {
+        let weight = plan.forward(&self.weight);
+        let (filters, depth) = (weight.shape[0], weight.shape[1]);
+        if self.groups == 1 && self.window == Window::new(&vec![1; self.window.kernel.len()]) {
+            let pixels = output.elements() / filters;
+            let strides = vec![0, weight.strides[1], weight.strides[0]];
+            epilogue.residual = epilogue.residual.map(|residual| as_matrices(&residual, [1, pixels, filters]));
+            return Task::MatMul(MatMul {
+                a: as_matrices(&self.input, [1, pixels, depth]),
+                b: View { shape: vec![1, depth, filters], strides, ..weight },
+                output: as_matrices(&output, [1, pixels, filters]),
+                epilogue,
+            });
+        }
+        let is_line = self.window.kernel.len() == 1;
+        let planar = |view: View| if is_line { view.split(2, &[1, view.shape[2]]) } else { view };
+        let list =
+            |list: &[usize], plain: usize| is_line.then_some(plain).into_iter().chain(list.iter().copied()).collect();
+        epilogue.residual = epilogue.residual.map(planar);
+        Task::Conv(Conv {
+            input: planar(self.input.clone()),
+            weight: planar(weight),
+            output: planar(output),
+            strides: list(&self.window.strides, 1),
+            dilations: list(&self.window.dilations, 1),
+            pads_begin: list(&self.window.pads_before, 0),
+            pads_end: list(&self.window.pads_after, 0),
+            groups: self.groups,
+            epilogue,
+        })
+    }
+
+    /// The input and the weights, with zeros that make whole vectors of the channels if that costs no launch.
+    fn operands(&self, plan: &mut Plan) -> (View, View) {
+        let rank = self.input.shape.len();
+        let (none, mut added) = (vec![0; rank], vec![0; rank]);
+        let is_free = plan.pending_copy(&self.input).is_some() && plan.weight(&self.weight).is_some();
+        if self.groups == 1 && is_free && self.input.shape[1] > 2 {
+            added[1] = self.input.shape[1].next_multiple_of(4) - self.input.shape[1];
+        }
+        let filters_last: Vec<usize> = (2..rank).chain([1, 0]).collect();
+        let weight = plan.arrange_padded(&self.weight, &filters_last, &none, &added);
+        (plan.arrange_padded(&self.input, &channels_last(rank), &none, &added), weight)
+    }
+
+    fn run(&self, plan: &mut Plan, epilogue: &Expr, output: &View) {
+        let (input, weight) = self.operands(plan);
+        let (axes, groups) = (self.window.kernel.len(), self.groups);
+        let by_group = |extent: usize| [groups, extent / groups];
+        // `[N, group, channel, ...positions, ...taps]` and `[group, filter, channel, ...taps]`.
+        let windows = Expr::load(&input).windows(&self.window, &output.shape[2..], &Expr::number(input.dtype, 0.0));
+        let windows = windows.split(1, &by_group(input.shape[1]));
+        let weights = Expr::load(&weight).split(0, &by_group(weight.shape[0]));
+        let filters = by_group(output.shape[1]);
+        let (epilogue, output) = (epilogue.split(1, &filters), output.split(1, &filters));
+        let pixels: Vec<usize> = [0].into_iter().chain(3..3 + axes).collect();
+        let sizes: Vec<String> = self.window.kernel.iter().map(usize::to_string).collect();
+        let label = format!("conv {}", sizes.join("x"));
+        if filters[1] > FEW_FILTERS {
+            let taps_and_channel = |first: usize| (first..first + axes).chain([2]).collect();
+            let a = Matrices { expr: windows, axes: [vec![1], pixels.clone(), taps_and_channel(3 + axes)] };
+            let b = Matrices { expr: weights, axes: [vec![0], taps_and_channel(3), vec![1]] };
+            let result = Matrices { expr: epilogue, axes: [vec![1], pixels, vec![2]] };
+            return kernels::matmul(plan, &label, &a, &b, &result, &output);
+        }
+        // The terms, as `[N, group, filter, ...positions, ...taps, channel]`.
+        let channel_last = |expr: &Expr| {
+            expr.transposed(&[0, 1].into_iter().chain(3..expr.shape.len()).chain([2]).collect::<Vec<_>>())
+        };
+        let weights = (0..axes).fold(channel_last(&weights), |weights, _| weights.unsqueezed(2));
+        let terms = channel_last(&windows).unsqueezed(2).binary(Binary::Mul, &weights);
+        let rows = Rows::of_windows(terms, &[&pixels[..], &[1, 2]].concat());
+        kernels::reduce(plan, &label, Binary::Add, &rows, &epilogue, &output);
+    }
+}

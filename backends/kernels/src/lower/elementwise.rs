@@ -1,0 +1,64 @@
+//! Fusing elementwise operators with their neighbours.
+
+use std::rc::Rc;
+
+use abreast_graph::{Graph, Node, Op, ValueId};
+use abreast_hal::Result;
+
+use super::{Lowering, Value};
+use crate::expr::{Expr, Function};
+
+/// Up to this many results, evaluating a costly operand for each takes less time than a launch.
+const FEW: usize = 1 << 16;
+
+/// For each node, whether all uses of its result are elementwise, of its shape, and lead to one node,
+/// as in `x * sigmoid(x)`. One kernel then evaluates it once for them all.
+pub(super) fn find_enclosed(graph: &Graph) -> Vec<bool> {
+    let mut ends: Vec<usize> = (0..graph.nodes().len()).collect();
+    for (id, node) in graph.nodes().iter().enumerate().rev() {
+        let consumers = graph.consumers(node.output);
+        let continues = |&consumer: &usize| {
+            matches!(graph[consumer].op, Op::Unary(_) | Op::Binary(_) | Op::Where(_) | Op::Cast(_))
+                && graph.ty(graph[consumer].output).shape == graph.ty(node.output).shape
+                && ends[consumer] == ends[consumers[0]]
+        };
+        if !graph.is_output(node.output) && !consumers.is_empty() && consumers.iter().all(continues) {
+            ends[id] = ends[consumers[0]];
+        }
+    }
+    ends.into_iter().enumerate().map(|(id, end)| end != id).collect()
+}
+
+impl Lowering<'_> {
+    /// A value as an expression that is about to be broadcast to `shape`.
+    pub(super) fn repeated(&mut self, id: ValueId, shape: &[usize]) -> Result<Expr> {
+        let expr = self.expr(id)?;
+        let count: usize = shape.iter().product();
+        match expr.is_cheap() || count <= FEW || count == expr.elements() {
+            true => Ok(expr),
+            false => Ok(Expr::load(&self.view(id)?)),
+        }
+    }
+
+    pub(super) fn elementwise(&mut self, node: &Node, function: Function) -> Result<Value> {
+        let shape = &self.graph.ty(node.output).shape;
+        let mut operands: Vec<Value> = Vec::new();
+        for &input in &node.inputs {
+            let value = self.value(input)?;
+            // A kernel has one epilogue, of its own shape.
+            let mut earlier = operands.iter().filter_map(|operand| operand.producer.as_ref());
+            let is_rival = value.producer.as_ref().is_some_and(|own| earlier.any(|other| !Rc::ptr_eq(own, other)));
+            let stays = value.expr.shape == *shape && !is_rival;
+            operands.push(if stays { value } else { self.repeated(input, shape)?.into() });
+        }
+        let mut largest_first: Vec<usize> = (0..operands.len()).collect();
+        largest_first.sort_by_key(|&index| std::cmp::Reverse(operands[index].expr.terms.len()));
+        for index in largest_first {
+            if !Expr::fit_together(operands.iter().map(|operand| &operand.expr)) {
+                operands[index] = Value::from(&self.view(node.inputs[index])?);
+            }
+        }
+        let expr = Expr::apply(function, &operands.iter().map(|operand| &operand.expr).collect::<Vec<_>>());
+        Ok(Value { producer: operands.into_iter().find_map(|operand| operand.producer), ..expr.into() })
+    }
+}

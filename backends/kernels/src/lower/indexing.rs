@@ -1,0 +1,107 @@
+//! Gathers, scatters and resampling.
+
+use abreast_graph::ops::{Binary, Combine, Resample};
+use abreast_graph::{DataType, Node, NodeId, Op, Tensor};
+use abreast_hal::Result;
+
+use super::{Lowering, Value};
+use crate::codegen::Compute;
+use crate::expr::{Address, Expr};
+use crate::kernels::{self, Rows};
+use crate::view::row_major;
+
+impl Lowering<'_> {
+    pub(super) fn gather(&mut self, id: NodeId, axis: usize) -> Result<Value> {
+        let [data, indices] = [0, 1].map(|operand| self.graph[id].inputs[operand]);
+        let extent = self.graph.ty(data).shape[axis];
+        // One known index, as of a class token, makes a view.
+        if let Some(index) = self.graph.constant(indices).and_then(|constant| constant.scalar())
+            && (-(extent as f64)..extent as f64).contains(&index)
+        {
+            let slice = self.partly_read(data)?.selected(axis, index.rem_euclid(extent as f64) as usize);
+            return Ok((0..self.graph.ty(indices).rank()).fold(slice, |slice, _| slice.unsqueezed(axis)).into());
+        }
+        let data = Expr::load(&self.view(data)?);
+        Ok(data.gathered(axis, &self.cheap(indices)?.checked(extent, id)).into())
+    }
+
+    pub(super) fn gather_elements(&mut self, id: NodeId) -> Result<Value> {
+        let data = Expr::load(&self.view(self.graph[id].inputs[0])?);
+        Ok(self.read_by_index(id, &data)?.0.into())
+    }
+
+    /// What a node that indexes by elements or by tuples reads of `data`, and the axes of the result along
+    /// which it may read one element twice.
+    fn read_by_index(&mut self, id: NodeId, data: &Expr) -> Result<(Expr, Vec<usize>)> {
+        let node = &self.graph[id];
+        let batch = match &node.op {
+            Op::GatherElements(op) => return self.read_elements(id, data, op.axis),
+            Op::ScatterElements(op) => return self.read_elements(id, data, op.axis),
+            Op::GatherNd(op) => op.batch_axes,
+            _ => 0,
+        };
+        let tuples = Expr::load(&self.view(node.inputs[1])?);
+        let last = tuples.shape.len() - 1;
+        let rest = batch + tuples.shape[last]..data.shape.len();
+        let shape = [&tuples.shape[..last], &data.shape[rest.clone()]].concat();
+        let walks: Vec<_> =
+            (0..last).map(|axis| (axis < batch).then_some(axis)).chain(rest.clone().map(Some)).collect();
+        let index = |axis: usize| {
+            (axis, tuples.selected(last, axis - batch).checked(data.shape[axis], id).followed_by(rest.len()))
+        };
+        let indices: Vec<_> = (batch..rest.start).map(index).collect();
+        Ok((data.looked_up(&shape, &walks, &indices), (batch..last).collect()))
+    }
+
+    fn read_elements(&mut self, id: NodeId, data: &Expr, axis: usize) -> Result<(Expr, Vec<usize>)> {
+        let index = self.cheap(self.graph[id].inputs[1])?.checked(data.shape[axis], id);
+        let walks: Vec<_> = (0..data.shape.len()).map(|other| (other != axis).then_some(other)).collect();
+        Ok((data.looked_up(&index.shape.clone(), &walks, &[(axis, index)]), vec![axis]))
+    }
+
+    pub(super) fn scatter(&mut self, id: NodeId, combine: Combine) -> Result<Value> {
+        let node = &self.graph[id];
+        if self.graph.ty(node.inputs[2]).elements() == 0 {
+            return Ok(self.expr(node.inputs[0])?.into());
+        }
+        let result = self.destination(node, &row_major(self.graph.ty(node.output).rank()));
+        let positions = Expr::position(&result.shape, Address::new(0, result.strides.clone()));
+        let (targets, colliding) = self.read_by_index(id, &positions)?;
+        let updates = self.expr(node.inputs[2])?;
+        self.value(node.inputs[0])?.compute(&mut self.plan, Some(result.clone()))?;
+        let binary = match combine {
+            Combine::Replace => None,
+            Combine::Add => Some(Binary::Add),
+            Combine::Mul => Some(Binary::Mul),
+            Combine::Max => Some(Binary::Max),
+            Combine::Min => Some(Binary::Min),
+        };
+        let targets = Rows::along(targets, &colliding, &row_major(updates.shape.len()));
+        kernels::scatter(&mut self.plan, binary, &targets, &updates, &result);
+        Ok(Value::from(&result))
+    }
+
+    pub(super) fn resample(&mut self, node: &Node, op: &Resample) -> Result<Value> {
+        let x = self.cheap(node.inputs[0])?;
+        let (ty, axis) = (self.graph.ty(node.output), op.axis);
+        let table_shape = [ty.shape[axis], op.taps];
+        let indices = op.indices.iter().map(|&index| index as i32).collect();
+        let indices = Expr::load(&self.plan.table(Tensor::new(table_shape, indices)?));
+        if op.taps == 1 && op.weights.iter().all(|&weight| weight == 1.0) {
+            return Ok(x.gathered(axis, &indices.selected(1, 0)).into());
+        }
+        let weights = Expr::load(&self.plan.table(Tensor::new(table_shape, op.weights.to_vec())?));
+        let weights = match Compute::of(ty.dtype) {
+            Compute::Double => weights.cast(DataType::F64),
+            _ => weights,
+        };
+        let terms = weights.followed_by(ty.rank() - axis - 1).binary(Binary::Mul, &x.gathered(axis, &indices));
+        let taps_last: Vec<usize> = (0..=axis).chain(axis + 2..=ty.rank()).chain([axis + 1]).collect();
+        let order = x.natural_order();
+        let rows = Rows::of_windows(terms.transposed(&taps_last), &order);
+        Ok(Value::produced(ty.dtype, &ty.shape, &order, move |plan, epilogue, output| {
+            kernels::reduce(plan, "resample", Binary::Add, &rows, epilogue, output);
+            Ok(())
+        }))
+    }
+}

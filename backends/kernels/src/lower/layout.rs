@@ -1,0 +1,69 @@
+//! Reshaping, joining and padding.
+
+use abreast_graph::ops::{Pad, PadMode};
+use abreast_graph::{DataType, Node};
+use abreast_hal::Result;
+
+use super::{Lowering, Value};
+use crate::expr::{Address, Expr, Function};
+use crate::view::row_major;
+use crate::{View, kernels};
+
+/// The most parts that one expression chooses between.
+const MAX_BRANCHES: usize = 8;
+
+impl Lowering<'_> {
+    pub(super) fn reshape(&mut self, node: &Node, shape: &[usize]) -> Result<Value> {
+        let input = node.inputs[0];
+        let mut value = self.value(input)?;
+        if value.producer.as_ref().is_some_and(|producer| !producer.is_row_major()) {
+            value = self.expr(input)?.into();
+        }
+        if let Some(expr) = value.expr.reshaped(shape) {
+            return Ok(Value { expr, ..value });
+        }
+        let result = self.destination(node, &row_major(shape.len()));
+        let old_shape = &value.expr.shape;
+        let destination = View::dense(result.storage, result.dtype, old_shape, &row_major(old_shape.len()));
+        value.compute(&mut self.plan, Some(destination))?;
+        Ok(Value::from(&result))
+    }
+
+    pub(super) fn concat(&mut self, node: &Node, axis: usize) -> Result<Value> {
+        let inputs = node.inputs.iter().filter(|&&input| self.graph.ty(input).elements() > 0);
+        let parts = inputs.map(|&input| self.expr(input)).collect::<Result<Vec<_>>>()?;
+        if parts.len() <= MAX_BRANCHES && Expr::fit_together(parts.iter()) {
+            return Ok(Expr::concat(&parts, axis).into());
+        }
+        let result = self.destination(node, &parts[0].natural_order());
+        let (mut start, mut rest) = (0, &parts[..]);
+        while !rest.is_empty() {
+            let fits = |&count: &usize| Expr::fit_together(rest[..count].iter());
+            let count = (2..=rest.len().min(MAX_BRANCHES)).take_while(fits).last().unwrap_or(1);
+            let joined = Expr::concat(&rest[..count], axis);
+            kernels::map(&mut self.plan, &joined, &result.narrowed(axis, start, joined.shape[axis]));
+            start += joined.shape[axis];
+            rest = &rest[count..];
+        }
+        Ok(Value::from(&result))
+    }
+
+    pub(super) fn pad(&mut self, node: &Node, pad: &Pad) -> Result<Value> {
+        let shape = &self.graph.ty(node.output).shape;
+        if self.graph.ty(node.inputs[0]).elements() == 0 {
+            return Ok(self.cheap(node.inputs[1])?.broadcast_to(shape).into());
+        }
+        let x = self.cheap(node.inputs[0])?;
+        if pad.mode == PadMode::Constant {
+            return Ok(x.surrounded(&pad.before, shape, &self.cheap(node.inputs[1])?).into());
+        }
+        let walks: Vec<_> = (0..shape.len()).map(|axis| (shape[axis] == x.shape[axis]).then_some(axis)).collect();
+        let index = |axis: usize| {
+            let position = Expr::position(shape, Address::along(axis, shape.len(), -(pad.before[axis] as isize)));
+            let extent = Expr::integer(DataType::I32, x.shape[axis] as i128);
+            (axis, Expr::apply(Function::Padding(pad.mode), &[&position, &extent]))
+        };
+        let indices: Vec<_> = (0..shape.len()).filter(|&axis| walks[axis].is_none()).map(index).collect();
+        Ok(x.looked_up(shape, &walks, &indices).into())
+    }
+}

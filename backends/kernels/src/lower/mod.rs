@@ -1,0 +1,194 @@
+//! From a graph to a plan, in one pass over the nodes.
+//!
+//! Each node gives a lazy [`Value`]. One that more than one kernel will need is *settled*, put in memory,
+//! at once; any other is settled only when its consumer needs a view.
+
+mod attention;
+mod conv;
+mod elementwise;
+mod handover;
+mod indexing;
+mod layout;
+mod pool;
+mod product;
+mod rows;
+mod siblings;
+mod support;
+mod value;
+
+use std::collections::HashMap;
+
+use abreast_graph::{Graph, Node, NodeId, Op, Tensor, ValueId};
+use abreast_hal::{Error, Result};
+
+use self::siblings::Siblings;
+pub(crate) use self::support::check_support;
+use self::value::Value;
+use crate::expr::{Expr, Function};
+use crate::plan::{Offer, Plan, Program, Storage};
+use crate::view::row_major;
+use crate::{Target, View};
+
+pub(crate) fn lower(graph: &Graph, target: &Target, offer: Offer) -> Result<Program> {
+    let mut plan = Plan::new(target.clone(), offer);
+    let mut edge = |value: ValueId, storage| {
+        let ty = graph.ty(value);
+        View::dense(plan.add_storage(storage), ty.dtype, &ty.shape, &row_major(ty.rank()))
+    };
+    let mut values = vec![None; graph.value_count()];
+    for (index, &input) in graph.inputs().iter().enumerate() {
+        values[input.index()] = Some(Value::from(&edge(input, Storage::Input(index))));
+    }
+    let outputs =
+        graph.outputs().iter().enumerate().map(|(index, &output)| (output, edge(output, Storage::Output(index))));
+    let outputs = outputs.collect();
+    let mut lowering = Lowering { graph, plan, values, outputs, siblings: Siblings::find(graph, target) };
+    let stays_in_one_kernel = elementwise::find_enclosed(graph);
+    for (id, node) in graph.nodes().iter().enumerate() {
+        if graph.ty(node.output).elements() > 0 {
+            lowering.add(id, stays_in_one_kernel[id])?;
+        }
+    }
+    lowering.plan.finish()
+}
+
+struct Lowering<'a> {
+    graph: &'a Graph,
+    plan: Plan,
+    /// By [`ValueId::index`]. Constants are not here.
+    values: Vec<Option<Value>>,
+    outputs: HashMap<ValueId, View>,
+    siblings: Siblings,
+}
+
+impl Lowering<'_> {
+    fn add(&mut self, id: NodeId, stays_in_one_kernel: bool) -> Result<()> {
+        let output = self.graph[id].output;
+        if self.siblings.contains(id) {
+            self.add_sibling(id)?;
+        } else {
+            let operands = self.graph[id].inputs.iter().filter_map(|input| self.values[input.index()].as_ref());
+            self.plan.nodes = operands.flat_map(|value| &value.nodes).copied().chain([id]).collect();
+            self.plan.nodes.sort_unstable();
+            self.plan.nodes.dedup();
+            let mut value = self.lower(id)?;
+            if value.expr.as_view().is_none() {
+                value.nodes = self.plan.nodes.clone();
+            }
+            self.values[output.index()] = Some(value);
+        }
+        let is_shared = self.graph.sole_consumer(output).is_none() && !stays_in_one_kernel;
+        if is_shared {
+            self.plan.nodes = vec![id];
+            self.settle(output, self.outputs.get(&output).cloned())?;
+        }
+        Ok(())
+    }
+
+    fn lower(&mut self, id: NodeId) -> Result<Value> {
+        let node = &self.graph[id];
+        match &node.op {
+            Op::Unary(unary) => self.elementwise(node, Function::Unary(*unary)),
+            Op::Binary(binary) => self.elementwise(node, Function::Binary(*binary)),
+            Op::Where(_) => self.elementwise(node, Function::Where),
+            Op::Cast(cast) => self.elementwise(node, Function::Cast(*cast)),
+            Op::Reshape(op) => self.reshape(node, &op.shape),
+            Op::Transpose(op) => Ok(self.expr(node.inputs[0])?.transposed(&op.perm).into()),
+            Op::Expand(op) => Ok(self.repeated(node.inputs[0], &op.shape)?.broadcast_to(&op.shape).into()),
+            Op::Slice(op) => Ok(self.partly_read(node.inputs[0])?.sliced(op).into()),
+            Op::Concat(op) => self.concat(node, op.axis),
+            Op::Pad(op) => self.pad(node, op),
+            Op::Gather(op) => self.gather(id, op.axis),
+            Op::GatherElements(_) | Op::GatherNd(_) => self.gather_elements(id),
+            Op::ScatterElements(op) => self.scatter(id, op.combine),
+            Op::ScatterNd(op) => self.scatter(id, op.combine),
+            Op::Reduce(op) => self.reduce(node, op),
+            Op::ArgReduce(op) => self.arg_reduce(node, op),
+            Op::TopK(op) => self.top_k(node, op),
+            Op::Cumulative(op) => self.cumulative(node, op),
+            Op::Softmax(op) => self.softmax(node, op),
+            Op::LayerNorm(op) => self.layer_norm(node, op),
+            Op::MatMul(op) => self.matmul(node, op),
+            Op::MatMulInteger(_) => self.matmul_integer(node),
+            Op::Attention(op) => self.attention(node, op),
+            Op::Conv(op) => self.conv(node, op),
+            Op::ConvTranspose(op) => self.conv_transpose(node, op),
+            Op::Pool(op) => self.pool(node, op),
+            Op::Resample(op) => self.resample(node, op),
+            other => Err(Error::Unsupported(other.name().into())),
+        }
+    }
+
+    /// A value as it stands. A constant of one element is a parameter rather than a buffer.
+    fn value(&mut self, id: ValueId) -> Result<Value> {
+        let Some(constant) = self.graph.constant(id) else {
+            return self.values[id.index()]
+                .clone()
+                .ok_or_else(|| Error::InvalidArgument("a node is out of order".into()));
+        };
+        Ok(match constant.ty().elements() {
+            1 => scalar(&constant.tensor()?)?.broadcast_to(&constant.ty().shape).into(),
+            _ => Value::from(&self.plan.constant(constant)),
+        })
+    }
+
+    /// A value as an expression that any kernel can evaluate.
+    fn expr(&mut self, id: ValueId) -> Result<Expr> {
+        match self.value(id)? {
+            Value { producer: None, expr, .. } => Ok(expr),
+            _ => Ok(Expr::load(&self.view(id)?)),
+        }
+    }
+
+    /// A value as an expression whose elements may each be evaluated several times, or not at all.
+    fn cheap(&mut self, id: ValueId) -> Result<Expr> {
+        let expr = self.partly_read(id)?;
+        if expr.is_cheap() { Ok(expr) } else { Ok(Expr::load(&self.view(id)?)) }
+    }
+
+    /// A value as an expression whose elements need not all be evaluated: every index must be checked.
+    fn partly_read(&mut self, id: ValueId) -> Result<Expr> {
+        let expr = self.expr(id)?;
+        if expr.has_checks() { Ok(Expr::load(&self.view(id)?)) } else { Ok(expr) }
+    }
+
+    /// A value in memory.
+    fn view(&mut self, id: ValueId) -> Result<View> {
+        match self.graph.constant(id) {
+            Some(constant) => Ok(self.plan.constant(constant)),
+            None => self.settle(id, None),
+        }
+    }
+
+    /// Puts a value in memory, at `destination` if there is one.
+    fn settle(&mut self, id: ValueId, destination: Option<View>) -> Result<View> {
+        let value = self.value(id)?;
+        if let Some(view) = value.expr.as_view()
+            && destination.as_ref().is_none_or(|destination| *destination == view)
+        {
+            return Ok(view);
+        }
+        let mut current = self.plan.nodes.clone();
+        if !value.nodes.is_empty() {
+            current.retain(|node| value.nodes.binary_search(node).is_err());
+            self.plan.nodes = value.nodes.clone();
+        }
+        let view = value.compute(&mut self.plan, destination)?;
+        self.plan.nodes = current;
+        self.values[id.index()] = Some(Value::from(&view));
+        Ok(view)
+    }
+
+    /// Where a node that can't be lazy writes its result: the graph's output, or a temporary in `order`.
+    fn destination(&mut self, node: &Node, order: &[usize]) -> View {
+        let ty = self.graph.ty(node.output);
+        self.outputs.get(&node.output).cloned().unwrap_or_else(|| self.plan.scratch(ty.dtype, &ty.shape, order))
+    }
+}
+
+fn scalar(tensor: &Tensor) -> Result<Expr> {
+    Ok(match tensor.dtype().is_float() {
+        true => Expr::number(tensor.dtype(), tensor.to_wide::<f64>()?[0]),
+        false => Expr::integer(tensor.dtype(), tensor.to_wide::<i128>()?[0]),
+    })
+}

@@ -1,0 +1,120 @@
+//! Matrix products.
+
+use abreast_graph::ops::{self, Binary};
+use abreast_graph::{DataType, Node};
+use abreast_hal::Result;
+
+use super::handover::{Handover, as_matrices};
+use super::rows::accumulator;
+use super::{Lowering, Value};
+use crate::expr::Expr;
+use crate::kernels::{self, Matrices, Rows};
+use crate::plan::Plan;
+use crate::view::row_major;
+use crate::{Epilogue, MatMul, Task, View};
+
+/// With no more results than this in each matrix, nearly all of a tile would be wasted.
+const TINY: usize = 64;
+
+/// A view with its last two axes exchanged if `transposed`.
+pub(super) fn untransposed(view: View, transposed: bool) -> View {
+    let mut perm = row_major(view.shape.len());
+    if transposed {
+        perm.swap(view.shape.len() - 2, view.shape.len() - 1);
+    }
+    view.transposed(&perm)
+}
+
+impl Lowering<'_> {
+    pub(super) fn matmul(&mut self, node: &Node, op: &ops::MatMul) -> Result<Value> {
+        let a = untransposed(self.view(node.inputs[0])?, op.transpose_a);
+        let b = untransposed(self.view(node.inputs[1])?, op.transpose_b);
+        let ty = self.graph.ty(node.output);
+        let [a, b] = [a, b].map(|view| Expr::load(&view).cast(accumulator(ty.dtype)));
+        Ok(product(&a, &b, &ty.shape).then(|total| total.cast(ty.dtype)))
+    }
+
+    pub(super) fn matmul_integer(&mut self, node: &Node) -> Result<Value> {
+        let mut centered = |operand: usize| -> Result<Expr> {
+            let x = Expr::load(&self.view(node.inputs[operand])?).cast(DataType::I32);
+            Ok(x.binary(Binary::Sub, &self.cheap(node.inputs[operand + 2])?.cast(DataType::I32)))
+        };
+        let (a, b) = (centered(0)?, centered(1)?);
+        Ok(product(&a, &b, &self.graph.ty(node.output).shape))
+    }
+}
+
+/// `a [..., M, K]` times `b [..., K, N]`, whose leading axes broadcast to those of `shape`.
+pub(super) fn product(a: &Expr, b: &Expr, shape: &[usize]) -> Value {
+    let leading = shape.len() - 2;
+    let with_batch = |x: &Expr, batch: &[usize]| x.broadcast_to(&[batch, &x.shape[leading..]].concat());
+    let shares_b = b.compacted().shape[..leading].iter().all(|&extent| extent == 1);
+    let mut b = b.clone();
+    if shares_b {
+        b.shape[..leading].fill(1);
+    } else {
+        b = with_batch(&b, &shape[..leading]);
+    }
+    let product = Product { a: with_batch(a, &shape[..leading]), b, shares_b };
+    let order = row_major(shape.len());
+    Value::produced(a.dtype(), shape, &order.clone(), move |plan, epilogue, output| {
+        let handover = Handover { epilogue, output, order: &order, bias_axis: Some(leading + 1) };
+        let taken = match product.a.as_view().zip(product.b.as_view()) {
+            Some((a, b)) => {
+                handover.offer(plan, |plan, epilogue, output| product.task(plan, [&a, &b], epilogue, &output))?
+            }
+            None => false,
+        };
+        if !taken {
+            product.run(plan, epilogue, output);
+        }
+        Ok(())
+    })
+}
+
+struct Product {
+    a: Expr,
+    b: Expr,
+    /// Whether there is one matrix `b`, so that the batch is only more rows of `a`.
+    shares_b: bool,
+}
+
+impl Product {
+    /// `[batch, M, K, N]`.
+    fn extents(&self) -> [usize; 4] {
+        let leading = self.a.shape.len() - 2;
+        let batch: usize = self.a.shape[..leading].iter().product();
+        let (rows, depth, columns) = (self.a.shape[leading], self.a.shape[leading + 1], self.b.shape[leading + 1]);
+        if self.shares_b { [1, batch * rows, depth, columns] } else { [batch, rows, depth, columns] }
+    }
+
+    fn task(&self, plan: &mut Plan, [a, b]: [&View; 2], mut epilogue: Epilogue, output: &View) -> Task {
+        let [batch, rows, depth, columns] = self.extents();
+        let mut matrices = |view: &View, shape: [usize; 3]| {
+            let forward = plan.forward(view);
+            plan.reshape(&forward, &shape)
+        };
+        let (a, b) = (matrices(a, [batch, rows, depth]), matrices(b, [batch, depth, columns]));
+        epilogue.residual = epilogue.residual.map(|residual| as_matrices(&residual, [batch, rows, columns]));
+        Task::MatMul(MatMul { a, b, output: as_matrices(output, [batch, rows, columns]), epilogue })
+    }
+
+    fn run(&self, plan: &mut Plan, epilogue: &Expr, output: &View) {
+        let rank = self.a.shape.len();
+        let [_, rows, _, columns] = self.extents();
+        if rows == 1 || columns == 1 || rows * columns <= TINY {
+            // The terms, as `[..., M, N, K]`.
+            let depth_last: Vec<usize> = (0..rank - 2).chain([rank - 1, rank - 2]).collect();
+            let b = self.b.transposed(&depth_last).unsqueezed(rank - 2);
+            let terms = self.a.unsqueezed(rank - 1).binary(Binary::Mul, &b);
+            let rows = Rows::along(terms, &[rank], &row_major(rank));
+            return kernels::reduce(plan, "matmul", Binary::Add, &rows, epilogue, output);
+        }
+        let batch_end = if self.shares_b { 0 } else { rank - 2 };
+        let matrices = |expr: &Expr| Matrices {
+            expr: expr.clone(),
+            axes: [(0..batch_end).collect(), (batch_end..rank - 1).collect(), vec![rank - 1]],
+        };
+        kernels::matmul(plan, "matmul", &matrices(&self.a), &matrices(&self.b), &matrices(epilogue), output);
+    }
+}

@@ -1,0 +1,119 @@
+//! Which nodes the kernels take, and why not the others.
+
+use abreast_graph::ops::{ConvTranspose, PoolKind, Window};
+use abreast_graph::{DataType, Graph, Node, Op, TensorType};
+
+use super::conv::phase_window;
+use crate::Target;
+use crate::codegen::formula;
+use crate::expr::Function;
+use crate::kernels::{GROUP_SIZE, attention_fits};
+
+/// Kernels index with 32-bit integers, and reach a little past a tensor's end before they check.
+const MAX_ELEMENTS: usize = (1 << 31) - (1 << 24);
+
+/// Ranking compares pairs, so a longer row in an unlucky order would take too long.
+const MAX_RANKED: usize = 1 << 16;
+
+const MIN_SHARED_BYTES: usize = 16 << 10;
+
+pub(super) fn size_fits(target: &Target, dtype: DataType, elements: usize) -> bool {
+    elements <= MAX_ELEMENTS && elements * dtype.size() <= target.max_binding_bytes
+}
+
+macro_rules! need {
+    ($condition:expr, $($reason:tt)+) => {
+        if !$condition {
+            return Err(format!($($reason)+));
+        }
+    };
+}
+
+/// `Err` holds the reason for declining the node.
+pub(crate) fn check_support(target: &Target, graph: &Graph, node: &Node) -> Result<(), String> {
+    let output = graph.ty(node.output);
+    if output.elements() == 0 {
+        return Ok(());
+    }
+    need!(
+        target.max_group_size >= GROUP_SIZE && target.shared_bytes >= MIN_SHARED_BYTES,
+        "kernels need groups of {GROUP_SIZE} threads that share {MIN_SHARED_BYTES} bytes, but the device allows {} and {}",
+        target.max_group_size,
+        target.shared_bytes
+    );
+    let inputs: Vec<&TensorType> = node.inputs.iter().map(|&input| graph.ty(input)).collect();
+    for ty in inputs.iter().chain([&output]) {
+        need!(target.f64 || ty.dtype != DataType::F64, "no float64");
+        check_size(target, ty)?;
+    }
+    let takes_empty = matches!(node.op, Op::Concat(_) | Op::Pad(_) | Op::ScatterElements(_) | Op::ScatterNd(_));
+    need!(takes_empty || inputs.iter().all(|ty| ty.elements() > 0), "an operand is empty, though the result is not");
+    let check_formula = |function| match formula(function, inputs[0].dtype) {
+        Some(_) => Ok(()),
+        None => Err(format!("no kernel for {} on {}", node.op.name(), inputs[0].dtype)),
+    };
+    match &node.op {
+        Op::Unary(unary) => check_formula(Function::Unary(*unary))?,
+        Op::Binary(binary) => check_formula(Function::Binary(*binary))?,
+        Op::TopK(op) => {
+            let length = inputs[0].shape[op.axis];
+            need!(length <= MAX_RANKED, "ranking {length} elements; the limit is {MAX_RANKED}");
+        }
+        Op::Attention(_) => {
+            let (depth, width) = (inputs[0].shape[3], inputs[2].shape[3]);
+            need!(output.dtype != DataType::F64, "no attention kernel for float64");
+            need!(
+                attention_fits(target, depth, width),
+                "heads of {depth} and {width} features don't fit in one kernel"
+            );
+        }
+        Op::Conv(op) => check_window(&op.window, inputs[0])?,
+        Op::ConvTranspose(op) => check_phases(target, op, inputs[0], inputs[1], output)?,
+        Op::Pool(op) => {
+            let known =
+                matches!(op.kind, PoolKind::Max | PoolKind::MaxIndex | PoolKind::Average { .. } | PoolKind::Sum);
+            need!(known, "no kernel for {}", node.op.name());
+            check_window(&op.window, inputs[0])?;
+        }
+        Op::Resample(op) => check_size(target, &TensorType::new(DataType::I32, [op.indices.len()]))?,
+        Op::Where(_) | Op::Cast(_) | Op::Reshape(_) | Op::Transpose(_) | Op::Expand(_) | Op::Slice(_) => {}
+        Op::Concat(_) | Op::Pad(_) | Op::Gather(_) | Op::GatherElements(_) | Op::GatherNd(_) => {}
+        Op::ScatterElements(_) | Op::ScatterNd(_) | Op::Reduce(_) | Op::ArgReduce(_) | Op::Cumulative(_) => {}
+        Op::MatMul(_) | Op::MatMulInteger(_) | Op::Softmax(_) | Op::LayerNorm(_) => {}
+        other => return Err(format!("no kernel for {}", other.name())),
+    }
+    Ok(())
+}
+
+fn check_size(target: &Target, ty: &TensorType) -> Result<(), String> {
+    need!(
+        size_fits(target, ty.dtype, ty.elements()),
+        "{ty} is over a kernel's limit of {MAX_ELEMENTS} elements and {} bytes",
+        target.max_binding_bytes
+    );
+    Ok(())
+}
+
+fn check_window(window: &Window, x: &TensorType) -> Result<(), String> {
+    let reach =
+        |axis: usize| x.shape[2 + axis] + window.pads_before[axis] + window.pads_after[axis] + window.strides[axis];
+    let taps: usize = window.kernel.iter().product();
+    let fits = taps <= MAX_ELEMENTS && (0..window.kernel.len()).all(|axis| reach(axis) <= MAX_ELEMENTS);
+    need!(fits, "the window reaches over a kernel's limit of {MAX_ELEMENTS} elements");
+    Ok(())
+}
+
+/// Checks the tensors of the plain convolution that stands for a transposed one.
+fn check_phases(
+    target: &Target,
+    op: &ConvTranspose,
+    x: &TensorType,
+    weight: &TensorType,
+    output: &TensorType,
+) -> Result<(), String> {
+    let (window, positions) = phase_window(&op.window, &x.shape[2..], &output.shape[2..]);
+    for (ty, extents) in [(weight, &window.kernel), (output, &positions)] {
+        check_size(target, &TensorType::new(x.dtype, [&ty.shape[..2], extents, &op.window.strides].concat()))?;
+    }
+    check_window(&window, x)
+}

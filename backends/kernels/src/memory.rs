@@ -1,0 +1,54 @@
+//! Allocations, counted.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use abreast_hal::backend::RawBuffer;
+use abreast_hal::{Buffer, Result};
+
+use crate::device::Shared;
+use crate::{Driver, Placement, Region};
+
+/// One allocation: a caller's buffer, a weight or an arena.
+pub(crate) struct Allocation<D: Driver> {
+    memory: Arc<D::Memory>,
+    bytes: usize,
+    device: Arc<Shared<D>>,
+}
+
+impl<D: Driver> Allocation<D> {
+    pub fn new(device: &Arc<Shared<D>>, bytes: usize, placement: Placement) -> Result<Self> {
+        let memory = Arc::new(device.driver.allocate(bytes.max(1), placement)?);
+        device.bytes_in_use.fetch_add(bytes as u64, Ordering::Relaxed);
+        Ok(Self { memory, bytes, device: device.clone() })
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    pub fn whole(&self) -> Region<D> {
+        Region { memory: self.memory.clone(), offset: 0, len: self.bytes }
+    }
+
+    /// The part of an allocation that a caller's buffer is.
+    pub fn region_of(buffer: &Buffer) -> Result<Region<D>> {
+        Ok(Region { memory: buffer.raw::<Self>()?.memory.clone(), offset: buffer.offset(), len: buffer.len() })
+    }
+}
+
+impl<D: Driver> Drop for Allocation<D> {
+    fn drop(&mut self) {
+        self.device.bytes_in_use.fetch_sub(self.bytes as u64, Ordering::Relaxed);
+    }
+}
+
+impl<D: Driver> RawBuffer for Allocation<D> {
+    fn write(&self, offset: usize, data: &[u8]) -> Result<()> {
+        self.device.driver.write(&self.memory, offset, data)
+    }
+
+    fn read(&self, offset: usize, data: &mut [u8]) -> Result<()> {
+        self.device.driver.read(&self.memory, offset, data)
+    }
+}

@@ -1,0 +1,112 @@
+//! Putting expressions in memory, and tensors in other layouts.
+
+use super::{Plan, Storage};
+use crate::expr::Expr;
+use crate::view::{dense_strides, row_major};
+use crate::{View, kernels};
+
+impl Plan {
+    /// The expression as a view. What it only repeats is stored once.
+    pub fn materialize(&mut self, expr: &Expr) -> View {
+        expr.as_view().unwrap_or_else(|| {
+            let compact = expr.compacted();
+            let view = self.scratch(expr.dtype(), &compact.shape, &compact.natural_order());
+            kernels::map(self, &compact, &view);
+            view.broadcast_to(&expr.shape)
+        })
+    }
+
+    /// The expression as a dense view with its axes in `order`. Any launch waits until a step uses the view.
+    pub fn defer(&mut self, expr: &Expr, order: &[usize]) -> View {
+        match expr.as_view() {
+            Some(view) => self.arrange(&view, order),
+            None => self.copy_later(expr.clone(), order),
+        }
+    }
+
+    fn copy_later(&mut self, expr: Expr, order: &[usize]) -> View {
+        let view = self.scratch(expr.dtype(), &expr.shape, order);
+        if let Storage::Scratch { pending, .. } = &mut self.storages[view.storage.0] {
+            *pending = Some(Box::new((expr, view.clone())));
+        }
+        view
+    }
+
+    /// What `view` is a copy of, if that copy has yet to be made.
+    pub fn pending_copy(&self, view: &View) -> Option<&Expr> {
+        match &self.storages[view.storage.0] {
+            Storage::Scratch { pending: Some(copy), .. } if copy.1 == *view => Some(&copy.0),
+            _ => None,
+        }
+    }
+
+    fn cheapest_reading(&self, view: &View) -> Expr {
+        self.pending_copy(view).cloned().unwrap_or_else(|| Expr::load(view))
+    }
+
+    /// The same tensor, dense with its axes in `order`.
+    pub fn arrange(&mut self, view: &View, order: &[usize]) -> View {
+        let strides = dense_strides(&view.shape, order);
+        if view.steps_like(&strides) {
+            return View { strides, ..view.clone() };
+        }
+        if let Some(packed) = self.assemble(view.dtype, &view.shape, order, |whole| vec![(view.clone(), whole.clone())])
+        {
+            return packed;
+        }
+        let key = (view.clone(), order.to_vec());
+        if let Some(copy) = self.copies.get(&key) {
+            return copy.clone();
+        }
+        let copy = self.copy_later(self.cheapest_reading(view), order);
+        self.copies.insert(key, copy.clone());
+        copy
+    }
+
+    /// The tensor with zeros at both ends of each axis, dense with its axes in `order`.
+    pub fn arrange_padded(&mut self, view: &View, order: &[usize], before: &[usize], after: &[usize]) -> View {
+        let axes = 0..view.shape.len();
+        let shape: Vec<usize> = axes.clone().map(|axis| before[axis] + view.shape[axis] + after[axis]).collect();
+        if shape == view.shape {
+            return self.arrange(view, order);
+        }
+        let inside = |whole: &View| {
+            axes.clone().fold(whole.clone(), |part, axis| part.narrowed(axis, before[axis], view.shape[axis]))
+        };
+        self.assemble(view.dtype, &shape, order, |whole| vec![(view.clone(), inside(whole))]).unwrap_or_else(|| {
+            let padded = self.cheapest_reading(view).surrounded(before, &shape, &Expr::number(view.dtype, 0.0));
+            self.copy_later(padded, order)
+        })
+    }
+
+    /// A row-major tensor of zeros, but for `view`, whose elements lie `steps` apart from its start.
+    pub fn spread(&mut self, view: &View, shape: &[usize], steps: &[usize]) -> View {
+        let order = row_major(shape.len());
+        let inside = |whole: &View| {
+            let strides = whole.strides.iter().zip(steps).map(|(stride, &step)| stride * step as isize).collect();
+            View { shape: view.shape.clone(), strides, ..whole.clone() }
+        };
+        self.assemble(view.dtype, shape, &order, |whole| vec![(view.clone(), inside(whole))]).unwrap_or_else(|| {
+            let whole = self.scratch(view.dtype, shape, &order);
+            kernels::map(self, &Expr::number(view.dtype, 0.0).broadcast_to(shape), &whole);
+            kernels::map(self, &Expr::load(view), &inside(&whole));
+            whole
+        })
+    }
+
+    /// The view in another shape, by way of a copy if its strides can't express that.
+    pub fn reshape(&mut self, view: &View, shape: &[usize]) -> View {
+        view.reshaped(shape).unwrap_or_else(|| {
+            let dense = self.arrange(view, &row_major(view.shape.len()));
+            View { offset: dense.offset, ..View::dense(dense.storage, dense.dtype, shape, &row_major(shape.len())) }
+        })
+    }
+
+    /// The view, or a copy if it has negative strides, which no task may.
+    pub fn forward(&mut self, view: &View) -> View {
+        match view.strides.iter().all(|&stride| stride >= 0) {
+            true => view.clone(),
+            false => self.arrange(view, &row_major(view.shape.len())),
+        }
+    }
+}

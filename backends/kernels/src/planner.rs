@@ -1,0 +1,81 @@
+//! What a driver may do while it takes a task over.
+
+use std::sync::Arc;
+
+use abreast_hal::Result;
+
+use crate::compiler::Compiler;
+use crate::plan::{Operand, Plan, Work};
+use crate::{Driver, Source, View};
+
+/// Adds a driver's own steps to the executable being planned.
+pub struct Planner<'a, D: Driver> {
+    pub(crate) plan: &'a mut Plan,
+    pub(crate) driver: &'a D,
+    pub(crate) compiler: &'a Compiler<D>,
+}
+
+impl<D: Driver> Planner<'_, D> {
+    /// Whether a view's elements are the same in every run.
+    pub fn is_constant(&self, view: &View) -> bool {
+        self.plan.weight(view).is_some()
+    }
+
+    /// If `view` is a copy that has not been made yet, the view that it would copy, whose type is
+    /// another if the copy converts between floats. A step that reads that instead saves the copy.
+    pub fn origin(&self, view: &View) -> Option<View> {
+        self.plan.pending_copy(view)?.as_converted_view().filter(|view| view.strides.iter().all(|&stride| stride >= 0))
+    }
+
+    /// The same tensor, dense with its axes in `order`, outermost first.
+    ///
+    /// A constant is packed on the host, once for all shapes. Anything else that is not already in
+    /// that order costs a launch, if a step reads the result.
+    pub fn arrange(&mut self, view: &View, order: &[usize]) -> Result<View> {
+        Ok(self.plan.arrange(view, order))
+    }
+
+    /// Like [`arrange`](Self::arrange), with zeros added at both ends of each axis. If `view` is a copy
+    /// that has not been made yet, one launch does both.
+    pub fn arrange_padded(&mut self, view: &View, order: &[usize], before: &[usize], after: &[usize]) -> Result<View> {
+        Ok(self.plan.arrange_padded(view, order, before, after))
+    }
+
+    /// Any other packing of a constant, as a view of `bytes` bytes; `None` if it is not one.
+    ///
+    /// `pack` gets the elements in row-major order. It runs once for each view and `tag`.
+    pub fn pack(
+        &mut self,
+        view: &View,
+        tag: &str,
+        bytes: usize,
+        pack: impl Fn(&[u8]) -> Vec<u8> + Send + Sync + 'static,
+    ) -> Option<View> {
+        self.plan.pack(view, tag, bytes, pack)
+    }
+
+    /// Bytes of arbitrary contents, which last from the first step that lists them to the last.
+    pub fn workspace(&mut self, bytes: usize) -> View {
+        self.plan.scratch(abreast_graph::DataType::U8, &[bytes.max(1)], &[0])
+    }
+
+    /// Builds a kernel of the driver's own, or finds it in memory or on disk.
+    pub fn compile(&mut self, source: &Source) -> Result<Arc<D::Kernel>> {
+        let compiled = self.compiler.get(self.driver, source)?;
+        self.plan.own_kernels.push(compiled.key);
+        Ok(compiled.kernel.clone())
+    }
+
+    /// Adds one step, which comes back as a [`Command::Native`](crate::Command::Native).
+    pub fn native(&mut self, label: &str, op: D::Native, reads: &[&View], writes: &[&View]) -> Result<()> {
+        let operand = |view: &View, writes| Operand {
+            storage: view.storage,
+            offset: view.offset as usize * view.dtype.size(),
+            writes,
+        };
+        let reads = reads.iter().map(|view| operand(view, false));
+        let operands = reads.chain(writes.iter().map(|view| operand(view, true))).collect();
+        self.plan.push(label.into(), Work::Native(Arc::new(op)), operands);
+        Ok(())
+    }
+}

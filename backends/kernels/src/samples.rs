@@ -1,0 +1,156 @@
+//! Sources that between them use every part of every portable kernel, for testing a compiler without a device.
+
+use std::rc::Rc;
+
+use abreast_graph::ops::{self, Binary, Combine, PadMode, PoolKind, Reduction, Unary, Window};
+use abreast_graph::{Builder, DataType, Op, Result, TensorType, ValueId};
+
+use crate::codegen::formula;
+use crate::expr::Function;
+use crate::lower::lower;
+use crate::plan::Work;
+use crate::{Dialect, Source, Target};
+
+use DataType::{BF16, Bool, F16, F32, F64, I8, I32, I64, U8, U32, U64};
+
+#[rustfmt::skip]
+const UNARIES: [Unary; 36] = {
+    use Unary::*;
+    [
+        Abs, Neg, Sign, Ceil, Floor, Round, Sqrt, Reciprocal, Exp, Log, Erf, Sin, Cos, Tan, Asin, Acos, Atan,
+        Sinh, Cosh, Tanh, Asinh, Acosh, Atanh, Sigmoid, Relu, Softplus, Gelu, GeluTanh, Silu, HardSwish,
+        HardSigmoid { alpha: 0.2, beta: 0.5 }, LeakyRelu { alpha: 0.1 }, Elu { alpha: 1.0 },
+        Clip { min: 0.0, max: 6.0 }, Not, IsNan,
+    ]
+};
+
+#[rustfmt::skip]
+const BINARIES: [Binary; 19] = {
+    use Binary::*;
+    [
+        Add, Sub, Mul, Div, Mod, Rem, Pow, Max, Min, And, Or, Xor, ShiftLeft, ShiftRight,
+        Equal, Less, LessOrEqual, Greater, GreaterOrEqual,
+    ]
+};
+
+/// Representative kernels, as a large GPU would get them. Each is different.
+///
+/// # Panics
+/// If this crate's own sample graphs are invalid, which its tests rule out.
+pub fn sample_sources(dialect: Dialect) -> Vec<Source> {
+    let target = Target {
+        dialect,
+        fingerprint: String::new(),
+        compute_units: 128,
+        max_group_size: 1024,
+        max_groups: [65535; 3],
+        shared_bytes: 48 << 10,
+        max_binding_bytes: usize::MAX,
+        subgroup_size: (dialect != Dialect::OpenCl).then_some(32),
+        f64: dialect != Dialect::Glsl,
+        cpu: false,
+    };
+    let mut samples = Samples { builder: Builder::new(), outputs: Vec::new() };
+    let build = |samples: &mut Samples| {
+        samples.elementwise(target.f64)?;
+        samples.movement()?;
+        samples.rows()?;
+        samples.products()
+    };
+    let graph = build(&mut samples).and_then(|()| samples.builder.finish(&samples.outputs)).expect("valid samples");
+    let program = lower(&graph, &target, Rc::new(|_, _| Ok(false))).expect("supported samples");
+    let mut sources = Vec::new();
+    for step in program.steps {
+        if let Work::Launch { source, .. } = step.work
+            && !sources.contains(&source)
+        {
+            sources.push(source);
+        }
+    }
+    sources
+}
+
+struct Samples {
+    builder: Builder,
+    outputs: Vec<ValueId>,
+}
+
+impl Samples {
+    fn input(&mut self, dtype: DataType, shape: &[usize]) -> Result<ValueId> {
+        self.builder.input(TensorType::new(dtype, shape))
+    }
+
+    fn add(&mut self, op: impl Into<Op>, operands: &[(DataType, &[usize])]) -> Result<()> {
+        let inputs = operands.iter().map(|(dtype, shape)| self.input(*dtype, shape)).collect::<Result<Vec<_>>>()?;
+        self.outputs.push(self.builder.add(op, &inputs)?);
+        Ok(())
+    }
+
+    /// For each type, one long chain of every function that it has. Then every conversion.
+    fn elementwise(&mut self, has_f64: bool) -> Result<()> {
+        let doubles = has_f64.then_some(F64);
+        for dtype in [F16, I8, I64, U8, U64, Bool].into_iter().chain(doubles) {
+            let (mut x, y) = (self.input(dtype, &[64, 64])?, self.input(dtype, &[64])?);
+            let unaries = UNARIES.map(|unary| (Function::Unary(unary), Op::from(unary), 1));
+            let binaries = BINARIES.map(|binary| (Function::Binary(binary), Op::from(binary), 2));
+            for (function, op, operands) in unaries.into_iter().chain(binaries) {
+                if formula(function, dtype).is_some()
+                    && let Ok(result) = self.builder.add(op, &[x, y][..operands])
+                {
+                    x = self.builder.cast(result, dtype)?;
+                }
+            }
+            self.outputs.push(x);
+        }
+        let mut x = self.input(BF16, &[7])?;
+        let narrow = [DataType::I4, DataType::F8E4M3, DataType::F8E5M2, DataType::F8E5M2Fnuz, DataType::F4E2M1];
+        for to in [I32, F32, U32, F16, I64, Bool, U64, F32].into_iter().chain(doubles).chain([BF16]).chain(narrow) {
+            x = self.builder.add(ops::Cast { to, saturate: true }, &[x])?;
+        }
+        self.outputs.push(x);
+        Ok(())
+    }
+
+    fn movement(&mut self) -> Result<()> {
+        self.add(ops::Transpose { perm: vec![0, 2, 1] }, &[(F16, &[2, 70, 50])])?;
+        self.add(ops::Concat { axis: 1 }, &[(F32, &[512, 8]), (F32, &[512, 3]), (F32, &[512, 5])])?;
+        self.add(ops::Where, &[(Bool, &[4096]), (DataType::I16, &[4096]), (DataType::I16, &[])])?;
+        for mode in [PadMode::Reflect, PadMode::Edge, PadMode::Wrap] {
+            self.add(ops::Pad { mode, before: vec![1, 2], after: vec![0, 3] }, &[(F32, &[5, 5]), (F32, &[])])?;
+        }
+        self.add(ops::Gather { axis: 0 }, &[(F16, &[100, 64]), (I64, &[128])])?;
+        self.add(ops::ScatterElements { axis: 0, combine: Combine::Add }, &[(F32, &[9]), (I32, &[4]), (F32, &[4])])?;
+        self.add(ops::ScatterNd { combine: Combine::Replace }, &[(U8, &[9, 2]), (I64, &[40, 1]), (U8, &[40, 2])])
+    }
+
+    fn rows(&mut self) -> Result<()> {
+        self.add(ops::Reduce { kind: Reduction::Mean, axes: vec![1] }, &[(F16, &[2, 1 << 20])])?;
+        self.add(ops::Reduce { kind: Reduction::Max, axes: vec![0] }, &[(I64, &[100, 64])])?;
+        self.add(ops::ArgReduce { axis: 1, greatest: true, last: false }, &[(F32, &[2, 1000])])?;
+        self.add(ops::TopK { axis: 1, count: 5, greatest: true }, &[(I32, &[2, 1000])])?;
+        self.add(ops::Cumulative { axis: 1, product: false, exclusive: true, reverse: true }, &[(F32, &[2, 1000])])?;
+        self.add(ops::Softmax { axis: 1, log: false }, &[(F32, &[9, 197])])?;
+        self.add(ops::Softmax { axis: 1, log: true }, &[(F32, &[2, 50_000])])?;
+        for rms in [false, true] {
+            self.add(ops::LayerNorm { axis: 1, epsilon: 1e-5, rms }, &[(F16, &[128, 768]), (F16, &[768])])?;
+        }
+        let window = Window { pads_before: vec![1, 1], ..Window::new(&[3, 3]) };
+        self.add(ops::Pool { kind: PoolKind::MaxIndex, window, ceil: false }, &[(F32, &[1, 8, 9, 9])])
+    }
+
+    fn products(&mut self) -> Result<()> {
+        for (rows, columns) in [(4096, 4096), (16384, 64), (512, 1024), (16384, 32), (65, 97)] {
+            self.add(ops::MatMul::default(), &[(F32, &[rows, 512]), (F32, &[512, columns])])?;
+        }
+        self.add(ops::MatMul { transpose_a: true, transpose_b: true }, &[(I64, &[31, 40]), (I64, &[50, 31])])?;
+        self.add(ops::MatMulInteger, &[(U8, &[40, 32]), (I8, &[32, 40]), (U8, &[1, 1]), (I8, &[1, 40])])?;
+        let window = Window { pads_before: vec![1, 1], pads_after: vec![1, 1], ..Window::new(&[3, 3]) };
+        let image: (_, &[usize]) = (F16, &[8, 64, 56, 56]);
+        self.add(ops::Conv { window: window.clone(), groups: 1 }, &[image, (F16, &[128, 64, 3, 3]), (F16, &[128])])?;
+        self.add(ops::Conv { window, groups: 64 }, &[image, (F16, &[64, 1, 3, 3])])?;
+        let attention = ops::Attention { scale: 0.125, zero_nan_rows: true };
+        let (narrow, wide): ((_, &[usize]), (_, &[usize])) = ((F32, &[2, 50, 4, 32]), (F16, &[2, 50, 4, 128]));
+        self.add(attention, &[narrow, narrow, narrow, (F32, &[2, 1, 1, 50])])?;
+        self.add(attention, &[wide, wide, wide])
+    }
+}
