@@ -1,0 +1,239 @@
+// Attention in one kernel, for sm_80 and later. The scores never leave
+// registers: each warp walks the keys a block at a time and keeps a running
+// maximum and sum for its rows.
+//
+// DEPTH: the head size, rounded up to a multiple of 16, or of 32 for WARPGROUPS.
+// WARPS, SLABS: a block has WARPS warps of 16 * SLABS queries each.
+// KEYS, STAGES: keys in a block, and blocks in flight.
+// WARPGROUPS: the products are Hopper's.
+// MASKED: there is an additive mask.
+
+struct Attention {
+    const Element* q;
+    const Element* k;
+    const Element* v;
+    const Element* mask;
+    Element* output;
+
+    // Of batch, head and row; the mask's fourth is that of its keys.
+    int q_strides[3], k_strides[3], v_strides[3], output_strides[3], mask_strides[4];
+    int queries, keys, depth, value_depth;
+    Divisor query_tiles, heads, heads_per_key_head;
+    float scale;
+    int mask_is_vectors;
+    int zero_nan_rows;  // a row whose softmax is NaN, as when all is masked, gives zeros
+};
+
+constexpr int Q_BYTES = QUERIES * ROW_BYTES;
+constexpr int KEY_BYTES = KEYS * ROW_BYTES;
+
+constexpr float LOG2_E = 1.4426950408889634f;
+// f16 scores are kept in powers of two. An f32 mask may be too large for that.
+constexpr float SCORE_UNIT = HALF ? LOG2_E : 1.0f;
+#define MINUS_INFINITY __int_as_float(0xff800000)
+
+// The keys are reordered under a mask, so that a thread's share of it is whole vectors.
+DEVICE int key_of(int column) { return MASKED ? interleaved(column) : column; }
+
+// The last block is cut short to a multiple of this.
+constexpr int KEY_STEP = KEYS == 32 && !MASKED && !WARPGROUPS ? 16 : 32;
+
+// Copies ROWS rows into shared memory, with zeros past `rows` and `depth`.
+template <int ROWS, bool ARE_KEYS>
+DEVICE void fetch_rows(char* to, const Element* from, int stride, int rows, int depth) {
+    constexpr int COUNT = ROWS * ROW_VECTORS;
+    UNROLL for (int first = 0; first < COUNT; first += 32 * WARPS) {
+        u32 index = first + threadIdx.x % (32 * WARPS);
+        int row = index / ROW_VECTORS, vector = index % ROW_VECTORS;
+        int source = ARE_KEYS ? key_of(row) : row;
+        if (COUNT % (32 * WARPS) == 0 || index < COUNT) {
+            copy_async(shared_address(to) + offset_in_tile(ROWS, row, vector),
+                       from + (source * stride + vector * VECTOR), source < rows && vector * VECTOR < depth);
+        }
+    }
+}
+
+// A thread's share of one block of the mask. It stays packed, so that nothing
+// waits for its loads until the scores are there.
+struct MaskBlock {
+    union Run {
+        uint4 vectors[8 / VECTOR];
+        Element elements[8];
+    };
+
+    Run runs[2 * SLABS][KEYS / 32];
+
+    template <bool AS_VECTORS>
+    DEVICE void load(const Attention& p, const Element* mask, int first_query, int first_key) {
+        UNROLL for (int i = 0; i < 2 * SLABS; i++) {
+            int query = min(first_query + 8 * i + quad(), p.queries - 1);
+            const Element* row = mask + query * p.mask_strides[2];
+            UNROLL for (int group = 0; group < KEYS / 32; group++) {
+                int key = first_key + 32 * group + 8 * lane_in_quad();
+                Run gathered;
+                UNROLL for (int c = 0; c < 8 && !AS_VECTORS; c++) {
+                    gathered.elements[c] = row[min(key + c, p.keys - 1) * p.mask_strides[3]];
+                }
+                const uint4* whole = (const uint4*)(row + min(key, p.keys - 8));
+                UNROLL for (int v = 0; v < 8 / VECTOR; v++) {
+                    runs[i][group].vectors[v] = AS_VECTORS ? whole[v] : gathered.vectors[v];
+                }
+            }
+        }
+    }
+
+    template <int COLUMNS>
+    DEVICE void add_to(Scores& scores) const {
+        UNROLL for (int i = 0; i < 2 * SLABS; i++) {
+            UNROLL for (int group = 0; group < COLUMNS / 32; group++) {
+                float addends[8];
+                load_vectors((const Element*)runs[i][group].vectors, addends);
+                UNROLL for (int c = 0; c < 8; c++) {
+                    float& score = scores[i / 2][16 * group + c / 2 * 4 + i % 2 * 2 + c % 2];
+                    score = fmaf(addends[c], SCORE_UNIT, score);
+                }
+            }
+        }
+    }
+};
+
+// One warp's queries.
+struct Rows {
+    Outputs outputs = {};
+    float maxima[2 * SLABS], totals[2 * SLABS] = {};
+    MaskBlock mask;
+
+    // Turns row i's scores into weights, and rescales what came before them.
+    template <int COLUMNS>
+    DEVICE void exponentiate(int i, Scores& scores) {
+        float* score = scores[i / 2] + i % 2 * 2;
+        float maximum = maxima[i];
+        UNROLL for (int j = 0; j < COLUMNS / 2; j += 4) maximum = fmaxf(maximum, fmaxf(score[j], score[j + 1]));
+        maximum = fmaxf(maximum, __shfl_xor_sync(~0u, maximum, 1));
+        maximum = fmaxf(maximum, __shfl_xor_sync(~0u, maximum, QUAD_HIGH_BIT));
+
+        float origin = maximum == MINUS_INFINITY ? 0.0f : maximum;
+        auto weight = [=](float x) { return fast_exp2((x - origin) * (LOG2_E / SCORE_UNIT)); };
+        float decay = weight(maxima[i]);
+        maxima[i] = maximum;
+        totals[i] *= decay;
+        UNROLL for (int j = 0; j < COLUMNS / 2; j += 4) {
+            score[j] = weight(score[j]);
+            score[j + 1] = weight(score[j + 1]);
+            totals[i] += score[j] + score[j + 1];
+        }
+        UNROLL for (int j = 0; j < DEPTH / 4; j++) {
+            outputs[i / 2][j / 2 * 4 + i % 2 * 2 + j % 2] *= decay;
+        }
+    }
+
+    // Takes in a block of which `rest` keys exist, by the narrowest code that covers them.
+    template <int COLUMNS = KEYS>
+    DEVICE void attend(const Attention& p, const char* q, const char* k, int rest) {
+        if constexpr (COLUMNS > KEY_STEP) {
+            if (rest <= COLUMNS - KEY_STEP) return attend<COLUMNS - KEY_STEP>(p, q, k, rest);
+        }
+        Scores scores;
+        multiply_keys<COLUMNS>(scores, q, k);
+        UNROLL for (int slab = 0; slab < SLABS; slab++) {
+            UNROLL for (int j = 0; j < COLUMNS / 2; j++) scores[slab][j] *= p.scale * SCORE_UNIT;
+        }
+        if (MASKED) mask.add_to<COLUMNS>(scores);
+        if (rest < COLUMNS) {
+            UNROLL for (int j = (COLUMNS - KEY_STEP) / 2; j < COLUMNS / 2; j++) {
+                bool exists = key_of(j / 4 * 8 + j % 2) + key_of(2 * lane_in_quad()) < rest;
+                UNROLL for (int slab = 0; slab < SLABS; slab++) {
+                    if (!exists) scores[slab][j] = MINUS_INFINITY;
+                }
+            }
+        }
+        UNROLL for (int i = 0; i < 2 * SLABS; i++) exponentiate<COLUMNS>(i, scores);
+        multiply_values<COLUMNS>(outputs, scores, k + KEY_BYTES);
+    }
+
+    // Writes the tile's first `rows` rows. Passing through the warp's own rows of `q` widens the stores.
+    DEVICE void store(const Attention& p, Element* to, char* q, int rows) {
+        int first = threadIdx.x / 32 * WARP_ROWS;
+        auto staged = [=](int row, int vector) { return q + offset_in_tile(QUERIES, first + row, vector); };
+        __syncwarp();
+        UNROLL for (int i = 0; i < 2 * SLABS; i++) {
+            float total = totals[i] + __shfl_xor_sync(~0u, totals[i], 1);
+            total += __shfl_xor_sync(~0u, total, QUAD_HIGH_BIT);
+            bool zeroed = p.zero_nan_rows && !(total > 0.0f);
+            float factor = 1.0f / total;
+            auto result = [=](float x) { return zeroed ? 0.0f : x * factor; };
+            UNROLL for (int d = 0; d < DEPTH; d += 16) {
+                const float* x = outputs[i / 2] + d / 2 + i % 2 * 2;
+                float4 four = make_float4(result(x[0]), result(x[1]), result(x[4]), result(x[5]));
+#if HALF
+                ((u32*)staged(8 * i + quad(), d / 8))[lane_in_quad()] = pack_halves(four.x, four.y);
+                ((u32*)staged(8 * i + quad(), d / 8 + 1))[lane_in_quad()] = pack_halves(four.z, four.w);
+#else
+                *(float4*)staged(8 * i + quad(), d / 4 + lane_in_quad()) = four;
+#endif
+            }
+        }
+        __syncwarp();
+        UNROLL for (int start = 0; start < WARP_ROWS * ROW_VECTORS; start += 32) {
+            u32 index = start + threadIdx.x % 32;
+            int row = index / ROW_VECTORS, vector = index % ROW_VECTORS;
+            if (first + row < rows && vector * VECTOR < p.value_depth) {
+                *(uint4*)(to + ((first + row) * p.output_strides[2] + vector * VECTOR)) =
+                    *(const uint4*)staged(row, vector);
+            }
+        }
+    }
+};
+
+extern "C" __global__ void __launch_bounds__(32 * WARPS, RESIDENT_BLOCKS)
+attention(const __grid_constant__ Attention p) {
+    extern __shared__ __align__(1024) char shared[];
+    release_next_kernel();
+
+    int batch = blockIdx.x;
+    int first_query = p.query_tiles.peel(batch) * QUERIES;
+    int head = p.heads.peel(batch);
+    int key_head = p.heads_per_key_head.quotient(head);
+    auto start = [=](const int* strides, int head, int row) {
+        return batch * strides[0] + head * strides[1] + row * strides[2];
+    };
+    auto stage_of = [&](u32 first_key) {
+        return shared + Q_BYTES + first_key / KEYS % STAGES * 2 * KEY_BYTES;
+    };
+    auto fetch_block = [&](int first_key) {
+        if (int rest = p.keys - first_key; rest > 0) {
+            const Element* k = p.k + start(p.k_strides, key_head, first_key);
+            const Element* v = p.v + start(p.v_strides, key_head, first_key);
+            fetch_rows<KEYS, true>(stage_of(first_key), k, p.k_strides[2], rest, p.depth);
+            fetch_rows<KEYS, true>(stage_of(first_key) + KEY_BYTES, v, p.v_strides[2], rest, p.value_depth);
+        }
+        commit_copies();
+    };
+
+    Rows rows;
+    UNROLL for (int i = 0; i < 2 * SLABS; i++) rows.maxima[i] = MINUS_INFINITY;
+    // The shuffle shows the compiler that a warp branches as one.
+    int warp = __shfl_sync(~0u, threadIdx.x / 32, 0);
+    int queries = p.queries - first_query;
+    bool has_work = (WARPGROUPS ? warp / 4 * 4 : warp) * WARP_ROWS < queries;
+
+    await_inputs();
+    const Element* q = p.q + start(p.q_strides, head, first_query);
+    fetch_rows<QUERIES, false>(shared, q, p.q_strides[2], queries, p.depth);
+    _Pragma("unroll 1") for (int stage = 0; stage < STAGES - 1; stage++) fetch_block(stage * KEYS);
+
+    _Pragma("unroll 1") for (int key = 0; key < p.keys; key += KEYS) {
+        const Element* mask = p.mask + start(p.mask_strides, head, 0);
+        if (MASKED && p.mask_is_vectors) {
+            rows.mask.load<true>(p, mask, first_query + warp * WARP_ROWS, key);
+        } else if (MASKED) {
+            rows.mask.load<false>(p, mask, first_query + warp * WARP_ROWS, key);
+        }
+        await_copies<STAGES - 2>();
+        if constexpr (WARPGROUPS) asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+        __syncthreads();
+        fetch_block(key + (STAGES - 1) * KEYS);
+        if (has_work) rows.attend(p, shared, stage_of(key), p.keys - key);
+    }
+    rows.store(p, p.output + start(p.output_strides, head, first_query), shared, queries);
+}

@@ -1,0 +1,271 @@
+// MatMul and convolution in f16 on Hopper.
+//
+// Two producer threads, one for each operand, keep a ring of shared-memory stages
+// full through the tensor copy engine, which also gathers a convolution's windows.
+// One or two consumer warpgroups multiply them. Blocks are persistent: each takes
+// every gridDim.x-th tile.
+//
+// SLABS, COLUMNS: a warpgroup's share is (64 * SLABS) x COLUMNS.
+// GROUPS: consumer warpgroups.
+// ALTERNATE: the groups take whole tiles in turn, so that one multiplies while
+//            the other stores. Otherwise they share a tile, one above the other.
+// PAIRED: two blocks work on neighbouring rows and each fetch half of b for both.
+// WINDOWED: a is gathered from an image.
+
+constexpr int SHARERS = ALTERNATE ? 1 : GROUPS;
+constexpr int GROUP_ROWS = 64 * SLABS;
+constexpr int TILE_ROWS = GROUP_ROWS * SHARERS;
+constexpr int BLOCK_K = 64;
+constexpr int ROW_BYTES = 128;
+constexpr int A_BYTES = TILE_ROWS * ROW_BYTES;
+constexpr int B_BYTES = COLUMNS * ROW_BYTES;
+constexpr int STAGE_BYTES = A_BYTES + B_BYTES;
+constexpr int PAIR = PAIRED ? 2 : 1;
+constexpr int CONSUMER_WARPS = 4 * GROUPS;
+
+// Wide tiles need the producers' registers, and only a whole warpgroup can give them up.
+constexpr bool TRADES_REGISTERS = THREADS == 384;
+
+typedef Sums<64> GroupSums;
+
+struct alignas(64) TensorMap {
+    u64 opaque[16];
+};
+
+// Shared memory: the stages, a split's inbox, then the barriers.
+struct Ring {
+    u32 stages_base, barriers;
+    int stages, stage;
+    u32 parity;
+
+    DEVICE u32 a() const { return stages_base + stage * STAGE_BYTES; }
+    DEVICE u32 b() const { return a() + A_BYTES; }
+    DEVICE u32 full() const { return barriers + 16 * stage; }
+    DEVICE u32 empty() const { return full() + 8; }
+    DEVICE u32 inbox_full() const { return barriers + 16 * stages; }
+
+    DEVICE void advance() {
+        if (++stage == stages) {
+            stage = 0;
+            parity ^= 1;
+        }
+    }
+
+    DEVICE void skip(int count) {
+        stage += count;
+        parity ^= stage / stages & 1;
+        stage %= stages;
+    }
+};
+
+// This block's tiles, and its part of each.
+struct Schedule {
+    int first, step, rank;
+    int2 k;
+
+    DEVICE static Schedule of(const Product& p) {
+        int cluster_log2 = SPLIT ? p.split_log2 : PAIRED;
+        int rank = blockIdx.x & ((1 << cluster_log2) - 1);
+        int2 k = SPLIT ? k_range(p, rank) : make_int2(0, p.k_blocks);
+        return {(int)blockIdx.x >> cluster_log2, (int)gridDim.x >> cluster_log2, rank, k};
+    }
+
+    DEVICE int2 corner(const Product& p, int tile) const {
+        int2 at = tile_position(p, tile);
+        return make_int2(at.x * COLUMNS, (PAIRED ? 2 * at.y + rank : at.y) * TILE_ROWS);
+    }
+};
+
+// A block of k, as a tap and its first channel. A tap's last block may run past
+// the channels, where the copy engine fills a with zeros.
+struct Depth {
+    int channel, tap_x, tap_y, in_b;
+
+    DEVICE static Depth of(const Product& p, int block) {
+        if (!WINDOWED) return {block * BLOCK_K, 0, 0, block * BLOCK_K};
+        int channel = p.blocks_per_tap.peel(block) * BLOCK_K;
+        int in_b = block * p.channels.value + channel;
+        int tap_x = p.taps_x.peel(block);
+        return {channel, tap_x, block, in_b};
+    }
+};
+
+#define TENSOR_COPY(AXES, MODE) \
+    "cp.async.bulk.tensor." AXES ".shared::cluster.global" MODE ".mbarrier::complete_tx::bytes"
+
+DEVICE void produce_a(const Product& p, const TensorMap& map, Ring ring) {
+    Schedule schedule = Schedule::of(p);
+    _Pragma("unroll 1") for (int tile = schedule.first; tile < p.tiles; tile += schedule.step) {
+        int row = schedule.corner(p, tile).y;
+        Window window = Window::of(p, row);
+        if (tile == schedule.first) await_inputs();
+        _Pragma("unroll 1") for (int block = schedule.k.x; block < schedule.k.y; block++) {
+            Depth depth = Depth::of(p, block);
+            barrier_wait(ring.empty(), ring.parity ^ 1);
+            if constexpr (WINDOWED) {
+                u16 dx = depth.tap_x * p.dilation_x, dy = depth.tap_y * p.dilation_y;
+                asm volatile(TENSOR_COPY("4d", ".im2col") " [%0], [%1, {%3, %4, %5, %6}], [%2], {%7, %8};"
+                             :: "r"(ring.a()), "l"(&map), "r"(ring.full()), "r"(depth.channel),
+                                "r"(window.x), "r"(window.y), "r"(window.image), "h"(dx), "h"(dy)
+                             : "memory");
+            } else {
+                asm volatile(TENSOR_COPY("2d", "") " [%0], [%1, {%3, %4}], [%2];"
+                             :: "r"(ring.a()), "l"(&map), "r"(ring.full()), "r"(depth.channel), "r"(row)
+                             : "memory");
+            }
+            ring.advance();
+        }
+    }
+}
+
+// Weights do not depend on the kernels before, so they fill the ring while those
+// finish. The map's three middle axes deliver each 32 rows `interleaved`.
+DEVICE void produce_b(const Product& p, const TensorMap& map, Ring ring) {
+    Schedule schedule = Schedule::of(p);
+    int skipped = PAIRED ? schedule.rank * COLUMNS / 2 : 0;
+    if (!p.b_is_constant) await_inputs();
+    _Pragma("unroll 1") for (int tile = schedule.first; tile < p.tiles; tile += schedule.step) {
+        int group = (schedule.corner(p, tile).x + skipped) / 32;
+        _Pragma("unroll 1") for (int block = schedule.k.x; block < schedule.k.y; block++) {
+            int k = Depth::of(p, block).in_b;
+            u32 to = ring.b() + skipped * ROW_BYTES;
+            barrier_wait(ring.empty(), ring.parity ^ 1);
+            barrier_expect(ring.full(), STAGE_BYTES);
+            if constexpr (PAIRED) {
+                asm volatile(TENSOR_COPY("5d", "") ".multicast::cluster [%0], [%1, {%3, 0, 0, 0, %4}], [%2], %5;"
+                             :: "r"(to), "l"(&map), "r"(ring.full()), "r"(k), "r"(group), "h"((u16)3)
+                             : "memory");
+            } else {
+                asm volatile(TENSOR_COPY("5d", "") " [%0], [%1, {%3, 0, 0, 0, %4}], [%2];"
+                             :: "r"(to), "l"(&map), "r"(ring.full()), "r"(k), "r"(group)
+                             : "memory");
+            }
+            ring.advance();
+        }
+    }
+}
+
+// Tells every producer that fills a stage that this warp has done with it.
+DEVICE void free_stage(u32 empty) {
+    int lane = threadIdx.x % 32;
+    if (PAIRED && lane < 2) barrier_arrive_remote(in_block(empty, lane));
+    if (!PAIRED && lane == 0) barrier_arrive(empty);
+}
+
+DEVICE void multiply_stage(GroupSums& sums, const Ring& ring, int first_row) {
+    u64 a = tile_descriptor(ring.a() + first_row * ROW_BYTES);
+    u64 b = tile_descriptor(ring.b());
+    barrier_wait(ring.full(), ring.parity);
+    wgmma_begin();
+    UNROLL for (int k = 0; k < ROW_BYTES; k += 32) {
+        UNROLL for (int slab = 0; slab < SLABS; slab++) {
+            wgmma<COLUMNS>(sums.values[slab], a + (slab * 64 * ROW_BYTES + k) / 16, b + k / 16);
+        }
+    }
+    wgmma_commit();
+}
+
+DEVICE void consume(const Product& p, Ring ring, int warp, const char* inbox) {
+    Schedule schedule = Schedule::of(p);
+    int group = warp / 4;
+    int blocks = schedule.k.y - schedule.k.x;
+    int first_row = ALTERNATE ? 0 : group * GROUP_ROWS;
+    int tile = schedule.first + (ALTERNATE ? group * schedule.step : 0);
+    if (ALTERNATE && group == 1) ring.skip(blocks);
+
+    prefetch_bias(p, schedule.corner(p, schedule.first).x, COLUMNS);
+    await_inputs();
+
+    for (; tile < p.tiles; tile += (ALTERNATE ? 2 : 1) * schedule.step) {
+        int2 corner = schedule.corner(p, tile);
+        auto corner_of_warp = [=](int warp) {
+            return make_int2(corner.x, corner.y + warp / 4 % SHARERS * GROUP_ROWS + warp % 4 * 16);
+        };
+
+        GroupSums sums;
+        sums.start(p, 0, corner_of_warp(warp), !SPLIT || schedule.rank == 0);
+        UNROLL for (int slab = 0; slab < SLABS; slab++) pin_registers<COLUMNS / 2>(sums.values[slab]);
+
+        if (ALTERNATE && tile != schedule.first) {
+            asm volatile("bar.sync %0, 256;" :: "r"(1 + group) : "memory");
+        }
+        u32 in_use = 0;
+        int block = 0;
+        _Pragma("unroll 1") do {
+            multiply_stage(sums, ring, first_row);
+            wgmma_wait<1>();
+            if (block > 0) free_stage(in_use);
+            in_use = ring.empty();
+            ring.advance();
+        } while (++block < blocks);
+        if (ALTERNATE && tile + schedule.step < p.tiles) {
+            asm volatile("bar.arrive %0, 256;" :: "r"(2 - group) : "memory");
+        }
+        wgmma_wait<0>();
+        UNROLL for (int slab = 0; slab < SLABS; slab++) pin_registers<COLUMNS / 2>(sums.values[slab]);
+        free_stage(in_use);
+        if (ALTERNATE) ring.skip(blocks);
+
+#if SPLIT
+        cluster_wait();
+        sums.reduce_and_store<CONSUMER_WARPS>(p, 0, schedule.rank, inbox, ring.inbox_full(),
+                                              corner_of_warp);
+        return;
+#else
+        sums.store(p, 0, corner_of_warp(warp));
+#endif
+    }
+}
+
+// A block must outlive its partner's last arrival on its barriers.
+DEVICE void leave() {
+    if (PAIRED) {
+        cluster_arrive();
+        cluster_wait();
+    }
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)
+product_hopper(const __grid_constant__ Product p, const __grid_constant__ TensorMap a_map,
+               const __grid_constant__ TensorMap b_map) {
+    extern __shared__ __align__(1024) char shared[];
+    constexpr int INBOX_BYTES = SPLIT ? TILE_ROWS * COLUMNS * sizeof(float) : 0;
+    const char* inbox = shared + p.stages * STAGE_BYTES;
+    Ring ring = {shared_address(shared), shared_address(inbox + INBOX_BYTES), p.stages, 0, 0};
+
+    // The shuffle shows the compiler that the whole warp takes the same role.
+    int warp = __shfl_sync(~0u, threadIdx.x / 32, 0);
+
+    release_next_kernel();
+    if (warp >= CONSUMER_WARPS && elected()) {
+        asm volatile("prefetch.tensormap [%0];" :: "l"(warp == CONSUMER_WARPS ? &a_map : &b_map));
+    }
+    if (warp == 0) {
+        Ring own = ring;
+        own.stage = threadIdx.x;
+        if (own.stage < p.stages) {
+            barrier_init(own.full(), 1);
+            barrier_init(own.empty(), 4 * SHARERS * PAIR);
+        }
+        if (SPLIT && threadIdx.x == 0) {
+            barrier_init(ring.inbox_full(), 1);
+            barrier_expect(ring.inbox_full(), INBOX_BYTES);
+        }
+        publish_barriers();
+    }
+    __syncthreads();
+    if (SPLIT || PAIRED) cluster_arrive();
+    if (PAIRED) cluster_wait();
+
+    if (warp >= CONSUMER_WARPS) {
+        if constexpr (TRADES_REGISTERS) asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
+        if (warp == CONSUMER_WARPS && elected()) produce_a(p, a_map, ring);
+        if (warp == CONSUMER_WARPS + 1 && elected()) produce_b(p, b_map, ring);
+        __syncwarp();
+        leave();
+    } else {
+        if constexpr (TRADES_REGISTERS) asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
+        consume(p, ring, warp, inbox);
+        leave();
+    }
+}

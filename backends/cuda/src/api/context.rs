@@ -1,0 +1,117 @@
+//! One GPU: what it is, and its primary context.
+
+use std::ffi::CStr;
+use std::sync::{Arc, OnceLock};
+
+use cudarc::driver::sys::{self, CUdevice_attribute as Attribute};
+
+use super::Handle;
+use abreast_hal::{Error, Result};
+
+/// What kernels are chosen by.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Limits {
+    /// The compute capability, as 10 × major + minor.
+    pub architecture: u32,
+    pub multiprocessors: usize,
+    pub shared_bytes_per_multiprocessor: usize,
+}
+
+impl Limits {
+    /// The shared memory that a block may have if `blocks` are to share a multiprocessor.
+    pub fn shared_bytes_for(&self, blocks: usize) -> usize {
+        const RESERVED_PER_BLOCK: usize = 1024;
+        self.shared_bytes_per_multiprocessor / blocks - RESERVED_PER_BLOCK
+    }
+}
+
+/// A GPU. Its context is made on first use, so that listing devices stays quick.
+#[derive(Debug)]
+pub(crate) struct Context {
+    device: sys::CUdevice,
+    primary: OnceLock<Result<Handle<sys::CUctx_st>>>,
+    pub name: String,
+    pub uuid: [u8; 16],
+    pub memory_bytes: usize,
+    /// As 1000 × major + 10 × minor.
+    pub driver_version: i32,
+    pub limits: Limits,
+}
+
+impl Context {
+    /// `ordinal` is below [`super::device_count`].
+    pub fn new(ordinal: usize) -> Result<Arc<Self>> {
+        let (mut device, mut memory_bytes) = (0, 0);
+        let mut name = [0u8; 256];
+        let mut uuid = sys::CUuuid { bytes: [0; 16] };
+        // SAFETY: every pointer is to a local of the size that the call is told or expects.
+        unsafe {
+            call!(cuDeviceGet(&mut device, ordinal as i32))?;
+            call!(cuDeviceGetName(name.as_mut_ptr().cast(), name.len() as i32, device))?;
+            call!(cuDeviceGetUuid_v2(&mut uuid, device))?;
+            call!(cuDeviceTotalMem_v2(&mut memory_bytes, device))?;
+        }
+        let major = attribute(device, Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
+        let minor = attribute(device, Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
+        let limits = Limits {
+            architecture: (10 * major + minor) as u32,
+            multiprocessors: attribute(device, Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
+            shared_bytes_per_multiprocessor: attribute(
+                device,
+                Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR,
+            )?,
+        };
+        Ok(Arc::new(Self {
+            device,
+            primary: OnceLock::new(),
+            name: CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into(),
+            uuid: bytemuck::cast(uuid.bytes),
+            memory_bytes,
+            driver_version: super::driver_version()?,
+            limits,
+        }))
+    }
+
+    pub fn attribute(&self, which: Attribute) -> Result<usize> {
+        attribute(self.device, which)
+    }
+
+    /// Makes this the calling thread's GPU.
+    pub fn enter(&self) -> Result<()> {
+        let primary = self.primary.get_or_init(|| {
+            // SAFETY: `device` came from the driver; `drop` releases the context.
+            Handle::create(|context| unsafe { call!(cuDevicePrimaryCtxRetain(context, self.device)) })
+        });
+        let primary = primary.as_ref().map_err(Error::clone)?;
+        // SAFETY: the context is retained for as long as `self` lives.
+        unsafe { call!(cuCtxSetCurrent(primary.0)) }
+    }
+
+    /// Runs a destructor, whose failure can only be logged.
+    pub fn release(&self, destroy: impl FnOnce() -> Result<()>) {
+        if let Err(error) = self.enter().and_then(|()| destroy()) {
+            tracing::debug!(%error, "could not release a CUDA object");
+        }
+    }
+
+    /// Whether a kernel may start before the one ahead of it ends, in graphs too (CUDA 12.3).
+    pub fn overlaps_launches(&self) -> bool {
+        self.limits.architecture >= 90 && self.driver_version >= 12_030
+    }
+}
+
+impl Drop for Context {
+    fn drop(&mut self) {
+        if let Some(Ok(_)) = self.primary.get() {
+            // SAFETY: it was retained once, and everything made in it holds an `Arc` of `self`.
+            let _ = unsafe { call!(cuDevicePrimaryCtxRelease_v2(self.device)) };
+        }
+    }
+}
+
+fn attribute(device: sys::CUdevice, which: Attribute) -> Result<usize> {
+    let mut value = 0;
+    // SAFETY: `value` outlives the call.
+    unsafe { call!(cuDeviceGetAttribute(&mut value, which, device))? };
+    Ok(value as usize)
+}

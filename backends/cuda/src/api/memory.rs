@@ -1,0 +1,101 @@
+//! Allocations on the GPU and in pinned host memory.
+
+use std::ffi::c_void;
+use std::sync::Arc;
+
+use cudarc::driver::sys;
+
+use super::{Context, Handle, check};
+use abreast_hal::{Error, Result};
+
+/// An address as the GPU sees it.
+pub(crate) type Address = u64;
+
+/// An allocation, aligned to 256 bytes at least.
+#[derive(Debug)]
+pub(crate) struct Memory {
+    context: Arc<Context>,
+    address: Address,
+    host: Option<Handle<c_void>>,
+    len: usize,
+}
+
+impl Memory {
+    pub fn on_device(context: &Arc<Context>, len: usize) -> Result<Self> {
+        context.enter()?;
+        let mut address = 0;
+        // SAFETY: `address` outlives the call.
+        allocated("cuMemAlloc", unsafe { sys::cuMemAlloc_v2(&mut address, len) }, len)?;
+        Ok(Self { context: context.clone(), address, host: None, len })
+    }
+
+    /// Host memory that the GPU can reach directly.
+    pub fn pinned(context: &Arc<Context>, len: usize) -> Result<Self> {
+        context.enter()?;
+        let host = Handle::create(|host| {
+            // SAFETY: `host` outlives the call.
+            let status = unsafe { sys::cuMemHostAlloc(host, len, sys::CU_MEMHOSTALLOC_DEVICEMAP) };
+            allocated("cuMemHostAlloc", status, len)
+        })?;
+        let pointer = host.0;
+        let mut memory = Self { context: context.clone(), address: 0, host: Some(host), len };
+        // SAFETY: `pointer` is the mapped allocation just made.
+        unsafe { call!(cuMemHostGetDevicePointer_v2(&mut memory.address, pointer, 0))? };
+        Ok(memory)
+    }
+
+    pub fn address(&self) -> Address {
+        self.address
+    }
+
+    pub fn is_pinned(&self) -> bool {
+        self.host.is_some()
+    }
+
+    /// Copies into pinned memory that no kernel is using.
+    pub fn write_pinned(&self, offset: usize, data: &[u8]) -> Result<()> {
+        let to = self.host_range(offset, data.len())?;
+        // SAFETY: the range is inside the allocation, to which no Rust reference exists.
+        unsafe { to.copy_from_nonoverlapping(data.as_ptr(), data.len()) };
+        Ok(())
+    }
+
+    /// Copies out of pinned memory that no kernel is writing.
+    pub fn read_pinned(&self, offset: usize, data: &mut [u8]) -> Result<()> {
+        let from = self.host_range(offset, data.len())?;
+        // SAFETY: as in `write_pinned`.
+        unsafe { from.copy_to_nonoverlapping(data.as_mut_ptr(), data.len()) };
+        Ok(())
+    }
+
+    fn host_range(&self, offset: usize, len: usize) -> Result<*mut u8> {
+        match &self.host {
+            Some(host) if offset <= self.len && len <= self.len - offset => {
+                Ok(host.0.cast::<u8>().wrapping_add(offset))
+            }
+            _ => Err(Error::Driver {
+                call: "a host copy",
+                message: format!("{len} bytes at {offset} are not in pinned memory"),
+            }),
+        }
+    }
+}
+
+impl Drop for Memory {
+    fn drop(&mut self) {
+        // SAFETY: the allocation is ours, and the driver waits for work in flight before freeing.
+        self.context.release(|| unsafe {
+            match &self.host {
+                Some(host) => call!(cuMemFreeHost(host.0)),
+                None => call!(cuMemFree_v2(self.address)),
+            }
+        });
+    }
+}
+
+fn allocated(call: &'static str, status: sys::CUresult, bytes: usize) -> Result<()> {
+    match status {
+        sys::CUresult::CUDA_ERROR_OUT_OF_MEMORY => Err(Error::OutOfMemory { requested: bytes }),
+        status => check(call, status),
+    }
+}

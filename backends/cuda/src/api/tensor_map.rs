@@ -1,0 +1,108 @@
+//! Descriptions of f16 tensors for Hopper's tensor copy engine.
+//!
+//! Axes are listed innermost first, and strides are in elements, for every axis but the first.
+//! Tiles land with the 128-byte swizzle; whatever lies outside the tensor reads as zero.
+
+use cudarc::driver::sys;
+
+use super::Address;
+use abreast_hal::Result;
+
+const HALF: sys::CUtensorMapDataType = sys::CUtensorMapDataType::CU_TENSOR_MAP_DATA_TYPE_FLOAT16;
+const PLAIN: sys::CUtensorMapInterleave = sys::CUtensorMapInterleave::CU_TENSOR_MAP_INTERLEAVE_NONE;
+const SWIZZLE: sys::CUtensorMapSwizzle = sys::CUtensorMapSwizzle::CU_TENSOR_MAP_SWIZZLE_128B;
+const PROMOTION: sys::CUtensorMapL2promotion = sys::CUtensorMapL2promotion::CU_TENSOR_MAP_L2_PROMOTION_L2_128B;
+const ZEROS: sys::CUtensorMapFloatOOBfill = sys::CUtensorMapFloatOOBfill::CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE;
+
+/// A kernel parameter that the copy engine reads.
+pub(crate) struct TensorMap(pub(super) sys::CUtensorMap);
+
+/// Where a convolution's windows start in an image, as (x, y).
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct ImageWindows {
+    /// The first start.
+    pub lower: [i32; 2],
+    /// The last possible start, from the last pixel.
+    pub upper: [i32; 2],
+    pub steps: [usize; 2],
+    /// The farthest that a tap lies from its window's start, on either axis.
+    pub reach: i32,
+}
+
+impl ImageWindows {
+    /// Whether the copy engine's fields are wide enough.
+    pub fn are_encodable(&self) -> bool {
+        let fits = |corner: [i32; 2]| corner.iter().all(|&offset| i8::try_from(offset).is_ok());
+        fits(self.lower) && fits(self.upper) && self.steps.iter().all(|&step| step <= 8) && self.reach <= 255
+    }
+}
+
+impl TensorMap {
+    /// Copies boxes of `tile`.
+    pub fn tiled<const RANK: usize>(
+        address: Address,
+        shape: [usize; RANK],
+        strides: &[usize],
+        tile: [usize; RANK],
+    ) -> Result<Self> {
+        let mut map = sys::CUtensorMap { opaque: [0; 16] };
+        let (shape, strides) = (shape.map(|extent| extent as u64), in_bytes::<RANK>(strides));
+        let (tile, steps) = (tile.map(|extent| extent as u32), [1; RANK]);
+        // SAFETY: every array has `RANK` entries, and the address is only recorded.
+        unsafe {
+            call!(cuTensorMapEncodeTiled(
+                &mut map,
+                HALF,
+                RANK as u32,
+                address as *mut _,
+                shape.as_ptr(),
+                strides.as_ptr(),
+                tile.as_ptr(),
+                steps.as_ptr(),
+                PLAIN,
+                SWIZZLE,
+                PROMOTION,
+                ZEROS,
+            ))?;
+        }
+        Ok(Self(map))
+    }
+
+    /// From (channel, x, y, image), gathers one tap of successive windows: `tile` is (channels, windows).
+    pub fn windowed(
+        address: Address,
+        shape: [usize; 4],
+        strides: &[usize],
+        windows: ImageWindows,
+        tile: [usize; 2],
+    ) -> Result<Self> {
+        let mut map = sys::CUtensorMap { opaque: [0; 16] };
+        let (shape, strides) = (shape.map(|extent| extent as u64), in_bytes::<4>(strides));
+        let steps = [1, windows.steps[0] as u32, windows.steps[1] as u32, 1];
+        // SAFETY: the arrays have the lengths that rank 4 asks for, and the address is only recorded.
+        unsafe {
+            call!(cuTensorMapEncodeIm2col(
+                &mut map,
+                HALF,
+                4,
+                address as *mut _,
+                shape.as_ptr(),
+                strides.as_ptr(),
+                windows.lower.as_ptr(),
+                windows.upper.as_ptr(),
+                tile[0] as u32,
+                tile[1] as u32,
+                steps.as_ptr(),
+                PLAIN,
+                SWIZZLE,
+                PROMOTION,
+                ZEROS,
+            ))?;
+        }
+        Ok(Self(map))
+    }
+}
+
+fn in_bytes<const RANK: usize>(strides: &[usize]) -> [u64; RANK] {
+    std::array::from_fn(|axis| strides.get(axis).map_or(0, |&stride| 2 * stride as u64))
+}

@@ -1,0 +1,181 @@
+//! Command lists: launched one by one at first, then tuned, then replayed as one CUDA graph.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use abreast_hal::Result;
+use abreast_kernels::{Binding, Region};
+
+use crate::Tuning;
+use crate::api::{Address, Arguments, Context, Event, Graph, Launch, Stream};
+use crate::driver::Gpu;
+use crate::libraries::Libraries;
+use crate::operation::Operation;
+use crate::ops::Method;
+use crate::step::{self, Step};
+
+pub(crate) type Command = abreast_kernels::Command<Gpu>;
+
+/// The run of a shape that tunes it. The next is captured.
+const TUNED_RUN: usize = 3;
+
+/// A graph starts no sooner than this many separate launches do.
+const MOST_UNCAPTURED_STEPS: usize = 2;
+
+/// A stream, with the library handles that work on it.
+pub(crate) struct Queue {
+    pub stream: Stream,
+    pub libraries: Libraries,
+}
+
+impl Queue {
+    pub fn new(context: &Arc<Context>) -> Result<Self> {
+        Ok(Self { stream: Stream::new(context)?, libraries: Libraries::new(context) })
+    }
+}
+
+/// Commands and the steps that each has become. The commands keep their memory alive.
+pub(crate) struct Script {
+    pub commands: Vec<Command>,
+    pub steps: Vec<Vec<Step>>,
+}
+
+impl Script {
+    pub fn enqueue(&self, stream: &Stream) -> Result<()> {
+        step::enqueue(stream, self.steps.iter().flatten())
+    }
+
+    /// This back end's own operations, with their positions.
+    pub fn operations(&self) -> impl Iterator<Item = (usize, &Arc<Operation>)> {
+        self.commands.iter().enumerate().filter_map(|(index, command)| Some((index, operation_of(command)?)))
+    }
+}
+
+enum Stage {
+    /// Its shapes have not come often enough to be worth tuning.
+    New,
+    Tuned,
+    Captured(Graph),
+    /// It stays as separate launches.
+    Uncaptured,
+}
+
+pub(crate) struct Recording {
+    script: Script,
+    stage: Stage,
+    runs: usize,
+}
+
+impl Recording {
+    pub fn new(gpu: &Gpu, queue: &Queue, commands: Vec<Command>) -> Result<Self> {
+        let steps = resolve_all(gpu, queue, &commands)?;
+        Ok(Self { script: Script { commands, steps }, stage: Stage::New, runs: 0 })
+    }
+
+    pub fn submit(&mut self, gpu: &Gpu, queue: &Queue) -> Result<Event> {
+        let stream = &queue.stream;
+        stream.enter()?;
+        match self.stage {
+            Stage::New => self.tune_if_repeated(gpu, queue)?,
+            Stage::Tuned => self.stage = self.capture(stream),
+            Stage::Captured(_) | Stage::Uncaptured => {}
+        }
+        match &self.stage {
+            Stage::Captured(graph) => stream.replay(graph)?,
+            _ => self.script.enqueue(stream)?,
+        }
+        stream.mark()
+    }
+
+    fn tune_if_repeated(&mut self, gpu: &Gpu, queue: &Queue) -> Result<()> {
+        self.runs += 1;
+        let runs = self.script.operations().map(|(_, operation)| operation.count_run()).min();
+        match gpu.options.tuning {
+            Tuning::Rotate => return gpu.tuner.rotate(gpu, queue, &mut self.script, self.runs),
+            _ if runs.unwrap_or(self.runs) < TUNED_RUN => return Ok(()),
+            Tuning::Measure => gpu.tuner.tune(gpu, queue, &mut self.script)?,
+            Tuning::Off => {}
+        }
+        self.stage = Stage::Tuned;
+        Ok(())
+    }
+
+    fn capture(&self, stream: &Stream) -> Stage {
+        if self.script.steps.iter().flatten().count() <= MOST_UNCAPTURED_STEPS {
+            return Stage::Uncaptured;
+        }
+        stream.capture(|| self.script.enqueue(stream)).map(Stage::Captured).unwrap_or_else(|error| {
+            tracing::warn!(%error, "a command list could not be made a CUDA graph, and will start more slowly");
+            Stage::Uncaptured
+        })
+    }
+}
+
+/// Runs the commands once and times each. They run as a graph, so that the host's pace does not count.
+pub(crate) fn time(gpu: &Gpu, queue: &Queue, commands: &[Command]) -> Result<Vec<Duration>> {
+    let (stream, steps) = (&queue.stream, resolve_all(gpu, queue, commands)?);
+    let mut stamps = Vec::new();
+    let graph = stream.capture(|| {
+        stamps.push(stream.timestamp_in_graph()?);
+        for steps in &steps {
+            step::enqueue(stream, steps)?;
+            stamps.push(stream.timestamp_in_graph()?);
+        }
+        Ok(())
+    })?;
+    stream.replay(&graph)?;
+    stream.synchronize()?;
+    stamps.windows(2).map(|pair| pair[1].since(&pair[0])).collect()
+}
+
+fn resolve_all(gpu: &Gpu, queue: &Queue, commands: &[Command]) -> Result<Vec<Vec<Step>>> {
+    queue.stream.enter()?;
+    gpu.compiler.prepare(commands.iter().filter_map(operation_of).map(|operation| operation.method().program()));
+    commands.iter().map(|command| resolve(gpu, queue, command)).collect()
+}
+
+/// The steps of a command, by the method that its operation now has.
+pub(crate) fn resolve(gpu: &Gpu, queue: &Queue, command: &Command) -> Result<Vec<Step>> {
+    let step = match command {
+        Command::Copy { from, to } => Step::Copy { from: address(from), to: address(to), len: to.len },
+        Command::Fill { to, byte } => Step::Fill { to: address(to), len: to.len, byte: *byte },
+        Command::Launch { kernel, groups, group_size, bindings, params } => {
+            let mut arguments = Arguments::default();
+            for address in addresses(bindings) {
+                arguments.parameter().addresses([address]);
+            }
+            let arguments = arguments.parameter().words(params.iter().copied()).finish();
+            Step::Launch(Launch { grid: *groups, ..Launch::new(kernel, 1, *group_size as usize, arguments) })
+        }
+        // A choice from the cache may be of a library that has since gone.
+        Command::Native { op, .. } => {
+            return bind(gpu, queue, command, &**op.method())
+                .or_else(|_| bind(gpu, queue, command, &**op.usual_method()));
+        }
+    };
+    Ok(vec![step])
+}
+
+/// The steps of an operation's command, by `method`.
+pub(crate) fn bind(gpu: &Gpu, queue: &Queue, command: &Command, method: &dyn Method) -> Result<Vec<Step>> {
+    let operands: Vec<_> = match command {
+        Command::Native { bindings, .. } => addresses(bindings).collect(),
+        _ => Vec::new(),
+    };
+    method.bind(&gpu.compiler.kernel(&method.program())?, &operands, &queue.libraries)
+}
+
+fn operation_of(command: &Command) -> Option<&Arc<Operation>> {
+    match command {
+        Command::Native { op, .. } => Some(op),
+        _ => None,
+    }
+}
+
+fn addresses(bindings: &[Binding<Gpu>]) -> impl Iterator<Item = Address> {
+    bindings.iter().map(|binding| address(&binding.region))
+}
+
+pub(crate) fn address(region: &Region<Gpu>) -> Address {
+    region.memory.address() + region.offset as Address
+}

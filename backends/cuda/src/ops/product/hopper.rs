@@ -1,0 +1,252 @@
+//! Launches `kernels/product_hopper.cu`.
+
+use std::sync::Arc;
+
+use super::{Image, Product, ROW_GROUP, Tiling};
+use crate::api::{Address, Arguments, ImageWindows, Kernel, Launch, Limits, TensorMap};
+use crate::libraries::Libraries;
+use crate::ops::Method;
+use crate::program::{Entry, Float, Program};
+use crate::step::Step;
+use abreast_hal::Result;
+
+const BLOCK_K: usize = 64;
+const MOST_STAGES: usize = 24;
+const BARRIER_BYTES: usize = 16 * (MOST_STAGES + 1);
+
+/// What a block's consumer warpgroups do.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Team {
+    Single,
+    /// Two share each tile.
+    Stacked,
+    /// Two take tiles in turn.
+    Alternating,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Tile {
+    team: Team,
+    rows: usize,
+    columns: usize,
+    /// Whether two blocks share the fetching of `b`.
+    paired: bool,
+}
+
+const fn tile(team: Team, rows: usize, columns: usize) -> Tile {
+    Tile { team, rows, columns, paired: false }
+}
+
+const fn paired(team: Team, rows: usize, columns: usize) -> Tile {
+    Tile { team, rows, columns, paired: true }
+}
+
+const TILES: [Tile; 25] = [
+    tile(Team::Single, 64, 32),
+    tile(Team::Single, 64, 64),
+    tile(Team::Single, 64, 96),
+    tile(Team::Single, 64, 128),
+    tile(Team::Single, 128, 64),
+    tile(Team::Single, 128, 128),
+    tile(Team::Stacked, 128, 32),
+    tile(Team::Stacked, 128, 64),
+    tile(Team::Stacked, 128, 96),
+    tile(Team::Stacked, 128, 128),
+    tile(Team::Stacked, 128, 192),
+    tile(Team::Stacked, 128, 256),
+    tile(Team::Stacked, 256, 64),
+    tile(Team::Stacked, 256, 128),
+    tile(Team::Alternating, 64, 128),
+    tile(Team::Alternating, 64, 256),
+    tile(Team::Alternating, 128, 64),
+    tile(Team::Alternating, 128, 128),
+    tile(Team::Alternating, 128, 192),
+    tile(Team::Alternating, 256, 64),
+    paired(Team::Stacked, 128, 192),
+    paired(Team::Stacked, 128, 256),
+    paired(Team::Alternating, 64, 256),
+    paired(Team::Alternating, 128, 128),
+    paired(Team::Alternating, 128, 192),
+];
+
+impl Tile {
+    fn groups(self) -> usize {
+        if self.team == Team::Single { 1 } else { 2 }
+    }
+
+    /// Slabs of 64 rows that a warpgroup holds.
+    fn slabs(self) -> usize {
+        self.rows / if self.team == Team::Stacked { 128 } else { 64 }
+    }
+
+    fn sums_per_thread(self) -> usize {
+        self.slabs() * self.columns / 2
+    }
+
+    /// Two producer warps, or a whole warpgroup of them where the consumers need its registers.
+    fn threads(self) -> usize {
+        128 * self.groups() + if self.groups() == 2 && self.sums_per_thread() >= 128 { 128 } else { 64 }
+    }
+
+    /// How many blocks a multiprocessor has registers for.
+    fn most_resident(self) -> usize {
+        match (self.groups(), self.sums_per_thread()) {
+            (1, ..=48) => 3,
+            (1, _) | (_, ..=48) => 2,
+            _ => 1,
+        }
+    }
+
+    fn blocks(self) -> usize {
+        if self.paired { 2 } else { 1 }
+    }
+
+    fn stage_bytes(self) -> usize {
+        (self.rows + self.columns) * BLOCK_K * 2
+    }
+
+    /// Shared memory other than the stages.
+    fn fixed_bytes(self, split: usize) -> usize {
+        BARRIER_BYTES + if split > 1 { self.rows * self.columns * 4 } else { 0 }
+    }
+}
+
+struct Hopper {
+    product: Product,
+    tile: Tile,
+    tiling: Tiling,
+    /// Blocks meant to share a multiprocessor.
+    resident: usize,
+    blocks: usize,
+}
+
+pub(super) fn suits(product: &Product, limits: &Limits) -> bool {
+    limits.architecture == 90
+        && product.float == Float::F16
+        && product.batch == 1
+        && product.image.as_ref().is_none_or(|image| windows(image).are_encodable())
+}
+
+/// Whether rounding each tap's channels up to whole blocks adds a third or more.
+pub(super) fn wastes_depth(product: &Product) -> bool {
+    3 * k_blocks(product).0 * BLOCK_K >= 4 * product.k
+}
+
+/// All the blocks of k, and those of one tap.
+fn k_blocks(product: &Product) -> (usize, usize) {
+    let channels = product.image.map_or(product.k, |image| image.channels);
+    (product.k / channels * channels.div_ceil(BLOCK_K), channels.div_ceil(BLOCK_K))
+}
+
+fn windows(image: &Image) -> ImageWindows {
+    let reach = |axis: usize| ((image.taps[axis] - 1) * image.dilations[axis]) as i32;
+    ImageWindows {
+        lower: [1, 0].map(|axis| -(image.pads_begin[axis] as i32)),
+        upper: [1, 0].map(|axis| image.pads_end[axis] as i32 - reach(axis)),
+        steps: [1, 0].map(|axis| image.strides[axis]),
+        reach: reach(0).max(reach(1)),
+    }
+}
+
+pub(super) fn usual(product: &Product, limits: &Limits) -> Arc<dyn Method> {
+    let large = Hopper::new(product, tile(Team::Single, 128, 128), 1, 2, limits);
+    if product.n > 64 && large.tiling.count() >= limits.multiprocessors {
+        return Arc::new(large);
+    }
+    Arc::new(Hopper::new(product, tile(Team::Single, 64, 64), 1, 2, limits))
+}
+
+pub(super) fn methods(product: &Product, limits: &Limits) -> Vec<Arc<dyn Method>> {
+    let mut methods = Vec::<Arc<dyn Method>>::new();
+    for tile in TILES.into_iter().filter(|tile| product.fills([tile.rows, tile.columns], [64, 64])) {
+        for split in product.splits(k_blocks(product).0, limits) {
+            let mut previous = None;
+            for resident in 1..=tile.most_resident() {
+                let method = Hopper::new(product, tile, split, resident, limits);
+                let launch = Some((method.blocks, method.tiling.stages));
+                if method.is_promising(limits) && std::mem::replace(&mut previous, launch) != launch {
+                    methods.push(Arc::new(method));
+                }
+            }
+        }
+    }
+    methods
+}
+
+impl Hopper {
+    fn new(product: &Product, tile: Tile, split: usize, resident: usize, limits: &Limits) -> Self {
+        let (k_blocks, blocks_per_tap) = k_blocks(product);
+        let tiles = [product.m.div_ceil(tile.rows * tile.blocks()), product.n.div_ceil(tile.columns)];
+        let count = tiles[0] * tiles[1];
+        let clusters = if split > 1 { count } else { count.min(limits.multiprocessors * resident / tile.blocks()) };
+        let steps = count.div_ceil(clusters) * k_blocks.div_ceil(split);
+        let room = limits.shared_bytes_for(resident).saturating_sub(tile.fixed_bytes(split)) / tile.stage_bytes();
+        let stages = room.min(steps.max(2)).min(MOST_STAGES);
+        let tiling = Tiling { tiles, k_blocks, blocks_per_tap, split, stages };
+        Self { product: *product, tile, tiling, resident, blocks: clusters * split * tile.blocks() }
+    }
+
+    /// Rules out what cannot run or cannot win, since each rival costs a compilation.
+    fn is_promising(&self, limits: &Limits) -> bool {
+        let Self { tile, tiling, .. } = self;
+        let units = limits.multiprocessors;
+        let shares = tiling.count() * tile.blocks() * tiling.split;
+        let area = tile.rows * tile.columns;
+        let can_split = tile.team != Team::Alternating && !tile.paired && area <= 128 * 128;
+        tiling.stages >= 2
+            && (tiling.split == 1 || can_split && shares <= units * self.resident)
+            && (tile.team != Team::Alternating || shares > units)
+            && (area <= 64 * 64 || shares >= if area <= 128 * 64 { units / 4 } else { units / 2 })
+            && (area >= 128 * 64 || shares <= 6 * units || tile.columns >= self.product.n)
+    }
+}
+
+impl Method for Hopper {
+    fn name(&self) -> String {
+        let Tile { team, rows, columns, paired } = self.tile;
+        let pairing = if paired { " paired" } else { "" };
+        format!("hopper {rows}x{columns} {team:?}{pairing} split {} resident {}", self.tiling.split, self.resident)
+    }
+
+    fn program(&self) -> Program {
+        self.product
+            .program(Entry::ProductHopper, &self.tiling)
+            .define("SLABS", self.tile.slabs())
+            .define("COLUMNS", self.tile.columns)
+            .define("GROUPS", self.tile.groups())
+            .define("THREADS", self.tile.threads())
+            .define("RESIDENT_BLOCKS", self.tile.most_resident())
+            .flag("ALTERNATE", self.tile.team == Team::Alternating)
+            .flag("PAIRED", self.tile.paired)
+    }
+
+    fn bind(&self, kernel: &Arc<Kernel>, operands: &[Address], _: &Libraries) -> Result<Vec<Step>> {
+        let Self { product, tile, tiling, .. } = self;
+        let [a, b, ..] = product.operands(operands);
+        let a_map = match &product.image {
+            None => TensorMap::tiled(a, [product.k, product.m], &[product.a.row], [BLOCK_K, tile.rows])?,
+            Some(image) => {
+                let images = product.m / (image.output[0] * image.output[1]);
+                let shape = [image.channels, image.input[1], image.input[0], images];
+                let strides = [product.a.row, image.line_stride, image.image_stride];
+                TensorMap::windowed(a, shape, &strides, windows(image), [BLOCK_K, tile.rows])?
+            }
+        };
+        // Splitting each 32 rows as 2 x 4 x 4 and swapping the fours is the kernels' `interleaved`.
+        let b_map = TensorMap::tiled(
+            b,
+            [product.k, 2, 4, 4, product.n.div_ceil(ROW_GROUP)],
+            &[1, 8, 2, ROW_GROUP].map(|rows| rows * product.b.row),
+            [BLOCK_K, 2, 4, 4, tile.columns / tile.blocks() / ROW_GROUP],
+        )?;
+
+        let mut arguments = Arguments::default();
+        product.describe(tiling, operands, &mut arguments);
+        let arguments = arguments.tensor_map(&a_map).tensor_map(&b_map).finish();
+        Ok(vec![Step::Launch(Launch {
+            shared_bytes: (tiling.stages * tile.stage_bytes() + tile.fixed_bytes(tiling.split)) as u32,
+            cluster: (tiling.split * tile.blocks()) as u32,
+            ..Launch::new(kernel, self.blocks, tile.threads(), arguments)
+        })])
+    }
+}

@@ -1,0 +1,169 @@
+//! Small graphs that reach every path of this back end's kernels, at extents that fill no tile.
+
+use abreast_graph::ops::{Attention, Binary, Cast, Conv, LayerNorm, MatMul, Reshape, Slice, Unary, Window};
+use abreast_graph::{Builder, DataType, Graph, Result, Tensor, TensorType, ValueId};
+
+pub type Build = fn(&mut Draft) -> Result<ValueId>;
+
+pub const ALL: [(&str, Build); 27] = [
+    ("linear_deep", |d| d.linear([150, 136, 1096], true, Unary::Gelu)),
+    ("linear_of_many_tiles", |d| d.linear([5300, 776, 72], true, Unary::Gelu)),
+    ("linear_narrow_of_many_tiles", |d| d.linear([36_001, 56, 136], true, Unary::Gelu)),
+    ("linear_of_prime_sizes", |d| d.linear([67, 37, 131], false, Unary::Silu)),
+    ("linear_of_one_row", |d| d.linear([1, 1000, 520], true, Unary::Gelu)),
+    ("matmul_of_inputs", |d| d.matmul(&[40, 72], &[72, 48], MatMul::default())),
+    ("matmul_transposed", |d| d.matmul(&[72, 40], &[64, 72], MatMul { transpose_a: true, transpose_b: true })),
+    ("matmul_batched", |d| d.matmul(&[5, 33, 50], &[5, 50, 24], MatMul::default())),
+    ("matmul_sharing_its_left", |d| d.matmul(&[1, 33, 64], &[3, 64, 24], MatMul::default())),
+    ("matmul_of_a_misaligned_slice", misaligned_slice),
+    ("conv_3x3", |d| d.conv([2, 64, 14, 15], 72, 1, square(3, 1, 1))),
+    ("conv_of_many_tiles", |d| d.conv([9, 8, 65, 67], 64, 1, square(3, 1, 1))),
+    ("conv_1x1_strided", |d| d.conv([3, 136, 9, 9], 40, 1, square(1, 2, 0))),
+    ("conv_asymmetric", |d| d.conv([3, 72, 19, 23], 40, 1, window([3, 2], [2, 1], [1, 3], [2, 0], [0, 1]))),
+    ("conv_beyond_the_copy_engine", |d| {
+        d.conv([1, 16, 1, 40_000], 16, 1, window([1, 3], [1, 9], [1, 200], [0, 200], [0, 7]))
+    }),
+    ("conv_of_odd_channels", |d| d.conv([2, 27, 9, 10], 40, 1, square(3, 1, 1))),
+    ("conv_grouped", |d| d.conv([2, 48, 9, 10], 72, 3, square(3, 2, 1))),
+    ("conv_first_layer", |d| d.conv([2, 3, 37, 41], 64, 1, square(7, 2, 3))),
+    ("conv_keeps_a_nan_to_its_windows", nan_in_first_layer),
+    ("attention_plain", |d| d.attention([2, 197, 197, 2, 2, 64, 64], None, false)),
+    ("attention_masked", |d| d.attention([2, 136, 136, 3, 3, 32, 32], Some([2, 1, 136, 136]), false)),
+    ("attention_of_shared_heads", |d| d.attention([1, 19, 77, 4, 2, 80, 40], Some([1, 4, 1, 77]), false)),
+    ("attention_deep", |d| d.attention([1, 70, 300, 1, 1, 128, 128], None, false)),
+    ("attention_with_hidden_rows", |d| d.attention([2, 40, 72, 2, 2, 32, 32], Some([2, 1, 40, 1]), false)),
+    ("attention_with_zeroed_rows", |d| d.attention([2, 40, 72, 2, 2, 32, 32], Some([2, 1, 40, 1]), true)),
+    ("layer_norm", |d| d.layer_norm([77, 392], false)),
+    ("rms_norm_of_long_rows", |d| d.layer_norm([5, 4104], true)),
+];
+
+pub struct Case {
+    pub graph: Graph,
+    pub inputs: Vec<Tensor>,
+}
+
+impl Case {
+    pub fn new(dtype: DataType, build: impl FnOnce(&mut Draft) -> Result<ValueId>) -> Result<Self> {
+        let mut draft = Draft { builder: Builder::new(), dtype, inputs: Vec::new(), rng: fastrand::Rng::with_seed(7) };
+        let output = build(&mut draft)?;
+        Ok(Self { graph: draft.builder.finish(&[output])?, inputs: draft.inputs })
+    }
+}
+
+/// A graph being built, with seeded values for its inputs.
+pub struct Draft {
+    pub builder: Builder,
+    dtype: DataType,
+    inputs: Vec<Tensor>,
+    rng: fastrand::Rng,
+}
+
+impl Draft {
+    /// Uniform, with a deviation of about `scale`.
+    fn values(&mut self, shape: &[usize], scale: f64) -> Vec<f64> {
+        (0..shape.iter().product()).map(|_| (self.rng.f64() - 0.5) * 3.5 * scale).collect()
+    }
+
+    fn given(&mut self, dtype: DataType, shape: &[usize], values: &[f64]) -> Result<ValueId> {
+        let ty = TensorType::new(dtype, shape);
+        self.inputs.push(Tensor::from_wide(ty.clone(), values)?);
+        self.builder.input(ty)
+    }
+
+    pub fn input(&mut self, shape: &[usize]) -> Result<ValueId> {
+        let values = self.values(shape, 1.0);
+        self.given(self.dtype, shape, &values)
+    }
+
+    /// Weights that keep the scale of a sum of `terms` terms.
+    pub fn weights(&mut self, shape: &[usize], terms: usize) -> Result<ValueId> {
+        let values = self.values(shape, (terms as f64).powf(-0.5));
+        Ok(self.builder.constant(Tensor::from_wide(TensorType::new(self.dtype, shape), &values)?))
+    }
+
+    pub fn linear(&mut self, [m, n, k]: [usize; 3], residual: bool, activation: Unary) -> Result<ValueId> {
+        let (x, weights, bias) = (self.input(&[m, k])?, self.weights(&[k, n], k)?, self.weights(&[n], 1)?);
+        let product = self.builder.add(MatMul::default(), &[x, weights])?;
+        let mut sum = self.builder.add(Binary::Add, &[product, bias])?;
+        if residual {
+            let residual = self.input(&[m, n])?;
+            sum = self.builder.add(Binary::Add, &[sum, residual])?;
+        }
+        self.builder.add(activation, &[sum])
+    }
+
+    fn matmul(&mut self, a: &[usize], b: &[usize], op: MatMul) -> Result<ValueId> {
+        let operands = [self.input(a)?, self.input(b)?];
+        self.builder.add(op, &operands)
+    }
+
+    fn conv(&mut self, shape: [usize; 4], outputs: usize, groups: usize, window: Window) -> Result<ValueId> {
+        let x = self.input(&shape)?;
+        self.convolve(x, outputs, groups, window)
+    }
+
+    fn convolve(&mut self, x: ValueId, outputs: usize, groups: usize, window: Window) -> Result<ValueId> {
+        let shape = [outputs, self.builder.ty(x).shape[1] / groups, window.kernel[0], window.kernel[1]];
+        let (weights, bias) = (self.weights(&shape, shape[1..].iter().product())?, self.weights(&[outputs], 1)?);
+        let sum = self.builder.add(Conv { window, groups }, &[x, weights, bias])?;
+        self.builder.add(Unary::Relu, &[sum])
+    }
+
+    /// A third of the mask is minus infinity.
+    fn attention(&mut self, extents: [usize; 7], mask: Option<[usize; 4]>, zero_nan_rows: bool) -> Result<ValueId> {
+        let [batch, queries, keys, heads, key_heads, depth, value_depth] = extents;
+        let mut operands = vec![
+            self.input(&[batch, queries, heads, depth])?,
+            self.input(&[batch, keys, key_heads, depth])?,
+            self.input(&[batch, keys, key_heads, value_depth])?,
+        ];
+        if let Some(shape) = mask {
+            let hide = |value| if value < -0.6 { f64::NEG_INFINITY } else { value };
+            let values: Vec<_> = self.values(&shape, 1.0).into_iter().map(hide).collect();
+            operands.push(self.given(self.dtype, &shape, &values)?);
+        }
+        self.builder.add(Attention { scale: 1.5 / (depth as f32).sqrt(), zero_nan_rows }, &operands)
+    }
+
+    fn layer_norm(&mut self, shape: [usize; 2], rms: bool) -> Result<ValueId> {
+        let addends = [self.input(&shape)?, self.input(&shape)?];
+        let mut operands = vec![self.builder.add(Binary::Add, &addends)?, self.weights(&shape[1..], 1)?];
+        if !rms {
+            operands.push(self.input(&shape[1..])?);
+        }
+        self.builder.add(LayerNorm { axis: 1, epsilon: 1e-5, rms }, &operands)
+    }
+}
+
+fn window(
+    kernel: [usize; 2],
+    strides: [usize; 2],
+    dilations: [usize; 2],
+    before: [usize; 2],
+    after: [usize; 2],
+) -> Window {
+    let [kernel, strides, dilations, pads_before, pads_after] =
+        [kernel, strides, dilations, before, after].map(Vec::from);
+    Window { kernel, strides, dilations, pads_before, pads_after }
+}
+
+fn square(kernel: usize, stride: usize, pad: usize) -> Window {
+    window([kernel; 2], [stride; 2], [1; 2], [pad; 2], [pad; 2])
+}
+
+fn misaligned_slice(draft: &mut Draft) -> Result<ValueId> {
+    let (flat, weights) = (draft.input(&[3 + 40 * 64])?, draft.weights(&[64, 32], 64)?);
+    let slice = draft.builder.add(Slice { starts: vec![3], steps: vec![1], shape: vec![40 * 64] }, &[flat])?;
+    let rows = draft.builder.add(Reshape { shape: vec![40, 64] }, &[slice])?;
+    draft.builder.add(MatMul::default(), &[rows, weights])
+}
+
+/// The input is f32 whatever the precision, as a model's is.
+fn nan_in_first_layer(draft: &mut Draft) -> Result<ValueId> {
+    let shape = [1, 3, 32, 32];
+    let mut values = draft.values(&shape, 1.0);
+    values[16 * 32 + 16] = f64::NAN;
+    let image = draft.given(DataType::F32, &shape, &values)?;
+    let image = draft.builder.add(Cast { to: draft.dtype, saturate: true }, &[image])?;
+    draft.convolve(image, 64, 1, square(7, 2, 3))
+}

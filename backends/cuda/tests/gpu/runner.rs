@@ -1,0 +1,62 @@
+//! Runs one case again and again, and compares each result with the reference.
+
+use abreast_cuda::CudaBackend;
+use abreast_graph::{DataType, Tensor};
+use abreast_hal::backend::Settings;
+use abreast_hal::{ArtifactCache, Buffer, Command, CommandList, Device, MemoryKind, Result};
+use libtest_mimic::Failed;
+
+use crate::cases::Case;
+
+/// The first GPU. Its kernels and choices are kept between test runs.
+pub fn device(backend: &CudaBackend) -> Result<Device> {
+    device_with_cache(backend, ArtifactCache::at(concat!(env!("CARGO_TARGET_TMPDIR"), "/cuda")))
+}
+
+pub fn device_with_cache(backend: &CudaBackend, cache: ArtifactCache) -> Result<Device> {
+    let mut settings = Settings::default();
+    settings.cache = cache;
+    Ok(Device::list(backend, &settings)?.remove(0))
+}
+
+pub struct Runner {
+    list: CommandList,
+    output: Buffer,
+    expected: Tensor,
+}
+
+impl Runner {
+    pub fn new(device: &Device, case: Case) -> Result<Self> {
+        let expected = case.graph.evaluate(&case.inputs)?.remove(0);
+        let output = device.allocate(expected.ty().bytes(), MemoryKind::Device)?;
+        let poison = Command::Fill { to: output.clone(), byte: 0x7b };
+        let execute = Command::Execute {
+            executable: device.compile(&case.graph)?,
+            inputs: case.inputs.iter().map(|input| device.upload(input)).collect::<Result<_>>()?,
+            outputs: vec![output.clone()],
+        };
+        Ok(Self { list: device.queue()?.record(vec![poison, execute])?, output, expected })
+    }
+
+    pub fn check_runs(&self, runs: usize) -> Result<(), Failed> {
+        let expected = self.expected.to_wide::<f64>()?;
+        let finite = expected.iter().filter(|value| value.is_finite());
+        let typical = (finite.map(|value| value * value).sum::<f64>() / expected.len() as f64).sqrt();
+        // In f16 the reference rounds after every operator. In f32, TF32 would be a hundred times over.
+        let tolerance = if self.expected.dtype() == DataType::F16 { 4e-3 } else { 2e-5 };
+        let agree = |got: f64, wanted: f64| {
+            got == wanted
+                || got.is_nan() && wanted.is_nan()
+                || (got - wanted).abs() <= tolerance * (typical + wanted.abs())
+        };
+
+        for run in 1..=runs {
+            self.list.run()?;
+            let got = self.output.to_tensor(self.expected.ty())?.to_wide::<f64>()?;
+            if let Some(at) = (0..got.len()).find(|&at| !agree(got[at], expected[at])) {
+                return Err(format!("in run {run}, element {at} is {} and should be {}", got[at], expected[at]).into());
+            }
+        }
+        Ok(())
+    }
+}
