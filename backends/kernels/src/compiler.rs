@@ -40,7 +40,7 @@ impl Key {
 }
 
 pub(crate) struct Compiled<D: Driver> {
-    pub key: Key,
+    key: Key,
     pub kernel: Arc<D::Kernel>,
     binary: Vec<u8>,
 }

@@ -57,7 +57,7 @@ impl<D: Driver> Accelerator for KernelDevice<D> {
     }
 
     fn kernels_compiled(&self) -> Option<u64> {
-        Some(self.0.compiler.built())
+        Some(self.0.compiler.built() + self.driver().kernels_compiled())
     }
 
     fn allocate(&self, bytes: usize, kind: MemoryKind) -> Result<Box<dyn RawBuffer>> {

@@ -43,6 +43,11 @@ pub trait Driver: Send + Sync + Sized + 'static {
     /// Loads what [`compile`](Self::compile) gave for this source under the same [`Target::fingerprint`].
     fn load(&self, source: &Source, binary: &[u8]) -> Result<Self::Kernel>;
 
+    /// How many kernels the driver has built for steps of its own.
+    fn kernels_compiled(&self) -> u64 {
+        0
+    }
+
     /// Makes a stream.
     fn stream(&self) -> Result<Self::Stream>;
 

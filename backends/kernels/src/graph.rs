@@ -1,6 +1,7 @@
 //! A graph compiled: its kernels built, its weights on the device, its steps waiting only for addresses.
 
 use std::collections::{BTreeMap, HashMap};
+use std::marker::PhantomData;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::thread;
@@ -59,14 +60,11 @@ impl<D: Driver> Executable<D> {
     pub fn compile(device: &Arc<Shared<D>>, graph: &Graph) -> Result<Self> {
         let shared = device.clone();
         let offer = Rc::new(move |task: &Task, plan: &mut Plan| {
-            shared.driver.take(task, &mut Planner { plan, driver: &shared.driver, compiler: &shared.compiler })
+            shared.driver.take(task, &mut Planner { plan, driver: PhantomData })
         });
         let program = lower(graph, device.driver.target(), offer)?;
-        let mut kernels = build_kernels(device, &program)?;
+        let kernels = build_kernels(device, &program)?;
         let weights = upload_weights(device, &program.weights)?;
-        kernels.extend(&program.own_kernels);
-        kernels.sort_unstable();
-        kernels.dedup();
         let steps = program.steps.into_iter().map(|step| Step::new(device, graph, step)).collect::<Result<_>>()?;
         let checks = program.locations.iter().any(|location| matches!(location, Location::Fault));
         Ok(Self {

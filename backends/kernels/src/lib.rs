@@ -31,7 +31,7 @@ mod samples;
 mod task;
 mod view;
 
-pub use crate::codegen::{Dialect, activation_source};
+pub use crate::codegen::Dialect;
 pub use crate::device::KernelDevice;
 pub use crate::driver::{Binding, Command, Driver, Placement, Region, Source, Target};
 pub use crate::planner::Planner;

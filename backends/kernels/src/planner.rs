@@ -1,18 +1,17 @@
 //! What a driver may do while it takes a task over.
 
+use std::marker::PhantomData;
 use std::sync::Arc;
 
 use abreast_hal::Result;
 
-use crate::compiler::Compiler;
 use crate::plan::{Operand, Plan, Work};
-use crate::{Driver, Source, View};
+use crate::{Driver, View};
 
 /// Adds a driver's own steps to the executable being planned.
 pub struct Planner<'a, D: Driver> {
     pub(crate) plan: &'a mut Plan,
-    pub(crate) driver: &'a D,
-    pub(crate) compiler: &'a Compiler<D>,
+    pub(crate) driver: PhantomData<D>,
 }
 
 impl<D: Driver> Planner<'_, D> {
@@ -22,7 +21,7 @@ impl<D: Driver> Planner<'_, D> {
     }
 
     /// If `view` is a copy that has not been made yet, the view that it would copy, whose type is
-    /// another if the copy converts between floats. A step that reads that instead saves the copy.
+    /// another if the copy converts between floats, saturating. A step that reads that instead saves the copy.
     pub fn origin(&self, view: &View) -> Option<View> {
         self.plan.pending_copy(view)?.as_converted_view().filter(|view| view.strides.iter().all(|&stride| stride >= 0))
     }
@@ -57,13 +56,6 @@ impl<D: Driver> Planner<'_, D> {
     /// Bytes of arbitrary contents, which last from the first step that lists them to the last.
     pub fn workspace(&mut self, bytes: usize) -> View {
         self.plan.scratch(abreast_graph::DataType::U8, &[bytes.max(1)], &[0])
-    }
-
-    /// Builds a kernel of the driver's own, or finds it in memory or on disk.
-    pub fn compile(&mut self, source: &Source) -> Result<Arc<D::Kernel>> {
-        let compiled = self.compiler.get(self.driver, source)?;
-        self.plan.own_kernels.push(compiled.key);
-        Ok(compiled.kernel.clone())
     }
 
     /// Adds one step, which comes back as a [`Command::Native`](crate::Command::Native).

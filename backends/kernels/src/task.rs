@@ -25,7 +25,7 @@ pub struct Epilogue {
     pub bias: Option<View>,
     /// It has the output's shape and strides.
     pub residual: Option<View>,
-    /// [`activation_source`](crate::activation_source) spells it.
+    /// Applied last.
     pub activation: Option<Unary>,
 }
 

@@ -1,6 +1,6 @@
 //! Each elementwise function, as one line of the dialect.
 //!
-//! A formula's operands are `x`, `y` and `z`, and its attributes `$alpha` and `$beta`. `$T(..)` converts to
+//! A formula's operands are `x`, `y` and `z`, and its attributes `alpha` and `beta`. `$T(..)` converts to
 //! the type that it computes with, and `$U(..)` to the unsigned type of that size.
 
 use abreast_graph::DataType;
@@ -41,10 +41,10 @@ fn float_unary(unary: Unary) -> Option<&'static str> {
         Unary::GeluTanh => "x / ($T(1) + exp($T(-1.5957691216057308) * (x + $T(0.044715) * x * x * x)))",
         Unary::Silu => "x / ($T(1) + exp(-x))",
         Unary::HardSwish => "x * CLAMP(x * $T(0.16666666666666666) + $T(0.5), $T(0), $T(1))",
-        Unary::HardSigmoid { .. } => "CLAMP($alpha * x + $beta, $T(0), $T(1))",
-        Unary::LeakyRelu { .. } => "x < $T(0) ? $alpha * x : x",
-        Unary::Elu { .. } => "x < $T(0) ? $alpha * expm1(x) : x",
-        Unary::Clip { .. } => "CLAMP(x, $alpha, $beta)",
+        Unary::HardSigmoid { .. } => "CLAMP(alpha * x + beta, $T(0), $T(1))",
+        Unary::LeakyRelu { .. } => "x < $T(0) ? alpha * x : x",
+        Unary::Elu { .. } => "x < $T(0) ? alpha * expm1(x) : x",
+        Unary::Clip { .. } => "CLAMP(x, alpha, beta)",
         Unary::IsNan => "isnan(x)",
         _ => return None,
     })
@@ -170,7 +170,7 @@ pub(crate) fn formula(function: Function, dtype: DataType) -> Option<String> {
     Some(text.replace("$power", &format!("power_{unsigned}")).replace("$bits", &dtype.bits().to_string()))
 }
 
-/// The values of `$alpha` and `$beta`, as far as a function has them.
+/// The values of `alpha` and `beta`, as far as a function has them.
 pub(super) fn attributes(function: Function) -> impl Iterator<Item = (&'static str, f32)> {
     let values = match function {
         Function::Unary(Unary::HardSigmoid { alpha, beta } | Unary::Clip { min: alpha, max: beta }) => {
@@ -192,15 +192,4 @@ pub(super) fn is_discontinuous(function: Function) -> bool {
         Function::Cast(cast) => !cast.to.is_float(),
         Function::Where | Function::Padding(_) => false,
     }
-}
-
-/// An activation as an expression in `float x`, for a driver's own kernels that start with
-/// [`Dialect::prelude`](super::Dialect::prelude).
-pub fn activation_source(activation: &Unary) -> Option<String> {
-    let function = Function::Unary(*activation);
-    let mut text = formula(function, DataType::F32)?;
-    for (name, value) in attributes(function) {
-        text = text.replace(&format!("${name}"), &format!("f32_from_bits({:#x}u)", value.to_bits()));
-    }
-    Some(format!("({text})"))
 }

@@ -16,7 +16,6 @@ use abreast_graph::DataType;
 use abreast_graph::ops::Binary;
 
 pub use self::dialect::Dialect;
-pub use self::formula::activation_source;
 pub(crate) use self::formula::formula;
 pub(crate) use self::space::Space;
 pub(crate) use self::types::Compute;
@@ -205,7 +204,7 @@ impl Kernel {
         let parameters = ["x", "y", "z"].into_iter().zip(operands.iter().copied()).chain(attributes);
         let parameters: Vec<_> = parameters.map(|(name, ty)| format!("{} {name}", Compute::of(ty).name())).collect();
         // `supports` has declined any function without a formula.
-        let text = formula(function, dtype).unwrap_or_default().replace('$', "");
+        let text = formula(function, dtype).unwrap_or_default();
         let result = Compute::of(result).name();
         self.body += &format!("FUNCTION {result} {name}({}) {{\n    return {text};\n}}\n\n", parameters.join(", "));
         name

@@ -47,10 +47,10 @@ impl Expr {
         self.view_at(self.root)
     }
 
-    /// The view that this is, or that it converts from one floating-point type to another.
+    /// The view that this is, or that it converts from one floating-point type to another, saturating.
     pub fn as_converted_view(&self) -> Option<View> {
         match &self.terms[self.root].kind {
-            Kind::Apply(Function::Cast(cast), operands) if cast.to.is_float() => {
+            Kind::Apply(Function::Cast(cast), operands) if cast.to.is_float() && cast.saturate => {
                 self.view_at(operands[0]).filter(|view| view.dtype.is_float())
             }
             _ => self.as_view(),

@@ -67,8 +67,6 @@ pub(crate) struct Plan {
     pub target: Target,
     /// The nodes whose work the next steps do.
     pub nodes: Vec<NodeId>,
-    /// The kernels that the driver has built for its own steps.
-    pub own_kernels: Vec<Key>,
     offer: Offer,
     storages: Vec<Storage>,
     steps: Vec<Step>,
@@ -82,7 +80,6 @@ impl Plan {
         Self {
             target,
             nodes: Vec::new(),
-            own_kernels: Vec::new(),
             offer,
             storages: vec![Storage::Fault],
             steps: Vec::new(),

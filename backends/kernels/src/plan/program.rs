@@ -3,7 +3,6 @@
 use abreast_hal::{Error, Result, arena};
 
 use super::{Plan, Step, Storage, Weight};
-use crate::compiler::Key;
 
 /// Every storage starts at a multiple of this many bytes, which every API accepts for a binding.
 pub(crate) const ALIGNMENT: usize = 256;
@@ -29,7 +28,6 @@ pub(crate) struct Program {
     pub locations: Vec<Location>,
     pub weights: Vec<Weight>,
     pub arena_bytes: usize,
-    pub own_kernels: Vec<Key>,
 }
 
 impl Plan {
@@ -71,6 +69,6 @@ impl Plan {
             _ => None,
         });
         offsets.zip(layout.offsets).for_each(|(offset, planned)| *offset = planned);
-        Ok(Program { steps: self.steps, locations, weights, arena_bytes: layout.bytes, own_kernels: self.own_kernels })
+        Ok(Program { steps: self.steps, locations, weights, arena_bytes: layout.bytes })
     }
 }

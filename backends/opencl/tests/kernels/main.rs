@@ -1,0 +1,49 @@
+//! The portable kernels on the first OpenCL device, against the reference.
+//!
+//! Each family of seeded random graphs runs with the kernels that the device would get, or with those
+//! that a large GPU would. `--include-ignored` adds many more seeds, which take minutes to compile.
+
+mod case;
+mod graphs;
+mod runtime;
+
+use abreast_hal::backend::Settings;
+use abreast_hal::{Device, Result};
+use abreast_opencl::OpenClBackend;
+use libtest_mimic::{Arguments, Trial};
+
+const QUICK_SEEDS: u64 = 2;
+const ALL_SEEDS: u64 = 60;
+
+fn open(backend: OpenClBackend, settings: &Settings) -> Result<Device> {
+    Ok(Device::list(&backend, settings)?.remove(0))
+}
+
+/// Few groups along an axis, so that launches fold into two and have spare ones.
+fn as_large_gpu() -> OpenClBackend {
+    OpenClBackend::with_target(|target| {
+        target.cpu = false;
+        target.compute_units = 4;
+        target.shared_bytes = target.shared_bytes.min(48 << 10);
+        target.max_groups[0] = 7;
+    })
+}
+
+fn main() {
+    let devices = [as_large_gpu(), OpenClBackend::default()].map(|backend| open(backend, &Settings::default()));
+    let required =
+        std::env::var("ABREAST_REQUIRE_DRIVERS").is_ok_and(|list| list.split(',').any(|name| name == "opencl"));
+    let absent = devices[0].is_err() && !required;
+    let mut trials = Vec::new();
+    for (name, family) in graphs::FAMILIES {
+        for seed in 0..ALL_SEEDS {
+            let device = devices[usize::from(seed % 3 == 1)].clone();
+            let trial = Trial::test(format!("{name}::{seed}"), move || case::check(&device?, family, seed));
+            trials.push(trial.with_ignored_flag(absent || seed >= QUICK_SEEDS));
+        }
+    }
+    for (name, test) in runtime::TESTS {
+        trials.push(Trial::test(format!("runtime::{name}"), test).with_ignored_flag(absent));
+    }
+    libtest_mimic::run(&Arguments::from_args(), trials).exit();
+}
