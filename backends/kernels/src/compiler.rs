@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::hash::{Hash, Hasher};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use abreast_hal::{ArtifactCache, Error, Result};
@@ -50,6 +50,7 @@ type Slot<D> = Arc<Mutex<Option<Arc<Compiled<D>>>>>;
 
 pub(crate) struct Compiler<D: Driver> {
     cache: ArtifactCache,
+    cache_keeps_entries: OnceLock<bool>,
     slots: Mutex<HashMap<Key, Slot<D>>>,
     imported: Mutex<HashMap<Key, Vec<u8>>>,
     built: AtomicU64,
@@ -57,7 +58,7 @@ pub(crate) struct Compiler<D: Driver> {
 
 impl<D: Driver> Compiler<D> {
     pub fn new(cache: ArtifactCache) -> Self {
-        Self { cache, slots: Mutex::default(), imported: Mutex::default(), built: AtomicU64::new(0) }
+        Self { cache, cache_keeps_entries: OnceLock::new(), slots: Mutex::default(), imported: Mutex::default(), built: AtomicU64::new(0) }
     }
 
     /// How many kernels the driver has compiled from source.
@@ -80,27 +81,38 @@ impl<D: Driver> Compiler<D> {
         }
         let disk_key = [b"kernel", driver.target().fingerprint.as_bytes(), &key.0];
         let imported = self.imported.lock().remove(&key);
-        let stored = imported.or_else(|| self.cache.get(&disk_key));
+        let stored = imported.or_else(|| self.cache.get(&disk_key)).filter(|binary| !binary.is_empty());
         let (kernel, binary) = match stored.and_then(|binary| Some((driver.load(source, &binary).ok()?, binary))) {
             Some(loaded) => loaded,
             None => {
                 tracing::debug!("compiling {}", source.name);
-                let (kernel, binary) = driver.compile(source)?;
+                let (kernel, mut binary) = driver.compile(source)?;
                 self.built.fetch_add(1, Ordering::Relaxed);
-                self.cache.put(&disk_key, &binary);
+                if self.cache_keeps_entries() {
+                    binary = whole_binary(driver, &kernel, binary);
+                    self.cache.put(&disk_key, &binary);
+                }
                 (kernel, binary)
             }
         };
         Ok(slot.insert(Arc::new(Compiled { key, kernel: Arc::new(kernel), binary })).clone())
     }
 
+    fn cache_keeps_entries(&self) -> bool {
+        *self.cache_keeps_entries.get_or_init(|| {
+            self.cache.put(&[b"probe"], &[]);
+            self.cache.get(&[b"probe"]).is_some()
+        })
+    }
+
     /// A blob of these kernels: for each its key, length and binary, and then a checksum that covers the target too.
     pub fn export(&self, driver: &D, keys: &[Key]) -> Vec<u8> {
         let mut blob = Vec::new();
         for compiled in keys.iter().filter_map(|&key| self.find(key)) {
+            let binary = whole_binary(driver, &compiled.kernel, compiled.binary.clone());
             blob.extend(compiled.key.0);
-            blob.extend((compiled.binary.len() as u64).to_le_bytes());
-            blob.extend(&compiled.binary);
+            blob.extend((binary.len() as u64).to_le_bytes());
+            blob.extend(binary);
         }
         blob.extend(checksum(driver, &blob));
         blob
@@ -120,6 +132,10 @@ impl<D: Driver> Compiler<D> {
         }
         Ok(())
     }
+}
+
+fn whole_binary<D: Driver>(driver: &D, kernel: &D::Kernel, binary: Vec<u8>) -> Vec<u8> {
+    if binary.is_empty() { driver.binary(kernel).unwrap_or_default() } else { binary }
 }
 
 fn checksum(driver: &impl Driver, entries: &[u8]) -> [u8; KEY_BYTES] {

@@ -38,7 +38,13 @@ pub trait Driver: Send + Sync + Sized + 'static {
     fn read(&self, memory: &Self::Memory, offset: usize, data: &mut [u8]) -> Result<()>;
 
     /// Builds a kernel, and the binary from which [`load`](Self::load) makes it again.
+    /// A binary that would cost more work is left empty.
     fn compile(&self, source: &Source) -> Result<(Self::Kernel, Vec<u8>)>;
+
+    /// The binary that [`compile`](Self::compile) left empty, asked for only if it is to be kept.
+    fn binary(&self, _kernel: &Self::Kernel) -> Option<Vec<u8>> {
+        None
+    }
 
     /// Loads what [`compile`](Self::compile) gave for this source under the same [`Target::fingerprint`].
     fn load(&self, source: &Source, binary: &[u8]) -> Result<Self::Kernel>;

@@ -84,7 +84,7 @@ fn enqueue(queue: &CommandQueue, command: &Command<OpenClDriver>, timed: bool) -
                 .map_err(failed("clEnqueueFillBuffer"))?
         }
         Command::Launch { kernel, groups, group_size, bindings, params } => {
-            let kernel = kernel.0.lock();
+            let kernel = kernel.object.lock();
             set_arguments(&kernel, bindings, params)?;
             launch(queue, &kernel, *groups, *group_size as usize, timed)?
         }

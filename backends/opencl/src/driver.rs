@@ -69,7 +69,11 @@ impl Driver for OpenClDriver {
     }
 
     fn compile(&self, source: &Source) -> Result<(Kernel, Vec<u8>)> {
-        Kernel::compile(&self.opened()?.context, source, &self.description.options)
+        Ok((Kernel::compile(&self.opened()?.context, source, &self.description.options)?, Vec::new()))
+    }
+
+    fn binary(&self, kernel: &Kernel) -> Option<Vec<u8>> {
+        kernel.binary()
     }
 
     fn load(&self, source: &Source, binary: &[u8]) -> Result<Kernel> {

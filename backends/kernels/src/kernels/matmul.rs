@@ -34,7 +34,7 @@ const TILINGS: [Tiling; 5] = [
 
 /// For a CPU, and for types of eight bytes. It fits in 16 KiB.
 const PLAIN_TILING: Tiling = Tiling { tile: [64, 32, 8], each: [4, 4], slices: 1, efficiency: 100 };
-const CPU_TILING: Tiling = Tiling { tile: [64, 64, 32], each: [8, 8], slices: 1, efficiency: 100 };
+const CPU_TILING: Tiling = Tiling { tile: [64, 64, 16], each: [4, 16], slices: 1, efficiency: 100 };
 
 impl Tiling {
     fn threads(self) -> usize {
