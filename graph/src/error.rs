@@ -16,6 +16,9 @@ pub enum Error {
     /// The model is valid, but Abreast can't run it.
     #[error("{0} is not supported")]
     Unsupported(String),
+    /// The model uses operators that Abreast lacks: each, with the nodes that use it.
+    #[error("the model uses operators that Abreast doesn't have:{}\n{ADVICE}", list_operators(.0))]
+    UnknownOperators(Vec<(String, Vec<String>)>),
     /// An index computed in a run lies outside its tensor.
     #[error("an index is out of range")]
     IndexOutOfRange,
@@ -41,6 +44,16 @@ pub enum Error {
         /// What went wrong there.
         cause: Box<Error>,
     },
+}
+
+const ADVICE: &str = "Export it with standard ONNX operators in their place; docs/operators.md lists those that run.";
+
+fn list_operators(operators: &[(String, Vec<String>)]) -> String {
+    let line = |(operator, nodes): &(String, Vec<String>)| {
+        let others = if nodes.len() > 1 { format!(" and {} more", nodes.len() - 1) } else { String::new() };
+        format!("\n  {}, in node {:?}{others}", operator.escape_debug(), nodes.first().map_or("", String::as_str))
+    };
+    operators.iter().map(line).collect()
 }
 
 impl Error {

@@ -222,21 +222,38 @@ impl Graph {
 
     /// The graph with each of the chosen composite nodes replaced by its parts.
     pub fn decompose(&self, mut chosen: impl FnMut(NodeId) -> bool) -> Result<Graph> {
-        self.rebuild(|builder, id, operands| match chosen(id) {
+        self.rebuild(&[], |builder, id, operands| match chosen(id) {
             true => self[id].op.decompose(builder, operands),
             false => Ok(None),
         })
     }
 
+    /// The graph with some of its inputs, by position, turned into constants and folded.
+    pub fn with_constant_inputs(&self, constants: &[Option<Constant>]) -> Result<Graph> {
+        self.rebuild(constants, |builder, id, operands| builder.add(self[id].op.clone(), operands).map(Some))
+    }
+
     /// A new graph in which `replace` may build something else for each node, from its new operands.
-    pub(crate) fn rebuild(
+    fn rebuild(
         &self,
+        constant_inputs: &[Option<Constant>],
         mut replace: impl FnMut(&mut Builder, NodeId, &[ValueId]) -> Result<Option<ValueId>>,
     ) -> Result<Graph> {
         let mut builder = Builder::new();
         let mut copies = vec![ValueId(0); self.values.len()];
-        for &input in &self.inputs {
-            copies[input.index()] = builder.input(self.ty(input).clone())?;
+        for (position, &input) in self.inputs.iter().enumerate() {
+            copies[input.index()] = match constant_inputs.get(position) {
+                Some(Some(constant)) => {
+                    ensure!(
+                        constant.ty() == self.ty(input),
+                        "the graph takes {}, not {}",
+                        self.ty(input),
+                        constant.ty()
+                    );
+                    builder.constant(constant.clone())
+                }
+                _ => builder.input(self.ty(input).clone())?,
+            };
         }
         for (copy, value) in copies.iter_mut().zip(&self.values) {
             if let Definition::Constant(constant) = &value.definition {

@@ -1,10 +1,28 @@
 //! Abreast's tensors, graphs and operators, and ONNX in and out.
+//!
+//! # Design
+//!
+//! - A model has two forms. A [`Program`] is the imported model, with no shapes. Binding it to inputs
+//!   lowers it to a [`Graph`]: concrete shapes, and some thirty canonical [`ops`] in place of ONNX's two
+//!   hundred. Only graphs reach a device, so no back end sees a protobuf, an opset or a named attribute.
+//! - A [`Builder`] checks and folds each node as it is added. Lowerings, decompositions, [`rewrite`]s and
+//!   applications all make graphs through it.
+//! - Binding is cheap, since text and speech bring a new shape with nearly every request. A large
+//!   [`Constant`] is a recipe with a stable id, so folding weights costs nothing until a device lacks them.
+//! - Where a shape or a branch depends on computed data, the [`Interpreter`] ends the graph there and
+//!   binds the rest once the value is known.
+//! - Each operator's reference evaluation is plain and wide. It folds constants, serves the CPU's long
+//!   tail, and is the oracle of every faster path.
 
 mod builder;
 mod constant;
 mod error;
 mod graph;
+mod lower;
+pub mod onnx;
 pub mod ops;
+mod program;
+pub mod rewrite;
 mod tensor;
 mod weight_file;
 
@@ -15,6 +33,7 @@ pub use crate::constant::{Constant, ConstantId};
 pub use crate::error::{Error, Result};
 pub use crate::graph::{Graph, Node, NodeId, Origin, Source, Subgraph, ValueId};
 pub use crate::ops::Op;
+pub use crate::program::{Dim, Engine, Interpreter, Port, Program, Reference, Value};
 pub use crate::tensor::{
     DataType, Element, MAX_RANK, Strided, Tensor, TensorType, Wide, broadcast_shapes, broadcasts_to,
 };

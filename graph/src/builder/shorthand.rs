@@ -1,15 +1,21 @@
 //! Short spellings of the operators that lowerings and rewrites use most.
 
 use super::Builder;
-use crate::error::{Result, ensure};
+use crate::error::{Result, ensure, invalid};
 use crate::graph::ValueId;
-use crate::ops::{Binary, Cast, Concat, Expand, MatMul, Reduce, Reduction, Reshape, Slice, Transpose};
+use crate::ops::{Binary, Cast, Concat, Expand, MatMul, Reduce, Reduction, Reshape, Slice, Transpose, Where};
 use crate::tensor::{DataType, Tensor, TensorType};
 
 impl Builder {
     /// A value's shape.
     pub fn shape(&self, value: ValueId) -> Vec<usize> {
         self.ty(value).shape.clone()
+    }
+
+    /// The extents of a value that must have `N` axes.
+    pub fn extents<const N: usize>(&self, value: ValueId) -> Result<[usize; N]> {
+        let ty = self.ty(value);
+        ty.shape[..].try_into().map_err(|_| invalid!("a tensor of {N} axes is needed, not {ty}"))
     }
 
     /// A value's element type.
@@ -33,6 +39,32 @@ impl Builder {
         self.expand(scalar, shape)
     }
 
+    /// The `I64` numbers `0..count`, along `axis` of a tensor with `rank` axes.
+    pub fn iota(&mut self, count: usize, axis: usize, rank: usize) -> Result<ValueId> {
+        let numbers = Tensor::build(TensorType::new(DataType::I64, [count]), |bytes| {
+            bytemuck::cast_slice_mut(bytes).iter_mut().zip(0i64..).for_each(|(slot, number)| *slot = number);
+            Ok::<_, crate::Error>(())
+        })?;
+        let numbers = self.constant(numbers);
+        self.along(numbers, axis, rank)
+    }
+
+    /// `x` where `condition` holds, else `number`.
+    pub fn keep_where(&mut self, condition: ValueId, x: ValueId, number: f64) -> Result<ValueId> {
+        let number = self.scalar(self.dtype(x), number)?;
+        self.add(Where, &[condition, x, number])
+    }
+
+    /// `x op other`, or `x` if there is no other.
+    pub fn with_optional(&mut self, op: Binary, x: ValueId, other: Option<ValueId>) -> Result<ValueId> {
+        other.map_or(Ok(x), |other| self.add(op, &[x, other]))
+    }
+
+    /// `x * factor`, with no node for a factor of one.
+    pub fn scaled(&mut self, x: ValueId, factor: f64) -> Result<ValueId> {
+        if factor == 1.0 { Ok(x) } else { self.with_scalar(Binary::Mul, x, factor) }
+    }
+
     /// `x op number`.
     pub fn with_scalar(&mut self, op: Binary, x: ValueId, number: f64) -> Result<ValueId> {
         let number = self.scalar(self.dtype(x), number)?;
@@ -50,6 +82,11 @@ impl Builder {
         if dtype.is_float() && dtype.size() < 4 { self.cast(x, DataType::F32) } else { Ok(x) }
     }
 
+    /// `x` converted to the element type of `like`.
+    pub fn cast_like(&mut self, x: ValueId, like: ValueId) -> Result<ValueId> {
+        self.cast(x, self.dtype(like))
+    }
+
     /// `x` in another shape.
     pub fn reshape(&mut self, x: ValueId, shape: &[usize]) -> Result<ValueId> {
         self.add(Reshape { shape: shape.to_vec() }, &[x])
@@ -59,6 +96,14 @@ impl Builder {
     pub fn with_rank(&mut self, x: ValueId, rank: usize) -> Result<ValueId> {
         let mut shape = vec![1; rank.saturating_sub(self.rank(x))];
         shape.extend(&self.ty(x).shape);
+        self.reshape(x, &shape)
+    }
+
+    /// `x` with a new axis of extent 1 at `axis`.
+    pub fn unsqueeze(&mut self, x: ValueId, axis: usize) -> Result<ValueId> {
+        let mut shape = self.shape(x);
+        ensure!(axis <= shape.len(), "axis {axis} is out of range for {}", self.ty(x));
+        shape.insert(axis, 1);
         self.reshape(x, &shape)
     }
 

@@ -36,6 +36,7 @@ pub use self::random::{Distribution, Random};
 pub use self::reduce::{ArgReduce, Cumulative, Reduce, Reduction, TopK};
 pub use self::resample::Resample;
 pub use self::scatter::{Combine, ScatterElements, ScatterNd};
+pub(crate) use self::unary::GELU_TANH;
 pub use self::unary::Unary;
 pub use self::window::Window;
 use crate::builder::Builder;
@@ -114,6 +115,11 @@ impl Op {
             Self::Binary(op) => op.name(),
             Self::Reduce(op) => op.kind.name(),
             Self::Pool(op) => op.kind.name(),
+            Self::GatherNd(_) => "GatherND",
+            Self::ScatterNd(_) => "ScatterND",
+            Self::Softmax(Softmax { log: true, .. }) => "LogSoftmax",
+            Self::LayerNorm(LayerNorm { rms: true, .. }) => "RMSNormalization",
+            Self::LayerNorm(_) => "LayerNormalization",
             _ => self.variant_name(),
         }
     }

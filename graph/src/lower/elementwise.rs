@@ -1,0 +1,99 @@
+//! Arithmetic, logic and casts.
+
+use super::prelude::*;
+
+pub(super) fn binary(b: &mut Builder, node: &Call, op: Binary) -> Result<ValueId> {
+    let (x, y) = operands(b, node)?;
+    b.add(op, &[x, y])
+}
+
+/// Before opset 7, the second operand lines up with the first from `axis`.
+fn operands(b: &mut Builder, node: &Call) -> Result<(ValueId, ValueId)> {
+    let [x, y] = node.inputs()?;
+    if node.opset() >= 7 || node.int("axis")?.is_none() {
+        return Ok((x, y));
+    }
+    let mut shape = b.shape(y);
+    shape.resize((b.rank(x) - node.axis(0, b.rank(x))?).max(shape.len()), 1);
+    Ok((x, b.reshape(y, &shape)?))
+}
+
+pub(super) fn variadic(b: &mut Builder, node: &Call, op: Binary) -> Result<ValueId> {
+    let inputs = node.all_inputs()?;
+    inputs[1..].iter().try_fold(inputs[0], |total, &next| b.add(op, &[total, next]))
+}
+
+pub(super) fn mean(b: &mut Builder, node: &Call) -> Result<ValueId> {
+    let total = variadic(b, node, Binary::Add)?;
+    b.with_scalar(Binary::Div, total, node.all_inputs()?.len() as f64)
+}
+
+pub(super) fn modulo(b: &mut Builder, node: &Call) -> Result<ValueId> {
+    binary(b, node, if node.flag("fmod", false)? { Binary::Rem } else { Binary::Mod })
+}
+
+pub(super) fn bit_shift(b: &mut Builder, node: &Call) -> Result<ValueId> {
+    match node.text("direction")? {
+        Some("LEFT") => binary(b, node, Binary::ShiftLeft),
+        Some("RIGHT") => binary(b, node, Binary::ShiftRight),
+        _ => Err(invalid!("attribute direction must be LEFT or RIGHT")),
+    }
+}
+
+pub(super) fn pow(b: &mut Builder, node: &Call) -> Result<ValueId> {
+    let (base, exponent) = operands(b, node)?;
+    let small = b.as_constant(exponent).and_then(|constant| constant.scalar());
+    if b.rank(exponent) <= b.rank(base) && small == Some(2.0) {
+        return b.add(Binary::Mul, &[base, base]);
+    }
+    let common = match (b.dtype(base), b.dtype(exponent)) {
+        (first, second) if first == second => first,
+        (first, _) if first.is_float() => {
+            if first.size() < 4 {
+                DataType::F32
+            } else {
+                first
+            }
+        }
+        (_, second) if second.is_float() => DataType::F64,
+        _ => DataType::I64,
+    };
+    let operands = [b.cast(base, common)?, b.cast(exponent, common)?];
+    let power = b.add(Binary::Pow, &operands)?;
+    b.cast_like(power, base)
+}
+
+pub(super) fn is_inf(b: &mut Builder, node: &Call) -> Result<ValueId> {
+    let x = b.widen(node.input(0)?)?;
+    match (node.flag("detect_negative", true)?, node.flag("detect_positive", true)?) {
+        (true, true) => {
+            let magnitude = b.add(Unary::Abs, &[x])?;
+            b.with_scalar(Binary::Equal, magnitude, f64::INFINITY)
+        }
+        (true, false) => b.with_scalar(Binary::Equal, x, f64::NEG_INFINITY),
+        (false, true) => b.with_scalar(Binary::Equal, x, f64::INFINITY),
+        (false, false) => b.full(DataType::Bool, &b.shape(x), 0.0),
+    }
+}
+
+pub(super) fn cast(b: &mut Builder, node: &Call) -> Result<ValueId> {
+    convert(b, node.input(0)?, required("attribute to", node.dtype("to")?)?, node.flag("saturate", true)?)
+}
+
+pub(super) fn cast_like(b: &mut Builder, node: &Call) -> Result<ValueId> {
+    convert(b, node.input(0)?, b.dtype(node.input(1)?), node.flag("saturate", true)?)
+}
+
+/// ONNX's cast: `saturate` applies to 8-bit floats only, and takes infinities to the greatest value too.
+pub(super) fn convert(b: &mut Builder, mut x: ValueId, to: DataType, saturate: bool) -> Result<ValueId> {
+    if to.is_narrow() && to.is_float() && saturate && b.dtype(x) != to {
+        let (least, greatest) = to.finite_range();
+        x = b.cast(x, if b.dtype(x) == DataType::F64 { DataType::F64 } else { DataType::F32 })?;
+        x = b.add(Unary::Clip { min: least as f32, max: greatest as f32 }, &[x])?;
+    }
+    if to.is_narrow() && to.is_integer() && b.dtype(x).is_float() {
+        // Through a wider integer, so that the result wraps as ONNX's does.
+        x = b.cast(x, DataType::I32)?;
+    }
+    b.cast(x, to)
+}

@@ -1,0 +1,108 @@
+//! Operators that make tensors from nothing: constants, ranges and random numbers.
+
+use super::prelude::*;
+use crate::ops::{Cumulative, Distribution, Random, Softmax};
+
+pub(super) fn constant_of_shape(b: &mut Builder, node: &Call) -> Result<ValueId> {
+    let shape = node.known_sizes(0)?;
+    let value = match node.tensor_attribute("value")? {
+        Some(value) => b.constant(value.clone()),
+        None => b.scalar(DataType::F32, 0.0)?,
+    };
+    let value = b.reshape(value, &[])?;
+    b.expand(value, &shape)
+}
+
+pub(super) fn range(b: &mut Builder, node: &Call) -> Result<ValueId> {
+    let [start, _, step] = node.inputs()?;
+    let count = if b.dtype(start).is_float() {
+        let bound = |index| required("a bound", node.known_float(index)?);
+        Some(((bound(1)? - bound(0)?) / bound(2)?).ceil()).filter(|count| count.is_finite()).map(|count| count as i128)
+    } else {
+        let bound = |index| required("a bound", node.known_int(index)?).map(i128::from);
+        let (distance, step) = (bound(1)? - bound(0)?, bound(2)?);
+        (distance + step - step.signum()).checked_div(step)
+    };
+    let count = count.ok_or_else(|| invalid!("the range has no end"))?.clamp(0, usize::MAX as i128) as usize;
+    // From the values just read, so that the range is a constant even where its bounds are inputs.
+    let mut known = |index| {
+        let bound = b.constant(required("a bound", node.known(index)?)?.reshape([])?);
+        b.widen(bound)
+    };
+    let (first, stride) = (known(0)?, known(2)?);
+    let numbers = b.iota(count, 0, 1)?;
+    let numbers = b.cast_like(numbers, stride)?;
+    let offsets = b.add(Binary::Mul, &[numbers, stride])?;
+    let result = b.add(Binary::Add, &[offsets, first])?;
+    b.cast_like(result, step)
+}
+
+pub(super) fn eye_like(b: &mut Builder, node: &Call) -> Result<ValueId> {
+    let x = node.input(0)?;
+    let [rows, columns] = b.extents(x)?;
+    let (row, column) = (b.iota(rows, 0, 2)?, b.iota(columns, 1, 2)?);
+    let diagonal = b.with_scalar(Binary::Add, row, node.int_or("k", 0)? as f64)?;
+    let on_it = b.add(Binary::Equal, &[diagonal, column])?;
+    b.cast(on_it, node.dtype("dtype")?.unwrap_or(b.dtype(x)))
+}
+
+/// Random numbers that differ from run to run and from node to node, in the same way in every session.
+fn draw(b: &mut Builder, node: &Call, run: ValueId, distribution: Distribution, shape: Vec<usize>) -> Result<ValueId> {
+    let stream = match node.get("seed") {
+        Some(crate::program::Attribute::Float(seed)) => seed.to_bits().into(),
+        Some(crate::program::Attribute::Int(seed)) => *seed as u64,
+        _ => !node.identity(),
+    };
+    let stream = b.constant(Tensor::scalar(stream.rotate_left(32)));
+    let seed = b.add(Binary::Xor, &[run, stream])?;
+    b.add(Random { distribution, shape }, &[seed])
+}
+
+pub(super) fn random(b: &mut Builder, node: &Call, run: ValueId, distribution: Distribution) -> Result<Vec<ValueId>> {
+    let like = match node.optional(0) {
+        Some(x) => b.ty(x).clone(),
+        None => TensorType::new(DataType::F32, required("attribute shape", node.sizes("shape")?)?),
+    };
+    let (offset, scale) = match distribution {
+        Distribution::Normal => (node.float_or("mean", 0.0)?, node.float_or("scale", 1.0)?),
+        Distribution::Uniform => (node.float_or("low", 0.0)?, node.float_or("high", 1.0)? - node.float_or("low", 0.0)?),
+    };
+    let samples = draw(b, node, run, distribution, like.shape)?;
+    let samples = b.scaled(samples, scale.into())?;
+    let samples = b.with_scalar(Binary::Add, samples, offset.into())?;
+    Ok(vec![b.cast(samples, node.dtype("dtype")?.unwrap_or(like.dtype))?])
+}
+
+pub(super) fn bernoulli(b: &mut Builder, node: &Call, run: ValueId) -> Result<Vec<ValueId>> {
+    let chance = node.input(0)?;
+    let operands = [draw(b, node, run, Distribution::Uniform, b.shape(chance))?, b.cast(chance, DataType::F32)?];
+    let hits = b.add(Binary::Less, &operands)?;
+    Ok(vec![b.cast(hits, node.dtype("dtype")?.unwrap_or(b.dtype(chance)))?])
+}
+
+pub(super) fn multinomial(b: &mut Builder, node: &Call, run: ValueId) -> Result<Vec<ValueId>> {
+    let logits = b.cast(node.input(0)?, DataType::F32)?;
+    let ([batch, classes], count) = (b.extents(logits)?, node.size("sample_size", Some(1))?);
+    let chances = b.add(Softmax { axis: 1, log: false }, &[logits])?;
+    let bounds = b.add(Cumulative { axis: 1, product: false, exclusive: false, reverse: false }, &[chances])?;
+    let bounds = b.narrow(bounds, 1, 0, classes.saturating_sub(1))?;
+    let operands = [b.unsqueeze(bounds, 1)?, draw(b, node, run, Distribution::Uniform, vec![batch, count, 1])?];
+    let passed = b.add(Binary::LessOrEqual, &operands)?;
+    let passed = b.cast(passed, node.dtype("dtype")?.unwrap_or(DataType::I32))?;
+    let class = b.reduce(Reduction::Sum, passed, &[2])?;
+    Ok(vec![b.reshape(class, &[batch, count])?])
+}
+
+pub(super) fn dropout(b: &mut Builder, node: &Call, run: ValueId) -> Result<Vec<ValueId>> {
+    let x = node.input(0)?;
+    let training = node.known_int(2)?.is_some_and(|flag| flag != 0);
+    let ratio = if training { node.known_float(1)?.unwrap_or(0.5) } else { 0.0 };
+    if ratio == 0.0 {
+        let mask_type = if node.opset() < 10 { b.dtype(x) } else { DataType::Bool };
+        return Ok(vec![x, b.full(mask_type, &b.shape(x), 1.0)?]);
+    }
+    let samples = draw(b, node, run, Distribution::Uniform, b.shape(x))?;
+    let kept = b.with_scalar(Binary::GreaterOrEqual, samples, ratio)?;
+    let scaled = b.scaled(x, (1.0 - ratio).recip())?;
+    Ok(vec![b.keep_where(kept, scaled, 0.0)?, kept])
+}

@@ -1,0 +1,126 @@
+//! Operators that select or place elements by index.
+
+use super::prelude::*;
+use super::slice::strided;
+use crate::ops::{Combine, Gather, GatherElements, GatherNd, ScatterElements, ScatterNd};
+
+pub(super) fn gather(b: &mut Builder, node: &Call) -> Result<ValueId> {
+    let [data, indices] = node.inputs()?;
+    let op = Gather { axis: node.axis(0, b.rank(data))? };
+    let result = crate::ops::Op::from(op).infer(&[b.ty(data), b.ty(indices)])?;
+    let Some((start, count)) = consecutive(b, indices, b.ty(data).shape[op.axis])? else {
+        return b.add(op, &[data, indices]);
+    };
+    let run = strided(b, data, op.axis, start, 1, count)?;
+    b.reshape(run, &result.shape)
+}
+
+/// The start and length of constant indices that count upward, which a slice reads with no table.
+fn consecutive(b: &Builder, indices: ValueId, extent: usize) -> Result<Option<(usize, usize)>> {
+    let Some(constant) = b.as_constant(indices).filter(|constant| constant.ty().elements() <= extent) else {
+        return Ok(None);
+    };
+    let values = constant.tensor()?.to_wide::<i128>()?;
+    let Some(&first) = values.first() else { return Ok(None) };
+    let start = usize::try_from(if first < 0 { first + extent as i128 } else { first }).ok();
+    let counts_up = values.iter().zip(first..).all(|(&value, expected)| value == expected);
+    Ok(start.filter(|start| counts_up && start + values.len() <= extent).map(|start| (start, values.len())))
+}
+
+pub(super) fn gather_elements(b: &mut Builder, node: &Call) -> Result<ValueId> {
+    let inputs: [_; 2] = node.inputs()?;
+    b.add(GatherElements { axis: node.axis(0, b.rank(inputs[0]))? }, &inputs)
+}
+
+pub(super) fn gather_nd(b: &mut Builder, node: &Call) -> Result<ValueId> {
+    b.add(GatherNd { batch_axes: node.size("batch_dims", Some(0))? }, &node.inputs::<2>()?)
+}
+
+fn combine(node: &Call) -> Result<Combine> {
+    Ok(match node.text_or("reduction", "none")? {
+        "none" => Combine::Replace,
+        "add" => Combine::Add,
+        "mul" => Combine::Mul,
+        "max" => Combine::Max,
+        "min" => Combine::Min,
+        other => return Err(unsupported!("reduction {other:?}")),
+    })
+}
+
+pub(super) fn scatter_elements(b: &mut Builder, node: &Call) -> Result<ValueId> {
+    let inputs: [_; 3] = node.inputs()?;
+    scatter(b, ScatterElements { axis: node.axis(0, b.rank(inputs[0]))?, combine: combine(node)? }.into(), inputs)
+}
+
+pub(super) fn scatter_nd(b: &mut Builder, node: &Call) -> Result<ValueId> {
+    scatter(b, ScatterNd { combine: combine(node)? }.into(), node.inputs()?)
+}
+
+fn scatter(b: &mut Builder, op: crate::ops::Op, inputs: [ValueId; 3]) -> Result<ValueId> {
+    op.infer(&inputs.map(|input| b.ty(input)))?;
+    if b.ty(inputs[2]).elements() == 0 { Ok(inputs[0]) } else { b.add(op, &inputs) }
+}
+
+pub(super) fn one_hot(b: &mut Builder, node: &Call) -> Result<ValueId> {
+    let [indices, _, values] = node.inputs()?;
+    let (depth, rank) = (node.known_size(1)?, b.rank(indices) + 1);
+    let axis = node.axis(-1, rank)?;
+    let indices = b.cast(indices, DataType::I64)?;
+    let (negative, wrapped) =
+        (b.with_scalar(Binary::Less, indices, 0.0)?, b.with_scalar(Binary::Add, indices, depth as f64)?);
+    let indices = b.add(Where, &[negative, wrapped, indices])?;
+    let (indices, classes) = (b.unsqueeze(indices, axis)?, b.iota(depth, axis, rank)?);
+    let operands = [b.add(Binary::Equal, &[indices, classes])?, b.select(values, 0, 1)?, b.select(values, 0, 0)?];
+    b.add(Where, &operands)
+}
+
+pub(super) fn trilu(b: &mut Builder, node: &Call) -> Result<ValueId> {
+    let x = node.input(0)?;
+    let [.., rows, columns] = b.ty(x).shape[..] else { return Err(invalid!("{} is not a matrix", b.ty(x))) };
+    let (row, column) = (b.iota(rows, 0, 2)?, b.iota(columns, 1, 2)?);
+    let offset = node.optional(1).map(|offset| b.reshape(offset, &[])).transpose()?;
+    let diagonal = b.with_optional(Binary::Add, row, offset)?;
+    let test = if node.flag("upper", true)? { Binary::GreaterOrEqual } else { Binary::LessOrEqual };
+    let kept = b.add(test, &[column, diagonal])?;
+    b.keep_where(kept, x, 0.0)
+}
+
+pub(super) fn reverse_sequence(b: &mut Builder, node: &Call) -> Result<ValueId> {
+    let [x, lengths] = node.inputs()?;
+    let time_axis = axis_in(node.int_or("time_axis", 0)?, b.rank(x))?;
+    reverse_each(b, x, lengths, time_axis, axis_in(node.int_or("batch_axis", 1)?, b.rank(x))?)
+}
+
+/// Reverses, for each item of the batch, its first `lengths[item]` steps.
+pub(super) fn reverse_each(
+    b: &mut Builder,
+    x: ValueId,
+    lengths: ValueId,
+    time_axis: usize,
+    batch_axis: usize,
+) -> Result<ValueId> {
+    let shape = b.shape(x);
+    let lengths = b.cast(lengths, DataType::I64)?;
+    let (lengths, time) =
+        (b.along(lengths, batch_axis, shape.len())?, b.iota(shape[time_axis], time_axis, shape.len())?);
+    let last = b.with_scalar(Binary::Sub, lengths, 1.0)?;
+    let operands = [b.add(Binary::Less, &[time, lengths])?, b.add(Binary::Sub, &[last, time])?, time];
+    let source = b.add(Where, &operands)?;
+    let source = b.expand(source, &shape)?;
+    b.add(GatherElements { axis: time_axis }, &[x, source])
+}
+
+pub(super) fn tensor_scatter(b: &mut Builder, node: &Call) -> Result<ValueId> {
+    let [cache, update] = node.inputs()?;
+    let shape = b.shape(update);
+    ensure!(shape.len() == b.rank(cache), "update {} doesn't suit cache {}", b.ty(update), b.ty(cache));
+    let axis = node.axis(-2, shape.len())?;
+    let steps = b.iota(shape[axis], axis, shape.len())?;
+    let starts = node.optional(2).map(|starts| b.along(starts, 0, shape.len())).transpose()?;
+    let mut targets = b.with_optional(Binary::Add, steps, starts)?;
+    if node.text_or("mode", "linear")? == "circular" {
+        targets = b.with_scalar(Binary::Mod, targets, b.ty(cache).shape[axis] as f64)?;
+    }
+    let targets = b.expand(targets, &shape)?;
+    scatter(b, ScatterElements { axis, combine: Combine::Replace }.into(), [cache, targets, update])
+}

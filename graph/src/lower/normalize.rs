@@ -1,0 +1,206 @@
+//! Softmax and the normalisations.
+
+use super::prelude::*;
+use super::reduce;
+use super::shape::as_matrix;
+use crate::ops::{ArgReduce, LayerNorm, Pool, PoolKind, Softmax, Window};
+use crate::tensor::broadcasts_to;
+
+/// Applies `function` along the node's axis. Before opset 13 all the axes from there on count as one.
+fn along_axis(
+    b: &mut Builder,
+    node: &Call,
+    function: impl FnOnce(&mut Builder, ValueId, usize) -> Result<ValueId>,
+) -> Result<ValueId> {
+    let x = node.input(0)?;
+    let axis = node.axis(if node.opset() < 13 { 1 } else { -1 }, b.rank(x))?;
+    if node.opset() >= 13 || axis + 1 == b.rank(x) {
+        return function(b, x, axis);
+    }
+    let rows = as_matrix(b, x, axis)?;
+    let result = function(b, rows, 1)?;
+    b.reshape(result, &b.shape(x))
+}
+
+pub(super) fn softmax(b: &mut Builder, node: &Call, log: bool) -> Result<ValueId> {
+    along_axis(b, node, |b, x, axis| b.add(Softmax { axis, log }, &[x]))
+}
+
+pub(super) fn hardmax(b: &mut Builder, node: &Call) -> Result<ValueId> {
+    along_axis(b, node, |b, x, axis| {
+        let best = b.add(ArgReduce { axis, greatest: true, last: false }, &[x])?;
+        let positions = b.iota(b.ty(x).shape[axis], axis, b.rank(x))?;
+        let is_best = b.add(Binary::Equal, &[best, positions])?;
+        b.cast_like(is_best, x)
+    })
+}
+
+fn epsilon(node: &Call) -> Result<f32> {
+    node.float_or("epsilon", 1e-5)
+}
+
+/// [`LayerNorm`] with a scale and a bias that need only broadcast.
+pub(super) fn layer_norm(
+    b: &mut Builder,
+    op: LayerNorm,
+    x: ValueId,
+    scale: ValueId,
+    bias: Option<ValueId>,
+) -> Result<ValueId> {
+    let row = b.shape(x).split_off(op.axis);
+    let parameters: Vec<ValueId> = [scale].into_iter().chain(bias).collect();
+    if parameters
+        .iter()
+        .all(|&parameter| broadcasts_to(&b.ty(parameter).shape, &row) && b.dtype(parameter) == b.dtype(x))
+    {
+        let whole = parameters.iter().map(|&parameter| b.expand(parameter, &row));
+        let operands = [Ok(x)].into_iter().chain(whole).collect::<Result<Vec<_>>>()?;
+        return b.add(op, &operands);
+    }
+    let normal = b.add(op, &[x])?;
+    let normal = b.cast_like(normal, scale)?;
+    let scaled = b.add(Binary::Mul, &[normal, scale])?;
+    b.with_optional(Binary::Add, scaled, bias)
+}
+
+pub(super) fn layer(b: &mut Builder, node: &Call) -> Result<Vec<ValueId>> {
+    let [x, scale] = node.inputs()?;
+    let op = LayerNorm { axis: node.axis(-1, b.rank(x))?, epsilon: epsilon(node)?, rms: false };
+    let mut results = vec![layer_norm(b, op, x, scale, node.optional(2))?];
+    if node.output_count() > 1 {
+        results.extend(statistics(b, op, x)?);
+    }
+    Ok(results)
+}
+
+/// The mean and the inverse deviation that `op` uses, as `f32`.
+pub(super) fn statistics(b: &mut Builder, op: LayerNorm, x: ValueId) -> Result<[ValueId; 2]> {
+    let x = b.cast(x, DataType::F32)?;
+    let (mean, variance) = moments(b, x, &(op.axis..b.rank(x)).collect::<Vec<_>>())?;
+    let deviation = deviation(b, variance, op.epsilon)?;
+    Ok([mean, b.add(Unary::Reciprocal, &[deviation])?])
+}
+
+fn moments(b: &mut Builder, x: ValueId, axes: &[usize]) -> Result<(ValueId, ValueId)> {
+    let mean = b.reduce(Reduction::Mean, x, axes)?;
+    let centered = b.add(Binary::Sub, &[x, mean])?;
+    let square = b.add(Binary::Mul, &[centered, centered])?;
+    Ok((mean, b.reduce(Reduction::Mean, square, axes)?))
+}
+
+fn deviation(b: &mut Builder, variance: ValueId, epsilon: f32) -> Result<ValueId> {
+    let variance = b.with_scalar(Binary::Add, variance, epsilon.into())?;
+    b.add(Unary::Sqrt, &[variance])
+}
+
+pub(super) fn rms(b: &mut Builder, node: &Call) -> Result<ValueId> {
+    let [x, scale] = node.inputs()?;
+    let op = LayerNorm { axis: node.axis(-1, b.rank(x))?, epsilon: epsilon(node)?, rms: true };
+    layer_norm(b, op, x, scale, None)
+}
+
+/// `x * scale + bias`, with one entry of each for a channel.
+fn per_channel(b: &mut Builder, x: ValueId, scale: ValueId, bias: ValueId) -> Result<ValueId> {
+    let mut result = x;
+    for (op, parameter) in [(Binary::Mul, scale), (Binary::Add, bias)] {
+        let count = b.ty(parameter).elements();
+        ensure!(b.ty(x).shape.get(1).unwrap_or(&1) == &count, "{} doesn't have {count} channels", b.ty(x));
+        let parameter = b.cast_like(parameter, x)?;
+        let parameter = b.along(parameter, b.rank(x).clamp(1, 2) - 1, b.rank(x))?;
+        result = b.add(op, &[result, parameter])?;
+    }
+    Ok(result)
+}
+
+pub(super) fn batch(b: &mut Builder, node: &Call) -> Result<Vec<ValueId>> {
+    let [x, scale, bias, old_mean, old_variance] = node.inputs()?;
+    let wide = if b.dtype(x) == DataType::F64 { DataType::F64 } else { DataType::F32 };
+    let (scale, bias) = (b.cast(scale, wide)?, b.cast(bias, wide)?);
+    let (mut mean, mut variance) = (b.cast(old_mean, wide)?, b.cast(old_variance, wide)?);
+    let mut running = Vec::new();
+    if node.flag("training_mode", false)? {
+        let momentum = f64::from(node.float_or("momentum", 0.9)?);
+        let widened = b.cast(x, wide)?;
+        let measured = moments(b, widened, &(0..b.rank(x)).filter(|&axis| axis != 1).collect::<Vec<_>>())?;
+        for (old, new) in [(&mut mean, measured.0), (&mut variance, measured.1)] {
+            let new = b.reshape(new, &b.shape(*old))?;
+            let parts = [b.scaled(*old, momentum)?, b.scaled(new, 1.0 - momentum)?];
+            let blend = b.add(Binary::Add, &parts)?;
+            running.push(b.cast_like(blend, old_mean)?);
+            *old = new;
+        }
+    }
+    let deviation = deviation(b, variance, epsilon(node)?)?;
+    let factor = b.add(Binary::Div, &[scale, deviation])?;
+    let offset = b.add(Binary::Mul, &[mean, factor])?;
+    let shift = b.add(Binary::Sub, &[bias, offset])?;
+    Ok([vec![per_channel(b, x, factor, shift)?], running].concat())
+}
+
+pub(super) fn instance(b: &mut Builder, node: &Call) -> Result<ValueId> {
+    let [x, scale, bias] = node.inputs()?;
+    let normal = b.add(LayerNorm { axis: 2, epsilon: epsilon(node)?, rms: false }, &[x])?;
+    per_channel(b, normal, scale, bias)
+}
+
+pub(super) fn group(b: &mut Builder, node: &Call) -> Result<ValueId> {
+    let [x, scale, bias] = node.inputs()?;
+    let (shape, groups) = (b.shape(x), node.size("num_groups", None)?);
+    ensure!(
+        shape.len() >= 2 && groups > 0 && shape[1].is_multiple_of(groups),
+        "{shape:?} doesn't divide into {groups} groups"
+    );
+    let grouped = b.reshape(x, &[shape[0], groups, shape[1..].iter().product::<usize>() / groups])?;
+    let mut normal = b.add(LayerNorm { axis: 2, epsilon: epsilon(node)?, rms: false }, &[grouped])?;
+    // Opset 18 has a scale and a bias for each group; 21, for each channel.
+    if node.opset() >= 21 {
+        normal = b.reshape(normal, &shape)?;
+    }
+    let result = per_channel(b, normal, scale, bias)?;
+    b.reshape(result, &shape)
+}
+
+pub(super) fn mean_variance(b: &mut Builder, node: &Call) -> Result<ValueId> {
+    let input = node.input(0)?;
+    let x = b.widen(input)?;
+    let mut axes = axes_in(node.ints("axes")?.unwrap_or(&[0, 2, 3]), b.rank(x))?;
+    axes.sort_unstable();
+    let (mean, variance) = moments(b, x, &axes)?;
+    let deviation = b.add(Unary::Sqrt, &[variance])?;
+    let operands = [b.add(Binary::Sub, &[x, mean])?, b.with_scalar(Binary::Add, deviation, 1e-9)?];
+    let result = b.add(Binary::Div, &operands)?;
+    b.cast_like(result, input)
+}
+
+pub(super) fn lp(b: &mut Builder, node: &Call) -> Result<ValueId> {
+    let input = node.input(0)?;
+    let x = b.widen(input)?;
+    let axes = [node.axis(-1, b.rank(x))?];
+    let norm = match node.int_or("p", 2)? {
+        1 => reduce::l1(b, x, &axes)?,
+        2 => reduce::l2(b, x, &axes)?,
+        other => return Err(unsupported!("a norm of order {other}")),
+    };
+    let is_zero = b.with_scalar(Binary::Equal, norm, 0.0)?;
+    let quotient = b.add(Binary::Div, &[x, norm])?;
+    let result = b.add(Where, &[is_zero, norm, quotient])?;
+    b.cast_like(result, input)
+}
+
+pub(super) fn local_response(b: &mut Builder, node: &Call) -> Result<ValueId> {
+    let (input, size) = (node.input(0)?, node.size("size", None)?);
+    let x = b.widen(input)?;
+    ensure!(b.rank(x) >= 2 && size > 0, "{} has no window of {size} channels", b.ty(x));
+    let (batch, channels, plane) = b.ty(x).around(1);
+    let square = b.add(Binary::Mul, &[x, x])?;
+    let square = b.reshape(square, &[batch, 1, channels, plane])?;
+    let window =
+        Window { pads_before: vec![(size - 1) / 2, 0], pads_after: vec![size / 2, 0], ..Window::new(&[size, 1]) };
+    let total = b.add(Pool { kind: PoolKind::Sum, window, ceil: false }, &[square])?;
+    let total = b.reshape(total, &b.shape(x))?;
+    let total = b.scaled(total, f64::from(node.float_or("alpha", 1e-4)?) / size as f64)?;
+    let base = b.with_scalar(Binary::Add, total, node.float_or("bias", 1.0)?.into())?;
+    let divisor = b.with_scalar(Binary::Pow, base, node.float_or("beta", 0.75)?.into())?;
+    let result = b.add(Binary::Div, &[x, divisor])?;
+    b.cast_like(result, input)
+}

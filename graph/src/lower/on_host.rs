@@ -1,0 +1,228 @@
+//! Operators that the interpreter computes, since their data decide their results' shapes or their loops' lengths.
+
+use std::cmp::Ordering;
+
+use super::call::{HostCall, axis_in, integers};
+use crate::error::{Error, Result, ensure, invalid, unsupported};
+use crate::ops::{Concat, Gather, Op, Slice};
+use crate::program::Value;
+use crate::tensor::{Strided, Tensor, TensorType, try_filled};
+
+pub(super) fn narrow(x: &Tensor, axis: usize, start: usize, length: usize) -> Result<Tensor> {
+    let mut slice = Slice::whole(x.shape());
+    (slice.starts[axis], slice.shape[axis]) = (start, length);
+    Op::from(slice).evaluate(std::slice::from_ref(x))
+}
+
+pub(super) fn join(items: &[Tensor], axis: i64) -> Result<Tensor> {
+    let rank = items.first().ok_or_else(|| invalid!("there is nothing to concatenate"))?.shape().len();
+    Op::from(Concat { axis: axis_in(axis, rank)? }).evaluate(items)
+}
+
+/// `items` joined along a new axis.
+pub(crate) fn stack(items: &[Tensor], axis: i64) -> Result<Tensor> {
+    let with_axis = |item: &Tensor| {
+        let mut shape = item.shape().to_vec();
+        shape.insert(axis_in(axis, shape.len() + 1)?, 1);
+        item.reshape(shape)
+    };
+    join(&items.iter().map(with_axis).collect::<Result<Vec<_>>>()?, axis)
+}
+
+/// Undoes [`stack`].
+pub(crate) fn unstack(x: &Tensor, axis: i64) -> Result<Vec<Tensor>> {
+    let mut shape = x.shape().to_vec();
+    let axis = axis_in(axis, shape.len())?;
+    (0..shape.remove(axis)).map(|index| narrow(x, axis, index, 1)?.reshape(shape.clone())).collect()
+}
+
+fn true_positions(x: &Tensor) -> Result<Vec<i64>> {
+    Ok(x.to_wide::<f64>()?.into_iter().zip(0..).filter(|(value, _)| *value != 0.0).map(|(_, index)| index).collect())
+}
+
+fn take(x: &Tensor, axis: usize, indices: Vec<i64>) -> Result<Tensor> {
+    Op::from(Gather { axis }).evaluate(&[x.clone(), Tensor::vector(indices)])
+}
+
+/// The first input and the attribute `axis`; without one, the input is flattened.
+fn along_axis_or_flat(call: &HostCall) -> Result<(Tensor, usize)> {
+    let x = call.tensor(0)?;
+    match call.int("axis")? {
+        Some(axis) => Ok((x.clone(), axis_in(axis, x.shape().len())?)),
+        None => Ok((x.reshape([x.elements()])?, 0)),
+    }
+}
+
+pub(super) fn non_zero(call: &HostCall) -> Result<Vec<Value>> {
+    let x = call.tensor(0)?;
+    let positions = true_positions(x)?;
+    let axes = x.shape().iter().zip(Strided::dense(x.shape()).strides);
+    let indices = axes
+        .flat_map(|(&extent, stride)| positions.iter().map(move |position| position / stride as i64 % extent as i64));
+    Ok(vec![Tensor::new([x.shape().len(), positions.len()], indices.collect())?.into()])
+}
+
+pub(super) fn compress(call: &HostCall) -> Result<Vec<Value>> {
+    let (x, axis) = along_axis_or_flat(call)?;
+    Ok(vec![take(&x, axis, true_positions(call.tensor(1)?)?)?.into()])
+}
+
+/// Gives the distinct slices, where each first occurs, which of them each slice is, and how often each occurs.
+pub(super) fn unique(call: &HostCall) -> Result<Vec<Value>> {
+    let (x, axis) = along_axis_or_flat(call)?;
+    let key = |slice: &Tensor| match slice.dtype().is_float() {
+        true => Ok(slice.to_wide::<f64>()?.into_iter().map(order_of_float).collect()),
+        false => slice.to_wide::<i128>(),
+    };
+    let keys = unstack(&x, axis as i64)?.iter().map(key).collect::<Result<Vec<Vec<i128>>>>()?;
+    let mut order: Vec<usize> = (0..keys.len()).collect();
+    order.sort_by_key(|&index| &keys[index]);
+    let mut groups: Vec<&[usize]> = order.chunk_by(|&a, &b| keys[a] == keys[b]).collect();
+    if !call.flag("sorted", true)? {
+        groups.sort_by_key(|group| group[0]);
+    }
+    let mut inverse = vec![0i64; keys.len()];
+    for (group, number) in groups.iter().zip(0..) {
+        group.iter().for_each(|&index| inverse[index] = number);
+    }
+    let firsts: Vec<i64> = groups.iter().map(|group| group[0] as i64).collect();
+    let counts = groups.iter().map(|group| group.len() as i64).collect();
+    let lists = [firsts.clone(), inverse, counts].map(Tensor::vector);
+    Ok([take(&x, axis, firsts)?].into_iter().chain(lists).map(Value::Tensor).collect())
+}
+
+/// An integer that sorts as the float does, with the two zeros equal.
+fn order_of_float(value: f64) -> i128 {
+    let magnitude = i128::from(value.abs().to_bits());
+    if value < 0.0 { -magnitude } else { magnitude }
+}
+
+pub(super) fn non_max_suppression(call: &HostCall) -> Result<Vec<Value>> {
+    let (boxes, scores) = (call.tensor(0)?, call.tensor(1)?);
+    let &[batch, classes, count] = scores.shape() else {
+        return Err(invalid!("scores {} must have three axes", scores.ty()));
+    };
+    ensure!(boxes.shape() == [batch, count, 4], "boxes {} don't suit scores {}", boxes.ty(), scores.ty());
+    let (most, overlap_limit) = (call.integer(2)?.unwrap_or(0).max(0) as usize, call.number(3)?.unwrap_or(0.0));
+    let (score_limit, centered) = (call.number(4)?, call.flag("center_point_box", false)?);
+    let spans = |corners: &[f32]| {
+        [0, 1].map(|axis| match (corners[axis], corners[axis + 2]) {
+            (middle, size) if centered => (middle - size / 2.0, middle + size / 2.0),
+            (one, other) => (one.min(other), one.max(other)),
+        })
+    };
+    let boxes: Vec<_> = boxes.as_slice::<f32>()?.chunks_exact(4).map(spans).collect();
+    let mut selected = Vec::new();
+    for (line, scores) in scores.as_slice::<f32>()?.chunks_exact(count.max(1)).enumerate() {
+        let boxes = &boxes[line / classes * count..];
+        let passes = |&index: &usize| score_limit.is_none_or(|limit| f64::from(scores[index]) > limit);
+        let mut candidates: Vec<usize> = (0..count).filter(passes).collect();
+        candidates.sort_by(|&a, &b| scores[b].total_cmp(&scores[a]));
+        let mut kept: Vec<usize> = Vec::new();
+        for candidate in candidates {
+            if kept.len() == most {
+                break;
+            }
+            if !kept.iter().any(|&other| f64::from(overlap(boxes[candidate], boxes[other])) > overlap_limit) {
+                kept.push(candidate);
+            }
+        }
+        selected.extend(
+            kept.into_iter().flat_map(|index| [line / classes, line % classes, index].map(|number| number as i64)),
+        );
+    }
+    Ok(vec![Tensor::new([selected.len() / 3, 3], selected)?.into()])
+}
+
+/// Intersection over union.
+fn overlap(a: [(f32, f32); 2], b: [(f32, f32); 2]) -> f32 {
+    let area = |spans: [(f32, f32); 2]| spans.iter().map(|(low, high)| (high - low).max(0.0)).product::<f32>();
+    let shared = area([0, 1].map(|axis| (a[axis].0.max(b[axis].0), a[axis].1.min(b[axis].1))));
+    shared / (area(a) + area(b) - shared)
+}
+
+pub(super) fn determinant(call: &HostCall) -> Result<Vec<Value>> {
+    let x = call.tensor(0)?;
+    let [batch @ .., size, columns] = x.shape() else { return Err(invalid!("{} is not a matrix", x.ty())) };
+    ensure!(size == columns && *size > 0, "{} is not square", x.ty());
+    let eliminate = |matrix: &[f64]| {
+        let mut rows: Vec<Vec<f64>> = matrix.chunks_exact(*size).map(<[f64]>::to_vec).collect();
+        let mut product = 1.0;
+        for step in 0..*size {
+            let larger = |&a: &usize, &b: &usize| {
+                rows[a][step].abs().partial_cmp(&rows[b][step].abs()).unwrap_or(Ordering::Equal)
+            };
+            let pivot = (step..*size).max_by(larger).unwrap_or(step);
+            rows.swap(step, pivot);
+            let (done, rest) = rows.split_at_mut(step + 1);
+            product *= if pivot == step { done[step][step] } else { -done[step][step] };
+            for row in rest.iter_mut().filter(|row| row[step] != 0.0) {
+                let factor = row[step] / done[step][step];
+                row.iter_mut().zip(&done[step]).for_each(|(entry, above)| *entry -= factor * above);
+            }
+        }
+        product
+    };
+    let results: Vec<f64> = x.to_wide()?.chunks_exact(size * size).map(eliminate).collect();
+    Ok(vec![Tensor::from_wide(TensorType::new(x.dtype(), batch), &results)?.into()])
+}
+
+/// The most samples along one side of a bin, which a region far larger than its image would otherwise decide.
+const MAX_SAMPLES: f64 = 4096.0;
+
+pub(super) fn roi_align(call: &HostCall) -> Result<Vec<Value>> {
+    let (x, regions, images) = (call.tensor(0)?, call.tensor(1)?, integers(call.tensor(2)?)?);
+    let &[batch, channels, height, width] = x.shape() else { return Err(invalid!("{} must have four axes", x.ty())) };
+    ensure!(
+        regions.shape() == [images.len(), 4] && height * width > 0,
+        "regions {} don't suit their images",
+        regions.ty()
+    );
+    let bins = [call.size("output_height", Some(1))?, call.size("output_width", Some(1))?];
+    let default_transform = if call.opset() < 16 { "output_half_pixel" } else { "half_pixel" };
+    let half_pixel = call.text_or("coordinate_transformation_mode", default_transform)? == "half_pixel";
+    let (scale, ratio) = (f64::from(call.float_or("spatial_scale", 1.0)?), call.size("sampling_ratio", Some(0))?);
+    let takes_max = match call.text_or("mode", "avg")? {
+        mode @ ("avg" | "max") => mode == "max",
+        other => return Err(unsupported!("mode {other:?}")),
+    };
+    // For one bin along one axis, each sample's two neighbours with their weights.
+    let samples = |start: f64, end: f64, bin: usize, bins: usize, extent: usize| -> Vec<[(usize, f64); 2]> {
+        let size = (if half_pixel { (end - start) * scale } else { ((end - start) * scale).max(1.0) }) / bins as f64;
+        let count = (if ratio > 0 { ratio as f64 } else { size.ceil() }).min(MAX_SAMPLES);
+        let neighbours = |sample: usize| {
+            let position =
+                start * scale - f64::from(half_pixel) / 2.0 + size * (bin as f64 + (sample as f64 + 0.5) / count);
+            let (inside, position) =
+                (f64::from((-1.0..=extent as f64).contains(&position)), position.max(0.0).min(extent as f64 - 1.0));
+            [
+                (position as usize, inside * (1.0 - position.fract())),
+                (position.ceil() as usize, inside * position.fract()),
+            ]
+        };
+        (0..count as usize).map(neighbours).collect()
+    };
+    let output = TensorType::new(x.dtype(), [images.len(), channels, bins[0], bins[1]]);
+    let (pixels, mut results) = (x.to_wide::<f64>()?, try_filled(0.0, output.elements())?);
+    for (number, (region, &image)) in regions.to_wide::<f64>()?.chunks_exact(4).zip(&images).enumerate() {
+        let image = usize::try_from(image).ok().filter(|&image| image < batch).ok_or(Error::IndexOutOfRange)?;
+        for bin in 0..if channels == 0 { 0 } else { bins[0] * bins[1] } {
+            let rows = samples(region[1], region[3], bin / bins[1], bins[0], height);
+            let columns = samples(region[0], region[2], bin % bins[1], bins[1], width);
+            for channel in 0..channels {
+                let plane = &pixels[(image * channels + channel) * height * width..];
+                let terms = rows.iter().flatten().flat_map(|&(row, row_weight)| {
+                    columns
+                        .iter()
+                        .flatten()
+                        .map(move |&(column, weight)| row_weight * weight * plane[row * width + column])
+                });
+                results[(number * channels + channel) * bins[0] * bins[1] + bin] = match takes_max {
+                    true => terms.reduce(f64::max).unwrap_or(0.0),
+                    false => terms.sum::<f64>() / (rows.len() * columns.len()).max(1) as f64,
+                };
+            }
+        }
+    }
+    Ok(vec![Tensor::from_wide(output, &results)?.into()])
+}

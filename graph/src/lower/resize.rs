@@ -1,0 +1,214 @@
+//! Resize and Upsample, as a table of taps for each axis.
+
+use super::prelude::*;
+use crate::ops::{Gather, Resample};
+use crate::tensor::try_filled;
+
+/// How the result is sampled.
+struct Method<'a> {
+    mode: &'a str,
+    transform: &'a str,
+    rounding: &'a str,
+    cubic: f64,
+    antialias: bool,
+    exclude_outside: bool,
+    extrapolation: f64,
+}
+
+/// One axis that is resized.
+struct Axis {
+    axis: usize,
+    from: usize,
+    to: usize,
+    scale: f64,
+    /// The part of the input that is sampled, as fractions of it.
+    region: (f64, f64),
+}
+
+pub(super) fn upsample(b: &mut Builder, node: &Call) -> Result<ValueId> {
+    let x = node.input(0)?;
+    let scales = match node.floats("scales")? {
+        Some(scales) => scales.iter().map(|&scale| scale.into()).collect(),
+        None => required("the list of scales", node.known_floats(1)?)?,
+    };
+    let mode = node.text_or("mode", "nearest")?;
+    let (transform, rounding) = ("asymmetric", "floor");
+    let method =
+        Method { mode, transform, rounding, cubic: 0.0, antialias: false, exclude_outside: false, extrapolation: 0.0 };
+    let axes = by_scales(&b.shape(x), &(0..b.rank(x)).collect::<Vec<_>>(), &scales)?;
+    method.apply(b, x, axes)
+}
+
+pub(super) fn resize(b: &mut Builder, node: &Call) -> Result<ValueId> {
+    if node.opset() < 11 {
+        return upsample(b, node);
+    }
+    let x = node.input(0)?;
+    let shape = b.shape(x);
+    let method = Method {
+        mode: node.text_or("mode", "nearest")?,
+        transform: node.text_or("coordinate_transformation_mode", "half_pixel")?,
+        rounding: node.text_or("nearest_mode", "round_prefer_floor")?,
+        cubic: node.float_or("cubic_coeff_a", -0.75)?.into(),
+        antialias: node.flag("antialias", false)?,
+        exclude_outside: node.flag("exclude_outside", false)?,
+        extrapolation: node.float_or("extrapolation_value", 0.0)?.into(),
+    };
+    let named = match node.ints("axes")? {
+        Some(axes) => axes_in(axes, shape.len())?,
+        None => (0..shape.len()).collect(),
+    };
+    let mut axes = match node.known_floats(2)?.filter(|scales| !scales.is_empty()) {
+        Some(scales) => by_scales(&shape, &named, &scales)?,
+        None => by_sizes(&shape, &named, &node.known_sizes(3)?, node.text_or("keep_aspect_ratio_policy", "stretch")?)?,
+    };
+    if method.transform == "tf_crop_and_resize" {
+        let region = node.known_floats(1)?.unwrap_or_default();
+        ensure!(region.len() == 2 * axes.len(), "the region must have two entries for each axis");
+        axes.iter_mut()
+            .enumerate()
+            .for_each(|(index, axis)| axis.region = (region[index], region[index + named.len()]));
+    }
+    method.apply(b, x, axes)
+}
+
+fn by_scales(shape: &[usize], axes: &[usize], scales: &[f64]) -> Result<Vec<Axis>> {
+    ensure!(
+        scales.len() == axes.len() && scales.iter().all(|&scale| scale > 0.0),
+        "scales {scales:?} don't suit {shape:?}"
+    );
+    // In `f32`, as exporters and other runtimes reckon it: 10 × 0.7 is 7.
+    let extent = |from: usize, scale: f64| (from as f32 * scale as f32) as usize;
+    let each = |(&axis, &scale): (&usize, &f64)| {
+        let to = if scale == 1.0 { shape[axis] } else { extent(shape[axis], scale) };
+        Axis { axis, from: shape[axis], to, scale, region: (0.0, 1.0) }
+    };
+    Ok(axes.iter().zip(scales).map(each).collect())
+}
+
+fn by_sizes(shape: &[usize], axes: &[usize], sizes: &[usize], policy: &str) -> Result<Vec<Axis>> {
+    ensure!(sizes.len() == axes.len(), "sizes {sizes:?} don't suit {shape:?}");
+    let ratios = || axes.iter().zip(sizes).map(|(&axis, &size)| size as f64 / shape[axis] as f64);
+    let common = match policy {
+        "stretch" => None,
+        "not_larger" => ratios().reduce(f64::min),
+        "not_smaller" => ratios().reduce(f64::max),
+        other => return Err(unsupported!("aspect ratio policy {other:?}")),
+    };
+    let each = |((&axis, &size), ratio): ((&usize, &usize), f64)| {
+        let to = common.map_or(size, |scale| (scale * shape[axis] as f64).round() as usize);
+        Axis { axis, from: shape[axis], to, scale: common.unwrap_or(ratio), region: (0.0, 1.0) }
+    };
+    Ok(axes.iter().zip(sizes).zip(ratios()).map(each).collect())
+}
+
+impl Method<'_> {
+    fn apply(&self, b: &mut Builder, input: ValueId, mut axes: Vec<Axis>) -> Result<ValueId> {
+        axes.retain(|axis| axis.from != axis.to || (axis.from > 0 && (axis.scale != 1.0 || axis.region != (0.0, 1.0))));
+        let rounds = self.mode != "nearest" && !b.dtype(input).is_float();
+        let mut x = if rounds { b.cast(input, DataType::F32)? } else { input };
+        // The last axis first: when enlarging, the second pass then moves whole rows.
+        for axis in axes.iter().rev() {
+            x = self.resize_axis(b, x, axis)?;
+        }
+        if rounds {
+            x = b.add(Unary::Round, &[x])?;
+        }
+        b.cast_like(x, input)
+    }
+
+    fn resize_axis(&self, b: &mut Builder, x: ValueId, axis: &Axis) -> Result<ValueId> {
+        ensure!((1..=u32::MAX as usize).contains(&axis.from), "an axis of {} elements can't be resized", axis.from);
+        let mut positions = try_filled(0.0, axis.to)?;
+        for (index, position) in positions.iter_mut().enumerate() {
+            *position = self.source_position(axis, index as f64)?;
+        }
+        let table = self.table(axis, &positions)?;
+        let result = if b.dtype(x).is_float() {
+            b.add(table, &[x])?
+        } else {
+            let indices = b.constant(Tensor::vector(table.indices.iter().map(|&index| i64::from(index)).collect()));
+            b.add(Gather { axis: axis.axis }, &[x, indices])?
+        };
+        if self.transform != "tf_crop_and_resize" {
+            return Ok(result);
+        }
+        let inside = positions.iter().map(|position| (0.0..=axis.from as f64 - 1.0).contains(position));
+        let inside = b.constant(Tensor::vector(inside.collect()));
+        let inside = b.along(inside, axis.axis, b.rank(x))?;
+        b.keep_where(inside, result, self.extrapolation)
+    }
+
+    /// Where in the input an output index falls.
+    fn source_position(&self, axis: &Axis, index: f64) -> Result<f64> {
+        let (from, unrounded) = (axis.from as f64, axis.scale * axis.from as f64);
+        let half_pixel = (index + 0.5) / axis.scale - 0.5;
+        let (start, end) = axis.region;
+        Ok(match self.transform {
+            "half_pixel" => half_pixel,
+            "half_pixel_symmetric" => from / 2.0 * (1.0 - axis.to as f64 / unrounded) + half_pixel,
+            "pytorch_half_pixel" | "align_corners" if axis.to == 1 => 0.0,
+            "pytorch_half_pixel" => half_pixel,
+            "align_corners" => index * (from - 1.0) / (unrounded - 1.0),
+            "asymmetric" => index / axis.scale,
+            "tf_half_pixel_for_nn" => (index + 0.5) / axis.scale,
+            "tf_crop_and_resize" if axis.to == 1 => (start + end) / 2.0 * (from - 1.0),
+            "tf_crop_and_resize" => start * (from - 1.0) + index * (end - start) * (from - 1.0) / (unrounded - 1.0),
+            other => return Err(unsupported!("coordinate transformation {other:?}")),
+        })
+    }
+
+    fn table(&self, axis: &Axis, positions: &[f64]) -> Result<Resample> {
+        let clamped = |index: f64| index.clamp(0.0, axis.from as f64 - 1.0) as u32;
+        let reach = match self.mode {
+            "nearest" => {
+                let indices =
+                    positions.iter().map(|&position| self.nearest(position).map(clamped)).collect::<Result<_>>()?;
+                return Ok(Resample { axis: axis.axis, taps: 1, indices, weights: vec![1.0; positions.len()].into() });
+            }
+            "linear" | "bilinear" => 1.0,
+            "cubic" => 2.0,
+            other => return Err(unsupported!("mode {other:?}")),
+        };
+        // Antialiasing stretches the filter by as much as the axis shrinks.
+        let narrowing = if self.antialias && axis.to > 0 { axis.scale.min(1.0) } else { 1.0 };
+        let taps = 2 * (reach / narrowing).ceil() as usize;
+        let mut indices = try_filled(0, taps.saturating_mul(positions.len()))?;
+        let mut weights = try_filled(0.0, indices.len())?;
+        for ((indices, weights), &position) in indices.chunks_mut(taps).zip(weights.chunks_mut(taps)).zip(positions) {
+            let sources = (0..taps).map(|tap| position.ceil() - (taps / 2) as f64 + tap as f64);
+            let is_excluded = |source: f64| self.exclude_outside && f64::from(clamped(source)) != source;
+            let weight = |source: f64| {
+                if is_excluded(source) { 0.0 } else { self.filter((source - position).abs() * narrowing) }
+            };
+            let total: f64 = sources.clone().map(weight).sum();
+            for ((index, share), source) in indices.iter_mut().zip(weights).zip(sources) {
+                // A tap of no weight reads the nearest element, so that it can't bring in a far NaN or infinity.
+                *index = clamped(if weight(source) == 0.0 { position.round() } else { source });
+                *share = if total == 0.0 { 0.0 } else { (weight(source) / total) as f32 };
+            }
+        }
+        Ok(Resample { axis: axis.axis, taps, indices: indices.into(), weights: weights.into() })
+    }
+
+    fn nearest(&self, position: f64) -> Result<f64> {
+        // Rounding to `f32` first puts a position that is a tie or a whole number back on it.
+        let position = f64::from(position as f32);
+        Ok(match self.rounding {
+            "round_prefer_floor" => (position - 0.5).ceil(),
+            "round_prefer_ceil" => (position + 0.5).floor(),
+            "floor" => position.floor(),
+            "ceil" => position.ceil(),
+            other => return Err(unsupported!("nearest mode {other:?}")),
+        })
+    }
+
+    fn filter(&self, distance: f64) -> f64 {
+        let a = self.cubic;
+        match self.mode {
+            "cubic" if distance <= 1.0 => ((a + 2.0) * distance - (a + 3.0)) * distance * distance + 1.0,
+            "cubic" if distance < 2.0 => a * (((distance - 5.0) * distance + 8.0) * distance - 4.0),
+            _ => (1.0 - distance).max(0.0),
+        }
+    }
+}

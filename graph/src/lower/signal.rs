@@ -1,0 +1,129 @@
+//! Windows, Fourier transforms and mel filters.
+
+use std::f64::consts::TAU;
+
+use super::prelude::*;
+use crate::ops::Gather;
+use crate::tensor::try_filled;
+
+/// A constant matrix whose entries `entry(row, column)` gives.
+fn table(
+    b: &mut Builder,
+    dtype: DataType,
+    [rows, columns]: [usize; 2],
+    entry: impl Fn(usize, usize) -> f64,
+) -> Result<ValueId> {
+    let mut values = try_filled(0.0, rows.saturating_mul(columns))?;
+    values.iter_mut().enumerate().for_each(|(index, value)| *value = entry(index / columns, index % columns));
+    Ok(b.constant(Tensor::from_wide(TensorType::new(dtype, [rows, columns]), &values)?))
+}
+
+fn output_type(node: &Call) -> Result<DataType> {
+    Ok(node.dtype("output_datatype")?.unwrap_or(DataType::F32))
+}
+
+pub(super) fn cosine_window(b: &mut Builder, node: &Call, [level, first, second]: [f64; 3]) -> Result<ValueId> {
+    let size = node.known_size(0)?;
+    let period = size as f64 - if node.flag("periodic", true)? { 0.0 } else { 1.0 };
+    let window = table(b, output_type(node)?, [1, size], |_, index| {
+        let angle = TAU * index as f64 / period;
+        level - first * angle.cos() + second * (2.0 * angle).cos()
+    })?;
+    b.reshape(window, &[size])
+}
+
+pub(super) fn mel_weight_matrix(b: &mut Builder, node: &Call) -> Result<ValueId> {
+    let (bands, length, rate) = (node.known_size(0)?, node.known_size(1)?, node.known_size(2)? as f64);
+    let mel = |index| required("an edge", node.known_float(index)?).map(|hertz| 2595.0 * (1.0 + hertz / 700.0).log10());
+    let (lowest, highest) = (mel(3)?, mel(4)?);
+    let edge = |number: usize| {
+        let mel = lowest + number as f64 * (highest - lowest) / (bands as f64 + 2.0);
+        ((length as f64 + 1.0) * 700.0 * (10f64.powf(mel / 2595.0) - 1.0) / rate).floor()
+    };
+    table(b, output_type(node)?, [length / 2 + 1, bands], |bin, band| {
+        let (bin, [low, center, high]) = (bin as f64, [0, 1, 2].map(|offset| edge(band + offset)));
+        match bin {
+            _ if bin == center => 1.0,
+            _ if (low..center).contains(&bin) => (bin - low) / (center - low),
+            _ if (center..high).contains(&bin) => (high - bin) / (high - center),
+            _ => 0.0,
+        }
+    })
+}
+
+/// A discrete Fourier transform.
+#[derive(Clone, Copy)]
+struct Transform {
+    length: usize,
+    inverse: bool,
+    /// Whether the spectrum, be it the result or the input, leaves out its mirrored half.
+    one_sided: bool,
+}
+
+impl Transform {
+    /// Transforms `x [..., samples, 1 or 2]`, as one matrix product.
+    fn apply(self, b: &mut Builder, input: ValueId) -> Result<ValueId> {
+        let x = b.widen(input)?;
+        let mut shape = b.shape(x);
+        let [.., samples, parts @ (1 | 2)] = shape[..] else { return Err(invalid!("{} is not a signal", b.ty(x))) };
+        ensure!(self.length > 0, "the transform's length is zero");
+        let (half, to_real) = (self.length / 2 + 1, self.one_sided && self.inverse);
+        let bins = if self.one_sided && !self.inverse { half } else { self.length };
+        let new_parts = if to_real { 1 } else { 2 };
+        let matrix = table(b, b.dtype(x), [samples * parts, bins.saturating_mul(new_parts)], |row, column| {
+            let (sample, bin) = (row / parts, column / new_parts);
+            let turns = (sample * bin % self.length) as f64 / self.length as f64;
+            let (sine, cosine) = (if self.inverse { TAU * turns } else { -TAU * turns }).sin_cos();
+            let weight = match () {
+                _ if sample >= if to_real { half } else { self.length } => 0.0,
+                // Each of these bins stands for its mirror image too.
+                _ if to_real && sample > 0 && 2 * sample < self.length => 2.0,
+                _ => 1.0,
+            };
+            let scale = if self.inverse { weight / self.length as f64 } else { weight };
+            scale * [[cosine, sine], [-sine, cosine]][row % parts][column % new_parts]
+        })?;
+        shape.truncate(shape.len() - 2);
+        let rows = b.reshape(x, &[shape.iter().product(), samples * parts])?;
+        let result = b.matmul(rows, matrix, false, false)?;
+        let result = b.reshape(result, &[shape, vec![bins, new_parts]].concat())?;
+        b.cast_like(result, input)
+    }
+}
+
+pub(super) fn dft(b: &mut Builder, node: &Call) -> Result<ValueId> {
+    let x = node.input(0)?;
+    let rank = b.rank(x);
+    let axis = if node.opset() < 20 { node.axis(1, rank)? } else { axis_in(node.known_int(2)?.unwrap_or(-2), rank)? };
+    ensure!(axis + 1 < rank, "the last axis holds the real and imaginary parts, and can't be transformed");
+    let (inverse, one_sided) = (node.flag("inverse", false)?, node.flag("onesided", false)?);
+    let length = match (node.optional(1), b.ty(x).shape[axis]) {
+        (Some(_), _) => node.known_size(1)?,
+        (None, samples) if inverse && one_sided => 2 * samples.saturating_sub(1),
+        (None, samples) => samples,
+    };
+    let mut swap: Vec<usize> = (0..rank).collect();
+    swap.swap(axis, rank - 2);
+    let x = b.transpose(x, &swap)?;
+    let result = Transform { length, inverse, one_sided }.apply(b, x)?;
+    b.transpose(result, &swap)
+}
+
+pub(super) fn stft(b: &mut Builder, node: &Call) -> Result<ValueId> {
+    let mut signal = node.input(0)?;
+    if b.rank(signal) == 2 {
+        signal = b.unsqueeze(signal, 2)?;
+    }
+    let ([_, samples, _], step) = (b.extents(signal)?, node.known_size(1)?);
+    let length = match (node.optional(3), node.optional(2)) {
+        (Some(_), _) => node.known_size(3)?,
+        (None, window) => window.map_or(samples, |window| b.ty(window).elements()),
+    };
+    ensure!(step > 0 && length <= samples, "a signal of {samples} samples has no frames of {length}, {step} apart");
+    let indices =
+        table(b, DataType::I64, [(samples - length) / step + 1, length], |frame, index| (frame * step + index) as f64)?;
+    let frames = b.add(Gather { axis: 1 }, &[signal, indices])?;
+    let window = node.optional(2).map(|window| b.along(window, 0, 2)).transpose()?;
+    let frames = b.with_optional(Binary::Mul, frames, window)?;
+    Transform { length, inverse: false, one_sided: node.flag("onesided", true)? }.apply(b, frames)
+}

@@ -1,0 +1,299 @@
+//! From an ONNX file to a [`Program`]: names become slots, functions are inlined, nodes are put in order.
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::Path;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use prost::Message;
+
+use super::proto::{AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, OperatorSetId, attribute_kind};
+use super::tensor::Weights;
+use super::value::port;
+use crate::constant::Constant;
+use crate::error::{Error, Result, ensure, invalid, unsupported};
+use crate::graph::Source;
+use crate::lower::{self, Semantics};
+use crate::program::{Attribute, Attributes, Block, Program, Slot, Statement};
+use crate::tensor::Tensor;
+use crate::weight_file::WeightFile;
+
+const OLDEST_OPSET: i64 = 6;
+
+/// How deeply subgraphs and function calls may nest, which also stops a function that calls itself.
+const MAX_NESTING: usize = 48;
+
+/// The most nodes that a model may have once its functions are inlined.
+const MAX_NODES: usize = 2_000_000;
+
+impl Program {
+    /// Reads an ONNX model. Its weights, and those in data files beside it, are read as they are needed.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        let file = WeightFile::open(path)?;
+        let mapped = file.map()?;
+        let weights = Weights::of_file(path, file, &mapped);
+        import(&parse(mapped, &path.display().to_string())?, weights)
+    }
+
+    /// Reads an ONNX model that has no data files.
+    pub fn from_bytes(bytes: impl Into<Vec<u8>>) -> Result<Self> {
+        import(&parse(bytes.into().into(), "the data")?, Weights::default())
+    }
+}
+
+fn parse(bytes: Bytes, name: &str) -> Result<ModelProto> {
+    let cause = match ModelProto::decode(bytes.clone()) {
+        Ok(model) if model.graph.is_some() && !model.opset_import.is_empty() => return Ok(model),
+        _ if bytes.is_empty() => "it is empty",
+        _ if bytes.starts_with(b"version https://git-lfs") => {
+            "it is a Git LFS pointer; run `git lfs pull` to get the model"
+        }
+        _ if bytes.trim_ascii_start().starts_with(b"<") => "it is a web page; download the file itself",
+        _ => "it is truncated, or another kind of file; download or export it again",
+    };
+    Err(invalid!("{name} is not a whole ONNX model: {cause}"))
+}
+
+fn import(model: &ModelProto, weights: Weights) -> Result<Program> {
+    let graph = model.graph.as_ref().ok_or_else(|| invalid!("the model has no graph"))?;
+    let mut importer = Importer {
+        model,
+        weights,
+        slots: Vec::new(),
+        scopes: Vec::new(),
+        sources: Vec::new(),
+        unknown: BTreeMap::new(),
+    };
+    let frame = Frame { opsets: &model.opset_import, arguments: &Attributes::default(), caller: None, depth: 0 };
+    if let Some(opset) = frame.opset("").filter(|&opset| opset < OLDEST_OPSET) {
+        return Err(unsupported!(
+            "opset {opset} (convert the model to {OLDEST_OPSET} or later with onnx.version_converter)"
+        ));
+    }
+    let main = importer.block(graph, None, &frame)?;
+    if !importer.unknown.is_empty() {
+        return Err(Error::UnknownOperators(importer.unknown.into_iter().collect()));
+    }
+    let is_given = |name: &str| graph.initializer.iter().all(|initializer| initializer.name != name);
+    Ok(Program {
+        inputs: graph.input.iter().filter(|input| is_given(&input.name)).map(port).collect::<Result<_>>()?,
+        main,
+        constants: importer.slots,
+        sources: importer.sources,
+    })
+}
+
+struct Importer<'a> {
+    model: &'a ModelProto,
+    weights: Weights,
+    /// For each slot so far, the constant that it is.
+    slots: Vec<Option<Constant>>,
+    /// Names in the graphs being read, the innermost last.
+    scopes: Vec<HashMap<&'a str, Option<Slot>>>,
+    sources: Vec<Arc<Source>>,
+    /// The nodes that use each operator that has no meaning here.
+    unknown: BTreeMap<String, Vec<String>>,
+}
+
+/// The model, or the call of a function, whose nodes are being read.
+#[derive(Clone, Copy)]
+struct Frame<'a> {
+    opsets: &'a [OperatorSetId],
+    arguments: &'a Attributes,
+    caller: Option<&'a Arc<[Arc<Source>]>>,
+    depth: usize,
+}
+
+impl Frame<'_> {
+    fn opset(&self, domain: &str) -> Option<i64> {
+        self.opsets.iter().find(|opset| canonical(&opset.domain) == domain).map(|opset| opset.version)
+    }
+
+    fn deeper(self) -> Result<Self> {
+        ensure!(self.depth < MAX_NESTING, "subgraphs and functions nest more than {MAX_NESTING} deep");
+        Ok(Self { depth: self.depth + 1, ..self })
+    }
+}
+
+fn canonical(domain: &str) -> &str {
+    if domain == "ai.onnx" { "" } else { domain }
+}
+
+impl<'a> Importer<'a> {
+    fn define(&mut self, name: &'a str, constant: Option<Constant>) -> Result<Slot> {
+        let slot = Slot(self.slots.len());
+        self.slots.push(constant);
+        let earlier = self.scopes.last_mut().and_then(|scope| scope.insert(name, Some(slot)));
+        ensure!(earlier.is_none(), "the model defines {name:?} twice");
+        Ok(slot)
+    }
+
+    /// The slot with this name, or `None` for an optional input or output that is left out.
+    fn lookup(&self, name: &str) -> Result<Option<Slot>> {
+        if name.is_empty() {
+            return Ok(None);
+        }
+        let found = self.scopes.iter().rev().find_map(|scope| scope.get(name));
+        found.copied().ok_or_else(|| invalid!("nothing in the model defines {name:?}"))
+    }
+
+    /// Reads a graph. A branch of an If also writes its outputs to `results`, the If's own.
+    fn block(&mut self, graph: &'a GraphProto, results: Option<&Statement>, frame: &Frame) -> Result<Arc<Block>> {
+        if !graph.sparse_initializer.is_empty() {
+            return Err(unsupported!("a sparse initializer"));
+        }
+        let first_own = Slot(self.slots.len());
+        self.scopes.push(HashMap::new());
+        for initializer in &graph.initializer {
+            let constant = self.weights.constant(initializer)?;
+            self.define(&initializer.name, Some(constant))?;
+        }
+        let mut parameters = Vec::new();
+        for input in &graph.input {
+            let slot = self.scopes.last().and_then(|scope| scope.get(input.name.as_str()).copied().flatten());
+            if slot.is_none_or(|slot| self.slots[slot.0].is_none()) {
+                parameters.push(self.define(&input.name, None)?);
+            }
+        }
+        let mut statements = self.statements(&graph.node, frame)?;
+        let output = |name: &str| self.lookup(name)?.ok_or_else(|| invalid!("an output of the model has no name"));
+        let outputs = graph.output.iter().map(|info| output(&info.name)).collect::<Result<Vec<_>>>()?;
+        self.scopes.pop();
+        if let Some(owner) = results {
+            ensure!(
+                owner.outputs.len() == outputs.len() && parameters.is_empty(),
+                "a branch has the wrong inputs or outputs"
+            );
+            let copies = outputs.iter().zip(&owner.outputs);
+            statements.extend(copies.map(|(&from, &to)| Statement::alias(&owner.sources, Some(from), to)));
+        }
+        let reads = statements.iter().flat_map(Statement::reads).chain(outputs.iter().copied());
+        let mut captures: Vec<Slot> = reads.filter(|slot| *slot < first_own).collect();
+        captures.sort_unstable();
+        captures.dedup();
+        let ports = graph.output.iter().map(port).collect::<Result<_>>()?;
+        Ok(Arc::new(Block::new(statements, parameters, captures, outputs, ports)?))
+    }
+
+    fn statements(&mut self, nodes: &'a [NodeProto], frame: &Frame) -> Result<Vec<Statement>> {
+        for name in nodes.iter().flat_map(|node| &node.output).filter(|name| !name.is_empty()) {
+            self.define(name, None)?;
+        }
+        let mut statements = Vec::with_capacity(nodes.len());
+        for node in nodes {
+            ensure!(self.sources.len() < MAX_NODES, "the model has more than {MAX_NODES} nodes");
+            let first_output = node.output.iter().find(|name| !name.is_empty());
+            let name = if node.name.is_empty() { first_output.unwrap_or(&node.op_type) } else { &node.name };
+            let name = frame.caller.map_or_else(|| name.clone(), |caller| format!("{}/{name}", caller[0].name));
+            let source = Arc::new(Source { name, op_type: node.op_type.clone() });
+            self.sources.push(source.clone());
+            let callers = frame.caller.iter().flat_map(|caller| caller.iter().cloned());
+            let sources = [source.clone()].into_iter().chain(callers).collect();
+            self.node(node, sources, frame, &mut statements).map_err(|error| error.at(&source))?;
+        }
+        Ok(statements)
+    }
+
+    fn node(
+        &mut self,
+        node: &'a NodeProto,
+        sources: Arc<[Arc<Source>]>,
+        frame: &Frame,
+        statements: &mut Vec<Statement>,
+    ) -> Result<()> {
+        let domain = canonical(&node.domain);
+        let mut statement = Statement::alias(&sources, None, None);
+        statement.inputs = node.input.iter().map(|name| self.lookup(name)).collect::<Result<_>>()?;
+        statement.outputs = node.output.iter().map(|name| self.lookup(name)).collect::<Result<_>>()?;
+        statement.attributes = self.attributes(&node.attribute, &statement, frame)?;
+        statement.captures = statement.attributes.blocks().flat_map(|block| block.captures.clone()).collect();
+        let is_called = |function: &&FunctionProto| {
+            (canonical(&function.domain), &function.name, &function.overload) == (domain, &node.op_type, &node.overload)
+        };
+        if let Some(function) = self.model.functions.iter().find(is_called) {
+            return self.inline(function, statement, frame, statements);
+        }
+        if let ("", "Constant", [Some(slot)]) = (domain, node.op_type.as_str(), &statement.outputs[..]) {
+            self.slots[slot.0] = Some(constant_value(&statement.attributes)?);
+            return Ok(());
+        }
+        match lower::semantics(domain, &node.op_type) {
+            Some(semantics) => statement.semantics = semantics,
+            None => {
+                let qualified =
+                    if domain.is_empty() { node.op_type.clone() } else { format!("{domain}.{}", node.op_type) };
+                self.unknown.entry(qualified).or_default().push(sources[0].name.clone());
+            }
+        }
+        ensure!(!domain.is_empty() || frame.opset("").is_some(), "the model doesn't say which opset it uses");
+        statement.opset = frame.opset(domain).unwrap_or(1);
+        statements.push(statement);
+        Ok(())
+    }
+
+    fn inline(
+        &mut self,
+        function: &'a FunctionProto,
+        mut call: Statement,
+        frame: &Frame,
+        statements: &mut Vec<Statement>,
+    ) -> Result<()> {
+        ensure!(call.inputs.len() <= function.input.len(), "the function takes {} inputs", function.input.len());
+        ensure!(call.outputs.len() <= function.output.len(), "the function has {} outputs", function.output.len());
+        let defaults = self.attributes(&function.attribute_proto, &call, frame)?;
+        call.attributes.0.extend(defaults.0);
+        let opsets = if function.opset_import.is_empty() { frame.opsets } else { &function.opset_import };
+        let inner = Frame { opsets, arguments: &call.attributes, caller: Some(&call.sources), ..frame.deeper()? };
+        let given = call.inputs.iter().copied().chain(std::iter::repeat(None));
+        let own_scope = function.input.iter().map(String::as_str).zip(given).collect();
+        let outer_scopes = std::mem::replace(&mut self.scopes, vec![own_scope]);
+        statements.extend(self.statements(&function.node, &inner)?);
+        for (name, &output) in function.output.iter().zip(&call.outputs) {
+            statements.push(Statement::alias(&call.sources, self.lookup(name)?, output));
+        }
+        self.scopes = outer_scopes;
+        Ok(())
+    }
+
+    fn attributes(&mut self, protos: &'a [AttributeProto], owner: &Statement, frame: &Frame) -> Result<Attributes> {
+        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+        let mut attributes = Attributes::default();
+        for proto in protos {
+            let value = match (proto.kind, &proto.t, &proto.g) {
+                _ if !proto.ref_attr_name.is_empty() => match frame.arguments.get(&proto.ref_attr_name) {
+                    Some(Attribute::Block(_)) => return Err(unsupported!("passing a subgraph to a function")),
+                    argument => argument.cloned(),
+                },
+                (attribute_kind::FLOAT, ..) => Some(Attribute::Float(proto.f.unwrap_or(0.0))),
+                (attribute_kind::INT, ..) => Some(Attribute::Int(proto.i.unwrap_or(0))),
+                (attribute_kind::STRING, ..) => Some(Attribute::Text(text(proto.s.as_deref().unwrap_or(&[])))),
+                (attribute_kind::FLOATS, ..) => Some(Attribute::Floats(proto.floats.clone())),
+                (attribute_kind::INTS, ..) => Some(Attribute::Ints(proto.ints.clone())),
+                (attribute_kind::STRINGS, ..) => {
+                    Some(Attribute::Texts(proto.strings.iter().map(|item| text(item)).collect()))
+                }
+                (attribute_kind::TENSOR, Some(tensor), _) => Some(Attribute::Tensor(self.weights.constant(tensor)?)),
+                (attribute_kind::GRAPH, _, Some(graph)) => {
+                    let is_branch = matches!(lower::semantics("", &owner.sources[0].op_type), Some(Semantics::If));
+                    Some(Attribute::Block(self.block(graph, is_branch.then_some(owner), &frame.deeper()?)?))
+                }
+                _ => Some(Attribute::Other),
+            };
+            attributes.0.extend(value.map(|value| (proto.name.clone(), value)));
+        }
+        Ok(attributes)
+    }
+}
+
+fn constant_value(attributes: &Attributes) -> Result<Constant> {
+    Ok(match attributes.0.first().map(|(_, value)| value) {
+        Some(Attribute::Tensor(constant)) => constant.clone(),
+        Some(Attribute::Float(value)) => Tensor::scalar(*value).into(),
+        Some(Attribute::Int(value)) => Tensor::scalar(*value).into(),
+        Some(Attribute::Floats(values)) => Tensor::vector(values.clone()).into(),
+        Some(Attribute::Ints(values)) => Tensor::vector(values.clone()).into(),
+        Some(_) => return Err(unsupported!("a constant that is text or sparse")),
+        None => return Err(invalid!("the constant has no value")),
+    })
+}

@@ -1,0 +1,212 @@
+//! Tensors as ONNX stores them: inline, packed, or in a file beside the model.
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
+
+use bytes::Bytes;
+use prost::Message;
+
+use super::proto::TensorProto;
+use crate::constant::Constant;
+use crate::error::{Result, ensure, invalid, unsupported};
+use crate::tensor::{DataType, Tensor, TensorType};
+use crate::weight_file::WeightFile;
+
+/// A weight of at least this size stays in its file until a back end asks for it.
+const LEFT_IN_FILE_BYTES: usize = 64 << 10;
+
+const TYPE_CODES: [(i64, DataType); 22] = [
+    (1, DataType::F32),
+    (2, DataType::U8),
+    (3, DataType::I8),
+    (4, DataType::U16),
+    (5, DataType::I16),
+    (6, DataType::I32),
+    (7, DataType::I64),
+    (9, DataType::Bool),
+    (10, DataType::F16),
+    (11, DataType::F64),
+    (12, DataType::U32),
+    (13, DataType::U64),
+    (16, DataType::BF16),
+    (17, DataType::F8E4M3),
+    (18, DataType::F8E4M3Fnuz),
+    (19, DataType::F8E5M2),
+    (20, DataType::F8E5M2Fnuz),
+    (21, DataType::U4),
+    (22, DataType::I4),
+    (23, DataType::F4E2M1),
+    (25, DataType::U2),
+    (26, DataType::I2),
+];
+
+/// The element type with this number in ONNX's `TensorProto.DataType`.
+pub(crate) fn data_type(code: i64) -> Result<DataType> {
+    let known = TYPE_CODES.iter().find(|(known, _)| *known == code);
+    known.map(|(_, dtype)| *dtype).ok_or_else(|| match code {
+        0 => invalid!("an element type is missing"),
+        8 => unsupported!("the string type"),
+        14 | 15 => unsupported!("a complex element type"),
+        _ => unsupported!("ONNX's element type number {code}"),
+    })
+}
+
+pub(super) fn type_code(dtype: DataType) -> i32 {
+    TYPE_CODES.iter().find(|(_, known)| *known == dtype).map_or(0, |(code, _)| *code as i32)
+}
+
+/// Turns a model's tensors into constants.
+#[derive(Default)]
+pub(super) struct Weights {
+    /// The model's own file, and the addresses at which it is mapped.
+    model: Option<(Arc<WeightFile>, Range<usize>)>,
+    folder: Option<PathBuf>,
+    external: HashMap<String, Arc<WeightFile>>,
+}
+
+impl Weights {
+    pub(super) fn of_file(path: &Path, file: WeightFile, mapped: &Bytes) -> Self {
+        let addresses = mapped.as_ptr().addr()..mapped.as_ptr().addr() + mapped.len();
+        Self { model: Some((Arc::new(file), addresses)), folder: path.parent().map(Path::to_owned), ..Self::default() }
+    }
+
+    pub(super) fn constant(&mut self, proto: &TensorProto) -> Result<Constant> {
+        let ty = tensor_type(proto)?;
+        let left_in_file = ty.bytes() >= LEFT_IN_FILE_BYTES && ty.dtype.bits() >= 8;
+        if proto.data_location == 1 {
+            let (file, offset) = self.external(proto, &ty)?;
+            if left_in_file {
+                return Ok(Constant::in_file(ty, file, offset));
+            }
+            let stored = TensorType::new(DataType::U8, [stored_bytes(&ty)]);
+            let stored = Tensor::build(stored, |bytes| file.read(offset, bytes))?;
+            return unpack(ty, stored.bytes()).map(Constant::from);
+        }
+        if let (Some((file, addresses)), Some(raw)) = (&self.model, &proto.raw_data)
+            && left_in_file
+            && raw.len() == ty.bytes()
+            && addresses.contains(&raw.as_ptr().addr())
+        {
+            return Ok(Constant::in_file(ty, file.clone(), (raw.as_ptr().addr() - addresses.start) as u64));
+        }
+        decode(proto).map(Constant::from)
+    }
+
+    fn external(&mut self, proto: &TensorProto, ty: &TensorType) -> Result<(Arc<WeightFile>, u64)> {
+        let entry = |key: &str| proto.external_data.iter().find(|entry| entry.key == key).map(|entry| &entry.value);
+        let number = |key: &str| {
+            let parsed = entry(key).map(|text| text.parse::<u64>()).transpose();
+            parsed.map_err(|_| invalid!("the {key} of {:?} in its data file is not a number", proto.name))
+        };
+        let location =
+            entry("location").ok_or_else(|| invalid!("{:?} is in a data file, but names none", proto.name))?;
+        let folder = self.folder.as_ref();
+        let folder =
+            folder.ok_or_else(|| invalid!("the model's weights are in {location:?}: load it from its path"))?;
+        let inside =
+            Path::new(location).components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
+        ensure!(inside, "the model's data file {location:?} is outside the model's folder");
+        let file = match self.external.get(location) {
+            Some(file) => file.clone(),
+            None => Arc::new(WeightFile::open(&folder.join(location))?),
+        };
+        self.external.insert(location.clone(), file.clone());
+        let (offset, length) = (number("offset")?.unwrap_or(0), stored_bytes(ty) as u64);
+        ensure!(
+            number("length")?.is_none_or(|given| given == length),
+            "{:?} is {ty}, but its length differs",
+            proto.name
+        );
+        let fits = offset.checked_add(length).is_some_and(|end| end <= file.size());
+        ensure!(
+            fits,
+            "the data file {location:?} ends before {:?} does: it is truncated, or another model's",
+            proto.name
+        );
+        Ok((file, offset))
+    }
+}
+
+fn tensor_type(proto: &TensorProto) -> Result<TensorType> {
+    let shape: Result<Vec<usize>, _> = proto.dims.iter().map(|&extent| usize::try_from(extent)).collect();
+    let shape = shape.map_err(|_| invalid!("tensor {:?} has shape {:?}", proto.name, proto.dims))?;
+    let ty = TensorType::new(data_type(proto.data_type.into())?, shape);
+    ty.validate()?;
+    Ok(ty)
+}
+
+fn stored_bytes(ty: &TensorType) -> usize {
+    (ty.elements() * ty.dtype.bits()).div_ceil(8)
+}
+
+pub(super) fn decode(proto: &TensorProto) -> Result<Tensor> {
+    let ty = tensor_type(proto)?;
+    let size = ty.dtype.size();
+    let narrowed: Vec<u8>;
+    let stored: &[u8] = match (&proto.raw_data, ty.dtype) {
+        (Some(raw), _) => raw,
+        (None, DataType::F32) => bytemuck::cast_slice(&proto.float_data),
+        (None, DataType::F64) => bytemuck::cast_slice(&proto.double_data),
+        (None, DataType::I64) => bytemuck::cast_slice(&proto.int64_data),
+        (None, DataType::U32 | DataType::U64) => {
+            narrowed = proto.uint64_data.iter().flat_map(|word| word.to_le_bytes().into_iter().take(size)).collect();
+            &narrowed
+        }
+        (None, _) => {
+            narrowed = proto.int32_data.iter().flat_map(|word| word.to_le_bytes().into_iter().take(size)).collect();
+            &narrowed
+        }
+    };
+    let needed = stored_bytes(&ty);
+    ensure!(stored.len() == needed, "tensor {:?} is {ty}, of {needed} bytes, but has {}", proto.name, stored.len());
+    unpack(ty, stored)
+}
+
+/// Gives each element that shares a byte, lowest bits first, a byte of its own.
+fn unpack(ty: TensorType, stored: &[u8]) -> Result<Tensor> {
+    let (bits, signed) = (ty.dtype.bits(), ty.dtype.is_signed_integer());
+    if bits >= 8 {
+        return Tensor::from_bytes(ty, stored);
+    }
+    Tensor::build(ty, |bytes| {
+        for (index, byte) in bytes.iter_mut().enumerate() {
+            let at_top = stored[index * bits / 8] << (8 - bits - index * bits % 8);
+            *byte = if signed { (at_top as i8 >> (8 - bits)) as u8 } else { at_top >> (8 - bits) };
+        }
+        Ok(())
+    })
+}
+
+pub(super) fn encode(name: &str, tensor: &Tensor) -> TensorProto {
+    let bits = tensor.dtype().bits();
+    let pack =
+        |elements: &[u8]| elements.iter().rev().fold(0u8, |byte, element| byte << bits | element & ((1 << bits) - 1));
+    let stored = if bits >= 8 { tensor.bytes().to_vec() } else { tensor.bytes().chunks(8 / bits).map(pack).collect() };
+    TensorProto {
+        name: name.into(),
+        dims: tensor.shape().iter().map(|&extent| extent as i64).collect(),
+        data_type: type_code(tensor.dtype()),
+        raw_data: Some(stored.into()),
+        ..TensorProto::default()
+    }
+}
+
+/// A tensor as the contents of a `.pb` file.
+pub fn write_tensor(name: &str, tensor: &Tensor) -> Vec<u8> {
+    encode(name, tensor).encode_to_vec()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_type_survives_a_round_trip() {
+        for (_, dtype) in TYPE_CODES {
+            let tensor = Tensor::from_wide(TensorType::new(dtype, [5]), &[1.0, -2.0, 0.0, 1.0, -1.0]).unwrap();
+            assert_eq!(decode(&encode("x", &tensor)).unwrap(), tensor, "{dtype}");
+        }
+    }
+}

@@ -1,0 +1,301 @@
+//! Binding: lowering as much of a program as its arguments' shapes decide into one [`Graph`].
+//!
+//! A node whose result's shape depends on a computed value can't be lowered yet. It, and all that
+//! depends on it, is left for a later stage, which is bound once the value is known.
+
+use std::collections::HashMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::Arc;
+
+use super::{Program, Slot, Statement, Value};
+use crate::builder::Builder;
+use crate::constant::Constant;
+use crate::error::{Result, ensure, invalid};
+use crate::graph::{Graph, Origin, ValueId};
+use crate::lower::{Call, Known, Semantics};
+use crate::tensor::{DataType, TensorType};
+
+/// Statements still to run, as a function of some slots.
+pub(crate) struct Task {
+    pub(crate) statements: Vec<Arc<Statement>>,
+    pub(crate) parameters: Vec<Slot>,
+    /// What earlier stages have folded.
+    constants: Vec<(Slot, Constant)>,
+    outputs: Vec<Slot>,
+    /// The same for all tasks with these statements, whatever shapes led to them.
+    pub(super) site: u64,
+}
+
+impl Task {
+    pub(super) fn new(
+        statements: Vec<Arc<Statement>>,
+        parameters: Vec<Slot>,
+        constants: Vec<(Slot, Constant)>,
+        outputs: Vec<Slot>,
+    ) -> Self {
+        let mut site = DefaultHasher::new();
+        statements.iter().for_each(|statement| Arc::as_ptr(statement).hash(&mut site));
+        Self { statements, parameters, constants, outputs, site: site.finish() }
+    }
+}
+
+/// Where a stage finds a value as it runs.
+///
+/// Its registers are the task's arguments, then the graph's outputs, then the steps' outputs.
+#[derive(Clone)]
+pub(super) enum Operand {
+    Register(usize),
+    Constant(Value),
+    /// A number that differs from run to run.
+    Seed,
+}
+
+/// A statement that the interpreter runs by itself, after the stage's graph.
+pub(super) struct Step {
+    pub(super) statement: Arc<Statement>,
+    pub(super) inputs: Vec<Option<Operand>>,
+    pub(super) captures: Vec<Operand>,
+}
+
+/// How one stage runs, apart from its graph.
+pub(super) struct Wiring {
+    /// The arguments whose values, and not only shapes, decided the stage.
+    pub(super) decided_by: Vec<usize>,
+    pub(super) graph_inputs: Vec<Operand>,
+    pub(super) steps: Vec<Step>,
+    /// The arguments of `next`, or else the task's outputs.
+    pub(super) results: Vec<Operand>,
+    pub(super) next: Option<Arc<Task>>,
+}
+
+#[derive(Clone)]
+enum Binding {
+    Unset,
+    Argument(usize),
+    Constant(Constant),
+    Computed(ValueId),
+    /// The n-th result of this stage's steps.
+    Stepped(usize),
+    /// Left for a later stage.
+    Deferred,
+}
+
+pub(super) fn bind(program: &Program, task: &Task, arguments: &[Value]) -> Result<(Graph, Wiring)> {
+    let mut binder = Binder {
+        program,
+        arguments,
+        builder: Builder::new(),
+        bindings: vec![Binding::Unset; program.constants.len()],
+        argument_inputs: vec![None; arguments.len()],
+        seed: None,
+        graph_inputs: Vec::new(),
+        decided_by: Vec::new(),
+        steps: Vec::new(),
+        step_results: 0,
+        deferred: Vec::new(),
+    };
+    for (index, slot) in task.parameters.iter().enumerate() {
+        binder.bindings[slot.0] = Binding::Argument(index);
+    }
+    for (slot, constant) in &task.constants {
+        binder.bindings[slot.0] = Binding::Constant(constant.clone());
+    }
+    binder.statements(&task.statements)?;
+    binder.finish(&task.outputs)
+}
+
+struct Binder<'a> {
+    program: &'a Program,
+    arguments: &'a [Value],
+    builder: Builder,
+    bindings: Vec<Binding>,
+    argument_inputs: Vec<Option<ValueId>>,
+    seed: Option<ValueId>,
+    graph_inputs: Vec<Operand>,
+    decided_by: Vec<usize>,
+    steps: Vec<Arc<Statement>>,
+    step_results: usize,
+    deferred: Vec<Arc<Statement>>,
+}
+
+impl<'a> Binder<'a> {
+    fn binding(&self, slot: Slot) -> Binding {
+        match &self.program.constants[slot.0] {
+            Some(constant) => Binding::Constant(constant.clone()),
+            None => self.bindings[slot.0].clone(),
+        }
+    }
+
+    fn statements(&mut self, statements: &[Arc<Statement>]) -> Result<()> {
+        for statement in statements {
+            if !self.statement(statement).map_err(|error| error.at(statement.source()))? {
+                statement.writes().for_each(|slot| self.bindings[slot.0] = Binding::Deferred);
+                self.deferred.push(statement.clone());
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns false if the statement must wait for a later stage.
+    fn statement(&mut self, statement: &Arc<Statement>) -> Result<bool> {
+        let reads = |wanted: fn(&Binding) -> bool| statement.reads().any(|slot| wanted(&self.bindings[slot.0]));
+        let first = || statement.inputs.first().copied().flatten().ok_or_else(|| invalid!("its input is missing"));
+        match statement.semantics {
+            Semantics::If => return self.branch(statement, first()?),
+            _ if reads(|binding| matches!(binding, Binding::Deferred)) => return Ok(false),
+            Semantics::Identity => {
+                if let Some(slot) = statement.writes().next() {
+                    self.bindings[slot.0] = self.binding(first()?);
+                }
+            }
+            Semantics::Host(_) | Semantics::Control(_) => {
+                for slot in statement.writes() {
+                    self.bindings[slot.0] = Binding::Stepped(self.step_results);
+                    self.step_results += 1;
+                }
+                self.steps.push(statement.clone());
+            }
+            _ if reads(|binding| matches!(binding, Binding::Stepped(_))) => return Ok(false),
+            Semantics::One(lower) => {
+                return self.lower(statement, |builder, call| lower(builder, call).map(|value| vec![value]));
+            }
+            Semantics::Many(lower) => return self.lower(statement, lower),
+            Semantics::Random(lower) => {
+                let seed = self.seed()?;
+                return self.lower(statement, |builder, call| lower(builder, call, seed));
+            }
+        }
+        Ok(true)
+    }
+
+    fn branch(&mut self, statement: &Statement, condition: Slot) -> Result<bool> {
+        let condition = match self.binding(condition) {
+            Binding::Constant(constant) => constant.tensor()?,
+            Binding::Argument(index) => {
+                self.decided_by.push(index);
+                self.arguments[index].tensor()?.clone()
+            }
+            _ => return Ok(false),
+        };
+        let name = if super::control::truth(&condition)? { "then_branch" } else { "else_branch" };
+        self.statements(&statement.attributes.block(name)?.task.statements)?;
+        Ok(true)
+    }
+
+    fn lower(
+        &mut self,
+        statement: &Statement,
+        lower: impl FnOnce(&mut Builder, &Call) -> Result<Vec<ValueId>>,
+    ) -> Result<bool> {
+        let operands = statement.inputs.iter().map(|slot| slot.map(|slot| self.operand(slot)).transpose());
+        let call = Call::new(statement, operands.collect::<Result<_>>()?);
+        self.builder.set_origin(Origin { sources: statement.sources.clone(), pin: None });
+        let results = lower(&mut self.builder, &call);
+        let Some(arguments_read) = call.finish() else { return Ok(false) };
+        self.decided_by.extend(arguments_read);
+        let results = results?;
+        ensure!(statement.outputs.iter().skip(results.len()).all(Option::is_none), "it has too many outputs");
+        for (slot, value) in statement.outputs.iter().zip(results) {
+            if let Some(slot) = slot {
+                let constant = self.builder.as_constant(value).cloned();
+                self.bindings[slot.0] = constant.map_or(Binding::Computed(value), Binding::Constant);
+            }
+        }
+        Ok(true)
+    }
+
+    fn operand(&mut self, slot: Slot) -> Result<(ValueId, Known<'a>)> {
+        match self.binding(slot) {
+            Binding::Constant(constant) => Ok((self.builder.constant(constant.clone()), Known::Constant(constant))),
+            Binding::Computed(value) => {
+                // A lowering that changed nothing has passed an argument through.
+                let index = self.argument_inputs.iter().position(|&input| input == Some(value));
+                Ok((value, index.map_or(Ok(Known::Not), |index| self.argument(index))?))
+            }
+            Binding::Argument(index) => {
+                let value = match self.argument_inputs[index] {
+                    Some(value) => value,
+                    None => self.input(self.arguments[index].tensor()?.ty().clone(), Operand::Register(index))?,
+                };
+                self.argument_inputs[index] = Some(value);
+                Ok((value, self.argument(index)?))
+            }
+            _ => Err(invalid!("an input is never computed")),
+        }
+    }
+
+    fn argument(&self, index: usize) -> Result<Known<'a>> {
+        Ok(Known::Argument(index, self.arguments[index].tensor()?))
+    }
+
+    fn seed(&mut self) -> Result<ValueId> {
+        let seed = match self.seed {
+            Some(seed) => seed,
+            None => self.input(TensorType::new(DataType::U64, []), Operand::Seed)?,
+        };
+        Ok(*self.seed.insert(seed))
+    }
+
+    fn input(&mut self, ty: TensorType, operand: Operand) -> Result<ValueId> {
+        self.graph_inputs.push(operand);
+        self.builder.input(ty)
+    }
+
+    /// The slots that the deferred statements and `outputs` need from this stage.
+    fn handed_on(&self, outputs: &[Slot]) -> Vec<Slot> {
+        let reads = self.deferred.iter().flat_map(|statement| statement.reads()).chain(outputs.iter().copied());
+        let mut slots: Vec<Slot> =
+            reads.filter(|slot| !matches!(self.bindings[slot.0], Binding::Deferred | Binding::Unset)).collect();
+        slots.sort_unstable();
+        slots.dedup();
+        slots
+    }
+
+    fn finish(self, outputs: &[Slot]) -> Result<(Graph, Wiring)> {
+        let (mut results, mut next) = (outputs.to_vec(), None);
+        if outputs.iter().any(|slot| matches!(self.bindings[slot.0], Binding::Deferred)) {
+            let mut constants = Vec::new();
+            results.clear();
+            for slot in self.handed_on(outputs) {
+                match self.binding(slot) {
+                    Binding::Constant(constant) => constants.push((slot, constant)),
+                    _ => results.push(slot),
+                }
+            }
+            next = Some(Arc::new(Task::new(self.deferred.clone(), results.clone(), constants, outputs.to_vec())));
+        }
+
+        let (mut graph_outputs, mut registers) = (Vec::new(), HashMap::new());
+        for slot in self.steps.iter().flat_map(|step| step.reads()).chain(results.iter().copied()) {
+            if let Binding::Computed(value) = self.bindings[slot.0] {
+                registers.entry(value).or_insert_with(|| {
+                    graph_outputs.push(value);
+                    self.arguments.len() + graph_outputs.len() - 1
+                });
+            }
+        }
+        let operand = |slot: Slot| match self.binding(slot) {
+            Binding::Argument(index) => Ok(Operand::Register(index)),
+            Binding::Constant(constant) => Ok(Operand::Constant(constant.tensor()?.into())),
+            Binding::Computed(value) => Ok(Operand::Register(registers[&value])),
+            Binding::Stepped(index) => Ok(Operand::Register(self.arguments.len() + graph_outputs.len() + index)),
+            Binding::Unset | Binding::Deferred => Err(invalid!("a value of the model is never computed")),
+        };
+        let step = |statement: &Arc<Statement>| {
+            // A subgraph finds the program's constants by itself.
+            let capture = |&slot: &Slot| match self.program.constants[slot.0] {
+                Some(_) => Ok(Operand::Constant(Value::Absent)),
+                None => operand(slot),
+            };
+            Ok(Step {
+                statement: statement.clone(),
+                inputs: statement.inputs.iter().map(|slot| slot.map(operand).transpose()).collect::<Result<_>>()?,
+                captures: statement.captures.iter().map(capture).collect::<Result<_>>()?,
+            })
+        };
+        let steps = self.steps.iter().map(step).collect::<Result<_>>()?;
+        let results = results.into_iter().map(operand).collect::<Result<_>>()?;
+        let wiring = Wiring { decided_by: self.decided_by, graph_inputs: self.graph_inputs, steps, results, next };
+        Ok((self.builder.finish(&graph_outputs)?, wiring))
+    }
+}

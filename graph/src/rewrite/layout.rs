@@ -1,0 +1,76 @@
+//! Fewer moves of data, and no arithmetic that changes nothing.
+
+use std::ops::Range;
+
+use super::Site;
+use crate::error::Result;
+use crate::graph::ValueId;
+use crate::ops::{MatMul, Op};
+
+pub(super) fn merge_reshapes(site: &mut Site) -> Result<Option<ValueId>> {
+    let Op::Reshape(reshape) = &site.root().op else { return Ok(None) };
+    let (shape, Some(inner)) = (reshape.shape.clone(), site.producer(site.root().inputs[0])) else { return Ok(None) };
+    let source = match &inner.op {
+        Op::Reshape(_) => inner.inputs[0],
+        // Exporters merge the batch axes, transpose, and split them again: one transpose does it.
+        Op::Transpose(transpose) if site.uses(inner.output) == 1 => {
+            let Some((source, groups)) = merged_axes(site, inner.inputs[0]) else { return Ok(None) };
+            let perm: Vec<usize> = transpose.perm.iter().flat_map(|&axis| groups[axis].clone()).collect();
+            if !perm.iter().map(|&axis| site.ty(source).shape[axis]).eq(shape.iter().copied()) {
+                return Ok(None);
+            }
+            site.transpose(source, &perm)?
+        }
+        _ => return Ok(None),
+    };
+    site.reshape(source, &shape).map(Some)
+}
+
+/// If the value is a reshape that only merges axes: its operand, and which of that's axes each became.
+fn merged_axes(site: &Site, value: ValueId) -> Option<(ValueId, Vec<Range<usize>>)> {
+    let source = site.producer(value).filter(|node| matches!(node.op, Op::Reshape(_)))?.inputs[0];
+    let (from, mut end) = (&site.ty(source).shape, 0);
+    let mut groups = Vec::new();
+    for &extent in &site.ty(value).shape {
+        let start = end;
+        end = (start + 1..=from.len()).find(|&end| from[start..end].iter().product::<usize>() == extent)?;
+        groups.push(start..end);
+    }
+    (end == from.len()).then_some((source, groups))
+}
+
+pub(super) fn merge_transposes(site: &mut Site) -> Result<Option<ValueId>> {
+    let Op::Transpose(outer) = &site.root().op else { return Ok(None) };
+    let input = site.root().inputs[0];
+    if let Some(node) = site.producer(input)
+        && let Op::Transpose(inner) = &node.op
+    {
+        let (source, perm) = (node.inputs[0], outer.perm.iter().map(|&axis| inner.perm[axis]).collect::<Vec<_>>());
+        return site.transpose(source, &perm).map(Some);
+    }
+    let moves_nothing = outer.perm.iter().filter(|&&axis| site.ty(input).shape[axis] != 1).is_sorted();
+    let shape = site.shape(site.root().output);
+    moves_nothing.then(|| site.reshape(input, &shape)).transpose()
+}
+
+pub(super) fn transpose_into_matmul(site: &mut Site) -> Result<Option<ValueId>> {
+    let Op::MatMul(product) = site.root().op else { return Ok(None) };
+    let untransposed = |operand: ValueId| {
+        let node = site.producer(operand)?;
+        let Op::Transpose(transpose) = &node.op else { return None };
+        let batch = transpose.perm.len() - 2;
+        transpose.perm.iter().copied().eq((0..batch).chain([batch + 1, batch])).then_some(node.inputs[0])
+    };
+    let (a, b) = (site.root().inputs[0], site.root().inputs[1]);
+    let (plain_a, plain_b) = (untransposed(a), untransposed(b));
+    let op = MatMul {
+        transpose_a: product.transpose_a != plain_a.is_some(),
+        transpose_b: product.transpose_b != plain_b.is_some(),
+    };
+    (op != product).then(|| site.add(op, &[plain_a.unwrap_or(a), plain_b.unwrap_or(b)])).transpose()
+}
+
+/// `x * 1` and `x / 1`. Not `x + 0`, which turns −0 into 0.
+pub(super) fn drop_neutral_operand(site: &mut Site) -> Result<Option<ValueId>> {
+    Ok(site.multiple(site.root().output).filter(|(_, factor)| *factor == 1.0).map(|(x, _)| x))
+}

@@ -1,0 +1,202 @@
+//! Device-neutral rewrites of a bound graph, and the pass that lowers its precision.
+//!
+//! A rewrite looks at one node and the nodes behind it, and may build another way to its result.
+//! The old nodes go once nothing reads them, so a fusion can't lose an intermediate that escapes.
+//! The new nodes inherit the names of the model's nodes from those that go.
+
+mod activation;
+mod attention;
+mod conv;
+mod layout;
+mod normalize;
+mod precision;
+mod quantized;
+mod site;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+pub use self::precision::to_half_precision;
+pub use self::site::Site;
+use crate::builder::Builder;
+use crate::constant::ConstantId;
+use crate::error::{Result, ensure};
+use crate::graph::{Definition, Graph, NodeId, Source, ValueId};
+
+/// Rewrites that never settle are stopped after this many passes.
+const MAX_PASSES: usize = 12;
+
+/// One way to simplify a graph. Any function of the right signature is one.
+pub trait Rewrite: Send + Sync {
+    /// Builds a value to take the place of the site's root, or returns `None` to leave it.
+    fn apply(&self, site: &mut Site) -> Result<Option<ValueId>>;
+}
+
+impl<F: Fn(&mut Site) -> Result<Option<ValueId>> + Send + Sync> Rewrite for F {
+    fn apply(&self, site: &mut Site) -> Result<Option<ValueId>> {
+        self(site)
+    }
+}
+
+/// Abreast's own rewrites. An application may add to the list.
+pub fn standard() -> Vec<Arc<dyn Rewrite>> {
+    vec![
+        Arc::new(layout::merge_reshapes),
+        Arc::new(layout::merge_transposes),
+        Arc::new(layout::drop_neutral_operand),
+        Arc::new(attention::recognize),
+        Arc::new(quantized::integer_matmul),
+        Arc::new(layout::transpose_into_matmul),
+        Arc::new(conv::fold_channel_arithmetic),
+        Arc::new(conv::fold_padding),
+        Arc::new(normalize::recognize),
+        Arc::new(normalize::fold_scale_and_bias),
+        Arc::new(activation::recognize),
+    ]
+}
+
+/// Applies `rewrites` until none applies, and computes only once what the graph computes twice.
+pub fn simplify(mut graph: Graph, rewrites: &[Arc<dyn Rewrite>]) -> Result<Graph> {
+    for _ in 0..MAX_PASSES {
+        let changed;
+        (graph, changed) = Pass::run(graph, rewrites)?;
+        if !changed {
+            break;
+        }
+    }
+    Ok(graph)
+}
+
+/// What makes two operands the same.
+#[derive(PartialEq, Eq, Hash)]
+enum Operand {
+    Value(ValueId),
+    Constant(ConstantId),
+}
+
+/// One walk over the nodes, in order. Values keep their ids.
+struct Pass {
+    builder: Builder,
+    /// How often each value is read, by the nodes still to come too.
+    uses: Vec<usize>,
+    replaced_by: HashMap<ValueId, ValueId>,
+    by_operands: HashMap<Vec<Operand>, Vec<NodeId>>,
+}
+
+impl Pass {
+    fn run(graph: Graph, rewrites: &[Arc<dyn Rewrite>]) -> Result<(Graph, bool)> {
+        let mut uses: Vec<usize> = graph.consumers.iter().map(Vec::len).collect();
+        graph.outputs.iter().for_each(|output| uses[output.index()] += 1);
+        let mut builder = Builder::new();
+        (builder.values, builder.inputs) = (graph.values, graph.inputs);
+        let mut pass = Self { builder, uses, replaced_by: HashMap::new(), by_operands: HashMap::new() };
+        let mut changed = false;
+        for mut node in graph.nodes {
+            node.inputs.iter_mut().for_each(|input| *input = pass.current(*input));
+            let root = pass.builder.nodes.len();
+            pass.builder.values[node.output.index()].definition = Definition::Node(root);
+            pass.builder.set_origin(node.origin.clone());
+            // The copy that makes an output distinct would only be made again.
+            let is_copy = node.op.is_identity_when_type_is_kept()
+                && pass.builder.ty(node.inputs[0]) == pass.builder.ty(node.output);
+            pass.builder.nodes.push(node);
+            if !is_copy {
+                changed |= pass.visit(root, rewrites).map_err(|error| error.at(&pass.builder.nodes[root]))?;
+            }
+        }
+        let outputs: Vec<_> = graph.outputs.iter().map(|&output| pass.current(output)).collect();
+        Ok((pass.builder.finish(&outputs)?, changed))
+    }
+
+    fn current(&self, value: ValueId) -> ValueId {
+        self.replaced_by.get(&value).copied().unwrap_or(value)
+    }
+
+    fn visit(&mut self, root: NodeId, rewrites: &[Arc<dyn Rewrite>]) -> Result<bool> {
+        let old = self.builder.nodes[root].output;
+        let mut replacement = self.earlier_twin(root);
+        for rewrite in rewrites {
+            if replacement.is_some() {
+                break;
+            }
+            self.builder.nodes.truncate(root + 1);
+            replacement = rewrite.apply(&mut Site::new(&mut self.builder, &self.uses, root))?.filter(|&new| new != old);
+        }
+        let Some(new) = replacement else {
+            self.builder.nodes.truncate(root + 1);
+            return Ok(false);
+        };
+        let (was, is) = (self.builder.ty(old), self.builder.ty(new));
+        ensure!(was == is, "a rewrite turned {was} into {is}");
+        self.replace(root, new);
+        Ok(true)
+    }
+
+    /// The result of an earlier, live node that does the same as `root`.
+    fn earlier_twin(&mut self, root: NodeId) -> Option<ValueId> {
+        let (builder, node) = (&self.builder, &self.builder.nodes[root]);
+        let operand = |&input: &ValueId| {
+            builder.as_constant(input).map_or(Operand::Value(input), |constant| Operand::Constant(constant.id()))
+        };
+        let candidates = self.by_operands.entry(node.inputs.iter().map(operand).collect()).or_default();
+        // Only the latest few, so that a tensor with thousands of readers costs no more than any other.
+        let mut earlier = candidates.iter().rev().take(32).map(|&other| &builder.nodes[other]);
+        let twin = earlier.find(|other| {
+            other.op == node.op && other.origin.pin == node.origin.pin && self.uses[other.output.index()] > 0
+        });
+        candidates.push(root);
+        twin.map(|twin| twin.output)
+    }
+
+    fn replace(&mut self, root: NodeId, new: ValueId) {
+        let old = self.builder.nodes[root].output;
+        self.replaced_by.insert(old, new);
+        self.uses.resize(self.builder.values.len(), 0);
+        self.uses[new.index()] += std::mem::take(&mut self.uses[old.index()]);
+        for node in self.builder.nodes[root + 1..].iter().rev() {
+            if self.uses[node.output.index()] > 0 {
+                node.inputs.iter().for_each(|input| self.uses[input.index()] += 1);
+            }
+        }
+        let mut gone = self.release(root);
+        gone.sort_unstable();
+        let heirs = match self.builder.producer(new) {
+            Some(earlier) if earlier < root => earlier..earlier + 1,
+            _ => root + 1..self.builder.nodes.len(),
+        };
+        for heir in heirs {
+            self.inherit(heir, &gone, heir < root);
+        }
+    }
+
+    /// Forgets a node that nothing reads, and whatever only it read. Returns them all.
+    fn release(&mut self, root: NodeId) -> Vec<NodeId> {
+        let (mut gone, mut next) = (vec![root], 0);
+        while let Some(&node) = gone.get(next) {
+            for &input in &self.builder.nodes[node].inputs {
+                self.uses[input.index()] -= 1;
+                if self.uses[input.index()] == 0 {
+                    gone.extend(self.builder.producer(input));
+                }
+            }
+            next += 1;
+        }
+        gone
+    }
+
+    /// Gives `heir` the sources of the nodes that are gone, with those of its own operator first.
+    fn inherit(&mut self, heir: NodeId, gone: &[NodeId], keeps_own: bool) {
+        let nodes = &self.builder.nodes;
+        let pin = nodes[heir].origin.pin;
+        let mut donors: Vec<NodeId> = keeps_own.then_some(heir).into_iter().chain(gone.iter().copied()).collect();
+        donors.retain(|&donor| nodes[donor].origin.pin == pin);
+        donors.sort_by_key(|&donor| nodes[donor].op.name() != nodes[heir].op.name());
+        let mut sources: Vec<Arc<Source>> = Vec::new();
+        for source in donors.iter().flat_map(|&donor| nodes[donor].origin.sources.iter()) {
+            if !sources.iter().any(|known| Arc::ptr_eq(known, source)) {
+                sources.push(source.clone());
+            }
+        }
+        self.builder.nodes[heir].origin.sources = sources.into();
+    }
+}
