@@ -1,0 +1,81 @@
+//! One thing that a device is asked to get right, and how it did.
+
+use std::collections::BTreeSet;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use abreast_hal::Device;
+use serde::Serialize;
+
+/// The part of the suite that a check belongs to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Part {
+    /// What the traits promise of memory, queues and fences.
+    Contract,
+    /// Graphs that the suite builds, against the reference.
+    Operators,
+    /// Folders in ONNX's test layout, against their own expected outputs.
+    Onnx,
+}
+
+/// How a device did in one check.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    /// It got it right, running these operators.
+    Passed(BTreeSet<String>),
+    /// It was wrong, in this way.
+    Failed(String),
+    /// It declined, or had nothing to compute, for this reason.
+    Unsupported(String),
+}
+
+/// What a check gives: the operators that the device ran, or an outcome other than a pass.
+pub(crate) type Verdict<T = BTreeSet<String>> = Result<T, Outcome>;
+
+impl From<abreast_graph::Error> for Outcome {
+    fn from(error: abreast_graph::Error) -> Self {
+        use abreast_graph::Error::{UnknownOperators, Unsupported};
+        match error.cause() {
+            UnknownOperators(operators) => {
+                let names: Vec<_> = operators.iter().map(|(name, _)| name.as_str()).collect();
+                Self::Unsupported(format!("Abreast has no {}", names.join(" or ")))
+            }
+            cause @ Unsupported(_) => Self::Unsupported(cause.to_string()),
+            _ => Self::Failed(error.to_string()),
+        }
+    }
+}
+
+impl From<abreast_hal::Error> for Outcome {
+    fn from(error: abreast_hal::Error) -> Self {
+        Self::Failed(error.to_string())
+    }
+}
+
+/// One named check.
+pub struct Check {
+    /// The part of the suite that it belongs to.
+    pub part: Part,
+    /// Unique within that part.
+    pub name: String,
+    body: Box<dyn Fn(&Device) -> Verdict + Send + Sync>,
+}
+
+impl Check {
+    pub(crate) fn new(
+        part: Part,
+        name: impl Into<String>,
+        body: impl Fn(&Device) -> Verdict + Send + Sync + 'static,
+    ) -> Self {
+        Self { part, name: name.into(), body: Box::new(body) }
+    }
+
+    /// Runs it. A back end that panics has failed.
+    pub fn run(&self, device: &Device) -> Outcome {
+        match catch_unwind(AssertUnwindSafe(|| (self.body)(device))) {
+            Ok(Ok(operators)) => Outcome::Passed(operators),
+            Ok(Err(outcome)) => outcome,
+            Err(_) => Outcome::Failed("it panicked".into()),
+        }
+    }
+}
