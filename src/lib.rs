@@ -1,1 +1,33 @@
 //! Runs one ONNX model across every accelerator in a machine.
+//!
+//! ```
+//! use abreast::{Model, Session, Tensor};
+//!
+//! let session = Session::new(&Model::load("configs/digits.onnx")?)?;
+//! let image = Tensor::new([1, 1, 8, 8], vec![0.0f32; 64])?;
+//! let outputs = session.run([("image", image)])?;
+//! let probabilities = outputs.tensor("probabilities")?.as_slice::<f32>()?;
+//! # assert_eq!(probabilities.len(), 10);
+//! # Ok::<(), abreast::Error>(())
+//! ```
+//!
+//! A [`Config`] chooses devices, pins and precision, and [`Outputs::plan`] says where each node ran
+//! and why. The layers underneath are [`graph`], for operators and rewrites, and [`hal`], for devices.
+
+mod config;
+mod error;
+mod machine;
+mod model;
+mod session;
+
+pub use abreast_graph as graph;
+pub use abreast_graph::{DataType, Dim, Port, Tensor, TensorType, Value};
+pub use abreast_hal as hal;
+pub use abreast_hal::{Device, Selector};
+pub use abreast_scheduler::{NodePattern, NodeReport, PartitionReport, Precision, Refusal, Report};
+
+pub use crate::config::Config;
+pub use crate::error::{Error, Result};
+pub use crate::machine::{Machine, Unavailable};
+pub use crate::model::Model;
+pub use crate::session::{Outputs, Resident, Session};

@@ -1,3 +1,40 @@
 //! The command line.
 
-fn main() {}
+mod args;
+mod commands;
+mod console;
+mod failure;
+mod files;
+mod inputs;
+mod job;
+mod run_file;
+mod spelling;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+use tracing_subscriber::filter::LevelFilter;
+
+use crate::args::{Cli, Command};
+use crate::console::Console;
+use crate::failure::Result;
+use crate::job::Job;
+
+fn main() -> ExitCode {
+    let cli = Cli::parse();
+    let level = if cli.verbose { LevelFilter::DEBUG } else { LevelFilter::WARN };
+    tracing_subscriber::fmt().with_max_level(level).with_writer(std::io::stderr).init();
+    let mut console = Console::new(cli.json);
+    let outcome = execute(cli.command, &mut console);
+    console.finish(outcome)
+}
+
+fn execute(command: Command, console: &mut Console) -> Result<()> {
+    match command {
+        Command::Devices { selector } => commands::devices::list(selector.as_ref(), console),
+        Command::Run { target, output } => commands::run::run(&Job::new(target, console)?, output, console),
+        Command::Plan { target } => commands::plan::show(&Job::new(target, console)?, console),
+        Command::Bench { target, timing } => commands::bench::time(&Job::new(target, console)?, timing, console),
+        Command::Conform { machine, cases } => commands::conform::check(machine, &cases, console),
+    }
+}

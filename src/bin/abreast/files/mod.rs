@@ -1,0 +1,45 @@
+//! The files that inputs come from and outputs go to.
+
+pub mod image;
+pub mod numpy;
+
+use std::fs;
+use std::io::ErrorKind;
+use std::path::Path;
+
+use abreast::{Port, Value};
+
+use crate::failure::{Result, in_file, refuse};
+use crate::run_file::Input;
+
+/// In lower case, or empty.
+pub fn extension(path: &Path) -> String {
+    path.extension().unwrap_or_default().to_string_lossy().to_lowercase()
+}
+
+/// A UTF-8 file, without the byte order mark that Windows editors add.
+pub fn read_text(path: &Path) -> Result<String> {
+    match fs::read_to_string(path) {
+        Err(cause) if cause.kind() == ErrorKind::InvalidData => {
+            refuse!("{} is not UTF-8 text: save it as UTF-8", path.display())
+        }
+        text => Ok(text.map_err(in_file(path))?.trim_start_matches('\u{feff}').into()),
+    }
+}
+
+/// One input, from whichever kind of file its name says.
+pub fn read_input(path: &Path, input: &Input, port: &Port) -> Result<Value> {
+    match extension(path).as_str() {
+        "png" | "jpg" | "jpeg" => image::read(path, input, port).map(Value::Tensor),
+        "npy" | "npz" | "pb" if input.has_image_settings() => {
+            refuse!("{}: resize, color, layout, scale, mean and std apply to images only", path.display())
+        }
+        "npy" => numpy::read_array(path).map(Value::Tensor),
+        "npz" => match numpy::read_archive(path)?.into_iter().find(|(name, _)| *name == port.name) {
+            Some((_, tensor)) => Ok(tensor.into()),
+            None => refuse!("{} has no array named {:?}", path.display(), port.name),
+        },
+        "pb" => abreast::graph::onnx::read_value(&fs::read(path).map_err(in_file(path))?, port).map_err(in_file(path)),
+        _ => refuse!("{}: an input must be a .npy, .npz, .pb, .png or .jpg file", path.display()),
+    }
+}

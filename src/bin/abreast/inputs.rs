@@ -1,0 +1,151 @@
+//! A run's inputs: read from files, or made up.
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use abreast::{Dim, Model, Port, Tensor, TensorType, Value};
+
+use crate::console::note;
+use crate::failure::{Result, in_file, refuse};
+use crate::files::{self, extension};
+use crate::run_file::{Input, InputEntry};
+use crate::spelling::{Named, Shape};
+
+/// The inputs given so far.
+pub struct Inputs {
+    model: Model,
+    /// In the model's order.
+    given: Vec<Option<Value>>,
+}
+
+impl Inputs {
+    pub fn new(model: &Model) -> Self {
+        Self { model: model.clone(), given: vec![None; model.inputs().len()] }
+    }
+
+    /// Reads the entries of one source, whose paths are relative to `folder`. Inputs from an earlier source stay.
+    pub fn read(&mut self, entries: impl IntoIterator<Item = InputEntry>, folder: &Path) -> Result<()> {
+        let settled: Vec<bool> = self.given.iter().map(Option::is_some).collect();
+        let (mut archives, mut singles) = (Vec::new(), Vec::new());
+        for entry in entries {
+            match entry {
+                InputEntry::Named(named) => singles.push(named),
+                InputEntry::Argument(text) => match self.split(&text)? {
+                    Some(named) => singles.push(named),
+                    None => archives.push(folder.join(text)),
+                },
+            }
+        }
+        for path in archives {
+            for (name, tensor) in files::numpy::read_archive(&path)? {
+                let position = self.model.input_position(&name).map_err(in_file(&path))?;
+                if !settled[position] {
+                    self.given[position] = Some(tensor.into());
+                }
+            }
+        }
+        for (number, Named { name, value: input }) in singles.iter().enumerate() {
+            let position = self.model.input_position(name)?;
+            if singles[..number].iter().any(|earlier| earlier.name == *name) {
+                refuse!("input {name:?} is given twice");
+            }
+            if !settled[position] {
+                self.given[position] =
+                    Some(files::read_input(&folder.join(&input.file), input, &self.model.inputs()[position])?);
+            }
+        }
+        Ok(())
+    }
+
+    /// The input and the file that an argument names, or `None` for an archive of several.
+    /// Both names and paths may hold `=`, so the model's own names decide where it divides.
+    fn split(&self, text: &str) -> Result<Option<Named<Input>>> {
+        let named = |name: &str, file: &str| Named { name: name.into(), value: Input::of_file(file) };
+        let ports = self.model.inputs();
+        let known =
+            ports.iter().filter_map(|port| Some(named(&port.name, text.strip_prefix(&port.name)?.strip_prefix('=')?)));
+        Ok(match (known.max_by_key(|named| named.name.len()), text.split_once('='), ports) {
+            (Some(named), ..) => Some(named),
+            _ if extension(Path::new(text)) == "npz" => None,
+            (None, Some((name, file)), _) => Some(named(name, file)),
+            (None, None, [only]) => Some(named(&only.name, text)),
+            (None, None, _) => refuse!("say which input {text:?} is, as in NAME={text}"),
+        })
+    }
+
+    /// The inputs that were given, with their names.
+    pub fn given(&self) -> Vec<(&str, Value)> {
+        let named = self.model.inputs().iter().zip(&self.given);
+        named.filter_map(|(port, value)| Some((port.name.as_str(), value.clone()?))).collect()
+    }
+
+    /// Every input, with seeded values for those that were not given.
+    pub fn completed(&self, shapes: &[Named<Shape>]) -> Result<Vec<(&str, Value)>> {
+        let ports = self.model.inputs();
+        let mut known: Vec<Option<&[usize]>> = vec![None; ports.len()];
+        for shape in shapes {
+            known[self.model.input_position(&shape.name)?] = Some(&shape.value.0);
+        }
+        let mut symbols = HashMap::new();
+        for ((port, given), shape) in ports.iter().zip(&self.given).zip(&mut known) {
+            if let Some(Value::Tensor(tensor)) = given {
+                if shape.is_some_and(|shape| shape != tensor.shape()) {
+                    refuse!(
+                        "input {:?} has a file, of {}, and another shape as well: give one or the other",
+                        port.name,
+                        tensor.ty()
+                    );
+                }
+                *shape = Some(tensor.shape());
+            }
+            for (dim, &extent) in port.shape.iter().flatten().zip(shape.unwrap_or_default()) {
+                if let Dim::Symbol(symbol) = dim {
+                    symbols.insert(symbol.as_str(), extent);
+                }
+            }
+        }
+        let mut all = self.given();
+        for (position, port) in
+            ports.iter().enumerate().filter(|(position, port)| self.given[*position].is_none() && !port.optional)
+        {
+            let shape = known[position].map_or_else(|| implied_shape(port, &symbols), |shape| Ok(shape.to_vec()))?;
+            all.push((&port.name, made_up(port, shape, position as u64)?.into()));
+        }
+        Ok(all)
+    }
+}
+
+/// The declared shape, with 1 for whatever nothing decides.
+fn implied_shape(port: &Port, symbols: &HashMap<&str, usize>) -> Result<Vec<usize>> {
+    let Some(dims) = &port.shape else {
+        refuse!("the model doesn't declare the shape of input {port}: give it with --shape {}=1x2x3", port.name)
+    };
+    let extent = |dim: &Dim| match dim {
+        Dim::Fixed(extent) => Some(*extent),
+        Dim::Symbol(symbol) => symbols.get(symbol.as_str()).copied(),
+        Dim::Any => None,
+    };
+    let shape: Vec<usize> = dims.iter().map(|dim| extent(dim).unwrap_or(1)).collect();
+    if dims.iter().any(|dim| extent(dim).is_none()) {
+        note(&format!("note: taking shape {shape:?} for input {port}; --shape sets another"));
+    }
+    Ok(shape)
+}
+
+/// Floats between −1 and 1. Integers are 0 or 1, which suits both masks and indices.
+fn made_up(port: &Port, shape: Vec<usize>, seed: u64) -> Result<Tensor> {
+    let Some(dtype) = port.dtype.filter(|_| !port.sequence) else {
+        refuse!("input {port} can't be made up: give it with --input")
+    };
+    let mut random = fastrand::Rng::with_seed(seed);
+    let mut tile = |count: usize| {
+        let draw = |_| if dtype.is_float() { 2.0 * random.f64() - 1.0 } else { f64::from(random.bool()) };
+        Tensor::from_wide(TensorType::new(dtype, [count]), &(0..count).map(draw).collect::<Vec<_>>())
+    };
+    Tensor::build(TensorType::new(dtype, shape), |bytes| {
+        for chunk in bytes.chunks_mut(1 << 16) {
+            chunk.copy_from_slice(tile(chunk.len() / dtype.size())?.bytes());
+        }
+        Ok(())
+    })
+}

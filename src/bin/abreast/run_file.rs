@@ -1,0 +1,131 @@
+//! YAML runs.
+
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+
+use abreast::Selector;
+use serde::Deserialize;
+use serde::de::{MapAccess, SeqAccess};
+
+use crate::args::{Policy, Precision};
+use crate::failure::{Result, in_file};
+use crate::files::image::{Color, Layout};
+use crate::files::read_text;
+use crate::spelling::{self, Named, Shape, Spelled, Yaml};
+
+/// A YAML run. Each option of the command line is a key, by its own name too.
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct RunFile {
+    pub model: PathBuf,
+    #[serde(alias = "device")]
+    pub devices: Option<Yaml<Vec<Selector>>>,
+    #[serde(alias = "no-fallback")]
+    pub no_fallback: Option<bool>,
+    pub policy: Option<Policy>,
+    #[serde(alias = "pin")]
+    pub pins: Option<Yaml<Vec<Named<Selector>>>>,
+    pub precision: Option<Precision>,
+    #[serde(alias = "input")]
+    pub inputs: Option<Yaml<Vec<InputEntry>>>,
+    #[serde(alias = "shape")]
+    pub shapes: Option<Yaml<Vec<Named<Shape>>>>,
+    pub outputs: Option<Yaml<Vec<Named<Display>>>>,
+    pub output: Option<PathBuf>,
+    pub threads: Option<NonZeroUsize>,
+    #[serde(alias = "cache-dir")]
+    pub cache_dir: Option<PathBuf>,
+    pub json: Option<bool>,
+    pub runs: Option<NonZeroUsize>,
+    pub resident: Option<bool>,
+    pub profile: Option<bool>,
+}
+
+impl RunFile {
+    pub fn read(path: &Path) -> Result<Self> {
+        serde_yaml::from_str(&read_text(path)?).map_err(in_file(path))
+    }
+}
+
+/// Where one input, or several, come from.
+pub enum InputEntry {
+    /// As on the command line: `NAME=FILE`, or a file alone.
+    Argument(String),
+    Named(Named<Input>),
+}
+
+/// An input's file and, for an image, how it becomes a tensor.
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Input {
+    pub file: PathBuf,
+    /// Height and width.
+    pub resize: Option<[u32; 2]>,
+    #[serde(alias = "colour")]
+    pub color: Option<Color>,
+    pub layout: Option<Layout>,
+    pub scale: Option<f32>,
+    pub mean: Option<Yaml<Vec<f32>>>,
+    pub std: Option<Yaml<Vec<f32>>>,
+}
+
+impl Input {
+    pub fn of_file(file: impl Into<PathBuf>) -> Self {
+        Self { file: file.into(), ..Self::default() }
+    }
+
+    pub fn has_image_settings(&self) -> bool {
+        let Self { file: _, resize, color, layout, scale, mean, std } = self;
+        resize.is_some() || color.is_some() || layout.is_some() || scale.is_some() || mean.is_some() || std.is_some()
+    }
+}
+
+/// How an output is shown.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Display {
+    /// How many of the greatest values to list, for each row.
+    pub top: Option<NonZeroUsize>,
+    /// A text file with one label a line.
+    pub labels: Option<PathBuf>,
+}
+
+impl Spelled for Vec<InputEntry> {
+    const EXPECTED: &str = "an .npz file, or a map of input names to files";
+
+    fn from_text(text: &str) -> Result<Self, String> {
+        Ok(vec![InputEntry::Argument(text.into())])
+    }
+
+    fn from_list<'de, A: SeqAccess<'de>>(list: A) -> Result<Self, A::Error> {
+        spelling::joined(list)
+    }
+
+    fn from_map<'de, A: MapAccess<'de>>(map: A) -> Result<Self, A::Error> {
+        Ok(spelling::entries(map)?.into_iter().map(InputEntry::Named).collect())
+    }
+}
+
+impl Spelled for Input {
+    const EXPECTED: &str = "a file, or a map with the key `file`";
+
+    fn from_text(text: &str) -> Result<Self, String> {
+        Ok(Self::of_file(text))
+    }
+
+    fn from_map<'de, A: MapAccess<'de>>(map: A) -> Result<Self, A::Error> {
+        spelling::record(map)
+    }
+}
+
+impl Spelled for Display {
+    const EXPECTED: &str = "a map with the key `top` or `labels`";
+
+    fn from_text(text: &str) -> Result<Self, String> {
+        Err(format!("expected {}, not {text:?}", Self::EXPECTED))
+    }
+
+    fn from_map<'de, A: MapAccess<'de>>(map: A) -> Result<Self, A::Error> {
+        spelling::record(map)
+    }
+}

@@ -1,0 +1,189 @@
+//! How values are written, in options and in YAML alike.
+
+use std::fmt::{self, Display};
+use std::marker::PhantomData;
+use std::str::FromStr;
+
+use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
+use serde::de::{Deserialize, Deserializer, Error, MapAccess, SeqAccess, Visitor};
+
+/// `NAME=VALUE`. A model's names may hold `=`, so the last one divides.
+#[derive(Clone)]
+pub struct Named<T> {
+    pub name: String,
+    pub value: T,
+}
+
+impl<T: FromStr<Err: Display>> FromStr for Named<T> {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (name, value) = text.rsplit_once('=').ok_or_else(|| format!("{text:?} is not of the form NAME=VALUE"))?;
+        Ok(Self { name: name.into(), value: value.parse().map_err(|cause: T::Err| cause.to_string())? })
+    }
+}
+
+/// `1x3x224x224`, or nothing for a scalar.
+#[derive(Clone)]
+pub struct Shape(pub Vec<usize>);
+
+impl FromStr for Shape {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let extents = text.split(['x', 'X', '×']).filter(|_| !text.is_empty()).map(|extent| extent.trim().parse());
+        extents.collect::<Result<_, _>>().map(Self).map_err(|_| format!("{text:?} is not a shape such as 1x3x224x224"))
+    }
+}
+
+/// A YAML value that may be written as on the command line, or as a list or a map.
+///
+/// Serde's untagged enums would do, but their errors lose the line and the cause.
+pub trait Spelled: Sized {
+    const EXPECTED: &str;
+
+    fn from_text(text: &str) -> Result<Self, String>;
+
+    fn from_list<'de, A: SeqAccess<'de>>(_list: A) -> Result<Self, A::Error> {
+        Err(Error::custom(format!("expected {}, not a list", Self::EXPECTED)))
+    }
+
+    fn from_map<'de, A: MapAccess<'de>>(_map: A) -> Result<Self, A::Error> {
+        Err(Error::custom(format!("expected {}, not a map", Self::EXPECTED)))
+    }
+}
+
+/// Deserializes anything [`Spelled`].
+#[derive(Default)]
+pub struct Yaml<T>(pub T);
+
+impl<'de, T: Spelled> Deserialize<'de> for Yaml<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(SpelledVisitor(PhantomData)).map(Self)
+    }
+}
+
+struct SpelledVisitor<T>(PhantomData<T>);
+
+impl<'de, T: Spelled> Visitor<'de> for SpelledVisitor<T> {
+    type Value = T;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(T::EXPECTED)
+    }
+
+    fn visit_str<E: Error>(self, text: &str) -> Result<T, E> {
+        T::from_text(text).map_err(E::custom)
+    }
+
+    fn visit_u64<E: Error>(self, number: u64) -> Result<T, E> {
+        self.visit_str(&number.to_string())
+    }
+
+    fn visit_i64<E: Error>(self, number: i64) -> Result<T, E> {
+        self.visit_str(&number.to_string())
+    }
+
+    fn visit_f64<E: Error>(self, number: f64) -> Result<T, E> {
+        self.visit_str(&number.to_string())
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, list: A) -> Result<T, A::Error> {
+        T::from_list(list)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<T, A::Error> {
+        T::from_map(map)
+    }
+}
+
+/// A YAML list of anything that deserializes.
+pub fn list<'de, T: Deserialize<'de>, A: SeqAccess<'de>>(list: A) -> Result<Vec<T>, A::Error> {
+    Vec::deserialize(SeqAccessDeserializer::new(list))
+}
+
+/// A YAML map as a struct.
+pub fn record<'de, T: Deserialize<'de>, A: MapAccess<'de>>(map: A) -> Result<T, A::Error> {
+    T::deserialize(MapAccessDeserializer::new(map))
+}
+
+/// A YAML map's entries, in order. A name that occurs twice is an error.
+pub fn entries<'de, T: Spelled, A: MapAccess<'de>>(mut map: A) -> Result<Vec<Named<T>>, A::Error> {
+    let mut entries: Vec<Named<T>> = Vec::new();
+    while let Some((name, Yaml(value))) = map.next_entry::<String, _>()? {
+        if entries.iter().any(|entry| entry.name == name) {
+            return Err(Error::custom(format!("{name:?} is given twice")));
+        }
+        entries.push(Named { name, value });
+    }
+    Ok(entries)
+}
+
+/// Each item of a YAML list, joined.
+pub fn joined<'de, T, A: SeqAccess<'de>>(items: A) -> Result<Vec<T>, A::Error>
+where
+    Vec<T>: Spelled,
+{
+    Ok(list::<Yaml<Vec<T>>, A>(items)?.into_iter().flat_map(|item| item.0).collect())
+}
+
+impl<T: Spelled> Spelled for Vec<Named<T>> {
+    const EXPECTED: &str = "a map of names to values";
+
+    fn from_text(text: &str) -> Result<Self, String> {
+        let Named::<String> { name, value } = text.parse()?;
+        Ok(vec![Named { name, value: T::from_text(&value)? }])
+    }
+
+    fn from_list<'de, A: SeqAccess<'de>>(list: A) -> Result<Self, A::Error> {
+        joined(list)
+    }
+
+    fn from_map<'de, A: MapAccess<'de>>(map: A) -> Result<Self, A::Error> {
+        entries(map)
+    }
+}
+
+impl Spelled for Shape {
+    const EXPECTED: &str = "a shape such as [1, 3, 224, 224]";
+
+    fn from_text(text: &str) -> Result<Self, String> {
+        text.parse()
+    }
+
+    fn from_list<'de, A: SeqAccess<'de>>(extents: A) -> Result<Self, A::Error> {
+        list(extents).map(Self)
+    }
+}
+
+impl Spelled for abreast::Selector {
+    const EXPECTED: &str = "a device such as cuda:0";
+
+    fn from_text(text: &str) -> Result<Self, String> {
+        text.parse().map_err(|cause: abreast::hal::Error| cause.to_string())
+    }
+}
+
+impl Spelled for Vec<abreast::Selector> {
+    const EXPECTED: &str = "devices such as [cuda, cpu]";
+
+    fn from_text(text: &str) -> Result<Self, String> {
+        text.split(',').map(Spelled::from_text).collect()
+    }
+
+    fn from_list<'de, A: SeqAccess<'de>>(list: A) -> Result<Self, A::Error> {
+        joined(list)
+    }
+}
+
+impl Spelled for Vec<f32> {
+    const EXPECTED: &str = "a number, or one for each channel";
+
+    fn from_text(text: &str) -> Result<Self, String> {
+        text.parse().map(|number| vec![number]).map_err(|_| format!("{text:?} is not a number"))
+    }
+
+    fn from_list<'de, A: SeqAccess<'de>>(numbers: A) -> Result<Self, A::Error> {
+        list(numbers)
+    }
+}

@@ -1,0 +1,70 @@
+//! A session's settings.
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use abreast_graph::rewrite::{self, Rewrite};
+use abreast_hal::backend::Backend;
+
+use crate::{NodePattern, Precision, Result, Selector};
+
+/// Where and how a [`Session`](crate::Session) runs.
+///
+/// ```
+/// use abreast::{Config, Precision};
+///
+/// let mut config = Config::default().on("cuda:0,opencl")?.pin("op:Softmax", "cpu")?;
+/// config.precision = Precision::F16;
+/// # Ok::<(), abreast::Error>(())
+/// ```
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct Config {
+    /// The devices to use, in order of preference. Each must be there. If none is named, all real
+    /// accelerators are used, and no software driver.
+    pub devices: Vec<Selector>,
+    /// Whether the CPU takes the nodes that none of `devices` does. True by default.
+    pub fallback: bool,
+    /// Forced placements. A pin by name wins over one by operator, and then the later pin.
+    pub pins: Vec<(NodePattern, Selector)>,
+    /// The precision of `f32` arithmetic. The model's own by default.
+    pub precision: Precision,
+    /// How many threads compute on the CPU. One for each core by default.
+    pub threads: Option<NonZeroUsize>,
+    /// Where compiled kernels are kept: `abreast` in the user's cache folder by default, or nowhere.
+    pub cache_dir: Option<PathBuf>,
+    /// What simplifies each graph. An application may add its own.
+    pub rewrites: Vec<Arc<dyn Rewrite>>,
+    /// Back ends to look through after the built-in ones.
+    pub backends: Vec<Arc<dyn Backend>>,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            devices: Vec::new(),
+            fallback: true,
+            pins: Vec::new(),
+            precision: Precision::Model,
+            threads: None,
+            cache_dir: dirs::cache_dir().map(|folder| folder.join("abreast")),
+            rewrites: rewrite::standard(),
+            backends: Vec::new(),
+        }
+    }
+}
+
+impl Config {
+    /// Sets the devices from selectors with commas between them, as in `"cuda:0,opencl"`.
+    pub fn on(mut self, selectors: &str) -> Result<Self> {
+        self.devices = selectors.split(',').map(str::parse).collect::<Result<_, _>>()?;
+        Ok(self)
+    }
+
+    /// Adds a pin: of the nodes with this name, or for `"op:TYPE"`, of this ONNX operator.
+    pub fn pin(mut self, nodes: &str, selector: &str) -> Result<Self> {
+        self.pins.push((nodes.into(), selector.parse()?));
+        Ok(self)
+    }
+}

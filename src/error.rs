@@ -1,0 +1,53 @@
+//! Why a model could not be loaded or run.
+
+use crate::Selector;
+
+/// The result of anything in this crate.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// A failure to load, place or run a model.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A fault in the model, or in the data given to it.
+    #[error(transparent)]
+    Graph(#[from] abreast_graph::Error),
+    /// A bad request to a device, or a selector that can't be read.
+    #[error(transparent)]
+    Hal(#[from] abreast_hal::Error),
+    /// The model could not be placed, or a device failed.
+    #[error(transparent)]
+    Scheduler(abreast_scheduler::Error),
+    /// A device that was named is not there.
+    #[error("no device matches \"{selector}\": {reason}")]
+    NoDevice {
+        /// How it was named.
+        selector: Selector,
+        /// What is missing, and what to install.
+        reason: String,
+    },
+    /// An input or output was named that the model lacks, or an input was left out or given twice.
+    #[error("{0}")]
+    Name(String),
+}
+
+impl From<abreast_scheduler::Error> for Error {
+    fn from(error: abreast_scheduler::Error) -> Self {
+        match error {
+            abreast_scheduler::Error::Graph(error) => Self::Graph(error),
+            other => Self::Scheduler(other),
+        }
+    }
+}
+
+impl Error {
+    /// Whether the request was sound, and a device or the host failed to carry it out.
+    pub fn is_run_failure(&self) -> bool {
+        match self {
+            Self::Graph(error) => matches!(error.cause(), abreast_graph::Error::OutOfMemory { .. }),
+            Self::Hal(error) => !matches!(error, abreast_hal::Error::InvalidArgument(_)),
+            Self::Scheduler(error) => matches!(error, abreast_scheduler::Error::Device { .. }),
+            Self::NoDevice { .. } | Self::Name(_) => false,
+        }
+    }
+}

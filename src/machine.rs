@@ -1,0 +1,108 @@
+//! The devices that are here.
+
+use std::sync::{Arc, OnceLock};
+
+use abreast_hal::backend::{Backend, Settings};
+use abreast_hal::{ArtifactCache, DeviceKind};
+
+use crate::{Config, Device, Error, Result, Selector};
+
+/// The back ends of this build, the CPU first and then in order of preference.
+fn built_in() -> Vec<Arc<dyn Backend>> {
+    vec![
+        Arc::new(abreast_cpu::CpuBackend::default()),
+        #[cfg(feature = "cuda")]
+        Arc::new(abreast_cuda::CudaBackend::default()),
+        #[cfg(feature = "opencl")]
+        Arc::new(abreast_opencl::OpenClBackend::default()),
+    ]
+}
+
+/// Finds devices. A back end's driver is loaded only when a question needs it.
+pub struct Machine {
+    settings: Settings,
+    backends: Vec<Entry>,
+}
+
+struct Entry {
+    backend: Arc<dyn Backend>,
+    devices: OnceLock<abreast_hal::Result<Vec<Device>>>,
+}
+
+/// A back end that has no device.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Unavailable {
+    /// Its name.
+    pub backend: String,
+    /// What is missing, and what to install.
+    pub reason: String,
+}
+
+impl Machine {
+    /// A view of the machine whose devices use the config's threads, cache and back ends.
+    pub fn new(config: &Config) -> Self {
+        let mut settings = Settings::default();
+        settings.threads = config.threads;
+        settings.cache = config.cache_dir.as_ref().map(ArtifactCache::at).unwrap_or_default();
+        let backends = built_in().into_iter().chain(config.backends.iter().cloned());
+        Self { settings, backends: backends.map(|backend| Entry { backend, devices: OnceLock::new() }).collect() }
+    }
+
+    fn list<'a>(&self, entry: &'a Entry) -> &'a abreast_hal::Result<Vec<Device>> {
+        entry.devices.get_or_init(|| Device::list(&*entry.backend, &self.settings))
+    }
+
+    /// Every device of every back end.
+    pub fn devices(&self) -> Vec<Device> {
+        self.backends.iter().flat_map(|entry| self.list(entry).iter().flatten().cloned()).collect()
+    }
+
+    /// Every back end that has no device, with the reason.
+    pub fn unavailable(&self) -> Vec<Unavailable> {
+        let failure = |entry: &Entry| {
+            let reason = self.list(entry).as_ref().err()?.to_string();
+            Some(Unavailable { backend: entry.backend.name().into(), reason })
+        };
+        self.backends.iter().filter_map(failure).collect()
+    }
+
+    /// The built-in CPU.
+    pub fn host(&self) -> Result<Device> {
+        Ok(self.list(&self.backends[0]).as_ref().map_err(Clone::clone)?[0].clone())
+    }
+
+    /// The real accelerators, each once, through the most preferred back end that reaches it.
+    pub fn accelerators(&self) -> Vec<Device> {
+        let mut distinct: Vec<Device> = Vec::new();
+        for device in self.devices() {
+            let is_real = !device.info().software && device.info().kind != DeviceKind::Cpu;
+            if is_real && !distinct.iter().any(|known| known.is_same_hardware(&device)) {
+                distinct.push(device);
+            }
+        }
+        distinct
+    }
+
+    /// The devices that a selector names: at least one, or an error that says what is missing.
+    pub fn select(&self, selector: &Selector) -> Result<Vec<Device>> {
+        let no_device = |reason: String| Error::NoDevice { selector: selector.clone(), reason };
+        let candidates = match selector.backend() {
+            None => self.devices(),
+            Some(name) => {
+                let entry = self.backends.iter().find(|entry| entry.backend.name() == name).ok_or_else(|| {
+                    let names: Vec<_> = self.backends.iter().map(|entry| entry.backend.name()).collect();
+                    no_device(format!("this build's back ends are {}", names.join(", ")))
+                })?;
+                self.list(entry).clone().map_err(|cause| no_device(cause.to_string()))?
+            }
+        };
+        let selected = selector.select(&candidates);
+        if !selected.is_empty() {
+            return Ok(selected);
+        }
+        let present: Vec<_> = candidates.iter().map(|device| format!("{device:?}")).collect();
+        let missing = if selector.backend().is_none() { self.unavailable() } else { Vec::new() };
+        let missing: String = missing.iter().map(|entry| format!("\n  {}: {}", entry.backend, entry.reason)).collect();
+        Err(no_device(format!("there is only {}{missing}", present.join(" and "))))
+    }
+}
