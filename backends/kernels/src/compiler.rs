@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 use std::hash::{Hash, Hasher};
-use std::sync::{Arc, OnceLock};
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use abreast_hal::{ArtifactCache, Error, Result};
 use parking_lot::Mutex;
@@ -58,7 +58,13 @@ pub(crate) struct Compiler<D: Driver> {
 
 impl<D: Driver> Compiler<D> {
     pub fn new(cache: ArtifactCache) -> Self {
-        Self { cache, cache_keeps_entries: OnceLock::new(), slots: Mutex::default(), imported: Mutex::default(), built: AtomicU64::new(0) }
+        Self {
+            cache,
+            cache_keeps_entries: OnceLock::new(),
+            slots: Mutex::default(),
+            imported: Mutex::default(),
+            built: AtomicU64::new(0),
+        }
     }
 
     /// How many kernels the driver has compiled from source.

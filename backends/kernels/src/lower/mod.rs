@@ -168,6 +168,7 @@ impl Lowering<'_> {
         {
             return Ok(view);
         }
+        let destination = destination.or_else(|| self.place_in_output(id));
         let mut current = self.plan.nodes.clone();
         if !value.nodes.is_empty() {
             current.retain(|node| value.nodes.binary_search(node).is_err());
@@ -177,6 +178,24 @@ impl Lowering<'_> {
         self.plan.nodes = current;
         self.values[id.index()] = Some(Value::from(&view));
         Ok(view)
+    }
+
+    /// Where a value lies in a graph's output, if only reshapes and transposes lead from it to one.
+    fn place_in_output(&self, mut id: ValueId) -> Option<View> {
+        let mut path = Vec::new();
+        while !self.graph.is_output(id) {
+            let node = &self.graph[self.graph.sole_consumer(id)?];
+            matches!(node.op, Op::Reshape(_) | Op::Transpose(_)).then(|| path.push(node))?;
+            id = node.output;
+        }
+        path.iter().rev().try_fold(self.outputs.get(&id)?.clone(), |view, node| match &node.op {
+            Op::Transpose(transpose) => {
+                let mut inverse = row_major(transpose.perm.len());
+                inverse.sort_by_key(|&axis| transpose.perm[axis]);
+                Some(view.transposed(&inverse))
+            }
+            _ => view.reshaped(&self.graph.ty(node.inputs[0]).shape),
+        })
     }
 
     /// Where a node that can't be lazy writes its result: the graph's output, or a temporary in `order`.

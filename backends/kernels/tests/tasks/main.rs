@@ -1,0 +1,178 @@
+//! What fuses, and that the tasks offered to a driver mean what the graph does. No device is needed.
+
+mod stand_in;
+
+use abreast_graph::ops::{self, Binary, Unary, Window};
+use abreast_graph::{Builder, DataType, Graph, Op, Tensor, TensorType, ValueId};
+use abreast_hal::{Device, MemoryKind, Support};
+
+/// A builder that has seeded weights, and panics on a mistake.
+struct Model(Builder, fastrand::Rng);
+
+impl Model {
+    fn new() -> Self {
+        Self(Builder::new(), fastrand::Rng::with_seed(1))
+    }
+
+    fn input(&mut self, dtype: DataType, shape: &[usize]) -> ValueId {
+        self.0.input(TensorType::new(dtype, shape)).unwrap()
+    }
+
+    fn weight(&mut self, shape: &[usize]) -> ValueId {
+        self.0.constant(random(&mut self.1, shape))
+    }
+
+    fn add(&mut self, op: impl Into<Op>, inputs: &[ValueId]) -> ValueId {
+        self.0.add(op, inputs).unwrap()
+    }
+
+    fn reshape(&mut self, x: ValueId, shape: &[usize]) -> ValueId {
+        self.0.reshape(x, shape).unwrap()
+    }
+
+    /// As exporters write it: flattened, multiplied, and unflattened.
+    fn linear(&mut self, x: ValueId, features: usize) -> ValueId {
+        let shape = self.0.shape(x);
+        let flat = self.reshape(x, &[shape[0] * shape[1], shape[2]]);
+        let (weight, bias) = (self.weight(&[features, shape[2]]), self.weight(&[features]));
+        let product = self.add(ops::MatMul { transpose_a: false, transpose_b: true }, &[flat, weight]);
+        let sum = self.add(Binary::Add, &[bias, product]);
+        self.reshape(sum, &[shape[0], shape[1], features])
+    }
+
+    fn add_and_normalize(&mut self, x: ValueId, residual: ValueId) -> ValueId {
+        let width = self.0.shape(x)[2];
+        let operands = [self.add(Binary::Add, &[x, residual]), self.weight(&[width]), self.weight(&[width])];
+        self.add(ops::LayerNorm { axis: 2, epsilon: 1e-5, rms: false }, &operands)
+    }
+
+    fn conv(&mut self, x: ValueId, filters: usize, size: usize, stride: usize) -> ValueId {
+        let shape = self.0.shape(x);
+        let each = |value| vec![value; shape.len() - 2];
+        let padding = each((size - 1) / 2);
+        let window = Window {
+            strides: each(stride),
+            pads_before: padding.clone(),
+            pads_after: padding,
+            ..Window::new(&each(size))
+        };
+        let operands = [x, self.weight(&[vec![filters, shape[1]], each(size)].concat()), self.weight(&[filters])];
+        self.add(ops::Conv { window, groups: 1 }, &operands)
+    }
+
+    fn finish(self, output: ValueId) -> Graph {
+        self.0.finish(&[output]).unwrap()
+    }
+}
+
+fn random(random: &mut fastrand::Rng, shape: &[usize]) -> Tensor {
+    Tensor::new(shape, (0..shape.iter().product()).map(|_: usize| random.f32() - 0.5).collect()).unwrap()
+}
+
+fn steps(device: &Device, graph: &Graph) -> Vec<String> {
+    let executable = device.compile(graph).unwrap();
+    let [inputs, outputs] = [executable.inputs(), executable.outputs()].map(|types| {
+        types.iter().map(|ty| device.allocate(ty.bytes(), MemoryKind::Device).unwrap()).collect::<Vec<_>>()
+    });
+    executable.profile(&inputs, &outputs).unwrap().into_iter().map(|step| step.label).collect()
+}
+
+fn assert_tasks_are_right(graph: &Graph, expected_steps: &[&str]) {
+    let (device, mut rng) = (stand_in::device(true), fastrand::Rng::with_seed(2));
+    assert_eq!(steps(&device, graph), expected_steps);
+    let inputs: Vec<_> = graph.inputs().iter().map(|&input| random(&mut rng, &graph.ty(input).shape)).collect();
+    let (actual, expected) = (device.evaluate(graph, &inputs).unwrap(), graph.evaluate(&inputs).unwrap());
+    for (actual, expected) in actual[0].as_slice::<f32>().unwrap().iter().zip(expected[0].as_slice::<f32>().unwrap()) {
+        assert!((actual - expected).abs() < 1e-5, "{actual} is not {expected}");
+    }
+}
+
+fn encoder_layer(batch: usize, tokens: usize, width: usize) -> Graph {
+    let mut model = Model::new();
+    let (x, mask) =
+        (model.input(DataType::F32, &[batch, tokens, width]), model.input(DataType::F32, &[batch, 1, 1, tokens]));
+    let [q, k, v] = [(); 3].map(|()| {
+        let projected = model.linear(x, width);
+        model.reshape(projected, &[batch, tokens, width / 32, 32])
+    });
+    let attended = model.add(ops::Attention { scale: 0.3, zero_nan_rows: false }, &[q, k, v, mask]);
+    let attended = model.reshape(attended, &[batch, tokens, width]);
+    let projected = model.linear(attended, width);
+    let x = model.add_and_normalize(projected, x);
+    let wide = model.linear(x, 4 * width);
+    let wide = model.add(Unary::Gelu, &[wide]);
+    let narrow = model.linear(wide, width);
+    let y = model.add_and_normalize(narrow, x);
+    model.finish(y)
+}
+
+#[test]
+fn an_encoder_layer_is_seven_tasks() {
+    let expected = ["MatMul", "Attention", "MatMul", "LayerNorm", "MatMul", "MatMul", "LayerNorm"];
+    assert_tasks_are_right(&encoder_layer(2, 5, 64), &expected);
+}
+
+#[test]
+fn a_residual_block_is_one_task_for_each_convolution() {
+    for shape in [&[2, 6, 5, 8][..], &[2, 9, 8]] {
+        let (mut model, last) = (Model::new(), shape.len() - 1);
+        let x = model.input(DataType::F32, shape);
+        let x = model.add(ops::Transpose { perm: [0, last].into_iter().chain(1..last).collect() }, &[x]);
+        let y = model.conv(x, 4, 1, 1);
+        let y = model.add(Unary::Relu, &[y]);
+        let y = model.conv(y, 6, 3, 2);
+        let shortcut = model.conv(x, 6, 1, 2);
+        let y = model.add(Binary::Add, &[y, shortcut]);
+        let y = model.add(Unary::Relu, &[y]);
+        let y = model.add(ops::Transpose { perm: [0].into_iter().chain(2..=last).chain([1]).collect() }, &[y]);
+        assert_tasks_are_right(&model.finish(y), &["MatMul", "Conv", "Conv"]);
+    }
+}
+
+#[test]
+fn embeddings_and_their_norm_are_one_launch() {
+    let mut model = Model::new();
+    let [words, types] = [(); 2].map(|()| {
+        let operands = [model.weight(&[100, 64]), model.input(DataType::I64, &[2, 9])];
+        model.add(ops::Gather { axis: 0 }, &operands)
+    });
+    let normalized = model.add_and_normalize(words, types);
+    let halved = model.0.cast(normalized, DataType::F16).unwrap();
+    assert_eq!(steps(&stand_in::device(true), &model.finish(halved)), ["layer_norm + gather + add + mul + add + cast"]);
+}
+
+#[test]
+fn a_gate_that_reads_a_result_twice_is_its_epilogue() {
+    let mut model = Model::new();
+    let x = model.input(DataType::F32, &[1, 3, 32, 32]);
+    let y = model.conv(x, 16, 3, 1);
+    let gate = model.add(Unary::Sigmoid, &[y]);
+    let y = model.add(Binary::Mul, &[y, gate]);
+    let mean = model.add(ops::Reduce { kind: ops::Reduction::Mean, axes: vec![2, 3] }, &[y]);
+    let graph = model.finish(mean);
+    assert_eq!(steps(&stand_in::device(false), &graph), ["map", "conv 3x3 + add + sigmoid + mul", "sum + div"]);
+    assert_eq!(steps(&stand_in::device(true), &graph), ["map", "Conv", "map + sigmoid + mul", "sum + div"]);
+}
+
+#[test]
+fn new_lengths_need_few_kernels() {
+    let device = stand_in::device(false);
+    device.compile(&encoder_layer(1, 128, 128)).unwrap();
+    let before = device.kernels_compiled().unwrap();
+    for tokens in (1..=200).filter(|tokens| tokens < &10 || tokens % 7 == 0) {
+        device.compile(&encoder_layer(1, tokens, 128)).unwrap();
+    }
+    let added = device.kernels_compiled().unwrap() - before;
+    assert!(added <= 6, "{added}");
+}
+
+#[test]
+fn what_is_beyond_the_device_is_declined_with_the_reason() {
+    for (dtype, length, reason) in [(DataType::F64, 1, "no float64"), (DataType::F32, 1 << 26, "134217728 bytes")] {
+        let mut model = Model::new();
+        let x = model.input(dtype, &[length]);
+        let y = model.add(Unary::Neg, &[x]);
+        let answer = stand_in::device(false).supports(&model.finish(y), 0);
+        assert!(matches!(&answer, Support::No(given) if given.contains(reason)), "{answer:?}");
+    }
+}
