@@ -5,6 +5,7 @@
 //
 // In a convolution m is an output pixel and k a (tap, channel) pair.
 //
+// LATE_RESIDUAL: there are registers to hold it (f16, in vectors) until the sums are done.
 // VECTOR_OUTPUT: rows of output, bias and residual are whole, aligned runs of eight.
 // BIAS, RESIDUAL: there is one.
 // SPLIT: the blocks of a cluster share one tile and each take a part of k.
@@ -31,6 +32,7 @@ struct Product {
     int tiles;
     Divisor fast_tiles;  // along the axis that consecutive tiles follow
     int rows_are_fast;
+    int backwards;  // the last tile comes first
     int split_log2;
     int stages;
     int b_is_constant;
@@ -38,6 +40,7 @@ struct Product {
 
 // The tile's coordinates, in tiles: x along n, y along m.
 DEVICE int2 tile_position(const Product& p, int tile) {
+    if (p.backwards) tile = p.tiles - 1 - tile;
     int fast = p.fast_tiles.peel(tile);
     return p.rows_are_fast ? make_int2(tile, fast) : make_int2(fast, tile);
 }
@@ -88,6 +91,7 @@ struct Sums {
     static constexpr int RUNS = 2 * SLABS * RUNS_PER_ROW;
 
     float values[SLABS][COLUMNS / 2];
+    uint4 late_residual[RUNS];
 
     DEVICE float& at(int run, int i) {
         int row = run / RUNS_PER_ROW;
@@ -104,30 +108,38 @@ struct Sums {
         return run % RUNS_PER_ROW * 32 + lane_in_quad() * 8;
     }
 
-    // Starts from bias + residual, so that their loads overlap the first tile's.
+    // Starts from the bias, and from the residual unless that can wait. Either way
+    // their loads overlap those of the operands.
     DEVICE void start(const Product& p, int batch, int2 corner, bool with_addends) {
         UNROLL for (int run = 0; run < RUNS; run++) {
             UNROLL for (int i = 0; i < 8; i++) at(run, i) = 0.0f;
+            late_residual[run] = make_uint4(0, 0, 0, 0);
         }
         if (!with_addends) return;
-        UNROLL for (int group = 0; group < RUNS_PER_ROW; group++) {
-            int column = corner.x + column_of(group);
-            float bias[8] = {};
-            if (BIAS) load_run(p, p.bias + batch * p.bias_batch_stride, column, bias);
-            UNROLL for (int run = group; run < RUNS; run += RUNS_PER_ROW) {
-                int row = min(corner.y + row_of(run), p.m - 1);
-                int offset = batch * p.output_batch_stride + row * p.output_row_stride;
-                float x[8];
-                if (RESIDUAL) load_run(p, p.residual + offset, column, x);
-                UNROLL for (int i = 0; i < 8; i++) at(run, i) = RESIDUAL ? bias[i] + x[i] : bias[i];
-            }
+        float biases[RUNS_PER_ROW][8] = {};
+        UNROLL for (int group = 0; group < RUNS_PER_ROW && BIAS; group++) {
+            load_run(p, p.bias + batch * p.bias_batch_stride, corner.x + column_of(group), biases[group]);
         }
+        UNROLL for (int run = 0; run < RUNS; run++) {
+            int row = min(corner.y + row_of(run), p.m - 1), column = corner.x + column_of(run);
+            const Element* residual = p.residual + (batch * p.output_batch_stride + row * p.output_row_stride);
+            const float* bias = biases[run % RUNS_PER_ROW];
+            float x[8];
+            if (RESIDUAL && !LATE_RESIDUAL) load_run(p, residual, column, x);
+            if (LATE_RESIDUAL) late_residual[run] = *(const uint4*)(residual + min(column, p.n - 8));
+            UNROLL for (int i = 0; i < 8; i++) at(run, i) = RESIDUAL && !LATE_RESIDUAL ? bias[i] + x[i] : bias[i];
+        }
+    }
+
+    DEVICE void total(int run, float (&x)[8]) {
+        if (LATE_RESIDUAL) load_vectors((const Element*)&late_residual[run], x);
+        UNROLL for (int i = 0; i < 8; i++) x[i] = LATE_RESIDUAL ? x[i] + at(run, i) : at(run, i);
     }
 
     DEVICE void store(const Product& p, int batch, int2 corner) {
         UNROLL for (int run = 0; run < RUNS; run++) {
             float x[8];
-            UNROLL for (int i = 0; i < 8; i++) x[i] = at(run, i);
+            total(run, x);
             store_run(p, batch, corner.y + row_of(run), corner.x + column_of(run), x);
         }
     }
@@ -151,7 +163,7 @@ struct Sums {
             int owner = index & (parts - 1);
             u32 to = in_block(shared_address(inbox) + (index - owner + part) * RUN_BYTES, owner);
             float x[8];
-            UNROLL for (int i = 0; i < 8; i++) x[i] = at(run, i);
+            total(run, x);
             send_floats(to, x, in_block(barrier, owner));
             send_floats(to + RUN_BYTES / 2, x + 4, in_block(barrier, owner));
         }

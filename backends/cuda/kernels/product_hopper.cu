@@ -2,12 +2,12 @@
 //
 // Two producer threads, one for each operand, keep a ring of shared-memory stages
 // full through the tensor copy engine, which also gathers a convolution's windows.
-// One or two consumer warpgroups multiply them. Blocks are persistent: each takes
+// Up to three consumer warpgroups multiply them. Blocks are persistent: each takes
 // every gridDim.x-th tile.
 //
 // SLABS, COLUMNS: a warpgroup's share is (64 * SLABS) x COLUMNS.
 // GROUPS: consumer warpgroups.
-// ALTERNATE: the groups take whole tiles in turn, so that one multiplies while
+// ALTERNATE: two groups take whole tiles in turn, so that one multiplies while
 //            the other stores. Otherwise they share a tile, one above the other.
 // PAIRED: two blocks work on neighbouring rows and each fetch half of b for both.
 // WINDOWED: a is gathered from an image.

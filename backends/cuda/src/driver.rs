@@ -85,6 +85,10 @@ impl Driver for Gpu {
         self.compiler.load(&source.name, binary)
     }
 
+    fn kernels_compiled(&self) -> u64 {
+        self.compiler.programs_compiled()
+    }
+
     fn stream(&self) -> Result<Queue> {
         Queue::new(&self.context)
     }

@@ -59,20 +59,12 @@ const fn by_warpgroups(groups: usize, keys: usize, stages: usize, resident: usiz
     Tile { warps: 4 * groups, slabs: 1, keys, stages, resident, by_warpgroups: true }
 }
 
-const HOPPER_TILES: [Tile; 13] = [
-    by_warps(4, 1, 64, 2, 3),
-    by_warps(4, 1, 128, 3, 1),
-    by_warps(2, 1, 64, 4, 2),
-    by_warps(4, 2, 32, 3, 3),
+const HOPPER_TILES: [Tile; 5] = [
     by_warpgroups(1, 64, 2, 4),
-    by_warpgroups(1, 64, 3, 4),
     by_warpgroups(1, 128, 2, 3),
     by_warpgroups(1, 128, 3, 2),
     by_warpgroups(2, 64, 3, 2),
-    by_warpgroups(2, 64, 4, 2),
     by_warpgroups(2, 128, 2, 2),
-    by_warpgroups(2, 96, 3, 2),
-    by_warpgroups(4, 64, 4, 1),
 ];
 
 const HALF_TILES: [Tile; 5] = [
@@ -83,13 +75,7 @@ const HALF_TILES: [Tile; 5] = [
     by_warps(4, 2, 32, 3, 3),
 ];
 
-const SINGLE_TILES: [Tile; 5] = [
-    by_warps(2, 1, 32, 2, 4),
-    by_warps(4, 1, 32, 2, 3),
-    by_warps(4, 1, 64, 2, 2),
-    by_warps(4, 2, 32, 2, 2),
-    by_warps(4, 2, 64, 2, 2),
-];
+const SINGLE_TILES: [Tile; 3] = [by_warps(4, 1, 32, 2, 3), by_warps(2, 1, 32, 2, 4), by_warps(4, 2, 32, 2, 2)];
 
 impl Tile {
     fn queries(self) -> usize {

@@ -23,7 +23,7 @@ use crate::step::{self, Step};
 const LEAST_WORK: usize = 1 << 22;
 
 /// The most rivals that are timed in place.
-const FINALISTS: usize = 6;
+const FINALISTS: usize = 8;
 
 /// How much a kernel's neighbours can change its time, and so how far behind a finalist may be.
 const NEIGHBOURS_EFFECT: Duration = Duration::from_micros(3);

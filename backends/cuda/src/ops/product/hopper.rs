@@ -17,9 +17,8 @@ const BARRIER_BYTES: usize = 16 * (MOST_STAGES + 1);
 /// What a block's consumer warpgroups do.
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Team {
-    Single,
-    /// Two share each tile.
-    Stacked,
+    /// So many share each tile, one above the other.
+    Stacked(usize),
     /// Two take tiles in turn.
     Alternating,
 }
@@ -41,42 +40,45 @@ const fn paired(team: Team, rows: usize, columns: usize) -> Tile {
     Tile { team, rows, columns, paired: true }
 }
 
-const TILES: [Tile; 25] = [
-    tile(Team::Single, 64, 32),
-    tile(Team::Single, 64, 64),
-    tile(Team::Single, 64, 96),
-    tile(Team::Single, 64, 128),
-    tile(Team::Single, 128, 64),
-    tile(Team::Single, 128, 128),
-    tile(Team::Stacked, 128, 32),
-    tile(Team::Stacked, 128, 64),
-    tile(Team::Stacked, 128, 96),
-    tile(Team::Stacked, 128, 128),
-    tile(Team::Stacked, 128, 192),
-    tile(Team::Stacked, 128, 256),
-    tile(Team::Stacked, 256, 64),
-    tile(Team::Stacked, 256, 128),
+const SMALL: Tile = tile(Team::Stacked(1), 64, 64);
+const LARGE: Tile = tile(Team::Stacked(1), 128, 128);
+const TILES: [Tile; 23] = [
+    tile(Team::Stacked(1), 64, 32),
+    SMALL,
+    tile(Team::Stacked(1), 64, 96),
+    tile(Team::Stacked(1), 64, 128),
+    LARGE,
+    tile(Team::Stacked(2), 128, 64),
+    tile(Team::Stacked(2), 128, 96),
+    tile(Team::Stacked(2), 128, 128),
+    tile(Team::Stacked(2), 128, 192),
+    tile(Team::Stacked(2), 128, 256),
+    tile(Team::Stacked(2), 256, 64),
+    tile(Team::Stacked(3), 192, 64),
+    tile(Team::Stacked(3), 192, 128),
+    tile(Team::Stacked(3), 192, 192),
     tile(Team::Alternating, 64, 128),
     tile(Team::Alternating, 64, 256),
-    tile(Team::Alternating, 128, 64),
     tile(Team::Alternating, 128, 128),
     tile(Team::Alternating, 128, 192),
     tile(Team::Alternating, 256, 64),
-    paired(Team::Stacked, 128, 192),
-    paired(Team::Stacked, 128, 256),
-    paired(Team::Alternating, 64, 256),
+    paired(Team::Stacked(2), 128, 256),
     paired(Team::Alternating, 128, 128),
     paired(Team::Alternating, 128, 192),
+    paired(Team::Alternating, 256, 64),
 ];
 
 impl Tile {
     fn groups(self) -> usize {
-        if self.team == Team::Single { 1 } else { 2 }
+        match self.team {
+            Team::Stacked(groups) => groups,
+            Team::Alternating => 2,
+        }
     }
 
     /// Slabs of 64 rows that a warpgroup holds.
     fn slabs(self) -> usize {
-        self.rows / if self.team == Team::Stacked { 128 } else { 64 }
+        self.rows / 64 / if self.team == Team::Alternating { 1 } else { self.groups() }
     }
 
     fn sums_per_thread(self) -> usize {
@@ -85,16 +87,24 @@ impl Tile {
 
     /// Two producer warps, or a whole warpgroup of them where the consumers need its registers.
     fn threads(self) -> usize {
-        128 * self.groups() + if self.groups() == 2 && self.sums_per_thread() >= 128 { 128 } else { 64 }
+        128 * self.groups() + if self.groups() == 2 && self.sums_per_thread() >= 96 { 128 } else { 64 }
     }
 
     /// How many blocks a multiprocessor has registers for.
     fn most_resident(self) -> usize {
         match (self.groups(), self.sums_per_thread()) {
             (1, ..=48) => 3,
-            (1, _) | (_, ..=48) => 2,
+            (1, _) | (2, ..=48) => 2,
             _ => 1,
         }
+    }
+
+    /// Whether a consumer has registers for a residual in halves beside its sums.
+    fn can_hold_residual(self) -> bool {
+        const OTHER_REGISTERS: usize = 40;
+        let warps_per_quadrant = (self.threads() / 32 * self.most_resident()).div_ceil(4);
+        let registers = if self.threads() == 384 { 232 } else { 512 / warps_per_quadrant / 8 * 8 };
+        self.sums_per_thread() * 3 / 2 + OTHER_REGISTERS <= registers
     }
 
     fn blocks(self) -> usize {
@@ -111,6 +121,7 @@ impl Tile {
     }
 }
 
+#[derive(Clone, Copy)]
 struct Hopper {
     product: Product,
     tile: Tile,
@@ -149,11 +160,11 @@ fn windows(image: &Image) -> ImageWindows {
 }
 
 pub(super) fn usual(product: &Product, limits: &Limits) -> Arc<dyn Method> {
-    let large = Hopper::new(product, tile(Team::Single, 128, 128), 1, 2, limits);
+    let large = Hopper::new(product, LARGE, 1, 2, limits);
     if product.n > 64 && large.tiling.count() >= limits.multiprocessors {
         return Arc::new(large);
     }
-    Arc::new(Hopper::new(product, tile(Team::Single, 64, 64), 1, 2, limits))
+    Arc::new(Hopper::new(product, SMALL, 1, 2, limits))
 }
 
 pub(super) fn methods(product: &Product, limits: &Limits) -> Vec<Arc<dyn Method>> {
@@ -166,6 +177,7 @@ pub(super) fn methods(product: &Product, limits: &Limits) -> Vec<Arc<dyn Method>
                 let launch = Some((method.blocks, method.tiling.stages));
                 if method.is_promising(limits) && std::mem::replace(&mut previous, launch) != launch {
                     methods.push(Arc::new(method));
+                    methods.extend(method.backwards().map(|method| Arc::new(method) as _));
                 }
             }
         }
@@ -182,8 +194,17 @@ impl Hopper {
         let steps = count.div_ceil(clusters) * k_blocks.div_ceil(split);
         let room = limits.shared_bytes_for(resident).saturating_sub(tile.fixed_bytes(split)) / tile.stage_bytes();
         let stages = room.min(steps.max(2)).min(MOST_STAGES);
-        let tiling = Tiling { tiles, k_blocks, blocks_per_tap, split, stages };
+        let tiling = Tiling { tiles, k_blocks, blocks_per_tap, split, stages, backwards: false };
         Self { product: *product, tile, tiling, resident, blocks: clusters * split * tile.blocks() }
+    }
+
+    /// Where the operands overflow the cache, it holds only the end of what the kernel before wrote.
+    fn backwards(&self) -> Option<Self> {
+        const CACHED_ELEMENTS: usize = 8 << 20;
+        let Product { m, n, k, image, .. } = self.product;
+        let overflows = m * (n + image.map_or(k, |image| image.channels)) > CACHED_ELEMENTS;
+        let has_waves = self.tiling.count() * self.tile.blocks() > self.blocks;
+        (overflows && has_waves).then_some(Self { tiling: Tiling { backwards: true, ..self.tiling }, ..*self })
     }
 
     /// Rules out what cannot run or cannot win, since each rival costs a compilation.
@@ -205,12 +226,16 @@ impl Method for Hopper {
     fn name(&self) -> String {
         let Tile { team, rows, columns, paired } = self.tile;
         let pairing = if paired { " paired" } else { "" };
-        format!("hopper {rows}x{columns} {team:?}{pairing} split {} resident {}", self.tiling.split, self.resident)
+        let direction = if self.tiling.backwards { " backwards" } else { "" };
+        let (split, resident) = (self.tiling.split, self.resident);
+        format!("hopper {rows}x{columns} {team:?}{pairing} split {split} resident {resident}{direction}")
     }
 
     fn program(&self) -> Program {
+        let Product { residual, vector_output, .. } = self.product;
         self.product
             .program(Entry::ProductHopper, &self.tiling)
+            .flag("LATE_RESIDUAL", residual && vector_output && self.tile.can_hold_residual())
             .define("SLABS", self.tile.slabs())
             .define("COLUMNS", self.tile.columns)
             .define("GROUPS", self.tile.groups())

@@ -99,6 +99,8 @@ struct Tiling {
     /// Blocks that share a tile, each with a part of k.
     split: usize,
     stages: usize,
+    /// Whether the last tile comes first.
+    backwards: bool,
 }
 
 impl Tiling {
@@ -154,7 +156,7 @@ impl Product {
             .divisors([tiling.blocks_per_tap])
             .ints([tiling.count()])
             .divisors([tiling.tiles[usize::from(!rows_are_fast)]])
-            .flags([rows_are_fast])
+            .flags([rows_are_fast, tiling.backwards])
             .ints([tiling.split.ilog2() as usize, tiling.stages])
             .flags([self.b_is_constant]);
     }

@@ -71,7 +71,14 @@ fn k_blocks(product: &Product) -> usize {
 impl Tiled {
     fn new(product: &Product, tile: Tile, split: usize) -> Self {
         let tiles = [product.m.div_ceil(tile.size[0]), product.n.div_ceil(tile.size[1])];
-        let tiling = Tiling { tiles, k_blocks: k_blocks(product), blocks_per_tap: 1, split, stages: tile.stages };
+        let tiling = Tiling {
+            tiles,
+            k_blocks: k_blocks(product),
+            blocks_per_tap: 1,
+            split,
+            stages: tile.stages,
+            backwards: false,
+        };
         Self { product: *product, tile, tiling }
     }
 
@@ -100,6 +107,7 @@ impl Method for Tiled {
         let Tile { size, warps, stages, resident } = self.tile;
         self.product
             .program(Entry::ProductTiled, &self.tiling)
+            .flag("LATE_RESIDUAL", false)
             .define("SLABS", size[0] / warps[0] / 16)
             .define("COLUMNS", size[1] / warps[1])
             .define("WARPS_DOWN", warps[0])

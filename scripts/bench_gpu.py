@@ -1,0 +1,260 @@
+#!/usr/bin/env python3
+"""Times Abreast beside PyTorch on one GPU, checks every timed result, and prints a Markdown table.
+
+The weights are seeded, so nothing is downloaded. Inputs and outputs stay on the GPU, a time is the median wall
+time of whole runs, and f32 is strict on both sides. Exports and compilations run in parallel, timings one at a time.
+The exit status is 1 if a result is wrong.
+"""
+
+import argparse
+import copy
+import json
+import multiprocessing
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+MODELS = ["resnet50", "vit", "bert", "minilm"]
+CASES = [f"{model}-b{batch}" for model in MODELS for batch in (1, 32)]
+DTYPES = {"f16": torch.float16, "f32": torch.float32}
+RUNS = 100
+F32_ERROR = 1e-4
+
+Inputs = dict[str, torch.Tensor]
+
+
+@dataclass
+class Timing:
+    milliseconds: float
+    error: float
+
+
+@dataclass
+class Row:
+    case: str
+    precision: str
+    abreast: Timing
+    replayed: Timing
+    compiled: Timing | None
+
+    def is_right(self) -> bool:
+        return self.abreast.error <= (2 * self.replayed.error if self.precision == "f16" else F32_ERROR)
+
+
+class Encoder(torch.nn.Module):
+    def __init__(self, **config: Any) -> None:
+        super().__init__()
+        import transformers
+
+        kind: Any = transformers.BertModel
+        self.bert = kind(transformers.BertConfig(**config), add_pooling_layer=False)
+
+    def forward(self, input_ids: torch.Tensor, attention_mask: torch.Tensor) -> Any:
+        return self.bert(input_ids=input_ids, attention_mask=attention_mask).last_hidden_state
+
+
+def build(case: str) -> tuple[torch.nn.Module, Inputs]:
+    name, batch = case.split("-b")
+    torch.manual_seed(0)
+    if name in ("bert", "minilm"):
+        small = {"hidden_size": 384, "num_hidden_layers": 6, "intermediate_size": 1536}
+        encoder = Encoder(**small) if name == "minilm" else Encoder()
+        ids = torch.randint(1000, 30000, (int(batch), 128))
+        mask = torch.ones_like(ids)
+        mask[:, 120:] = 0
+        return encoder.eval(), {"input_ids": ids, "attention_mask": mask}
+
+    import timm
+
+    if name == "vit":
+        model = timm.create_model("vit_base_patch16_224")
+    else:
+        model = timm.create_model(name, zero_init_last=False, norm_layer=lambda n: torch.nn.BatchNorm2d(n, momentum=1))
+    # A training step settles ResNet's batch statistics, so activations keep a trained model's range.
+    model.train()(torch.randn(4, 3, 224, 224))
+    return model.eval(), {"image": torch.randn(int(batch), 3, 224, 224)}
+
+
+@torch.no_grad()
+def export(case: str, folder: Path) -> None:
+    model, inputs = build(case)
+    arguments, path = tuple(inputs.values()), str(folder / "model.onnx")
+    torch.onnx.export(model, arguments, path, input_names=list(inputs), output_names=["output"], verbose=False)
+    arrays: dict[str, Any] = {name: value.numpy() for name, value in inputs.items()}
+    np.savez(folder / "inputs.npz", **arrays)
+
+
+def relative_error(output: NDArray[Any], reference: NDArray[Any]) -> float:
+    return float(np.linalg.norm(output - reference) / np.linalg.norm(reference))
+
+
+def on_gpu(model: torch.nn.Module, inputs: Inputs, dtype: torch.dtype) -> tuple[Any, list[torch.Tensor]]:
+    how: dict[str, Any] = {"dtype": dtype}
+    if dtype == torch.float16:
+        how["memory_format"] = torch.channels_last
+    arguments = [x.cuda().to(**how) if x.is_floating_point() else x.cuda() for x in inputs.values()]
+    return copy.deepcopy(model).cuda().to(**how), arguments
+
+
+def time_replays(model: Callable[..., torch.Tensor], arguments: list[torch.Tensor], reference: NDArray[Any]) -> Timing:
+    cuda: Any = torch.cuda
+    cuda.synchronize()
+    with cuda.stream(cuda.Stream()):
+        for _ in range(3):
+            model(*arguments)
+    cuda.synchronize()
+    graph = cuda.CUDAGraph()
+    with cuda.graph(graph):
+        output = model(*arguments)
+
+    samples = []
+    for _ in range(10 + RUNS):
+        start = time.perf_counter()
+        graph.replay()
+        cuda.synchronize()
+        samples.append((time.perf_counter() - start) * 1e3)
+    return Timing(statistics.median(samples[10:]), relative_error(output.cpu().numpy(), reference))
+
+
+@torch.no_grad()
+def time_pytorch(case: str, precisions: list[str], compiles: bool, parent: Connection) -> None:
+    """Gets ready, waits to be given the GPU, then sends the float64 reference and the timings."""
+    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
+    model, inputs = build(case)
+    exact, arguments = on_gpu(model, inputs, torch.float64)
+    reference = exact(*arguments).cpu().numpy()
+    torch.backends.cudnn.benchmark = True
+    eager = {precision: on_gpu(model, inputs, DTYPES[precision]) for precision in precisions}
+
+    has_gpu = False
+
+    def wait_for_gpu(*_: Any) -> None:
+        nonlocal has_gpu
+        if not has_gpu:
+            torch.cuda.synchronize()
+            parent.send("ready")
+            has_gpu = parent.recv()
+
+    timings = {}
+    if compiles and "f16" in eager:
+        half, arguments = eager["f16"]
+        # The first call compiles and then tunes, and the tuning must have the GPU to itself.
+        torch._dynamo.on_compile_end(wait_for_gpu)
+        fast = torch.compile(copy.deepcopy(half), options={"freezing": True}, dynamic=False)
+        fast(*arguments)
+        wait_for_gpu()
+        timings["f16 compiled"] = time_replays(fast, arguments, reference)
+    wait_for_gpu()
+    timings |= {precision: time_replays(*eager[precision], reference) for precision in precisions}
+    parent.send((reference, timings))
+
+
+def time_abreast(options: argparse.Namespace, folder: Path, precision: str, reference: NDArray[Any]) -> Timing:
+    outputs = folder / f"outputs-{precision}.npz"
+    command = [options.abreast, "bench", folder / "model.onnx", "--input", folder / "inputs.npz", "--output", outputs]
+    command += ["--device", options.device, "--no-fallback", "--resident", "--runs", str(RUNS), "--json"]
+    command += ["--precision", "f16" if precision == "f16" else "model"]
+    report = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+    return Timing(report["median_ms"], relative_error(np.load(outputs)["output"], reference))
+
+
+def measure(options: argparse.Namespace, root: Path) -> list[Row]:
+    # Each worker gets a share of the cores; it reads these as it starts.
+    os.environ["OMP_NUM_THREADS"] = str(max(1, (os.cpu_count() or 1) // len(options.cases)))
+    os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
+    context = multiprocessing.get_context("spawn")
+    exporters, peers = [], {}
+    for case in options.cases:
+        if not (root / case / "inputs.npz").exists():
+            (root / case).mkdir(parents=True, exist_ok=True)
+            exporters.append(context.Process(target=export, args=(case, root / case), daemon=True))
+            exporters[-1].start()
+        peers[case], theirs = context.Pipe()
+        arguments = (case, options.precision, options.compile, theirs)
+        context.Process(target=time_pytorch, args=arguments, daemon=True).start()
+        theirs.close()
+    for exporter in exporters:
+        exporter.join()
+        if exporter.exitcode:
+            sys.exit("an export failed")
+    for peer in peers.values():
+        peer.recv()
+
+    rows = []
+    for case, peer in peers.items():
+        peer.send(True)
+        reference, timings = peer.recv()
+        for precision in options.precision:
+            ours = time_abreast(options, root / case, precision, reference)
+            rows.append(Row(case, precision, ours, timings[precision], timings.get(f"{precision} compiled")))
+            print(rows[-1], file=sys.stderr, flush=True)
+    return rows
+
+
+def print_table(precision: str, rows: list[Row]) -> None:
+    peers = {"replayed": [row.replayed for row in rows], "compiled": [row.compiled for row in rows if row.compiled]}
+    peers = {name: timings for name, timings in peers.items() if timings}
+    ratios = {
+        name: [row.abreast.milliseconds / peer.milliseconds for row, peer in zip(rows, timings, strict=True)]
+        for name, timings in peers.items()
+    }
+    header = [precision, "Abreast, ms"]
+    footer = ["geometric mean", ""]
+    for name in peers:
+        header += [f"PyTorch {name}, ms", "ratio"]
+        footer += ["", f"**{statistics.geometric_mean(ratios[name]):.2f}**"]
+    lines = [[*header, "Abreast's error", "PyTorch's error"], ["---"] + ["---:"] * (len(header) + 1)]
+    for index, row in enumerate(rows):
+        line = [row.case, f"{row.abreast.milliseconds:.3f}"]
+        for name, timings in peers.items():
+            line += [f"{timings[index].milliseconds:.3f}", f"{ratios[name][index]:.2f}"]
+        verdict = "" if row.is_right() else " **wrong**"
+        lines.append([*line, f"{row.abreast.error:.1e}{verdict}", f"{row.replayed.error:.1e}"])
+    print("", *(f"| {' | '.join(line)} |" for line in [*lines, [*footer, "", ""]]), sep="\n")
+
+
+def describe_machine() -> str:
+    query = ["nvidia-smi", "--id=0", "--query-gpu=name,driver_version", "--format=csv,noheader"]
+    name, driver = subprocess.run(query, check=True, capture_output=True, text=True).stdout.strip().split(", ")
+    cudnn: Any = torch.backends.cudnn
+    return f"{name}, driver {driver}, PyTorch {torch.__version__}, CUDA {torch.version.cuda}, cuDNN {cudnn.version()}"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", default=CASES, help=f"MODEL-bBATCH, for a model of {', '.join(MODELS)}")
+    parser.add_argument("--abreast", default=Path(__file__).parents[1] / "target/release/abreast", help="the binary")
+    parser.add_argument("--device", default="cuda", help="Abreast's selector for the GPU")
+    parser.add_argument("--precision", nargs="+", default=list(DTYPES), choices=list(DTYPES))
+    parser.add_argument("--compile", action=argparse.BooleanOptionalAction, default=True, help="time torch.compile too")
+    parser.add_argument("--dir", type=Path, help="where to keep the exported models, for next time")
+    options = parser.parse_args()
+    if unknown := [case for case in options.cases if case.split("-b")[0] not in MODELS]:
+        parser.error(f"unknown cases: {', '.join(unknown)}")
+    if not Path(options.abreast).is_file():
+        parser.error(f"{options.abreast} does not exist: run `cargo build --release`, or name the binary")
+    if not torch.cuda.is_available():
+        parser.error("PyTorch sees no GPU")
+
+    with tempfile.TemporaryDirectory() as temporary:
+        rows = measure(options, options.dir or Path(temporary))
+    print(describe_machine())
+    for precision in options.precision:
+        print_table(precision, [row for row in rows if row.precision == precision])
+    sys.exit(0 if all(row.is_right() for row in rows) else 1)
+
+
+if __name__ == "__main__":
+    main()
