@@ -18,6 +18,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -81,7 +82,7 @@ def build(case: str) -> tuple[torch.nn.Module, Inputs]:
     if name == "vit":
         model = timm.create_model("vit_base_patch16_224")
     else:
-        model = timm.create_model(name, zero_init_last=False, norm_layer=lambda n: torch.nn.BatchNorm2d(n, momentum=1))
+        model = timm.create_model(name, zero_init_last=False, norm_layer=partial(torch.nn.BatchNorm2d, momentum=1))
     # A training step settles ResNet's batch statistics, so activations keep a trained model's range.
     model.train()(torch.randn(4, 3, 224, 224))
     return model.eval(), {"image": torch.randn(int(batch), 3, 224, 224)}
