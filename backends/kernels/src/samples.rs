@@ -33,7 +33,7 @@ const BINARIES: [Binary; 19] = {
     ]
 };
 
-/// Representative kernels, as a large GPU would get them. Each is different.
+/// Representative kernels: those of a large GPU, and a CPU's own. Each is different.
 ///
 /// # Panics
 /// If this crate's own sample graphs are invalid, which its tests rule out.
@@ -50,17 +50,23 @@ pub fn sample_sources(dialect: Dialect) -> Vec<Source> {
         f64: dialect != Dialect::Glsl,
         cpu: false,
     };
-    let mut samples = Samples { builder: Builder::new(), outputs: Vec::new() };
-    let build = |samples: &mut Samples| {
+    let steps = |target: &Target, build: &dyn Fn(&mut Samples) -> Result<()>| {
+        let mut samples = Samples { builder: Builder::new(), outputs: Vec::new() };
+        let graph = build(&mut samples).and_then(|()| samples.builder.finish(&samples.outputs)).expect("valid samples");
+        lower(&graph, target, Rc::new(|_, _| Ok(false))).expect("supported samples").steps
+    };
+    let for_gpu = steps(&target, &|samples| {
         samples.elementwise(target.f64)?;
         samples.movement()?;
         samples.rows()?;
         samples.products()
-    };
-    let graph = build(&mut samples).and_then(|()| samples.builder.finish(&samples.outputs)).expect("valid samples");
-    let program = lower(&graph, &target, Rc::new(|_, _| Ok(false))).expect("supported samples");
+    });
+    let for_cpu = steps(&Target { cpu: true, ..target.clone() }, &|samples| {
+        samples.add(ops::MatMul::default(), &[(F32, &[32, 32]), (F32, &[32, 32])])?;
+        samples.add(ops::Attention { scale: 1.0, zero_nan_rows: false }, &[(F32, &[1, 1, 1, 1][..]); 4])
+    });
     let mut sources = Vec::new();
-    for step in program.steps {
+    for step in for_gpu.into_iter().chain(for_cpu) {
         if let Work::Launch { source, .. } = step.work
             && !sources.contains(&source)
         {

@@ -7,6 +7,8 @@
 typedef long i64;
 typedef ulong u64;
 
+#define HAS_FLOAT8
+
 #define FUNCTION static inline __attribute__((always_inline))
 #define OUT
 #define INOUT
@@ -40,13 +42,22 @@ typedef ulong u64;
 #define f64_from_bits(bits) as_double(bits)
 #define f64_to_bits(x) as_ulong(x)
 
+// PoCL's own conversions are long sequences of integer operations, even where the processor has an instruction.
+#if defined(__clang__) && defined(__F16C__)
+#define LOAD_HALF(pointer) __builtin_load_halff(pointer)
+#define STORE_HALF(x, pointer) __builtin_store_halff(x, pointer)
+#else
+#define LOAD_HALF(pointer) vload_half(0, pointer)
+#define STORE_HALF(x, pointer) vstore_half_rte(x, 0, pointer)
+#endif
+
 FUNCTION float f16_from_bits(uint bits) {
     ushort stored = (ushort)bits;
-    return vload_half(0, (private const half*)&stored);
+    return LOAD_HALF((private const half*)&stored);
 }
 
 FUNCTION uint f16_to_bits(float x) {
     ushort stored;
-    vstore_half_rte(x, 0, (private half*)&stored);
+    STORE_HALF(x, (private half*)&stored);
     return stored;
 }

@@ -2,7 +2,7 @@
 
 use abreast_graph::DataType;
 
-use super::matmul::{add_output, add_quad_reader, add_tile};
+use super::matmul::{add_output, add_quad_reader, add_tile, define_arithmetic};
 use crate::codegen::{Kernel, Space, source};
 use crate::expr::Expr;
 use crate::plan::Plan;
@@ -43,7 +43,10 @@ pub(crate) fn attention(plan: &mut Plan, task: &Attention, epilogue: &Expr) {
     };
     let indices: [&[usize]; 3] = [&[0, 2, 3], &[1], &[4]];
 
-    let mut kernel = Kernel::new("attention", THREADS);
+    let (mut kernel, text, tile_queries, run) = match plan.target.cpu {
+        true => (Kernel::new("attention_direct", 1), source!("attention_direct"), 1, 4),
+        false => (Kernel::new("attention", THREADS), source!("attention"), QUERIES, chunk / 16),
+    };
     kernel.define("QUERIES", QUERIES);
     kernel.define("KEYS", KEYS);
     kernel.define("CHUNK", chunk);
@@ -53,10 +56,13 @@ pub(crate) fn attention(plan: &mut Plan, task: &Attention, epilogue: &Expr) {
     kernel.int("heads", batch * task.q.shape[2]);
     kernel.int("keys", keys);
     kernel.int("depth", depth);
-    kernel.divisor("query_tiles", queries.div_ceil(QUERIES));
+    kernel.divisor("query_tiles", queries.div_ceil(tile_queries));
     kernel.float("scale", task.scale);
     kernel.int("zero_nan_rows", task.zero_nan_rows.into());
-    add_tile(&mut kernel, DataType::F32, shared_elements(depth, chunk));
+    define_arithmetic(&mut kernel, DataType::F32);
+    if !plan.target.cpu {
+        add_tile(&mut kernel, DataType::F32, shared_elements(depth, chunk));
+    }
     let q = Expr::load(&task.q).split(2, &heads);
     for (name, expr) in [("q", q), ("k", shared_by_group(&task.k)), ("v", shared_by_group(&task.v))] {
         add_quad_reader(&mut kernel, name, Space::new(name, &indices, &[&expr]), &expr);
@@ -67,8 +73,8 @@ pub(crate) fn attention(plan: &mut Plan, task: &Attention, epilogue: &Expr) {
     }
     let (finish, output) = (epilogue.split(2, &heads), task.output.split(2, &heads));
     let mut space = Space::new("result", &indices, &[&finish, &Expr::load(&output)]);
-    space.vectorize(2, chunk / 16);
-    add_output(&mut kernel, &space, chunk / 16, &finish, &output);
-    kernel.include(source!("attention"), &[]);
-    plan.launch(epilogue.label("attention"), kernel, space.extent(0) * queries.div_ceil(QUERIES));
+    space.vectorize(2, run);
+    add_output(&mut kernel, &space, run, &finish, &output);
+    kernel.include(text, &[]);
+    plan.launch(epilogue.label("attention"), kernel, space.extent(0) * queries.div_ceil(tile_queries));
 }

@@ -32,9 +32,11 @@ const TILINGS: [Tiling; 5] = [
     Tiling { tile: [32, 32, 64], each: [4, 4], slices: 4, efficiency: 50 },
 ];
 
-/// For a CPU, and for types of eight bytes. It fits in 16 KiB.
+/// For types of eight bytes. It fits in 16 KiB.
 const PLAIN_TILING: Tiling = Tiling { tile: [64, 32, 8], each: [4, 4], slices: 1, efficiency: 100 };
-const CPU_TILING: Tiling = Tiling { tile: [64, 64, 16], each: [4, 16], slices: 1, efficiency: 100 };
+
+/// The rows and columns of a thread's results on a CPU, which fill most of its vector registers.
+const DIRECT_TILE: [usize; 2] = [4, 16];
 
 impl Tiling {
     fn threads(self) -> usize {
@@ -64,11 +66,7 @@ impl Tiling {
     }
 
     fn choose(target: &Target, compute: Compute, extents: [usize; 4]) -> Self {
-        let tilings = match compute.size() {
-            8 => &[][..],
-            _ if target.cpu => &[CPU_TILING],
-            _ => &TILINGS,
-        };
+        let tilings = if compute.size() == 8 { &[][..] } else { &TILINGS };
         let fitted = tilings.iter().filter_map(|tiling| tiling.fitted(target.shared_bytes / compute.size()));
         fitted.min_by_key(|tiling| tiling.cost(target, extents)).unwrap_or(PLAIN_TILING)
     }
@@ -82,6 +80,12 @@ pub(crate) fn matmul(plan: &mut Plan, label: &str, a: &Matrices, b: &Matrices, r
     space.vectorize(2, 4);
     let [batch, rows, columns] = [0, 1, 2].map(|index| space.extent(index));
     let depth = crate::view::extent_of(&a.expr.shape, &a.axes[2]);
+    if plan.target.cpu {
+        let (mut kernel, tiles) = direct(a, &in_panels(plan, b), [batch, rows, columns, depth]);
+        add_output(&mut kernel, &space, 4, &result.expr, output);
+        kernel.include(source!("matmul_direct"), &[]);
+        return plan.launch(result.expr.label(label), kernel, tiles);
+    }
     let tiling = Tiling::choose(&plan.target, Compute::of(dtype), [batch, rows, columns, depth]);
     let (tiles_m, tiles_n) = (rows.div_ceil(tiling.tile[0]), columns.div_ceil(tiling.tile[1]));
 
@@ -93,11 +97,11 @@ pub(crate) fn matmul(plan: &mut Plan, label: &str, a: &Matrices, b: &Matrices, r
     kernel.define("EACH_M", tiling.each[0]);
     kernel.define("EACH_N", tiling.each[1]);
     kernel.define("SLICES", tiling.slices);
-    kernel.define("MULTIPLY_ADD(a, b, c)", multiply_add(dtype));
     kernel.int("batches", batch);
     kernel.int("depth", depth);
     kernel.divisor("tiles_m", tiles_m);
     kernel.divisor("tiles_n", tiles_n);
+    define_arithmetic(&mut kernel, dtype);
     add_tile(&mut kernel, dtype, tiling.shared_elements());
     add_operand(&mut kernel, "a", &a.expr, [&a.axes[0], &a.axes[1], &a.axes[2]], ("TILE_M", "p.rows"));
     add_operand(&mut kernel, "b", &b.expr, [&b.axes[0], &b.axes[2], &b.axes[1]], ("TILE_N", "p.columns"));
@@ -106,18 +110,54 @@ pub(crate) fn matmul(plan: &mut Plan, label: &str, a: &Matrices, b: &Matrices, r
     plan.launch(result.expr.label(label), kernel, batch * tiles_m * tiles_n);
 }
 
-fn multiply_add(dtype: DataType) -> String {
+/// A constant `b`, packed so that what a thread reads of it is one run.
+fn in_panels(plan: &mut Plan, b: &Matrices) -> Matrices {
+    let [batch, depth, columns] = b.axes.clone();
+    let (Some(view), &[axis]) = (b.expr.as_view().filter(|view| plan.weight(view).is_some()), &columns[..]) else {
+        return Matrices { expr: b.expr.clone(), axes: b.axes.clone() };
+    };
+    let width = if view.shape[axis].is_multiple_of(DIRECT_TILE[1]) { DIRECT_TILE[1] } else { view.shape[axis] };
+    let renumbered = |axes: Vec<usize>| axes.into_iter().map(|other| other + usize::from(other > axis)).collect();
+    let (batch, depth): (Vec<_>, Vec<_>) = (renumbered(batch), renumbered(depth));
+    let order = [&batch[..], &[axis], &depth, &[axis + 1]].concat();
+    let panels = plan.arrange(&view.split(axis, &[view.shape[axis] / width, width]), &order);
+    Matrices { expr: Expr::load(&panels), axes: [batch, depth, vec![axis, axis + 1]] }
+}
+
+/// Starts the kernel for a CPU, and counts its groups. Each is one thread, which is the quickest to compile.
+fn direct(a: &Matrices, b: &Matrices, [batch, rows, columns, depth]: [usize; 4]) -> (Kernel, usize) {
+    let (tiles_m, tiles_n) = (rows.div_ceil(DIRECT_TILE[0]), columns.div_ceil(DIRECT_TILE[1]));
+    let mut kernel = Kernel::new("matmul_direct", 1);
+    kernel.define("EACH_M", DIRECT_TILE[0]);
+    kernel.define("EACH_N", DIRECT_TILE[1]);
+    define_arithmetic(&mut kernel, a.expr.dtype());
+    kernel.int("batches", batch);
+    kernel.int("depth", depth);
+    kernel.divisor("tiles_m", tiles_m);
+    kernel.divisor("tiles_n", tiles_n);
+    for (name, width_name, operand, width) in [("a", "A_WIDTH", a, 4), ("b", "B_WIDTH", b, 8)] {
+        let mut space = Space::new(name, &operand.axes.each_ref().map(Vec::as_slice), &[&operand.expr]);
+        space.vectorize(2, width);
+        kernel.define(width_name, space.width());
+        kernel.reader(name, &space, &operand.expr);
+    }
+    (kernel, batch * tiles_m * tiles_n)
+}
+
+/// Defines `VALUE` and `MULTIPLY_ADD`.
+pub(super) fn define_arithmetic(kernel: &mut Kernel, dtype: DataType) {
     let unsigned = Compute::of(dtype).unsigned().name();
-    match dtype.is_float() {
+    let multiply_add = match dtype.is_float() {
         true => "fma(a, b, c)".into(),
         false => format!("CAST(VALUE, CAST({unsigned}, a) * CAST({unsigned}, b) + CAST({unsigned}, c))"),
-    }
+    };
+    kernel.define_type("VALUE", dtype);
+    kernel.define_flag("VALUE_IS_FLOAT", Compute::of(dtype) == Compute::Float);
+    kernel.define("MULTIPLY_ADD(a, b, c)", multiply_add);
 }
 
 /// Adds the shared array `tile` of `VALUE`s, and the functions that reach it.
 pub(super) fn add_tile(kernel: &mut Kernel, dtype: DataType, elements: usize) {
-    kernel.define_type("VALUE", dtype);
-    kernel.define_flag("VALUE_IS_FLOAT", Compute::of(dtype) == Compute::Float);
     kernel.shared("tile", dtype, elements);
     kernel.include(source!("parts/shared_quad"), &[]);
 }
