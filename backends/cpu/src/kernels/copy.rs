@@ -183,8 +183,9 @@ impl Kernel for Copies {
     }
 
     unsafe fn run(&self, frame: &Frame, task: usize, _: *mut u8) -> Outcome {
-        for piece in &self.pieces {
-            let patches = share(piece.patches(), self.tasks, task);
+        for (index, piece) in self.pieces.iter().enumerate() {
+            // Turning the shares spreads pieces of a single patch over the tasks.
+            let patches = share(piece.patches(), self.tasks, (task + index) % self.tasks);
             // SAFETY: tasks write distinct patches.
             unsafe { by_size!(self.element_size, T => piece.copy::<T>(self.isa, frame, patches)) };
         }

@@ -130,35 +130,46 @@ impl Sliding {
     unsafe fn slide<V: Vector, const COMBINE: u8>(&self, operands: &Operands) {
         let width = self.window.width();
         let (mut x, end) = (operands.run.xs.start, operands.run.xs.end);
+        let is_dense = COMBINE == WEIGHTED && width.stride == 1 && width.dilation == 1;
         while x < end {
             let fits = |count: usize| x + count <= end && width.is_inside(x) && width.is_inside(x + count - 1);
             // SAFETY: the caller's; only groups of one position meet padding.
             x += unsafe {
                 if fits(GROUP) {
-                    self.group::<V, COMBINE, GROUP>(operands, x)
+                    match width.taps {
+                        3 if is_dense => self.group::<V, COMBINE, GROUP, 3>(operands, x),
+                        5 if is_dense => self.group::<V, COMBINE, GROUP, 5>(operands, x),
+                        7 if is_dense => self.group::<V, COMBINE, GROUP, 7>(operands, x),
+                        _ => self.group::<V, COMBINE, GROUP, 0>(operands, x),
+                    }
                 } else if fits(3) {
-                    self.group::<V, COMBINE, 3>(operands, x)
+                    self.group::<V, COMBINE, 3, 0>(operands, x)
                 } else {
-                    self.group::<V, COMBINE, 1>(operands, x)
+                    self.group::<V, COMBINE, 1, 0>(operands, x)
                 }
             };
         }
     }
 
-    /// Computes every channel of `COUNT` positions from `x` on, and returns `COUNT`.
+    /// Computes every channel of `COUNT` positions from `x` on, and returns `COUNT`. `TAPS` is zero,
+    /// or the taps of a convolution whose neighbouring positions share all their pixels but one.
     #[inline(always)]
-    unsafe fn group<V: Vector, const COMBINE: u8, const COUNT: usize>(&self, operands: &Operands, x: usize) -> usize {
+    unsafe fn group<V: Vector, const COMBINE: u8, const COUNT: usize, const TAPS: usize>(
+        &self,
+        operands: &Operands,
+        x: usize,
+    ) -> usize {
         V::outline(
             #[inline(always)]
             // SAFETY: the caller's.
             || unsafe {
                 let mut channel = 0;
                 while channel + V::LANES <= self.channels {
-                    self.vector::<V, COMBINE, COUNT>(operands, x, channel, V::LANES);
+                    self.vector::<V, COMBINE, COUNT, TAPS>(operands, x, channel, V::LANES);
                     channel += V::LANES;
                 }
                 if channel < self.channels {
-                    self.vector::<V, COMBINE, COUNT>(operands, x, channel, self.channels - channel);
+                    self.vector::<V, COMBINE, COUNT, TAPS>(operands, x, channel, self.channels - channel);
                 }
                 let written = &[x * self.channels];
                 apply_in_place::<V>(operands.finish.activations, operands.output, written, COUNT * self.channels);
@@ -168,7 +179,7 @@ impl Sliding {
     }
 
     #[inline(always)]
-    unsafe fn vector<V: Vector, const COMBINE: u8, const COUNT: usize>(
+    unsafe fn vector<V: Vector, const COMBINE: u8, const COUNT: usize, const TAPS: usize>(
         &self,
         operands: &Operands,
         x: usize,
@@ -186,6 +197,15 @@ impl Sliding {
             };
             let mut results = [initial; COUNT];
             for line in operands.lines {
+                if TAPS > 0 {
+                    let pixels = line.pixels.add(width.coordinate(x, 0) as usize * channels + channel);
+                    let mut weights = [V::zero(); TAPS];
+                    for (tap, weight) in weights.iter_mut().enumerate() {
+                        *weight = V::load(line.weights.add(tap * operands.tap_stride + channel));
+                    }
+                    add_line(&mut results, weights, pixels, channels, lanes);
+                    continue;
+                }
                 for tap in 0..width.taps {
                     let column = width.coordinate(x, tap) as usize;
                     if COUNT == 1 && column >= width.input {
@@ -215,4 +235,34 @@ impl Sliding {
             }
         }
     }
+}
+
+/// Adds one line's part of a convolution to neighbouring results, loading each pixel once.
+///
+/// # Safety
+/// There are `COUNT + TAPS - 1` pixels, `stride` apart, of `lanes` values.
+#[inline(always)]
+unsafe fn add_line<V: Vector, const COUNT: usize, const TAPS: usize>(
+    results: &mut [V; COUNT],
+    weights: [V; TAPS],
+    pixels: *const f32,
+    stride: usize,
+    lanes: usize,
+) {
+    // The compiler would not unroll a loop this large, and the sums would then leave the registers.
+    macro_rules! add_pixels {
+        ($($pixel:literal)+) => {$(
+            if $pixel + 1 < COUNT + TAPS {
+                // SAFETY: the caller's.
+                let value = unsafe { V::load_up_to(pixels.add($pixel * stride), lanes) };
+                for (tap, &weight) in weights.iter().enumerate() {
+                    if let Some(result) = results.get_mut(usize::wrapping_sub($pixel, tap)) {
+                        *result = value.mul_add(weight, *result);
+                    }
+                }
+            }
+        )+};
+    }
+    const { assert!(COUNT + TAPS <= 15) };
+    add_pixels!(0 1 2 3 4 5 6 7 8 9 10 11 12 13);
 }

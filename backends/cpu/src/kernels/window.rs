@@ -133,9 +133,15 @@ impl Run<'_> {
         self.xs.clone().map(move |x| line + self.window.width().output_at(x))
     }
 
-    /// What one tap along the width reads at each position, within a line.
-    pub fn inputs(&self, tap: usize) -> impl Iterator<Item = Option<usize>> {
-        self.xs.clone().map(move |x| self.window.width().input_at(x, tap))
+    /// The part of the run in which a tap along the width reads no padding, and the first pixel
+    /// that it reads there, within a line.
+    pub fn inside(&self, tap: usize) -> (Range<usize>, usize) {
+        let reads = |index: usize| self.window.width().input_at(self.xs.start + index, tap);
+        let Some((start, pixel)) = (0..self.len()).find_map(|index| Some((index, reads(index)?))) else {
+            return (0..0, 0);
+        };
+        let last = (start..self.len()).rfind(|&index| reads(index).is_some());
+        (start..last.unwrap_or(start) + 1, pixel)
     }
 
     /// Visits the first pixel of each input line under the window, or `None` for a line of padding.

@@ -5,8 +5,8 @@ use std::sync::{Arc, OnceLock};
 use abreast_graph::ops::{self, Conv, ConvTranspose, Pool, PoolKind};
 use abreast_graph::{Constant, DataType, Node, Strided, Tensor};
 
-use super::Lowering;
 use super::view::{View, row_major, with_innermost};
+use super::{Lowering, computed_as};
 use crate::kernels::Place;
 use crate::kernels::gemm::element::Element;
 use crate::kernels::gemm::pack::{Matrix, Stack};
@@ -18,6 +18,8 @@ use crate::weights::Form;
 
 /// With fewer channels, a tap is so short that padding the image to join a row of taps pays off.
 const FEW_CHANNELS: usize = 16;
+/// Each phase of a transposed convolution is a step, so wider strides are left to the reference.
+const MOST_PHASES: usize = 4096;
 
 fn channels_last(rank: usize) -> Vec<usize> {
     with_innermost(row_major(rank), 1)
@@ -74,6 +76,7 @@ fn stack(weights: &Strided, groups: usize, group_stride: isize) -> Stack {
 
 /// What every kind of convolution has.
 struct Operands {
+    dtype: DataType,
     input: Place,
     channels: usize,
     filters: usize,
@@ -87,19 +90,20 @@ impl Lowering<'_> {
         let (input_shape, shape) = (&self.graph.ty(node.inputs[0]).shape, &self.graph.ty(node.output).shape);
         let mut window = Window::new(shape[0], &axes(&op.window, input_shape, shape)?);
         let (channels, filters, groups) = (input_shape[1], shape[1], op.groups);
-        let is_depthwise = groups > 1 && groups == channels && groups == filters;
+        let dtype = computed_as(self.graph.ty(node.output).dtype);
+        let is_depthwise = dtype == DataType::F32 && groups > 1 && groups == channels && groups == filters;
         let winograd = Shape { window, channels, filters };
         let is_plain_3x3 = op.window.kernel == [3, 3] && op.window.strides == [1, 1] && op.window.dilations == [1, 1];
-        let constant_weights = self.graph.constant(node.inputs[1]);
+        let constant_weights = self.graph.constant(node.inputs[1]).filter(|_| dtype == DataType::F32);
         let winograd_weights = constant_weights.filter(|_| is_plain_3x3 && groups == 1 && winograd.pays_off());
 
         let can_join_taps = groups == 1 && window.width().dilation == 1 && winograd_weights.is_none();
         let input = self.image(node, &mut window, can_join_taps && channels < FEW_CHANNELS);
-        let result = self.allocate(DataType::F32, shape, &channels_last(shape.len()));
+        let result = self.allocate(dtype, shape, &channels_last(shape.len()));
         let bias = node.inputs.get(2).map(|&bias| self.dense_place(bias));
         let fused = self.fuse(node.output, &result, filters, bias);
         let output = self.place(&result);
-        let operands = Operands { input, channels, filters, groups, output, epilogue: fused.epilogue.clone() };
+        let operands = Operands { dtype, input, channels, filters, groups, output, epilogue: fused.epilogue.clone() };
 
         if let Some(weights) = winograd_weights {
             self.winograd(winograd, weights, operands);
@@ -130,6 +134,7 @@ impl Lowering<'_> {
         let image = if pad_width && (1..=2 * width.taps).contains(&(before + after)) {
             (width.origin, width.input) = (0, before + width.input + after);
             let on_width = |count| [vec![0; rank - 1], vec![count]].concat();
+            // Its bits are an integer's zero too.
             let zero = self.constant(&Tensor::scalar(0.0f32).into());
             self.surrounded(&view, &zero, &on_width(before), &on_width(after), &channels_last(rank))
         } else {
@@ -157,7 +162,8 @@ impl Lowering<'_> {
             bias: group * columns,
         };
         let (batches, epilogue) = ((0..groups).map(batch).collect(), operands.epilogue.clone());
-        let product = Product { element: Element::Float, left, rows, depth, right, columns, batches, output, epilogue };
+        let element = Element::of(operands.dtype);
+        let product = Product { element, left, rows, depth, right, columns, batches, output, epilogue };
         self.emit(Gemm::new(self.machine, product));
     }
 
@@ -213,15 +219,16 @@ impl Lowering<'_> {
     pub fn conv_transpose(&mut self, node: &Node, op: &ConvTranspose) -> Option<View> {
         let (input_shape, shape) = (&self.graph.ty(node.inputs[0]).shape, &self.graph.ty(node.output).shape);
         let whole = axes(&op.window, input_shape, shape)?;
+        let phase_counts: Vec<usize> = whole.iter().map(|axis| axis.stride.min(axis.output)).collect();
+        let phase_counts = Some(Strided::dense(&phase_counts)).filter(|counts| counts.elements() <= MOST_PHASES)?;
         let (channels, filters, groups) = (input_shape[1], shape[1], op.groups);
         let input = self.view_in(node.inputs[0], &channels_last(shape.len()));
         let result = self.allocate(DataType::F32, shape, &channels_last(shape.len()));
         let bias = node.inputs.get(2).map(|&bias| self.dense_place(bias));
         let epilogue = self.fuse(node.output, &result, filters, bias).epilogue;
         let (input, output) = (self.place(&input), self.place(&result));
-        let operands = Operands { input, channels, filters, groups, output, epilogue };
+        let operands = Operands { dtype: DataType::F32, input, channels, filters, groups, output, epilogue };
 
-        let phase_counts = Strided::dense(&whole.iter().map(|axis| axis.stride.min(axis.output)).collect::<Vec<_>>());
         for index in 0..phase_counts.elements() {
             let phase = |axis: usize| index / phase_counts.strides[axis] as usize % phase_counts.shape[axis];
             let phases: Vec<_> = whole.iter().enumerate().map(|(axis, whole)| phase_of(whole, phase(axis))).collect();

@@ -1,7 +1,7 @@
 //! Absorbing the nodes after a product or a convolution into it.
 
 use abreast_graph::ops::Binary;
-use abreast_graph::{NodeId, Op, Strided, ValueId};
+use abreast_graph::{DataType, NodeId, Op, Strided, ValueId};
 
 use super::Lowering;
 use super::elementwise::as_activation;
@@ -9,6 +9,8 @@ use super::view::View;
 use crate::kernels::Place;
 use crate::kernels::activation::Activation;
 use crate::kernels::gemm::Epilogue;
+
+const FEWEST_COLUMNS: usize = 8;
 
 /// An epilogue, with the residual that it adds.
 #[derive(Default)]
@@ -44,7 +46,7 @@ impl Lowering<'_> {
         let graph = self.graph;
         let mut fused = Fused { epilogue: Epilogue { bias, ..Epilogue::default() }, residual: None };
         let mut layout = result.layout.clone();
-        while let Some(id) = graph.sole_consumer(value) {
+        while let Some(id) = graph.sole_consumer(value).filter(|_| result.dtype == DataType::F32) {
             let node = &graph[id];
             if let Op::Reshape(_) | Op::Transpose(_) = node.op {
                 let Some(moved) = layout.apply(&node.op) else { break };
@@ -52,6 +54,10 @@ impl Lowering<'_> {
             } else if graph.ty(node.output) != graph.ty(value) {
                 break;
             } else if let Some((activation, _)) = as_activation(graph, node) {
+                // An epilogue goes row by row, which wastes most of each vector on very short rows.
+                if columns < FEWEST_COLUMNS && !matches!(activation, Activation::Clamp { .. }) {
+                    break;
+                }
                 fused.push(activation);
             } else if node.op != Op::Binary(Binary::Add) || !self.fuse_addend(&mut fused, id, value, &layout, columns) {
                 break;

@@ -107,12 +107,12 @@ impl Lowering<'_> {
         let right_batch = &self.graph.ty(node.inputs[1]).shape[..rank - 2];
         let (rows, batches) = rows_and_batches(&left.layout, right_batch, packed_stride, shape);
 
-        let result = self.allocate(DataType::F32, shape, &row_major(rank));
+        let result = self.allocate(left.dtype, shape, &row_major(rank));
         let fused = self.fuse(node.output, &result, columns, None);
         let (left, output) = (self.base(&left), self.place(&result));
         self.accumulate_in_place(&fused, &result, [left, right]);
-        let epilogue = fused.epilogue;
-        let product = Product { element: Element::Float, left, rows, depth, right, columns, batches, output, epilogue };
+        let (element, epilogue) = (Element::of(result.dtype), fused.epilogue);
+        let product = Product { element, left, rows, depth, right, columns, batches, output, epilogue };
         self.emit(Gemm::new(self.machine, product));
         result
     }

@@ -22,10 +22,12 @@ use crate::device::Host;
 use crate::graph::{Program, Step};
 use crate::kernels::reference::{Operand, Reference};
 use crate::kernels::{Kernel, Machine};
+use crate::memory::Pages;
 use crate::weights::Weight;
 
 /// Compiles a graph, and prepares the weights that no live executable has prepared already.
 pub fn lower(graph: &Graph, host: &Host) -> Result<Program> {
+    check_size(graph, host)?;
     let mut lowering = Lowering {
         graph,
         host,
@@ -51,6 +53,16 @@ pub fn lower(graph: &Graph, host: &Host) -> Result<Program> {
         }
     }
     lowering.finish()
+}
+
+/// Refuses a graph with a result that the host could never hold, before making tables in proportion to it.
+fn check_size(graph: &Graph, host: &Host) -> Result<()> {
+    const SURELY_FITS: usize = 1 << 30;
+    let computed = graph.nodes().iter().filter(|node| !is_view(&node.op));
+    match computed.map(|node| graph.ty(node.output).bytes()).max() {
+        Some(bytes) if bytes > SURELY_FITS => Pages::new(bytes, &host.meter).map(drop),
+        _ => Ok(()),
+    }
 }
 
 struct Lowering<'a> {
@@ -106,22 +118,23 @@ impl Lowering<'_> {
 
     /// Emits the node's own kernels. If there are none for it, it emits nothing and gives `None`.
     fn natively(&mut self, node: &Node) -> Option<()> {
-        let is_f32 = computed_as(self.graph.ty(node.inputs.first().copied()?).dtype) == DataType::F32;
+        let dtype = computed_as(self.graph.ty(*node.inputs.first()?).dtype);
+        let (is_f32, is_i32) = (dtype == DataType::F32, dtype == DataType::I32);
         let result = match &node.op {
             Op::Unary(_) | Op::Binary(_) | Op::Where(_) | Op::Cast(_) => self.expression(node)?,
-            Op::Reshape(_) | Op::Transpose(_) | Op::Slice(_) | Op::Expand(_) => self.rearrange(node)?,
+            op if is_view(op) => self.rearrange(node)?,
             Op::Concat(op) => self.concat(node, op.axis),
             Op::Pad(op) => self.pad(node, op),
             Op::Gather(_) | Op::GatherElements(_) | Op::GatherNd(_) => self.gather(node)?,
             Op::MatMulInteger(_) => self.matmul_integer(node)?,
+            Op::MatMul(op) if is_f32 || is_i32 => self.matmul(node, op),
+            Op::Conv(op) if is_f32 || is_i32 => self.conv(node, op)?,
             _ if !is_f32 => return None,
             Op::Resample(op) => self.resample(node, op),
             Op::Reduce(op) => self.reduce(node, op)?,
             Op::Softmax(op) => self.softmax(node, op),
             Op::LayerNorm(op) => self.layer_norm(node, op),
             Op::Attention(op) => self.attention(node, op),
-            Op::MatMul(op) => self.matmul(node, op),
-            Op::Conv(op) => self.conv(node, op)?,
             Op::ConvTranspose(op) => self.conv_transpose(node, op)?,
             Op::Pool(op) => self.pool(node, op)?,
             _ => return None,
@@ -152,6 +165,10 @@ impl Lowering<'_> {
             self.views[input.index()] = Some(View { buffer, dtype: ty.dtype, layout: Strided::dense(&ty.shape) });
         }
     }
+}
+
+fn is_view(op: &Op) -> bool {
+    matches!(op, Op::Reshape(_) | Op::Transpose(_) | Op::Slice(_) | Op::Expand(_))
 }
 
 /// The type in which kernels hold values of `dtype`.

@@ -169,6 +169,9 @@ impl Vector for Avx2 {
         fn add_integers(self, other: Self) -> Self {
             Self::from_integers(_mm256_add_epi32(self.integers(), other.integers()))
         }
+        fn multiply_integers(self, other: Self) -> Self {
+            Self::from_integers(_mm256_mullo_epi32(self.integers(), other.integers()))
+        }
         fn add_pair_products(self, left: Self, right: Self) -> Self {
             let products = _mm256_madd_epi16(left.integers(), right.integers());
             self.add_integers(Self::from_integers(products))

@@ -146,6 +146,9 @@ impl<const VNNI: bool> Vector for Wide<VNNI> {
         fn add_integers(self, other: Self) -> Self {
             Self::from_integers(_mm512_add_epi32(self.integers(), other.integers()))
         }
+        fn multiply_integers(self, other: Self) -> Self {
+            Self::from_integers(_mm512_mullo_epi32(self.integers(), other.integers()))
+        }
         fn add_pair_products(self, left: Self, right: Self) -> Self {
             let products = _mm512_madd_epi16(left.integers(), right.integers());
             self.add_integers(Self::from_integers(products))

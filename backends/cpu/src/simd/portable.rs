@@ -162,6 +162,11 @@ impl Vector for Portable {
     }
 
     #[inline(always)]
+    fn multiply_integers(self, other: Self) -> Self {
+        self.zip_bits(other, u32::wrapping_mul)
+    }
+
+    #[inline(always)]
     fn add_pair_products(self, left: Self, right: Self) -> Self {
         self.add_integers(left.zip_bits(right, |a, b| {
             let low = i32::from(a as i16) * i32::from(b as i16);

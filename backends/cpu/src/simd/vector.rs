@@ -98,6 +98,8 @@ pub(crate) trait Vector: Lanes {
 
     /// Adds lanes of `i32`, wrapping.
     fn add_integers(self, other: Self) -> Self;
+    /// Multiplies lanes of `i32`, wrapping.
+    fn multiply_integers(self, other: Self) -> Self;
     /// Adds to lanes of `i32` the dot products of pairs of `i16`.
     fn add_pair_products(self, left: Self, right: Self) -> Self;
 

@@ -19,6 +19,8 @@ const FAMILIES: &[(&str, Family, u64)] = &[
     ("matmul_integer", products::matmul_integer, 100),
     ("attention", products::attention, 100),
     ("conv", windows::conv, 250),
+    ("depthwise", windows::depthwise, 30),
+    ("integer_conv", windows::integer_conv, 40),
     ("winograd", windows::winograd, 12),
     ("conv_transpose", windows::conv_transpose, 120),
     ("pool", windows::pool, 150),

@@ -6,7 +6,7 @@ use abreast_graph::{DataType, Result, Tensor, ValueId};
 use crate::case::Case;
 
 fn product(case: &mut Case, batch: &[usize], [rows, depth, columns]: [usize; 3]) -> Result<ValueId> {
-    let dtype = case.float_type();
+    let dtype = if case.one_in(10) { DataType::I32 } else { case.float_type() };
     case.poisoned = case.one_in(6);
     let (transpose_a, transpose_b) = (case.one_in(4), case.one_in(3));
     let a_shape = [case.broadcastable(batch), if transpose_a { vec![depth, rows] } else { vec![rows, depth] }].concat();

@@ -43,6 +43,33 @@ fn operands(case: &mut Case, image: &[usize], weights: &[usize], filters: usize)
     Ok(operands)
 }
 
+/// Dense windows of the usual sizes, whose neighbouring positions share loads.
+pub fn depthwise(case: &mut Case) -> Result<ValueId> {
+    let (groups, taps) = (case.extent(40), case.pick(&[3, 5, 7]));
+    let pads = vec![case.pick(&[0, taps / 2]); 2];
+    let window = Window { pads_before: pads.clone(), pads_after: pads, ..Window::new(&[taps; 2]) };
+    let image = [1, groups, 8, case.random.usize(14..40)];
+    let operands = operands(case, &image, &[groups, 1, taps, taps], groups)?;
+    let result = case.add(Conv { window, groups }, &operands)?;
+    case.epilogue(result, 1)
+}
+
+/// What quantised convolutions come down to.
+pub fn integer_conv(case: &mut Case) -> Result<ValueId> {
+    let (groups, channels, filters) = grouping(case);
+    let (window, image) = window(case, groups * channels);
+    let weights = [&[groups * filters, channels], &window.kernel[..]].concat();
+    let bytes = [
+        case.input(DataType::U8, &image)?,
+        case.weights(DataType::I8, &weights)?,
+        case.weights(DataType::I8, &weights[..1])?,
+    ];
+    let operands =
+        bytes.into_iter().map(|bytes| case.builder.cast(bytes, DataType::I32)).collect::<Result<Vec<_>>>()?;
+    let result = case.add(Conv { window, groups }, &operands)?;
+    case.add(Binary::Add, &[result, result])
+}
+
 pub fn conv(case: &mut Case) -> Result<ValueId> {
     let (groups, channels, filters) = grouping(case);
     let (window, image) = window(case, groups * channels);

@@ -4,8 +4,9 @@ use std::ops::Range;
 use std::ptr::null;
 
 use super::element::Arithmetic;
-use super::tile::{TILE_ROWS, Tile, UNROLL};
+use super::tile::{TILE_ROWS, Tile};
 use crate::kernels::activation::{Activation, apply_in_place};
+use crate::memory::CACHE_LINE;
 use crate::simd::Vector;
 
 /// The most elements of the shared dimension summed in one pass. Besides keeping the operands in
@@ -13,7 +14,6 @@ use crate::simd::Vector;
 pub const PASS_DEPTH: usize = 768;
 /// A right operand of at most this many elements stays cached while the rows stream past it.
 pub const RESIDENT_ELEMENTS: usize = 32 * 1024;
-const CACHE_LINE: usize = 64;
 
 /// What happens to a product on its way out. Pointers are null when absent.
 #[derive(Clone, Copy)]
@@ -136,7 +136,7 @@ impl Block<'_> {
         // that the output is written in order; large ones go alone, each fetching the next.
         let is_resident = pass_depth * self.columns.len() <= RESIDENT_ELEMENTS;
         let group_width = if is_resident { self.columns.len() } else { width };
-        let ahead_step = (UNROLL * width * size_of::<f32>()).div_ceil(tiles).min(CACHE_LINE);
+        let ahead_step = (E::UNROLL * width * size_of::<f32>()).div_ceil(tiles).min(CACHE_LINE);
         let mut tile = Tile {
             left: null(),
             segment_stride: rows,
@@ -182,7 +182,7 @@ impl Block<'_> {
                     tile.bias = advance(finish.bias, column);
                     // SAFETY: the tile lies within the block.
                     unsafe { tile.compute::<V, E>(height) };
-                    tile.ahead = tile.ahead.wrapping_add(pass_depth / UNROLL * tile.ahead_step);
+                    tile.ahead = tile.ahead.wrapping_add(pass_depth / E::UNROLL * tile.ahead_step);
                     column += width;
                 }
                 let written = self.output.wrapping_add(group_start);

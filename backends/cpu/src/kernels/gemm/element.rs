@@ -1,5 +1,7 @@
 //! What the 32-bit elements of a product's matrices hold, and so how they multiply.
 
+use abreast_graph::DataType;
+
 use super::block::Block;
 use crate::simd::{Isa, Vector, vectorized};
 
@@ -7,6 +9,8 @@ use crate::simd::{Isa, Vector, vectorized};
 pub enum Element {
     /// One `f32`.
     Float,
+    /// One `i32`. Sums wrap.
+    Word,
     /// Two `i16` along the shared dimension; sums are `i32`.
     Pair,
     /// Four bytes along the shared dimension, `u8` on the left and `i8` on the right; sums are
@@ -15,6 +19,11 @@ pub enum Element {
 }
 
 impl Element {
+    /// The element that holds one value of `dtype`, which is `F32` or `I32`.
+    pub fn of(dtype: DataType) -> Self {
+        if dtype == DataType::I32 { Self::Word } else { Self::Float }
+    }
+
     /// # Safety
     /// As for [`Block::compute`].
     pub unsafe fn compute(self, isa: Isa, block: &Block) {
@@ -22,6 +31,7 @@ impl Element {
         unsafe {
             match self {
                 Self::Float => vectorized!(isa, floats(block)),
+                Self::Word => vectorized!(isa, words(block)),
                 Self::Pair => vectorized!(isa, pairs(block)),
                 Self::Quad => quads::compute(isa, block),
             }
@@ -36,6 +46,12 @@ unsafe fn floats<V: Vector>(block: &Block) {
 }
 
 #[inline(always)]
+unsafe fn words<V: Vector>(block: &Block) {
+    // SAFETY: the caller's.
+    unsafe { block.compute::<V, Words>() }
+}
+
+#[inline(always)]
 unsafe fn pairs<V: Vector>(block: &Block) {
     // SAFETY: the caller's.
     unsafe { block.compute::<V, Pairs>() }
@@ -43,6 +59,10 @@ unsafe fn pairs<V: Vector>(block: &Block) {
 
 /// An [`Element`] as a type, for the micro-kernel.
 pub trait Arithmetic<V> {
+    /// Steps along the shared dimension in one turn of the inner loop. Where a step is a product and
+    /// a separate integer addition, the compiler would reorder several and run out of registers.
+    const UNROLL: usize;
+
     fn multiply_add(sum: V, left: V, right: V) -> V;
     fn add(sum: V, addend: V) -> V;
 }
@@ -50,6 +70,8 @@ pub trait Arithmetic<V> {
 pub struct Floats;
 
 impl<V: Vector> Arithmetic<V> for Floats {
+    const UNROLL: usize = 4;
+
     #[inline(always)]
     fn multiply_add(sum: V, left: V, right: V) -> V {
         left.mul_add(right, sum)
@@ -61,9 +83,27 @@ impl<V: Vector> Arithmetic<V> for Floats {
     }
 }
 
+struct Words;
+
+impl<V: Vector> Arithmetic<V> for Words {
+    const UNROLL: usize = 1;
+
+    #[inline(always)]
+    fn multiply_add(sum: V, left: V, right: V) -> V {
+        sum.add_integers(left.multiply_integers(right))
+    }
+
+    #[inline(always)]
+    fn add(sum: V, addend: V) -> V {
+        sum.add_integers(addend)
+    }
+}
+
 struct Pairs;
 
 impl<V: Vector> Arithmetic<V> for Pairs {
+    const UNROLL: usize = 1;
+
     #[inline(always)]
     fn multiply_add(sum: V, left: V, right: V) -> V {
         sum.add_pair_products(left, right)
@@ -84,6 +124,8 @@ mod quads {
     struct Quads;
 
     impl Arithmetic<Avx512Vnni> for Quads {
+        const UNROLL: usize = 4;
+
         #[inline(always)]
         fn multiply_add(sum: Avx512Vnni, left: Avx512Vnni, right: Avx512Vnni) -> Avx512Vnni {
             sum.add_quad_products(left, right)

@@ -159,11 +159,14 @@ impl Gemm {
                     let mut segments = table.chunks_exact_mut(rows);
                     run.for_each_line(|line| {
                         for (tap, segment) in (0..window.width().taps).zip(&mut segments) {
-                            for (start, pixel) in segment[part.clone()].iter_mut().zip(run.inputs(tap)) {
-                                *start = match (line, pixel) {
-                                    (Some(line), Some(x)) => left.wrapping_add((line + x) * left_channels),
-                                    _ => self.zeros.as_ptr(),
-                                };
+                            let starts = &mut segment[part.clone()];
+                            let (inside, x) = if line.is_some() { run.inside(tap) } else { (0..0, 0) };
+                            let first = left.wrapping_add((line.unwrap_or(0) + x) * left_channels);
+                            let step = window.width().stride * left_channels;
+                            starts[..inside.start].fill(self.zeros.as_ptr());
+                            starts[inside.end..].fill(self.zeros.as_ptr());
+                            for (index, start) in starts[inside].iter_mut().enumerate() {
+                                *start = first.wrapping_add(index * step);
                             }
                         }
                     });

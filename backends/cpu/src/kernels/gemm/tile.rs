@@ -5,8 +5,6 @@ use crate::simd::{Vector, prefetch};
 
 /// Rows in a full tile. With two vectors across they fill AVX2's registers, with four AVX-512's.
 pub const TILE_ROWS: usize = 6;
-/// Steps along the shared dimension between two prefetches.
-pub const UNROLL: usize = 4;
 
 /// One tile's operands. Pointers into rows are at the tile's first column.
 pub struct Tile {
@@ -103,10 +101,10 @@ impl Tile {
                 let left = self.left.add(segment * self.segment_stride);
                 let left = left.cast::<[*const f32; ROWS]>().read();
                 let mut k = self.start;
-                for _ in 0..self.depth / UNROLL {
+                for _ in 0..self.depth / E::UNROLL {
                     prefetch(ahead);
                     ahead = ahead.wrapping_add(self.ahead_step);
-                    for _ in 0..UNROLL {
+                    for _ in 0..E::UNROLL {
                         step::<V, E, ROWS, VECTORS>(&mut sums, &left, k, &mut right);
                         k += 1;
                     }
