@@ -11,6 +11,7 @@ import copy
 import json
 import multiprocessing
 import os
+import re
 import statistics
 import subprocess
 import sys
@@ -18,7 +19,6 @@ import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -79,11 +79,12 @@ def build(case: str) -> tuple[torch.nn.Module, Inputs]:
 
     import timm
 
-    if name == "vit":
-        model = timm.create_model("vit_base_patch16_224")
-    else:
-        model = timm.create_model(name, zero_init_last=False, norm_layer=partial(torch.nn.BatchNorm2d, momentum=1))
-    # A training step settles ResNet's batch statistics, so activations keep a trained model's range.
+    options: dict[str, Any] = {"zero_init_last": False} if name.startswith("resne") else {}
+    model = timm.create_model("vit_base_patch16_224" if name == "vit" else name, **options)
+    # One training step settles the batch statistics, so activations keep a trained model's range.
+    for layer in model.modules():
+        if isinstance(layer, torch.nn.BatchNorm2d):
+            layer.momentum = 1.0
     model.train()(torch.randn(4, 3, 224, 224))
     return model.eval(), {"image": torch.randn(int(batch), 3, 224, 224)}
 
@@ -235,15 +236,15 @@ def describe_machine() -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="*", default=CASES, help=f"MODEL-bBATCH, for a model of {', '.join(MODELS)}")
+    parser.add_argument("cases", nargs="*", default=CASES, help="MODEL-bBATCH, for vit, bert, minilm or any of timm's")
     parser.add_argument("--abreast", default=Path(__file__).parents[1] / "target/release/abreast", help="the binary")
     parser.add_argument("--device", default="cuda", help="Abreast's selector for the GPU")
     parser.add_argument("--precision", nargs="+", default=list(DTYPES), choices=list(DTYPES))
     parser.add_argument("--compile", action=argparse.BooleanOptionalAction, default=True, help="time torch.compile too")
     parser.add_argument("--dir", type=Path, help="where to keep the exported models, for next time")
     options = parser.parse_args()
-    if unknown := [case for case in options.cases if case.split("-b")[0] not in MODELS]:
-        parser.error(f"unknown cases: {', '.join(unknown)}")
+    if unknown := [case for case in options.cases if not re.fullmatch(r"\w+-b[1-9]\d*", case)]:
+        parser.error(f"not of the form MODEL-bBATCH: {', '.join(unknown)}")
     if not Path(options.abreast).is_file():
         parser.error(f"{options.abreast} does not exist: run `cargo build --release`, or name the binary")
     if not torch.cuda.is_available():

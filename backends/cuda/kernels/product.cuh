@@ -108,26 +108,36 @@ struct Sums {
         return run % RUNS_PER_ROW * 32 + lane_in_quad() * 8;
     }
 
-    // Starts from the bias, and from the residual unless that can wait. Either way
-    // their loads overlap those of the operands.
+    // In f16 the sums start from the bias and residual, whose loads then overlap those of
+    // the operands. In f32 that would show: every term would be rounded to their scale.
     DEVICE void start(const Product& p, int batch, int2 corner, bool with_addends) {
         UNROLL for (int run = 0; run < RUNS; run++) {
-            UNROLL for (int i = 0; i < 8; i++) at(run, i) = 0.0f;
+            // Adding to minus zero changes nothing, so the compiler drops the addition.
+            UNROLL for (int i = 0; i < 8; i++) at(run, i) = HALF && (BIAS || RESIDUAL) ? -0.0f : 0.0f;
             late_residual[run] = make_uint4(0, 0, 0, 0);
         }
-        if (!with_addends) return;
-        float biases[RUNS_PER_ROW][8] = {};
+        if (HALF && with_addends) add_addends(p, batch, corner);
+    }
+
+    DEVICE void end(const Product& p, int batch, int2 corner, bool with_addends) {
+        if (!HALF && with_addends) add_addends(p, batch, corner);
+    }
+
+    DEVICE void add_addends(const Product& p, int batch, int2 corner) {
+        float biases[RUNS_PER_ROW][8];
         UNROLL for (int group = 0; group < RUNS_PER_ROW && BIAS; group++) {
             load_run(p, p.bias + batch * p.bias_batch_stride, corner.x + column_of(group), biases[group]);
         }
         UNROLL for (int run = 0; run < RUNS; run++) {
             int row = min(corner.y + row_of(run), p.m - 1), column = corner.x + column_of(run);
             const Element* residual = p.residual + (batch * p.output_batch_stride + row * p.output_row_stride);
-            const float* bias = biases[run % RUNS_PER_ROW];
             float x[8];
             if (RESIDUAL && !LATE_RESIDUAL) load_run(p, residual, column, x);
             if (LATE_RESIDUAL) late_residual[run] = *(const uint4*)(residual + min(column, p.n - 8));
-            UNROLL for (int i = 0; i < 8; i++) at(run, i) = RESIDUAL && !LATE_RESIDUAL ? bias[i] + x[i] : bias[i];
+            UNROLL for (int i = 0; i < 8; i++) {
+                if (BIAS) at(run, i) += biases[run % RUNS_PER_ROW][i];
+                if (RESIDUAL && !LATE_RESIDUAL) at(run, i) += x[i];
+            }
         }
     }
 

@@ -184,6 +184,7 @@ product_tiled(const __grid_constant__ Product p) {
         vacant = stage;
         stage = stage + 1 == STAGES ? 0 : stage + 1;
     }
+    sums.end(p, batch, warp_corner, part == 0);
 
 #if SPLIT
     // Every block must have done with its stages before the sums overwrite them.

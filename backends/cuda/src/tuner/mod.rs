@@ -212,7 +212,7 @@ fn finals(gpu: &Gpu, queue: &Queue, script: &mut Script, families: &mut [Family]
             graphs.push(queue.stream.capture(|| script.enqueue(&queue.stream))?);
         }
         let times = stopwatch::interleaved(&queue.stream, &graphs)?;
-        tracing::trace!(problem = family.name, finalists = ?family.finalists, ?times, "timed in place");
+        tracing::debug!(problem = family.name, finalists = ?family.finalists, ?times, "timed in place");
         let winner = (0..times.len()).min_by_key(|&finalist| times[finalist]).unwrap_or(0);
         family.finalists.swap(0, winner);
         family.install(gpu, queue, script, &family.finalists[0]);

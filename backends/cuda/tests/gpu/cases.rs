@@ -5,12 +5,13 @@ use abreast_graph::{Builder, DataType, Graph, Result, Tensor, TensorType, ValueI
 
 pub type Build = fn(&mut Draft) -> Result<ValueId>;
 
-pub const ALL: [(&str, Build); 27] = [
+pub const ALL: [(&str, Build); 28] = [
     ("linear_deep", |d| d.linear([150, 136, 1096], true, Unary::Gelu)),
     ("linear_of_many_tiles", |d| d.linear([5300, 776, 72], true, Unary::Gelu)),
     ("linear_narrow_of_many_tiles", |d| d.linear([36_001, 56, 136], true, Unary::Gelu)),
     ("linear_of_prime_sizes", |d| d.linear([67, 37, 131], false, Unary::Silu)),
     ("linear_of_one_row", |d| d.linear([1, 1000, 520], true, Unary::Gelu)),
+    ("linear_under_a_large_residual", under_a_large_residual),
     ("matmul_of_inputs", |d| d.matmul(&[40, 72], &[72, 48], MatMul::default())),
     ("matmul_transposed", |d| d.matmul(&[72, 40], &[64, 72], MatMul { transpose_a: true, transpose_b: true })),
     ("matmul_batched", |d| d.matmul(&[5, 33, 50], &[5, 50, 24], MatMul::default())),
@@ -149,6 +150,16 @@ fn window(
 
 fn square(kernel: usize, stride: usize, pad: usize) -> Window {
     window([kernel; 2], [stride; 2], [1; 2], [pad; 2], [pad; 2])
+}
+
+/// Taking the residual away again shows whether every term was rounded to its scale.
+fn under_a_large_residual(draft: &mut Draft) -> Result<ValueId> {
+    let (x, weights) = (draft.input(&[16, 2048])?, draft.weights(&[2048, 32], 2048)?);
+    let values = draft.values(&[16, 32], if draft.dtype == DataType::F32 { 40.0 } else { 0.5 });
+    let residual = draft.given(draft.dtype, &[16, 32], &values)?;
+    let product = draft.builder.add(MatMul::default(), &[x, weights])?;
+    let sum = draft.builder.add(Binary::Add, &[product, residual])?;
+    draft.builder.add(Binary::Sub, &[sum, residual])
 }
 
 fn misaligned_slice(draft: &mut Draft) -> Result<ValueId> {
