@@ -5,9 +5,9 @@ use std::fmt::{self, Write};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
-use crate::error::Result;
+use crate::error::{Result, ensure};
 use crate::ops::Op;
-use crate::tensor::{Tensor, TensorType};
+use crate::tensor::{DataType, Tensor, TensorType};
 use crate::weight_file::WeightFile;
 
 /// Up to this many elements, a constant is computed at once and is identified by its content.
@@ -96,6 +96,15 @@ impl Constant {
     /// The value. A large one is read or computed on each call, so keep what you make from it.
     pub fn tensor(&self) -> Result<Tensor> {
         self.evaluate(&mut HashMap::new())
+    }
+
+    /// Writes the value into `bytes`, which has its size. A weight in a file is read straight there.
+    pub fn read_into(&self, bytes: &mut [u8]) -> Result<()> {
+        ensure!(bytes.len() == self.ty().bytes(), "{} doesn't take {} bytes", self.ty(), bytes.len());
+        match &self.0.value {
+            Value::InFile { file, offset } if self.ty().dtype != DataType::Bool => file.read(*offset, bytes),
+            _ => self.tensor().map(|tensor| bytes.copy_from_slice(tensor.bytes())),
+        }
     }
 
     /// The value, if the constant has exactly one element.

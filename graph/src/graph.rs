@@ -234,7 +234,7 @@ impl Graph {
     }
 
     /// A new graph in which `replace` may build something else for each node, from its new operands.
-    fn rebuild(
+    pub(crate) fn rebuild(
         &self,
         constant_inputs: &[Option<Constant>],
         mut replace: impl FnMut(&mut Builder, NodeId, &[ValueId]) -> Result<Option<ValueId>>,

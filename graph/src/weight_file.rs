@@ -1,12 +1,11 @@
 //! A file from which weights are read when a back end first needs them.
 
 use std::fs::File;
-use std::io::{self, Read, Seek, SeekFrom};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use bytes::Bytes;
-use parking_lot::Mutex;
 
 use crate::error::{Error, Result};
 
@@ -14,7 +13,7 @@ use crate::error::{Error, Result};
 /// rather than mix two models.
 pub(crate) struct WeightFile {
     path: PathBuf,
-    file: Mutex<File>,
+    file: File,
     version: Version,
 }
 
@@ -38,7 +37,7 @@ impl WeightFile {
     pub(crate) fn open(path: &Path) -> Result<Self> {
         let open = || {
             let file = File::open(path)?;
-            Ok(Self { path: path.to_owned(), version: Version::of(&file)?, file: Mutex::new(file) })
+            Ok(Self { path: path.to_owned(), version: Version::of(&file)?, file })
         };
         open().map_err(|cause| Error::io(path, cause))
     }
@@ -51,18 +50,33 @@ impl WeightFile {
     #[allow(unsafe_code)]
     pub(crate) fn map(&self) -> Result<Bytes> {
         // SAFETY: the map is read-only and is dropped when parsing ends; nothing borrows from it later.
-        let map = unsafe { memmap2::Mmap::map(&*self.file.lock()) };
+        let map = unsafe { memmap2::Mmap::map(&self.file) };
         map.map(Bytes::from_owner).map_err(|cause| Error::io(&self.path, cause))
     }
 
     pub(crate) fn read(&self, offset: u64, bytes: &mut [u8]) -> Result<()> {
-        let mut file = self.file.lock();
-        let read = file.seek(SeekFrom::Start(offset)).and_then(|_| file.read_exact(bytes));
-        let checked = match Version::of(&file) {
+        let read = read_at(&self.file, offset, bytes);
+        let checked = match Version::of(&self.file) {
             Ok(version) if version == self.version => read,
             Ok(_) => Err(io::Error::other("it has changed since the model was loaded; load the model again")),
             Err(cause) => Err(cause),
         };
         checked.map_err(|cause| Error::io(&self.path, cause))
     }
+}
+
+#[cfg(unix)]
+fn read_at(file: &File, offset: u64, bytes: &mut [u8]) -> io::Result<()> {
+    std::os::unix::fs::FileExt::read_exact_at(file, bytes, offset)
+}
+
+#[cfg(not(unix))]
+fn read_at(mut file: &File, offset: u64, bytes: &mut [u8]) -> io::Result<()> {
+    use std::io::{Read, Seek, SeekFrom};
+
+    // A file has one position, which threads must take turns with.
+    static TURN: parking_lot::Mutex<()> = parking_lot::Mutex::new(());
+    let _turn = TURN.lock();
+    file.seek(SeekFrom::Start(offset))?;
+    file.read_exact(bytes)
 }

@@ -20,7 +20,7 @@ fn spread(b: &mut Builder, node: &Call, parameter: ValueId, x: ValueId) -> Resul
 }
 
 /// `x` with each element along `axis` repeated `times` times, cut to `extent`.
-pub(super) fn repeat_each(b: &mut Builder, x: ValueId, axis: usize, times: usize, extent: usize) -> Result<ValueId> {
+fn repeat_each(b: &mut Builder, x: ValueId, axis: usize, times: usize, extent: usize) -> Result<ValueId> {
     let single = b.unsqueeze(x, axis + 1)?;
     let mut shape = b.shape(single);
     shape[axis + 1] = times;

@@ -1,10 +1,15 @@
 //! ONNX's file formats, in and out.
 
+mod export;
 mod import;
 mod proto;
+mod standardize;
 mod tensor;
+#[cfg(test)]
+mod tests;
 mod value;
 
+pub use self::export::{EXPORT_OPSET, export};
 pub(crate) use self::tensor::data_type;
 pub use self::tensor::write_tensor;
 pub use self::value::{read_tensor, read_value};

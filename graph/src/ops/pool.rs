@@ -11,7 +11,7 @@ use crate::tensor::{DataType, Tensor, TensorType, try_filled};
 pub enum PoolKind {
     /// The greatest element, or NaN if any is. Padding is ignored. Takes 8-bit integers too.
     Max,
-    /// The `I64` position of the first greatest element within its `[...spatial]` plane.
+    /// The `I64` position of the first greatest element, or first NaN, within its `[...spatial]` plane.
     MaxIndex,
     /// The mean. Taps beyond the padding never count.
     Average {
@@ -60,6 +60,10 @@ impl Pool {
     }
 }
 
+fn wins(value: f64, held: f64) -> bool {
+    value > held || (value.is_nan() && !held.is_nan())
+}
+
 impl Operator for Pool {
     fn infer(&self, inputs: &[&TensorType]) -> Result<TensorType> {
         let [x] = operands(inputs)?;
@@ -88,7 +92,7 @@ impl Operator for Pool {
                     let (held, value) = (result[to], source[from]);
                     result[to] = match self.kind {
                         PoolKind::Max => held.greater(value),
-                        PoolKind::MaxIndex if held < 0.0 || value > source[held as usize] => from as f64,
+                        PoolKind::MaxIndex if held < 0.0 || wins(value, source[held as usize]) => from as f64,
                         PoolKind::MaxIndex => held,
                         PoolKind::Average { .. } | PoolKind::Sum => held + value,
                     };

@@ -1,0 +1,208 @@
+//! What the standard rewrites make of spelled-out graphs, and that the results stay the same.
+
+use std::sync::Arc;
+
+use abreast_graph::ops::{Attention, Binary, Conv, LayerNorm, Reduction, Softmax, Unary, Window};
+use abreast_graph::rewrite::{self, Rewrite, Site};
+use abreast_graph::{Builder, DataType, Graph, Op, Origin, Result, Source, Tensor, TensorType, ValueId};
+
+fn noise(ty: &TensorType) -> Tensor {
+    let mut random = fastrand::Rng::with_seed(ty.elements() as u64);
+    Tensor::from_wide(ty.clone(), &(0..ty.elements()).map(|_| 4.0 * random.f64() - 1.0).collect::<Vec<_>>()).unwrap()
+}
+
+fn input(b: &mut Builder, shape: &[usize]) -> Result<ValueId> {
+    b.input(TensorType::new(DataType::F32, shape))
+}
+
+fn weights(b: &mut Builder, shape: &[usize]) -> ValueId {
+    b.constant(noise(&TensorType::new(DataType::F32, shape)))
+}
+
+fn named(b: &mut Builder, name: &str) {
+    let source = Source { name: name.into(), op_type: String::new() };
+    b.set_origin(Origin { sources: [Arc::new(source)].into(), pin: None });
+}
+
+fn built(build: impl FnOnce(&mut Builder) -> Result<Vec<ValueId>>) -> Graph {
+    let mut builder = Builder::new();
+    let outputs = build(&mut builder).unwrap();
+    builder.finish(&outputs).unwrap()
+}
+
+fn assert_agree(graph: &Graph, other: &Graph, tolerance: f64) {
+    let inputs: Vec<_> = graph.inputs().iter().map(|&input| noise(graph.ty(input))).collect();
+    for (expected, actual) in graph.evaluate(&inputs).unwrap().iter().zip(other.evaluate(&inputs).unwrap()) {
+        assert_eq!(expected.ty(), actual.ty());
+        let pairs = expected.to_wide::<f64>().unwrap().into_iter().zip(actual.to_wide::<f64>().unwrap());
+        pairs.for_each(|(e, a)| assert!((a - e).abs() <= tolerance * (1.0 + e.abs()), "{a} is not {e} in\n{other}"));
+    }
+}
+
+/// The simplified graph, once it is seen to give the same results.
+fn simplified(graph: &Graph) -> Graph {
+    let simple = rewrite::simplify(graph.clone(), &rewrite::standard()).unwrap();
+    assert_agree(graph, &simple, 1e-5);
+    simple
+}
+
+fn operators(graph: &Graph) -> Vec<&str> {
+    graph.nodes().iter().map(|node| node.op.name()).filter(|&name| name != "Reshape").collect()
+}
+
+fn conv_and_batch_norm(b: &mut Builder) -> Result<[ValueId; 2]> {
+    let operands = [input(b, &[1, 3, 5, 4])?, weights(b, &[4, 3, 2, 2])];
+    named(b, "conv");
+    let conv = b.add(Conv { window: Window::new(&[2, 2]), groups: 1 }, &operands)?;
+    named(b, "bn");
+    let factor = weights(b, &[1, 4, 1, 1]);
+    let scaled = b.add(Binary::Mul, &[conv, factor])?;
+    Ok([conv, b.add(Binary::Add, &[factor, scaled])?])
+}
+
+#[test]
+fn batch_norm_folds_into_conv_and_both_keep_their_names() {
+    let simple = simplified(&built(|b| Ok(vec![conv_and_batch_norm(b)?[1]])));
+    assert_eq!(operators(&simple), ["Conv"]);
+    assert_eq!(simple[0].origin.sources.iter().map(|source| &source.name[..]).collect::<Vec<_>>(), ["conv", "bn"]);
+}
+
+#[test]
+fn nothing_folds_into_a_result_that_escapes_or_across_a_pin() {
+    assert_eq!(operators(&simplified(&built(|b| conv_and_batch_norm(b).map(Vec::from)))), ["Conv", "Mul", "Add"]);
+    let mut pinned = built(|b| Ok(vec![conv_and_batch_norm(b)?[1]]));
+    pinned.pin(|node| (node.name() == "bn").then_some(0));
+    assert_eq!(operators(&simplified(&pinned)), ["Conv", "Mul", "Add"]);
+}
+
+#[test]
+fn a_constant_along_the_width_is_not_a_bias() {
+    let graph = built(|b| {
+        let operands = [input(b, &[1, 3, 4, 4])?, weights(b, &[4, 3, 1, 1])];
+        let operands = [b.add(Conv { window: Window::new(&[1, 1]), groups: 1 }, &operands)?, weights(b, &[4])];
+        Ok(vec![b.add(Binary::Add, &operands)?])
+    });
+    assert_eq!(operators(&simplified(&graph)), ["Conv", "Add"]);
+}
+
+#[test]
+fn folded_weights_keep_their_id_from_shape_to_shape() {
+    let constant = abreast_graph::Constant::from(noise(&TensorType::new(DataType::F32, [16, 16])));
+    let id = |factor| {
+        let mut b = Builder::new();
+        let weights = b.constant(constant.clone());
+        let folded = b.scaled(weights, factor).unwrap();
+        b.as_constant(folded).unwrap().id()
+    };
+    assert!(id(2.0) == id(2.0) && id(2.0) != id(3.0));
+}
+
+#[test]
+fn composites_are_recognised_in_their_parts() {
+    let norm = |rms| Op::from(LayerNorm { axis: 2, epsilon: 1e-3, rms });
+    let row: &[usize] = &[8];
+    let heads: &[usize] = &[2, 5, 3, 8];
+    let cases: [(Op, &[&[usize]]); 8] = [
+        (Unary::Gelu.into(), &[row]),
+        (Unary::GeluTanh.into(), &[row]),
+        (Unary::Silu.into(), &[row]),
+        (Unary::HardSwish.into(), &[row]),
+        (norm(false), &[&[2, 3, 8], row, row]),
+        (norm(true), &[&[2, 3, 8], row]),
+        (Attention { scale: 0.3, zero_nan_rows: false }.into(), &[heads, heads, heads]),
+        (Attention { scale: 0.3, zero_nan_rows: true }.into(), &[heads, heads, heads, &[2, 1, 1, 5]]),
+    ];
+    for (op, shapes) in cases {
+        let whole = built(|b| {
+            let operands = shapes.iter().map(|shape| input(b, shape)).collect::<Result<Vec<_>>>()?;
+            Ok(vec![b.add(op.clone(), &operands)?])
+        });
+        let parts = whole.decompose(|_| true).unwrap();
+        assert!(parts.nodes().len() > 1);
+        assert_agree(&whole, &parts, 1e-5);
+        let simple = simplified(&parts);
+        assert_eq!(simple.nodes().iter().map(|node| &node.op).collect::<Vec<_>>(), [&op]);
+    }
+}
+
+#[test]
+fn a_near_miss_of_gelu_stays_as_it_is() {
+    for (divisor, addend, factor) in [(1.414, 1.0, 0.5), (2f64.sqrt(), 1.001, 0.5), (2f64.sqrt(), 1.0, 0.499)] {
+        let graph = built(|b| {
+            let x = input(b, &[8])?;
+            let inner = b.with_scalar(Binary::Div, x, divisor)?;
+            let curve = b.add(Unary::Erf, &[inner])?;
+            let gate = b.with_scalar(Binary::Add, curve, addend)?;
+            let product = b.add(Binary::Mul, &[x, gate])?;
+            Ok(vec![b.scaled(product, factor)?])
+        });
+        assert!(operators(&simplified(&graph)).contains(&"Erf"));
+    }
+}
+
+#[test]
+fn attention_needs_a_private_softmax_over_the_keys() {
+    for (axis, escapes, fused) in [(2, false, true), (1, false, false), (2, true, false)] {
+        let graph = built(|b| {
+            let (q, k, v) = (input(b, &[2, 4, 3])?, input(b, &[2, 3, 4])?, input(b, &[2, 4, 6])?);
+            let scores = b.matmul(q, k, false, false)?;
+            let weights = b.add(Softmax { axis, log: false }, &[scores])?;
+            Ok([b.matmul(weights, v, false, false)?].into_iter().chain(escapes.then_some(weights)).collect())
+        });
+        assert_eq!(operators(&simplified(&graph)).contains(&"Attention"), fused);
+    }
+}
+
+#[test]
+fn twins_are_computed_once_but_stay_distinct_outputs() {
+    let graph = built(|b| {
+        let x = input(b, &[4])?;
+        Ok(vec![b.add(Unary::Exp, &[x])?, b.add(Unary::Exp, &[x])?, b.add(Unary::Elu { alpha: 2.0 }, &[x])?, x])
+    });
+    assert_eq!(operators(&simplified(&graph)), ["Exp", "Elu"]);
+}
+
+#[test]
+fn a_product_of_dequantised_bytes_becomes_an_integer_product() {
+    let graph = built(|b| {
+        let codes = Tensor::new([32, 8], (0..=255u8).map(|code| code.wrapping_mul(37) as i8).collect())?;
+        let operands =
+            [(b.input(TensorType::new(DataType::U8, [2, 3, 32]))?, 2.0, vec![]), (b.constant(codes), -5.0, vec![8])];
+        let [x, w] = operands.map(|(codes, zero, scale_shape)| {
+            let widened = b.cast(codes, DataType::F32)?;
+            let factors = [b.with_scalar(Binary::Sub, widened, zero)?, weights(b, &scale_shape)];
+            b.add(Binary::Mul, &factors)
+        });
+        Ok(vec![b.matmul(x?, w?, false, false)?])
+    });
+    assert_eq!(operators(&simplified(&graph)), ["MatMulInteger", "Cast", "Mul"]);
+}
+
+#[test]
+fn an_application_can_add_a_rewrite() {
+    let cancel_negations =
+        |site: &mut Site| Ok(site.unary(site.root().output, Unary::Neg).and_then(|x| site.unary(x, Unary::Neg)));
+    let graph = built(|b| {
+        let x = input(b, &[4])?;
+        [Unary::Exp, Unary::Neg, Unary::Neg].into_iter().try_fold(x, |x, op| b.add(op, &[x])).map(|y| vec![y])
+    });
+    let rewrites: [Arc<dyn Rewrite>; 1] = [Arc::new(cancel_negations)];
+    assert_eq!(operators(&rewrite::simplify(graph, &rewrites).unwrap()), ["Exp"]);
+}
+
+#[test]
+fn half_precision_keeps_masks_finite_and_sums_of_squares_wide() {
+    let graph = built(|b| {
+        let (x, w) = (input(b, &[3, 16])?, weights(b, &[16, 16]));
+        let product = b.matmul(x, w, false, false)?;
+        let large = b.scaled(product, 100.0)?;
+        let square = b.add(Binary::Mul, &[large, large])?;
+        let zeros = b.scaled(product, 0.0)?;
+        let masked = b.with_scalar(Binary::Add, zeros, f32::MIN.into())?;
+        Ok(vec![b.reduce(Reduction::Sum, square, &[1])?, b.add(Softmax { axis: 1, log: false }, &[masked])?])
+    });
+    let half = rewrite::to_half_precision(&graph).unwrap();
+    let product = half.nodes().iter().find(|node| matches!(node.op, Op::MatMul(_))).unwrap();
+    assert_eq!(half.ty(product.output).dtype, DataType::F16);
+    assert_agree(&graph, &half, 2e-3);
+}
