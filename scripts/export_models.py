@@ -3,6 +3,7 @@
 
 import argparse
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +29,7 @@ class Keywords(torch.nn.Module):
 def resnet50(seeded: bool) -> torch.nn.Module:
     if not seeded:
         return timm.create_model("resnet50.a1_in1k", pretrained=True)
-    model = timm.create_model("resnet50", zero_init_last=False, norm_layer=lambda n: torch.nn.BatchNorm2d(n, momentum=1))
+    model = timm.create_model("resnet50", zero_init_last=False, norm_layer=partial(torch.nn.BatchNorm2d, momentum=1))
     # One training step settles the batch statistics, so activations keep a trained model's range.
     model.train()(torch.randn(4, 3, 224, 224))
     return model
