@@ -16,11 +16,16 @@ pub enum Activation {
         low: f32,
         high: f32,
     },
+    Cube,
     Elu {
         alpha: f32,
     },
     Erf,
     Exp,
+    /// To a power between -1 and 1, other than 0.
+    FractionalPower {
+        exponent: f32,
+    },
     Gelu,
     GeluTanh,
     HardSigmoid {
@@ -31,9 +36,11 @@ pub enum Activation {
     LeakyRelu {
         alpha: f32,
     },
+    Log,
     Reciprocal,
     Sigmoid,
     Silu,
+    Softplus,
     Sqrt,
     Square,
     Tanh,
@@ -52,10 +59,12 @@ impl Activation {
             Unary::HardSigmoid { alpha, beta } => Self::HardSigmoid { alpha, beta },
             Unary::HardSwish => Self::HardSwish,
             Unary::LeakyRelu { alpha } => Self::LeakyRelu { alpha },
+            Unary::Log => Self::Log,
             Unary::Reciprocal => Self::Reciprocal,
             Unary::Relu => Self::Clamp { low: 0.0, high: f32::INFINITY },
             Unary::Sigmoid => Self::Sigmoid,
             Unary::Silu => Self::Silu,
+            Unary::Softplus => Self::Softplus,
             Unary::Sqrt => Self::Sqrt,
             Unary::Tanh => Self::Tanh,
             _ => return None,
@@ -73,6 +82,10 @@ impl Activation {
             Binary::Max if !number.is_nan() => Self::Clamp { low: number, high: f32::INFINITY },
             Binary::Min if !number.is_nan() => Self::Clamp { low: f32::NEG_INFINITY, high: number },
             Binary::Pow if !number_first && number == 2.0 => Self::Square,
+            Binary::Pow if !number_first && number == 3.0 => Self::Cube,
+            Binary::Pow if !number_first && number != 0.0 && number.abs() < 1.0 => {
+                Self::FractionalPower { exponent: number }
+            }
             _ => return None,
         })
     }
@@ -110,6 +123,10 @@ impl Activation {
                 Self::Affine { scale, shift } => map!(|x| x.mul_add(Lanes::splat(scale), Lanes::splat(shift))),
                 Self::Clamp { low, high } => map!(|x| x.at_least(Lanes::splat(low)).at_most(Lanes::splat(high))),
                 Self::Elu { alpha } => map!(|x| if_negative(x, math::exp_minus_one(x) * Lanes::splat(alpha))),
+                Self::Cube => map!(|x| x * x * x),
+                Self::FractionalPower { exponent } => map!(|x| math::fractional_power(x, exponent)),
+                Self::Log => map!(|x| math::log(x)),
+                Self::Softplus => map!(|x| math::softplus(x)),
                 Self::Erf => map!(|x| math::erf(x)),
                 Self::Exp => map!(|x| math::exp(x)),
                 Self::Gelu => map!(|x| math::gelu(x)),

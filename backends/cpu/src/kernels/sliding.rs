@@ -131,11 +131,16 @@ impl Sliding {
         let width = self.window.width();
         let (mut x, end) = (operands.run.xs.start, operands.run.xs.end);
         let is_dense = COMBINE == WEIGHTED && width.stride == 1 && width.dilation == 1;
+        // A pool treats all channels alike, so a vector can hold several positions of a few channels.
+        let packed = if COMBINE != WEIGHTED && width.stride == 1 { V::LANES / self.channels } else { 0 };
         while x < end {
             let fits = |count: usize| x + count <= end && width.is_inside(x) && width.is_inside(x + count - 1);
             // SAFETY: the caller's; only groups of one position meet padding.
             x += unsafe {
-                if fits(GROUP) {
+                if packed > 1 && fits(packed) {
+                    self.vector::<V, COMBINE, 1, 0>(operands, x, 0, packed * self.channels);
+                    packed
+                } else if fits(GROUP) {
                     match width.taps {
                         3 if is_dense => self.group::<V, COMBINE, GROUP, 3>(operands, x),
                         5 if is_dense => self.group::<V, COMBINE, GROUP, 5>(operands, x),

@@ -70,6 +70,9 @@ impl Lanes for Avx2 {
         fn xor_bits(self, other: Self) -> Self {
             Self(_mm256_xor_ps(self.0, other.0))
         }
+        fn exponent_as_low_bits(self) -> Self {
+            Self::from_integers(_mm256_srli_epi32::<23>(self.integers()))
+        }
         fn low_bits_as_exponent(self) -> Self {
             Self::from_integers(_mm256_slli_epi32::<23>(self.integers()))
         }

@@ -90,6 +90,9 @@ impl<const VNNI: bool> Lanes for Wide<VNNI> {
         fn xor_bits(self, other: Self) -> Self {
             Self(_mm512_xor_ps(self.0, other.0))
         }
+        fn exponent_as_low_bits(self) -> Self {
+            Self::from_integers(_mm512_srli_epi32::<23>(self.integers()))
+        }
         fn low_bits_as_exponent(self) -> Self {
             Self::from_integers(_mm512_slli_epi32::<23>(self.integers()))
         }

@@ -2,7 +2,7 @@
 //!
 //! The polynomials are weighted minimax fits, lowest power first.
 
-use std::f32::consts::{LOG2_E, SQRT_2};
+use std::f32::consts::{LN_2, LOG2_E, SQRT_2};
 
 use super::Lanes;
 
@@ -73,6 +73,47 @@ pub fn exp_minus_one<V: Lanes>(x: V) -> V {
     let (n, rest) = exp_parts(x);
     let far = times_power_of_two(rest + V::splat(1.0), n) - V::splat(1.0);
     V::select(n.abs().less(V::splat(0.5)), rest, far)
+}
+
+/// `ln(1 + x)` for `x` from -1/2 to 1, as the series of `2 atanh(x / (2 + x))`.
+#[inline(always)]
+fn log_one_plus<V: Lanes>(x: V) -> V {
+    let ratio = x / (x + V::splat(2.0));
+    let series = [2.0, 2.0 / 3.0, 2.0 / 5.0, 2.0 / 7.0, 2.0 / 9.0, 2.0 / 11.0, 2.0 / 13.0];
+    polynomial(ratio * ratio, series) * ratio
+}
+
+#[inline(always)]
+pub fn log<V: Lanes>(x: V) -> V {
+    const TWO_TO_23: f32 = 8_388_608.0;
+    let one = V::splat(1.0);
+    let is_subnormal = x.less(V::splat(f32::MIN_POSITIVE));
+    let normal = V::select(is_subnormal, x * V::splat(TWO_TO_23), x);
+    let bias = V::select(is_subnormal, V::splat(TWO_TO_23 + 127.0 + 23.0), V::splat(TWO_TO_23 + 127.0));
+    let exponent = normal.exponent_as_low_bits().xor_bits(V::splat(TWO_TO_23)) - bias;
+    let mantissa = normal.and_bits(V::splat(f32::from_bits(0x007f_ffff))).xor_bits(one);
+
+    // A mantissa around 1 keeps the two terms from cancelling when `x` is near 1.
+    let is_low = mantissa.less(V::splat(SQRT_2));
+    let exponent = V::select(is_low, exponent, exponent + one);
+    let mantissa = V::select(is_low, mantissa, mantissa * V::splat(0.5));
+    let finite = exponent.mul_add(V::splat(LN_2), log_one_plus(mantissa - one));
+
+    let not_positive = V::select(x.less(V::zero()), V::splat(f32::NAN), V::splat(f32::NEG_INFINITY));
+    V::select(x.less(V::splat(f32::INFINITY)), V::select(V::zero().less(x), finite, not_positive), x)
+}
+
+/// `x` to a power that is not an integer.
+#[inline(always)]
+pub fn fractional_power<V: Lanes>(x: V, exponent: f32) -> V {
+    // Of the negative numbers, only −∞ has such a power: that of +∞.
+    let base = V::select(x.less(V::splat(f32::MIN)), x.abs(), x);
+    exp(log(base) * V::splat(exponent))
+}
+
+#[inline(always)]
+pub fn softplus<V: Lanes>(x: V) -> V {
+    x.at_least(V::zero()) + log_one_plus(exp(x.abs().negate()))
 }
 
 #[inline(always)]

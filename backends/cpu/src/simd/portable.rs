@@ -94,6 +94,11 @@ impl Lanes for Portable {
     }
 
     #[inline(always)]
+    fn exponent_as_low_bits(self) -> Self {
+        Self(from_fn(|lane| f32::from_bits(self.0[lane].to_bits() >> 23)))
+    }
+
+    #[inline(always)]
     fn low_bits_as_exponent(self) -> Self {
         Self(from_fn(|lane| f32::from_bits(self.0[lane].to_bits() << 23)))
     }

@@ -55,7 +55,7 @@ impl<V: Lanes> Lanes for Twin<V> {
     type Mask = (V::Mask, V::Mask);
 
     on_both!(mul_add(factor, addend), sqrt(), at_least(low), at_most(high));
-    on_both!(and_bits(other), xor_bits(other), low_bits_as_exponent());
+    on_both!(and_bits(other), xor_bits(other), low_bits_as_exponent(), exponent_as_low_bits());
 
     #[inline(always)]
     fn splat(value: f32) -> Self {

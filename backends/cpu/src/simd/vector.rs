@@ -29,6 +29,8 @@ pub(crate) trait Lanes:
     fn xor_bits(self, other: Self) -> Self;
     /// Shifts each lane's low bits up to where an `f32` has its exponent.
     fn low_bits_as_exponent(self) -> Self;
+    /// Shifts each lane's sign and exponent down to its low bits.
+    fn exponent_as_low_bits(self) -> Self;
 
     #[inline(always)]
     fn zero() -> Self {

@@ -24,7 +24,7 @@ const FAMILIES: &[(&str, Family, u64)] = &[
     ("winograd", windows::winograd, 12),
     ("conv_transpose", windows::conv_transpose, 120),
     ("pool", windows::pool, 150),
-    ("activations", streams::activations, 100),
+    ("activations", streams::activations, 200),
     ("binary", streams::binary, 300),
     ("casts", streams::casts, 150),
     ("normalize", streams::normalize, 150),

@@ -20,7 +20,7 @@ fn any_shape(case: &mut Case) -> Vec<usize> {
 /// Floats of every magnitude, and the special ones.
 fn wide_range(case: &mut Case) -> Result<ValueId> {
     let mut values =
-        vec![0.0, -0.0, f32::NAN, f32::INFINITY, f32::NEG_INFINITY, f32::MAX, f32::MIN, 88.7, 88.8, -104.0];
+        vec![0.0, -0.0, f32::NAN, f32::INFINITY, f32::NEG_INFINITY, f32::MAX, f32::MIN, 88.7, 88.8, -104.0, 1e-40, 1.0];
     for _ in 0..case.random.usize(500..520) {
         let magnitude = 10f32.powf(case.random.f32() * 8.0 - 5.0);
         values.extend([magnitude, -magnitude, case.random.f32() * 12.0 - 6.0]);
@@ -32,6 +32,12 @@ fn wide_range(case: &mut Case) -> Result<ValueId> {
 pub fn activations(case: &mut Case) -> Result<ValueId> {
     use Unary::*;
     let x = wide_range(case)?;
+    if case.one_in(6) {
+        // A power inherits its logarithm's rounding, which for the greatest floats is this much.
+        case.tolerance = (1e-5, 0.0);
+        let exponent = case.pick(&[2.0, 3.0, 0.5, 0.75, -0.75]);
+        return case.builder.with_scalar(Binary::Pow, x, exponent);
+    }
     let op = case.pick(&[
         Abs,
         Neg,
