@@ -10,6 +10,10 @@
 #define AT_LEAST(x, low) ((x) < (low) ? (low) : (x))
 #define CLAMP(x, low, high) (AT_LEAST(x, low) > (high) ? (high) : AT_LEAST(x, low))
 
+#ifndef MAX_OR_NAN
+#define MAX_OR_NAN(x, y) (isnan(x) || (x) > (y) ? (x) : (y))
+#endif
+
 #define JOIN_WORDS(low, high) (CAST(u64, high) << 32 | CAST(u64, low))
 
 // `n / p.by` for 0 <= n < 2^31, by the multiplier and shift that the host worked out.

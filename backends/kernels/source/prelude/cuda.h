@@ -47,6 +47,19 @@ typedef unsigned long long u64;
 #define f64_from_bits(bits) __longlong_as_double((i64)(bits))
 #define f64_to_bits(x) ((u64)__double_as_longlong(x))
 
+#if __CUDA_ARCH__ >= 800
+#define MAX_OR_NAN max_or_nan
+
+FUNCTION float max_or_nan(float x, float y) {
+    asm("max.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(y));
+    return x;
+}
+
+FUNCTION double max_or_nan(double x, double y) {
+    return isnan(x) || x > y ? x : y;
+}
+#endif
+
 FUNCTION float f16_from_bits(uint bits) {
     float x;
     asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"((unsigned short)bits));

@@ -18,6 +18,13 @@ pub(super) struct Place {
     pub is_vector: bool,
 }
 
+/// Makes a load conditional. Only the access itself is, so that it can overlap others.
+pub(super) struct Guard {
+    pub condition: String,
+    /// Every lane's value where the condition fails.
+    pub otherwise: String,
+}
+
 impl Place {
     pub fn varies(&self) -> bool {
         !self.per_lane.is_empty()
@@ -87,7 +94,13 @@ impl Emitter<'_> {
         (bytes, (0..total / bytes).map(|part| format!("({} >> {shift}) + {part}", place.start)).collect())
     }
 
-    pub(super) fn load(&mut self, storage: StorageId, dtype: DataType, address: &Address) -> Value {
+    pub(super) fn load(
+        &mut self,
+        storage: StorageId,
+        dtype: DataType,
+        address: &Address,
+        guard: Option<&Guard>,
+    ) -> Value {
         let place = self.place(address);
         let (bytes, accesses) = self.accesses(&place, dtype);
         let buffer = self.kernel.buffer(storage, bytes, false);
@@ -97,13 +110,25 @@ impl Emitter<'_> {
             _ => ["x", "y", "z", "w"][..bytes / 4].iter().map(|name| format!("{vector}.{name}")).collect(),
         };
         if !place.is_vector {
-            return self.define(dtype, place.varies(), &decode(dtype, &components(&load(&accesses[0]))));
+            let mut element = decode(dtype, &components(&load(&accesses[0])));
+            if let Some(Guard { condition, otherwise }) = guard {
+                element = format!("{condition} ? {element} : {otherwise}");
+            }
+            return self.define(dtype, place.varies(), &element);
         }
         let mut words = Vec::new();
         for at in &accesses {
             let (name, count) = (self.variable(), if bytes > 4 { (bytes / 4).to_string() } else { String::new() });
-            self.line(&format!("uint{count} {name} = {};", load(at)));
             words.extend(components(&name));
+            let Some(Guard { condition, otherwise }) = guard else {
+                self.line(&format!("uint{count} {name} = {};", load(at)));
+                continue;
+            };
+            self.line(&format!("uint{count} {name};"));
+            for (word, bits) in components(&name).iter().zip(pack(dtype, bytes / dtype.size(), |_| otherwise.clone())) {
+                self.line(&format!("{word} = {bits};"));
+            }
+            self.line(&format!("if ({condition}) {name} = {};", load(at)));
         }
         let value = self.declare(dtype, true);
         for lane in 0..self.space.width() {
@@ -126,16 +151,22 @@ impl Emitter<'_> {
         if !place.is_vector {
             return self.each_lane(&store(&accesses[0], &encode(dtype, "values[lane]")));
         }
-        let mut words: Vec<String> = Vec::new();
-        for lane in 0..self.space.width() {
-            let element = encode(dtype, &format!("values[{lane}]"));
-            match (lane * dtype.size() % 4, words.last_mut()) {
-                (inside @ 1.., Some(word)) => *word += &format!(" | {} << {}", element[0], inside * 8),
-                _ => words.extend(element),
-            }
-        }
+        let words = pack(dtype, self.space.width(), |lane| format!("values[{lane}]"));
         for (at, words) in accesses.iter().zip(words.chunks(bytes.div_ceil(4))) {
             self.line(&store(at, words));
         }
     }
+}
+
+/// The words that store `count` neighbouring elements.
+fn pack(dtype: DataType, count: usize, element: impl Fn(usize) -> String) -> Vec<String> {
+    let mut words: Vec<String> = Vec::new();
+    for lane in 0..count {
+        let bits = encode(dtype, &element(lane));
+        match (lane * dtype.size() % 4, words.last_mut()) {
+            (inside @ 1.., Some(word)) => *word += &format!(" | {} << {}", bits[0], inside * 8),
+            _ => words.extend(bits),
+        }
+    }
+    words
 }

@@ -39,14 +39,18 @@ impl Dialect {
 
     /// A kernel's text, without the prelude.
     ///
-    /// Every function takes `CONTEXT` and is given `PASS`. They carry the buffers, the shared arrays and
-    /// the parameters where a language can't make those global.
+    /// Every function takes `CONTEXT` and is given `PASS`. They carry the buffers, the shared arrays, the
+    /// thread's fault and the parameters where a language can't make those global.
     pub(super) fn assemble(self, kernel: &Kernel) -> String {
         let fields: String = kernel.params.iter().map(|(ty, name)| format!("    {ty} {name};\n")).collect();
+        let report =
+            |buffer| format!("    if (fault[0] != 0) COMPARE_EXCHANGE({buffer}, 0, 0u, CAST(uint, fault[0]));\n");
+        let report = kernel.fault_buffer.as_ref().map(report).unwrap_or_default();
+        let run = format!("    fault[0] = 0;\n    run(PASS);\n{report}");
         let (declarations, entry) = match self {
-            Self::Cuda => cuda(kernel, &fields),
-            Self::OpenCl => opencl(kernel, &fields),
-            Self::Glsl => glsl(kernel, &fields),
+            Self::Cuda => cuda(kernel, &fields, &run),
+            Self::OpenCl => opencl(kernel, &fields, &run),
+            Self::Glsl => glsl(kernel, &fields, &run),
         };
         [&kernel.defines, &declarations, &kernel.body, &entry].map(String::as_str).join("\n")
     }
@@ -60,34 +64,34 @@ fn each_shared(kernel: &Kernel, text: impl Fn(&str, &str, usize) -> String) -> S
     kernel.shared.iter().map(|array| text(array.ty.name(), &array.name, array.length)).collect()
 }
 
-fn cuda(kernel: &Kernel, fields: &str) -> (String, String) {
+fn cuda(kernel: &Kernel, fields: &str, run: &str) -> (String, String) {
     let pointers = each_buffer(kernel, |index| format!("void* b{index}, "));
     let names = each_buffer(kernel, |index| format!("b{index}, "));
     let shared = each_shared(kernel, |ty, name, length| format!("__shared__ __align__(16) {ty} {name}[{length}];\n"));
     let declarations = format!(
         "struct Params {{\n{fields}}};\n\
-         #define CONTEXT {pointers}const Params& p\n\
-         #define PASS {names}p\n\
+         #define CONTEXT {pointers}int* fault, const Params& p\n\
+         #define PASS {names}fault, p\n\
          {shared}"
     );
     let resident = kernel.resident_groups.map(|groups| format!(", {groups}")).unwrap_or_default();
     let entry = format!(
         "extern \"C\" __global__ void __launch_bounds__(GROUP_SIZE{resident}) {}({pointers}Params p) {{\n    \
-         KERNEL_BEGIN();\n    run(PASS);\n}}\n",
+         KERNEL_BEGIN();\n    int fault[1];\n{run}}}\n",
         kernel.name
     );
     (declarations, entry)
 }
 
-fn opencl(kernel: &Kernel, fields: &str) -> (String, String) {
+fn opencl(kernel: &Kernel, fields: &str, run: &str) -> (String, String) {
     let pointers = each_buffer(kernel, |index| format!("global uchar* b{index}, "))
         + &each_shared(kernel, |ty, name, _| format!("local {ty}* {name}, "));
     let names =
         each_buffer(kernel, |index| format!("b{index}, ")) + &each_shared(kernel, |_, name, _| format!("{name}, "));
     let declarations = format!(
         "typedef struct {{\n{fields}}} Params;\n\
-         #define CONTEXT {pointers}Params p\n\
-         #define PASS {names}p\n"
+         #define CONTEXT {pointers}int* fault, Params p\n\
+         #define PASS {names}fault, p\n"
     );
     let arguments = each_buffer(kernel, |index| format!("global uchar* b{index}, ulong offset{index}, "));
     let shared = each_shared(kernel, |ty, name, length| {
@@ -96,13 +100,13 @@ fn opencl(kernel: &Kernel, fields: &str) -> (String, String) {
     let offsets = each_buffer(kernel, |index| format!("    b{index} += offset{index};\n"));
     let entry = format!(
         "kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1)))\n\
-         void {}({arguments}Params p) {{\n{shared}{offsets}    run(PASS);\n}}\n",
+         void {}({arguments}Params p) {{\n{shared}{offsets}    int fault[1];\n{run}}}\n",
         kernel.name
     );
     (declarations, entry)
 }
 
-fn glsl(kernel: &Kernel, fields: &str) -> (String, String) {
+fn glsl(kernel: &Kernel, fields: &str, run: &str) -> (String, String) {
     let buffers = each_buffer(kernel, |index| {
         let buffer = &kernel.buffers[index];
         let access = if buffer.writes { "" } else { "readonly " };
@@ -120,9 +124,9 @@ fn glsl(kernel: &Kernel, fields: &str) -> (String, String) {
     let declarations = format!(
         "layout(local_size_x = GROUP_SIZE) in;\n\
          layout({place}) uniform Params {{\n{fields}}} p;\n\
-         {buffers}{shared}\
+         {buffers}{shared}int fault[1];\n\
          #define CONTEXT int context\n\
          #define PASS 0\n"
     );
-    (declarations, "void main() {\n    run(PASS);\n}\n".into())
+    (declarations, format!("void main() {{\n{run}}}\n"))
 }

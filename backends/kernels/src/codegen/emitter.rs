@@ -1,7 +1,10 @@
 //! Generates the function that evaluates an expression at one vector of indices.
 
+use std::fmt::Display;
+
 use abreast_graph::{DataType, NodeId};
 
+use super::access::Guard;
 use super::formula::{attributes, is_discontinuous};
 use super::types::{Compute, decode, rounded};
 use super::{Kernel, Space, source};
@@ -125,7 +128,7 @@ impl<'a> Emitter<'a> {
                 let place = self.place(address);
                 self.define(term.dtype, place.varies(), &place.at_lane())
             }
-            Kind::Load(storage, address) => self.load(*storage, term.dtype, address),
+            Kind::Load(storage, address) => self.load(*storage, term.dtype, address, None),
             Kind::Apply(function, operands) => self.apply(*function, operands, term.dtype),
             Kind::Branch { ranges, inside, outside } => self.branch(ranges, [*inside, *outside], term.dtype),
             Kind::Checked { index, extent, node } => self.checked(*index, *extent, *node),
@@ -171,6 +174,13 @@ impl<'a> Emitter<'a> {
             let position = if together { place.start.clone() } else { place.at_lane() };
             conditions.push(format!("CAST(uint, {position}) < {}", self.kernel.word("uint", *extent as u32)));
         }
+        let [inside, outside] = arms.map(|arm| &self.expr.terms[arm].kind);
+        if let (Kind::Load(storage, address), Kind::Scalar(_), false) = (inside, outside, diverges)
+            && address.lookups.is_empty()
+        {
+            let guard = Guard { condition: conditions.join(" && "), otherwise: self.value(arms[1]).name };
+            return self.load(*storage, dtype, address, Some(&guard));
+        }
         let result = self.declare(dtype, true);
         let was_in_loop = self.in_lane_loop;
         let opening =
@@ -191,11 +201,12 @@ impl<'a> Emitter<'a> {
     }
 
     fn checked(&mut self, index: TermId, extent: usize, node: NodeId) -> Value {
-        let ty = Compute::of(self.expr.terms[index].dtype).name();
-        let name = format!("checked_{ty}");
+        let compute = Compute::of(self.expr.terms[index].dtype);
+        let name = format!("checked_{}", compute.name());
         if self.kernel.lacks(&name) {
-            let fault = self.kernel.buffer(FAULT, 4, true);
-            self.kernel.include(source!("parts/checked_index"), &[("$T", &ty), ("$fault", &fault)]);
+            self.kernel.fault_buffer = Some(self.kernel.buffer(FAULT, 4, true));
+            let types: [(&str, &dyn Display); 2] = [("$T", &compute.name()), ("$U", &compute.unsigned().name())];
+            self.kernel.include(source!("parts/checked_index"), &types);
         }
         let index = self.value(index);
         let (extent, node) = (self.kernel.word("int", extent as u32), self.kernel.word("int", node as u32));

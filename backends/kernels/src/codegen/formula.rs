@@ -71,7 +71,7 @@ fn float_binary(binary: Binary) -> Option<&'static str> {
         Binary::Mod => "fmod(x, y) != $T(0) && (x < $T(0)) != (y < $T(0)) ? fmod(x, y) + y : fmod(x, y)",
         Binary::Rem => "fmod(x, y)",
         Binary::Pow => "y == $T(2) ? x * x : y == $T(3) ? x * x * x : pow(x, y)",
-        Binary::Max => "isnan(x) || x > y ? x : y",
+        Binary::Max => "MAX_OR_NAN(x, y)",
         Binary::Min => "isnan(x) || x < y ? x : y",
         _ => return comparison(binary),
     })

@@ -54,6 +54,8 @@ pub(crate) struct Kernel {
     pub words: Vec<u32>,
     params: Vec<(&'static str, String)>,
     shared: Vec<SharedArray>,
+    /// Where to report an index out of range, if it checks any.
+    fault_buffer: Option<String>,
     defines: String,
     body: String,
     /// The helper functions that `body` already has.
@@ -70,6 +72,7 @@ impl Kernel {
             words: Vec::new(),
             params: Vec::new(),
             shared: Vec::new(),
+            fault_buffer: None,
             defines: format!("#define GROUP_SIZE {group_size}\n"),
             body: String::new(),
             helpers: Vec::new(),

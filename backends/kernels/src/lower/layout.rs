@@ -1,7 +1,9 @@
 //! Reshaping, joining and padding.
 
+use std::ops::Range;
+
 use abreast_graph::ops::{Pad, PadMode};
-use abreast_graph::{DataType, Node};
+use abreast_graph::{DataType, Node, Op};
 use abreast_hal::Result;
 
 use super::{Lowering, Value};
@@ -11,6 +13,17 @@ use crate::{View, kernels};
 
 /// The most parts that one expression chooses between.
 const MAX_BRANCHES: usize = 8;
+
+/// For each axis of `merged`, the axes of `shape` that it stands for, if a reshape only merges axes.
+fn merged_axes(shape: &[usize], merged: &[usize]) -> Option<Vec<Range<usize>>> {
+    let mut start = 0;
+    let mut next = |(axis, &extent): (usize, &usize)| {
+        let first_end = if axis + 1 == merged.len() { shape.len() } else { start };
+        let end = (first_end..=shape.len()).find(|&end| shape[start..end].iter().product::<usize>() == extent)?;
+        Some(std::mem::replace(&mut start, end)..end)
+    };
+    merged.iter().enumerate().map(&mut next).collect()
+}
 
 impl Lowering<'_> {
     pub(super) fn reshape(&mut self, node: &Node, shape: &[usize]) -> Result<Value> {
@@ -22,11 +35,31 @@ impl Lowering<'_> {
         if let Some(expr) = value.expr.reshaped(shape) {
             return Ok(Value { expr, ..value });
         }
+        if self.only_transposes_and_reshapes(node) && merged_axes(&value.expr.shape, shape).is_some() {
+            return Ok(self.expr(input)?.into());
+        }
         let result = self.destination(node, &row_major(shape.len()));
         let old_shape = &value.expr.shape;
         let destination = View::dense(result.storage, result.dtype, old_shape, &row_major(old_shape.len()));
         value.compute(&mut self.plan, Some(destination))?;
         Ok(Value::from(&result))
+    }
+
+    /// Whether all that reads a node's result is a transpose, and all that reads that is a reshape, as when
+    /// exporters transpose the keys of attention. Axes that strides can't merge then stay apart until that reshape.
+    fn only_transposes_and_reshapes(&self, node: &Node) -> bool {
+        let next = |node: &Node| self.graph.sole_consumer(node.output).map(|consumer| &self.graph[consumer]);
+        let transpose = next(node).filter(|next| matches!(next.op, Op::Transpose(_)));
+        transpose.and_then(next).is_some_and(|next| matches!(next.op, Op::Reshape(_)))
+    }
+
+    pub(super) fn transpose(&mut self, node: &Node, perm: &[usize]) -> Result<Value> {
+        let (x, shape) = (self.expr(node.inputs[0])?, &self.graph.ty(node.inputs[0]).shape);
+        let perm = match merged_axes(&x.shape, shape).filter(|_| x.shape != *shape) {
+            Some(axes) => perm.iter().flat_map(|&axis| axes[axis].clone()).collect(),
+            None => perm.to_vec(),
+        };
+        Ok(x.transposed(&perm).into())
     }
 
     pub(super) fn concat(&mut self, node: &Node, axis: usize) -> Result<Value> {

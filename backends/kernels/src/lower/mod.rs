@@ -18,7 +18,7 @@ mod value;
 
 use std::collections::HashMap;
 
-use abreast_graph::{Graph, Node, NodeId, Op, Tensor, ValueId};
+use abreast_graph::{Constant, DataType, Graph, Node, NodeId, Op, Tensor, ValueId};
 use abreast_hal::{Error, Result};
 
 use self::siblings::Siblings;
@@ -28,6 +28,9 @@ use crate::expr::{Expr, Function};
 use crate::plan::{Offer, Plan, Program, Storage};
 use crate::view::row_major;
 use crate::{Target, View};
+
+/// The largest constant that is read, for each new shape, to see whether it is uniform.
+const MAX_INSPECTED: usize = 1 << 16;
 
 pub(crate) fn lower(graph: &Graph, target: &Target, offer: Offer) -> Result<Program> {
     let mut plan = Plan::new(target.clone(), offer);
@@ -93,7 +96,7 @@ impl Lowering<'_> {
             Op::Where(_) => self.elementwise(node, Function::Where),
             Op::Cast(cast) => self.elementwise(node, Function::Cast(*cast)),
             Op::Reshape(op) => self.reshape(node, &op.shape),
-            Op::Transpose(op) => Ok(self.expr(node.inputs[0])?.transposed(&op.perm).into()),
+            Op::Transpose(op) => self.transpose(node, &op.perm),
             Op::Expand(op) => Ok(self.repeated(node.inputs[0], &op.shape)?.broadcast_to(&op.shape).into()),
             Op::Slice(op) => Ok(self.partly_read(node.inputs[0])?.sliced(op).into()),
             Op::Concat(op) => self.concat(node, op.axis),
@@ -119,17 +122,30 @@ impl Lowering<'_> {
         }
     }
 
-    /// A value as it stands. A constant of one element is a parameter rather than a buffer.
+    /// A value as it stands.
     fn value(&mut self, id: ValueId) -> Result<Value> {
         let Some(constant) = self.graph.constant(id) else {
             return self.values[id.index()]
                 .clone()
                 .ok_or_else(|| Error::InvalidArgument("a node is out of order".into()));
         };
-        Ok(match constant.ty().elements() {
-            1 => scalar(&constant.tensor()?)?.broadcast_to(&constant.ty().shape).into(),
-            _ => Value::from(&self.plan.constant(constant)),
-        })
+        Ok(self.constant(constant)?.into())
+    }
+
+    /// What a constant only repeats is not stored, and one number is a parameter rather than a buffer.
+    fn constant(&mut self, constant: &Constant) -> Result<Expr> {
+        let ty = constant.ty();
+        if let Some((Op::Expand(_), [repeated])) = constant.recipe() {
+            return Ok(self.constant(repeated)?.broadcast_to(&ty.shape));
+        }
+        // Exporters build masks that are true throughout, which would make a key mask a square one.
+        if ty.elements() == 1 || (ty.dtype == DataType::Bool && (1..=MAX_INSPECTED).contains(&ty.elements())) {
+            let tensor = constant.tensor()?;
+            if ty.elements() == 1 || tensor.bytes().windows(2).all(|pair| pair[0] == pair[1]) {
+                return Ok(scalar(&tensor)?.broadcast_to(&ty.shape));
+            }
+        }
+        Ok(Expr::load(&self.plan.constant(constant)))
     }
 
     /// A value as an expression that any kernel can evaluate.
@@ -168,7 +184,8 @@ impl Lowering<'_> {
         {
             return Ok(view);
         }
-        let destination = destination.or_else(|| self.place_in_output(id));
+        let in_output = || self.place_in_output(id).filter(|place| place.shape == value.expr.shape);
+        let destination = destination.or_else(in_output);
         let mut current = self.plan.nodes.clone();
         if !value.nodes.is_empty() {
             current.retain(|node| value.nodes.binary_search(node).is_err());
@@ -205,6 +222,7 @@ impl Lowering<'_> {
     }
 }
 
+/// A tensor's first element.
 fn scalar(tensor: &Tensor) -> Result<Expr> {
     Ok(match tensor.dtype().is_float() {
         true => Expr::number(tensor.dtype(), tensor.to_wide::<f64>()?[0]),

@@ -130,6 +130,19 @@ fn a_residual_block_is_one_task_for_each_convolution() {
 }
 
 #[test]
+fn keys_transposed_through_merged_heads_are_not_copied() {
+    let mut model = Model::new();
+    let [q, k, v] = [(); 3].map(|()| model.input(DataType::F32, &[2, 5, 3, 8]));
+    let k = model.add(ops::Transpose { perm: vec![0, 2, 1, 3] }, &[k]);
+    let k = model.reshape(k, &[6, 5, 8]);
+    let k = model.add(ops::Transpose { perm: vec![0, 2, 1] }, &[k]);
+    let k = model.reshape(k, &[2, 3, 8, 5]);
+    let k = model.add(ops::Transpose { perm: vec![0, 3, 1, 2] }, &[k]);
+    let attended = model.add(ops::Attention { scale: 0.3, zero_nan_rows: false }, &[q, k, v]);
+    assert_tasks_are_right(&model.finish(attended), &["Attention"]);
+}
+
+#[test]
 fn embeddings_and_their_norm_are_one_launch() {
     let mut model = Model::new();
     let [words, types] = [(); 2].map(|()| {

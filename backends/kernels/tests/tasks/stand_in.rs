@@ -187,7 +187,8 @@ impl Driver for StandIn {
         };
         let call = Call { op, operands, epilogue, output: output.clone() };
         let reads: Vec<View> = call.reads().cloned().collect();
-        planner.native(call.op.name(), call, &reads.iter().collect::<Vec<_>>(), &[&output])?;
+        let label: String = format!("{task:?}").chars().take_while(char::is_ascii_alphabetic).collect();
+        planner.native(&label, call, &reads.iter().collect::<Vec<_>>(), &[&output])?;
         Ok(true)
     }
 }

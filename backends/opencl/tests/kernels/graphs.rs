@@ -119,7 +119,13 @@ fn views(case: &mut Case) -> Outputs {
     for _ in 0..4 {
         let mut shape = case.builder.shape(x);
         let axis = case.random.usize(..rank);
-        x = match case.random.usize(..6) {
+        x = match case.random.usize(..7) {
+            6 if rank > 2 => {
+                let merged = case.builder.reshape(x, &[&[shape[0] * shape[1]], &shape[2..]].concat())?;
+                let transposed = case.builder.transpose(merged, &(0..rank - 1).rev().collect::<Vec<_>>())?;
+                shape.rotate_left(2);
+                case.builder.reshape(transposed, &shape)?
+            }
             0 => {
                 let mut perm: Vec<usize> = (0..rank).collect();
                 case.random.shuffle(&mut perm);

@@ -30,20 +30,21 @@ fn as_large_gpu() -> OpenClBackend {
 }
 
 fn main() {
+    let arguments = Arguments::from_args();
     let devices = [as_large_gpu(), OpenClBackend::default()].map(|backend| open(backend, &Settings::default()));
     let required =
         std::env::var("ABREAST_REQUIRE_DRIVERS").is_ok_and(|list| list.split(',').any(|name| name == "opencl"));
     let absent = devices[0].is_err() && !required;
     let mut trials = Vec::new();
     for (name, family) in graphs::FAMILIES {
-        for seed in 0..ALL_SEEDS {
+        for seed in 0..if arguments.include_ignored { ALL_SEEDS } else { QUICK_SEEDS } {
             let device = devices[usize::from(seed % 3 == 1)].clone();
             let trial = Trial::test(format!("{name}::{seed}"), move || case::check(&device?, family, seed));
-            trials.push(trial.with_ignored_flag(absent || seed >= QUICK_SEEDS));
+            trials.push(trial.with_ignored_flag(absent));
         }
     }
     for (name, test) in runtime::TESTS {
         trials.push(Trial::test(format!("runtime::{name}"), test).with_ignored_flag(absent));
     }
-    libtest_mimic::run(&Arguments::from_args(), trials).exit();
+    libtest_mimic::run(&arguments, trials).exit();
 }
