@@ -8,6 +8,7 @@ use abreast_kernels::{Command, Driver, Placement, Source, Target};
 use opencl3::command_queue::CommandQueue;
 use opencl3::context::Context;
 use opencl3::event::Event;
+use parking_lot::{Mutex, MutexGuard};
 
 use crate::command;
 use crate::device::Description;
@@ -18,6 +19,7 @@ use crate::program::Kernel;
 pub(crate) struct OpenClDriver {
     description: Description,
     opened: OnceLock<Result<Opened>>,
+    turn: Mutex<()>,
 }
 
 struct Opened {
@@ -28,7 +30,13 @@ struct Opened {
 
 impl OpenClDriver {
     pub fn new(description: Description) -> Self {
-        Self { description, opened: OnceLock::new() }
+        Self { description, opened: OnceLock::new(), turn: Mutex::new(()) }
+    }
+
+    /// Makes the threads that build kernels and upload weights take turns on a software device. Oclgrind
+    /// crashes otherwise, and PoCL gains nothing from them.
+    fn take_turn(&self) -> Option<MutexGuard<'_, ()>> {
+        self.description.info.software.then(|| self.turn.lock())
     }
 
     fn opened(&self) -> Result<&Opened> {
@@ -57,10 +65,12 @@ impl Driver for OpenClDriver {
     }
 
     fn allocate(&self, bytes: usize, placement: Placement) -> Result<Memory> {
+        let _turn = self.take_turn();
         Memory::new(&self.opened()?.context, bytes, placement)
     }
 
     fn write(&self, memory: &Memory, offset: usize, data: &[u8]) -> Result<()> {
+        let _turn = self.take_turn();
         memory.write(&self.opened()?.transfers, offset, data)
     }
 
@@ -69,14 +79,17 @@ impl Driver for OpenClDriver {
     }
 
     fn compile(&self, source: &Source) -> Result<(Kernel, Vec<u8>)> {
+        let _turn = self.take_turn();
         Ok((Kernel::compile(&self.opened()?.context, source, &self.description.options)?, Vec::new()))
     }
 
     fn binary(&self, kernel: &Kernel) -> Option<Vec<u8>> {
+        let _turn = self.take_turn();
         kernel.binary()
     }
 
     fn load(&self, source: &Source, binary: &[u8]) -> Result<Kernel> {
+        let _turn = self.take_turn();
         Kernel::load(&self.opened()?.context, source, binary, &self.description.options)
     }
 
