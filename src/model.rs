@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use abreast_graph::Program;
+use abreast_graph::{Program, Source};
 
 use crate::{Error, Port, Result, Value};
 
@@ -35,6 +35,11 @@ impl Model {
     /// What a run returns.
     pub fn outputs(&self) -> &[Port] {
         self.program.outputs()
+    }
+
+    /// The model's own nodes, by which pins and plans name things.
+    pub fn nodes(&self) -> &[Arc<Source>] {
+        self.program.nodes()
     }
 
     /// The position of the input with this name, or an error that lists the inputs.

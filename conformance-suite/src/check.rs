@@ -4,11 +4,9 @@ use std::collections::BTreeSet;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use abreast_hal::Device;
-use serde::Serialize;
 
 /// The part of the suite that a check belongs to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Part {
     /// What the traits promise of memory, queues and fences.
     Contract,
@@ -16,6 +14,17 @@ pub enum Part {
     Operators,
     /// Folders in ONNX's test layout, against their own expected outputs.
     Onnx,
+}
+
+impl Part {
+    /// Its name in reports.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Contract => "contract",
+            Self::Operators => "operators",
+            Self::Onnx => "onnx",
+        }
+    }
 }
 
 /// How a device did in one check.

@@ -4,9 +4,10 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use abreast_graph::{Error, Port, Program, Result, Value, onnx};
+use abreast_graph::{Error, Interpreter, Port, Program, Reference, Result, Value, onnx};
+use abreast_hal::Device;
 
-use crate::check::{Check, Outcome, Part};
+use crate::check::{Check, Outcome, Part, Verdict};
 use crate::{Tolerance, runner};
 
 /// A model with so many nodes is a network with weights of its own, and not an operator's test.
@@ -71,27 +72,45 @@ impl OnnxCase {
         let check = |folder: PathBuf| {
             let below = folder.strip_prefix(root).ok().filter(|below| !below.as_os_str().is_empty());
             let name = below.unwrap_or(&folder).display().to_string();
-            Check::new(Part::Onnx, name, move |device| {
-                let case = Self::load(&folder)?;
-                let is_small = case.program.nodes().len() < NETWORK_NODES;
-                match runner::check_program(device, &case.program, &case.sets, case.tolerance, is_small) {
-                    Err(Outcome::Failed(_)) if case.is_random() => {
-                        Err(Outcome::Unsupported("its values depend on the generator".into()))
-                    }
-                    verdict => verdict,
-                }
-            })
+            Check::new(Part::Onnx, name, move |device| Self::load(&folder)?.verdict(device))
         };
         Ok(Self::find(root)?.into_iter().map(check).collect())
     }
 
-    /// Whether the expected outputs are one generator's random numbers, which no other reproduces.
-    pub fn is_random(&self) -> bool {
-        let draws = |op: &str| op.starts_with("Random") || op == "Bernoulli" || op == "Multinomial";
-        let may_train = self.program.inputs().len() == 3;
-        let nodes = self.program.nodes();
-        nodes.len() < NETWORK_NODES
-            && nodes.iter().any(|node| draws(&node.op_type) || (node.op_type == "Dropout" && may_train))
+    fn verdict(&self, device: &Device) -> Verdict {
+        if let Some(flaw) = self.flaw() {
+            return Err(Outcome::Unsupported(flaw.into()));
+        }
+        runner::check_program(device, &self.program, &self.sets, self.tolerance, self.is_small())
+    }
+
+    fn is_small(&self) -> bool {
+        self.program.nodes().len() < NETWORK_NODES
+    }
+
+    /// Why no implementation but the one that wrote the expected outputs could match them, if that is so.
+    pub fn flaw(&self) -> Option<&'static str> {
+        let has =
+            |wanted: fn(&str) -> bool| self.is_small() && self.program.nodes().iter().any(|node| wanted(&node.op_type));
+        let is_nonzero =
+            |value: &Value| value.tensors().iter().any(|tensor| tensor.bytes().iter().any(|&byte| byte != 0));
+        let trains =
+            matches!(&self.sets[0].inputs[..], [_, ratio, training] if is_nonzero(ratio) && is_nonzero(training));
+        if has(|op| op.starts_with("Random") || op == "Bernoulli" || op == "Multinomial")
+            || (trains && has(|op| op == "Dropout"))
+        {
+            return Some("its values depend on the generator");
+        }
+        (has(|op| op == "DFT") && self.expects_its_own_rounding())
+            .then_some("its expected values hold more rounding error than its tolerance allows")
+    }
+
+    /// Whether the reference, which computes in `f64`, misses the expected outputs by no more than `f32` rounding.
+    fn expects_its_own_rounding(&self) -> bool {
+        let DataSet { inputs, outputs } = &self.sets[0];
+        Interpreter::new(self.program.clone()).run(&mut Reference, inputs.clone()).is_ok_and(|exact| {
+            self.tolerance.compare(&exact, outputs).is_err() && Tolerance::norm(1e-6).compare(&exact, outputs).is_ok()
+        })
     }
 }
 

@@ -10,17 +10,24 @@
 //! - A case with weights runs twice, with them as inputs and as constants, since devices pack constants.
 
 mod check;
+mod contract;
 mod folder;
 mod guarded;
+mod harness;
+mod operators;
 mod runner;
+mod support;
 mod tolerance;
 
 pub use crate::check::{Check, Outcome, Part};
 pub use crate::folder::{DataSet, OnnxCase};
+pub use crate::harness::{is_required, trials};
+pub use crate::operators::{GraphCase, Sample};
 pub use crate::runner::check_graph;
+pub use crate::support::support_table;
 pub use crate::tolerance::Tolerance;
 
-/// The suite's own checks.
+/// The suite's own checks: the traits' contract, and the operators. [`OnnxCase::checks`] gives the third part.
 pub fn checks() -> Vec<Check> {
-    Vec::new()
+    contract::checks().into_iter().chain(GraphCase::all().into_iter().map(GraphCase::into_check)).collect()
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use abreast_graph::{Constant, Engine, Graph, Interpreter, Program, Source, Tensor, Value, rewrite};
-use abreast_hal::{Device, DeviceKind, Support};
+use abreast_hal::{Device, Support};
 
 use crate::check::{Outcome, Verdict};
 use crate::{DataSet, Tolerance, guarded};
@@ -14,6 +14,11 @@ use crate::{DataSet, Tolerance, guarded};
 enum Weights {
     AsInputs,
     AsConstants,
+}
+
+/// Whether what the interpreter computes on the host is this device's own work.
+pub(crate) fn is_host(device: &Device) -> bool {
+    device.id().backend == "cpu"
 }
 
 /// The engine that has one device and no fallback.
@@ -51,8 +56,7 @@ impl Engine for OnDevice<'_> {
     type Error = Outcome;
 
     fn prepare(&mut self, graph: Graph, on_host: &[Arc<Source>]) -> Verdict<Graph> {
-        let info = self.device.info();
-        if let Some(node) = on_host.first().filter(|_| info.kind != DeviceKind::Cpu || info.software) {
+        if let Some(node) = on_host.first().filter(|_| !is_host(self.device)) {
             return Err(Outcome::Unsupported(format!("{} runs only on the host", node.op_type)));
         }
         self.operators.extend(on_host.iter().map(|source| source.op_type.clone()));

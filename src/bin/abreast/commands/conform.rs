@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use abreast::{Config, Device, Machine};
-use abreast_conformance::{Check, OnnxCase, Outcome, Part};
+use abreast_conformance::{Check, OnnxCase, Outcome};
 use indicatif::{ProgressBar, ProgressIterator};
 use serde::Serialize;
 use serde_json::json;
@@ -27,7 +27,7 @@ struct Tally {
 
 #[derive(Serialize)]
 struct CaseResult {
-    part: Part,
+    part: &'static str,
     name: String,
     result: &'static str,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -79,7 +79,7 @@ fn tally(device: &Device, checks: &[Check]) -> Tally {
             Outcome::Unsupported(reason) => (&mut tally.unsupported, "unsupported", Some(reason)),
         };
         *count += 1;
-        tally.cases.push(CaseResult { part: check.part, name: check.name.clone(), result, reason });
+        tally.cases.push(CaseResult { part: check.part.name(), name: check.name.clone(), result, reason });
     }
     Tally { operators: operators.len(), ..tally }
 }

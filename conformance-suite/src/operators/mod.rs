@@ -1,0 +1,76 @@
+//! Graphs that the suite builds itself, checked against the reference.
+
+mod draft;
+mod random;
+mod table;
+mod traps;
+
+use abreast_graph::{Graph, Result, Tensor, ValueId};
+
+use self::draft::Draft;
+use crate::check::{Check, Part};
+use crate::{Tolerance, runner};
+
+/// How many seeds each kind of random case has.
+const RANDOM_OPERATORS: u64 = 60;
+const RANDOM_GRAPHS: u64 = 12;
+
+/// A graph, its inputs, and how close to the reference a device must come.
+#[derive(Debug)]
+pub struct Sample {
+    /// The graph.
+    pub graph: Graph,
+    /// One tensor for each of its inputs.
+    pub inputs: Vec<Tensor>,
+    /// How close is right.
+    pub tolerance: Tolerance,
+}
+
+type Build = Box<dyn Fn(&mut Draft) -> Result<Vec<ValueId>> + Send + Sync>;
+
+/// A named recipe for a [`Sample`].
+pub struct GraphCase {
+    /// Unique in the suite.
+    pub name: String,
+    build: Build,
+}
+
+impl GraphCase {
+    fn new(
+        name: impl Into<String>,
+        build: impl Fn(&mut Draft) -> Result<Vec<ValueId>> + Send + Sync + 'static,
+    ) -> Self {
+        Self { name: name.into(), build: Box::new(build) }
+    }
+
+    /// The table of operators, the traps, and the seeded random operators and graphs.
+    pub fn all() -> Vec<Self> {
+        let operators = (0..RANDOM_OPERATORS)
+            .map(|seed| Self::new(format!("random/operator_{seed}"), move |d| random::operator(d, seed)));
+        table::cases()
+            .into_iter()
+            .chain(traps::cases())
+            .chain(operators)
+            .chain((0..RANDOM_GRAPHS).map(Self::random_graph))
+            .collect()
+    }
+
+    /// A graph of some twenty random nodes, with branches and several outputs.
+    pub fn random_graph(seed: u64) -> Self {
+        Self::new(format!("random/graph_{seed}"), random::graph)
+    }
+
+    /// Builds it. The name is its seed, so it is the same every time.
+    pub fn sample(&self) -> Result<Sample> {
+        let mut draft = Draft::new(&self.name);
+        let outputs = (self.build)(&mut draft)?;
+        draft.finish(&outputs)
+    }
+
+    pub(crate) fn into_check(self) -> Check {
+        Check::new(Part::Operators, self.name.clone(), move |device| {
+            let Sample { graph, inputs, tolerance } = self.sample()?;
+            runner::graph_verdict(device, &graph, &inputs, tolerance)
+        })
+    }
+}
