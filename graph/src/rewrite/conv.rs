@@ -20,7 +20,7 @@ pub(super) fn fold_channel_arithmetic(site: &mut Site) -> Result<Option<ValueId>
         _ => 0,
     };
     // An infinite factor would give NaN against weights of mixed sign.
-    if let Some(values) = site.as_constant(constant).filter(|constant| op == Binary::Mul && constant.recipe().is_none())
+    if let Some(values) = site.as_constant(constant).filter(|_| op == Binary::Mul)
         && !values.tensor()?.to_wide::<f64>()?.iter().all(|value| value.is_finite())
     {
         return Ok(None);

@@ -16,7 +16,9 @@ pub(super) fn merge_reshapes(site: &mut Site) -> Result<Option<ValueId>> {
         Op::Transpose(transpose) if site.uses(inner.output) == 1 => {
             let Some((source, groups)) = merged_axes(site, inner.inputs[0]) else { return Ok(None) };
             let perm: Vec<usize> = transpose.perm.iter().flat_map(|&axis| groups[axis].clone()).collect();
-            if !perm.iter().map(|&axis| site.ty(source).shape[axis]).eq(shape.iter().copied()) {
+            let is_wide = |extent: &usize| *extent > 1;
+            let transposed = perm.iter().map(|&axis| site.ty(source).shape[axis]);
+            if !transposed.filter(is_wide).eq(shape.iter().copied().filter(is_wide)) {
                 return Ok(None);
             }
             site.transpose(source, &perm)?
