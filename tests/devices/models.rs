@@ -1,0 +1,108 @@
+//! Real models, against ONNX Runtime's outputs.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use abreast::{Config, Device, Machine, Model, Precision, Session, Tensor};
+use abreast_conformance::{OnnxCase, Tolerance};
+use libtest_mimic::{Failed, Trial};
+
+use crate::{Bench, ignored_if};
+
+const SMALL: [&str; 6] = ["minilm", "minilm-int8", "magika", "silero-vad", "pp-ocr", "piper"];
+const EXPORTED: [&str; 4] = ["resnet50", "bert", "vit", "distilgpt2"];
+const LIGHT: [&str; 9] = [
+    "bvlc_alexnet",
+    "densenet121",
+    "inception_v1",
+    "inception_v2",
+    "resnet50",
+    "shufflenet",
+    "squeezenet",
+    "vgg19",
+    "zfnet512",
+];
+
+/// What a trained model's outputs may be off by in half precision.
+const HALF_PRECISION_ERROR: f64 = 2e-2;
+
+pub fn trials(bench: &Bench, backend: &'static str) -> Vec<Trial> {
+    let exported =
+        EXPORTED.iter().flat_map(|model| ["torchscript", "dynamo"].map(|exporter| format!("{model}-{exporter}")));
+    let names = SMALL.map(String::from).into_iter().chain(exported).chain(LIGHT.map(|name| format!("light-{name}")));
+    let mut trials = Vec::new();
+    for name in names {
+        let folder = bench.data.clone().unwrap_or_default().join("models").join(&name);
+        let skipped = bench.data.is_none()
+            || (!bench.full && !SMALL.contains(&&name[..]))
+            || (name != "minilm" && bench.is_too_slow_on(backend));
+        let mut add = |variant: &str, configure: fn(&mut Config, &Model)| {
+            let (folder, machine) = (folder.clone(), bench.machine.clone());
+            let trial = bench.on(backend, &format!("models::{name}{variant}"), move |device| {
+                check(&folder, &machine, &device, configure)
+            });
+            trials.push(ignored_if(skipped, trial));
+        };
+        // Piper has nodes whose data decide their shapes, which only the host computes.
+        add("", if name == "piper" { |_, _| () } else { |config, _| config.fallback = false });
+        if backend != "cpu" && (name == "minilm" || EXPORTED[..3].iter().any(|model| name.starts_with(model))) {
+            add("::split", pin_softmax_and_pooling);
+        }
+        if name == "minilm" {
+            add("::f16", |config, _| (config.fallback, config.precision) = (false, Precision::F16));
+            let machine = bench.machine.clone();
+            trials.push(ignored_if(
+                skipped,
+                bench.on(backend, "models::minilm::new_lengths", move |_| new_lengths(folder, &machine, backend)),
+            ));
+        }
+    }
+    trials
+}
+
+fn pin_softmax_and_pooling(config: &mut Config, model: &Model) {
+    let present = ["Softmax", "MaxPool"].into_iter().filter(|op| model.nodes().iter().any(|node| node.op_type == *op));
+    config.pins = present.map(|op| (format!("op:{op}")[..].into(), "cpu".parse().unwrap())).collect();
+}
+
+fn check(folder: &Path, machine: &Machine, device: &Device, configure: fn(&mut Config, &Model)) -> Result<(), Failed> {
+    let case = OnnxCase::load(folder)?;
+    let (model, mut config) = (Model::from(case.program.clone()), Config::default().on(&device.id().to_string())?);
+    configure(&mut config, &model);
+    let tolerance =
+        if config.precision == Precision::F16 { Tolerance::norm(HALF_PRECISION_ERROR) } else { case.tolerance };
+    let session = Session::on_machine(&model, &config, machine)?;
+    for set in case.sets {
+        let outputs = session.run(model.inputs().iter().map(|port| &port.name).zip(set.inputs))?;
+        tolerance.compare(outputs.values(), &set.outputs)?;
+        let plan = outputs.plan();
+        let used = plan.nodes_by_device();
+        assert!(used.iter().any(|(id, _)| *id == device.id()), "{used:?}");
+        assert!(config.pins.is_empty() || used.len() == 2, "{used:?}");
+    }
+    Ok(())
+}
+
+/// New shapes reuse the weights, the kernels and the scratch memory.
+fn new_lengths(folder: PathBuf, shared: &Arc<Machine>, backend: &str) -> Result<(), Failed> {
+    let is_slow = shared.select(&backend.parse()?)?[0].info().software;
+    // A device of its own, whose counts no other test moves.
+    let mut config = Config::default().on(backend)?;
+    config.cache_dir = None;
+    let model = Model::load(folder.join("model.onnx"))?;
+    let session = Session::with_config(&model, &config)?;
+    let device = session.devices()[0].clone();
+    let run = |length: usize| {
+        session.run(
+            model.inputs().iter().map(|port| (&port.name, Tensor::new([1, length], vec![1i64; length]).unwrap())),
+        )?;
+        Ok::<_, Failed>((device.kernels_compiled().unwrap_or(0), device.memory_in_use().unwrap_or(0)))
+    };
+    let first = run(128)?;
+    let last = (1..=200).step_by(if is_slow { 13 } else { 1 }).try_fold(first, |_, length| run(length))?;
+    assert!(
+        last.0 - first.0 <= 10 && last.1 < first.1 + (100 << 20),
+        "kernels and bytes went from {first:?} to {last:?}"
+    );
+    Ok(())
+}

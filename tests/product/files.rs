@@ -1,0 +1,110 @@
+//! YAML runs, and the files that they name.
+
+use std::io::Cursor;
+
+use abreast::DataType;
+use image::{DynamicImage, ImageFormat, Rgba, RgbaImage};
+use npyz::npz::NpzArchive;
+
+use crate::support::{Folder, doubling, npy};
+
+fn top_label(document: &serde_json::Value) -> &str {
+    document["outputs"][0]["top"][0][0]["label"].as_str().unwrap()
+}
+
+fn output(folder: &Folder, arguments: &str) -> (Vec<u64>, Vec<f32>) {
+    folder.json(&format!("run {arguments} --device cpu --output out.npz"));
+    let mut archive = NpzArchive::open(folder.path("out.npz")).unwrap();
+    let array = archive.by_name("output_0").unwrap().unwrap();
+    (array.shape().to_vec(), array.into_vec().unwrap())
+}
+
+#[test]
+fn an_unknown_or_mistyped_key_is_refused_with_its_line() {
+    let cases = [
+        ("model: digits.onnx\ndevcies: [cpu]\n", ["devcies", "line 2"]),
+        ("model: digits.onnx\ninputs:\n  image:\n    file: seven.png\n    colr: gray\n", ["colr", "line 5"]),
+        ("model: digits.onnx\noutputs:\n  probabilities: {tpo: 3}\n", ["tpo", "line 3"]),
+        ("model: digits.onnx\n\nprecision: f8\n", ["f8", "line 3"]),
+        ("model: digits.onnx\ninputs:\n  image: a.png\n  image: b.png\n", ["twice", "line 3"]),
+        ("devices: cpu\n", ["missing field `model`", "run.yaml"]),
+    ];
+    for (yaml, parts) in cases {
+        Folder::new().write("run.yaml", yaml).refuses("run run.yaml", &parts);
+    }
+}
+
+#[test]
+fn a_run_saved_on_windows_in_another_folder_gives_the_same_result() {
+    let folder = Folder::new();
+    let yaml = "\u{feff}model: ../digits.onnx\r\ndevice: CPU\r\nno-fallback: true\r\ninput: image=../seven.png\r\n\
+        outputs:\r\n  probabilities:\r\n    labels: étiquettes.txt\r\n";
+    let labels = String::from_utf8(folder.read("digits.txt")).unwrap().replace('\n', "\r\n");
+    folder.write("données/run.YML", yaml).write("données/étiquettes.txt", format!("\u{feff}{labels}\r\n"));
+    assert_eq!(top_label(&folder.json("run données/run.YML")), "seven");
+}
+
+#[test]
+fn an_option_wins_over_its_key() {
+    let folder = Folder::new();
+    folder.write("run.yaml", "model: digits.onnx\ndevices: [npu]\nruns: 3\ninputs: {image: absent.png}\n");
+    assert_eq!(folder.json("bench run.yaml --device cpu --input seven.png")["runs"], 3);
+    assert_eq!(folder.json("bench run.yaml --device cpu --input seven.png --runs 4")["runs"], 4);
+}
+
+#[test]
+fn labels_must_be_as_many_as_the_classes() {
+    Folder::new()
+        .write("digits.txt", "heading\n".repeat(11))
+        .refuses("run quickstart.yaml", &["11 lines", "10 labels"]);
+}
+
+#[test]
+fn arrays_are_read_in_either_order_and_endianness() {
+    let folder = Folder::new();
+    let bytes = |values: [f32; 6], encode: fn(f32) -> [u8; 4]| values.map(encode).concat();
+    folder.write("double.onnx", doubling(DataType::F32, &[2, 3]));
+    folder.write("plain.npy", npy("<f4", false, "(2, 3)", &bytes([1.0, 2.0, 3.0, 4.0, 5.0, 6.0], f32::to_le_bytes)));
+    folder.write("odd.npy", npy(">f4", true, "(2, 3)", &bytes([1.0, 4.0, 2.0, 5.0, 3.0, 6.0], f32::to_be_bytes)));
+    for file in ["plain.npy", "odd.npy"] {
+        assert_eq!(
+            output(&folder, &format!("double.onnx --input input_0={file}")),
+            (vec![2, 3], vec![2.0, 4.0, 6.0, 8.0, 10.0, 12.0])
+        );
+    }
+}
+
+#[test]
+fn a_failed_run_leaves_the_old_output_as_it_was() {
+    let folder = Folder::new();
+    folder.write("out.npz", "earlier results").refuses("run digits.onnx --device cpu --output out.npz", &["missing"]);
+    assert_eq!(folder.read("out.npz"), b"earlier results");
+    assert_eq!(std::fs::read_dir(folder.path("")).unwrap().count(), 5);
+    folder.refuses("run quickstart.yaml --output absent/out.npz", &["cannot write absent/out.npz"]);
+}
+
+#[test]
+fn an_image_is_laid_out_and_normalised_as_asked() {
+    let folder = Folder::new();
+    let pixels = RgbaImage::from_fn(2, 1, |x, _| if x == 0 { Rgba([255, 0, 51, 255]) } else { Rgba([0, 0, 0, 0]) });
+    let mut png = Cursor::new(Vec::new());
+    DynamicImage::from(pixels).into_rgba16().write_to(&mut png, ImageFormat::Png).unwrap();
+    folder.write("two.png", png.into_inner());
+    let cases = [
+        (&[1, 3, 1, 2], "{file: two.png}", [1.0, 1.0, 0.0, 1.0, 0.2, 1.0]),
+        (
+            &[1, 1, 2, 3],
+            "{file: two.png, layout: nhwc, color: bgr, scale: 1, mean: [1, 0, 5], std: 2}",
+            [25.0, 0.0, 125.0, 127.0, 127.5, 125.0],
+        ),
+    ];
+    for (shape, settings, expected) in cases {
+        folder.write("double.onnx", doubling(DataType::F32, shape));
+        folder.write("run.yaml", format!("model: double.onnx\ninputs:\n  input_0: {settings}\n"));
+        let (_, doubled) = output(&folder, "run.yaml");
+        assert!(
+            doubled.iter().zip(expected).all(|(actual, expected)| (actual / 2.0 - expected).abs() < 1e-4),
+            "{doubled:?}"
+        );
+    }
+}
