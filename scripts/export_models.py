@@ -105,7 +105,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("dir", type=Path)
     parser.add_argument("cases", nargs="*", default=cases, help=f"any of {', '.join(cases)}")
-    parser.add_argument("--seeded", action="store_true", help="seeded weights instead of trained ones: needs no network")
+    parser.add_argument(
+        "--seeded", action="store_true", help="seeded weights instead of trained ones: needs no network"
+    )
     arguments = parser.parse_args()
     for case in arguments.cases:
         if case not in cases:

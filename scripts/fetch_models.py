@@ -121,7 +121,7 @@ def light(name: str, model: Path) -> None:
         if len(shape) > 1:
             weights *= np.sqrt(2 / np.prod(shape[1:]))
         elif readers[node.output[0]] in [("BatchNormalization", 1), ("BatchNormalization", 4), ("Unsqueeze", 0)]:
-            weights = 0.7 + np.abs(weights) / 10
+            weights[:] = 0.7 + np.abs(weights) / 10
         else:
             weights /= 10
         graph.initializer.append(onnx.numpy_helper.from_array(weights, node.output[0]))
