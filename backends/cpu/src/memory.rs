@@ -23,23 +23,6 @@ impl Meter {
     pub fn bytes(&self) -> usize {
         self.0.load(Relaxed)
     }
-
-    pub fn charge(&self, bytes: usize) -> Charge {
-        self.0.fetch_add(bytes, Relaxed);
-        Charge { meter: self.clone(), bytes }
-    }
-}
-
-/// Bytes that stay counted until this is dropped.
-pub struct Charge {
-    meter: Meter,
-    bytes: usize,
-}
-
-impl Drop for Charge {
-    fn drop(&mut self) {
-        self.meter.0.fetch_sub(self.bytes, Relaxed);
-    }
 }
 
 #[expect(dead_code, reason = "the memory is only held here, and is reached through its address")]
@@ -51,7 +34,8 @@ enum Owner {
 /// Zeroed memory that starts on a cache line.
 pub struct Pages {
     start: Address,
-    charge: Charge,
+    bytes: usize,
+    meter: Meter,
     _owner: Owner,
 }
 
@@ -70,15 +54,22 @@ impl Pages {
             (map.as_mut_ptr(), HUGE_PAGE, Owner::Mapped(map))
         };
         let start = Address(base.map_addr(|address| address.next_multiple_of(alignment)));
-        Ok(Self { start, charge: meter.charge(bytes), _owner: owner })
+        meter.0.fetch_add(bytes, Relaxed);
+        Ok(Self { start, bytes, meter: meter.clone(), _owner: owner })
     }
 
     pub fn len(&self) -> usize {
-        self.charge.bytes
+        self.bytes
     }
 
     pub fn at(&self, offset: usize) -> Address {
         Address(self.start.0.wrapping_add(offset))
+    }
+}
+
+impl Drop for Pages {
+    fn drop(&mut self) {
+        self.meter.0.fetch_sub(self.bytes, Relaxed);
     }
 }
 

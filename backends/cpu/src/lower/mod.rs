@@ -172,7 +172,7 @@ fn is_view(op: &Op) -> bool {
 }
 
 /// The type in which kernels hold values of `dtype`.
-fn computed_as(dtype: DataType) -> DataType {
+pub fn computed_as(dtype: DataType) -> DataType {
     match dtype {
         DataType::F16 | DataType::BF16 => DataType::F32,
         other => other,
