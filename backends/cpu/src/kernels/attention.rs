@@ -6,7 +6,7 @@ use std::ptr::null;
 use super::gemm::block::{Block, Finish};
 use super::gemm::element::Floats;
 use super::gemm::pack::Matrix;
-use super::normalize::{exponentiate, for_each_vector, padded, rescale};
+use super::row::{dot, exponentiate, for_each_vector, padded, rescale};
 use super::{Frame, Kernel, Machine, Outcome, Place, share};
 use crate::simd::{Vector, prefetch, vectorized};
 
@@ -61,6 +61,11 @@ impl Attention {
         wanted.min(self.queries / FEWEST_QUERIES).max(1)
     }
 
+    /// Whether this is a decoder's step, whose one query would not repay packing.
+    fn is_one_step(&self) -> bool {
+        self.queries == 1 && self.k.strides[3] == 1 && self.v.strides[3] == 1
+    }
+
     fn units(&self) -> usize {
         self.batch * self.heads * self.parts()
     }
@@ -92,8 +97,15 @@ impl Kernel for Attention {
         for unit in share(self.units(), self.tasks(), task) {
             let (image, head) = (unit / parts / self.heads, unit / parts % self.heads);
             let queries = share(self.queries, parts, unit % parts);
+            let (isa, scratch) = (self.machine.isa, scratch.cast());
             // SAFETY: the caller's; units write distinct parts of the output.
-            unsafe { vectorized!(self.machine.isa, attend(self, frame, image, head, queries, scratch.cast())) };
+            unsafe {
+                if self.is_one_step() {
+                    vectorized!(isa, attend_once(self, frame, image, head, scratch));
+                } else {
+                    vectorized!(isa, attend(self, frame, image, head, queries, scratch));
+                }
+            }
         }
         Ok(())
     }
@@ -158,12 +170,7 @@ unsafe fn attend<V: Vector>(
             }
             let mut totals = [0.0; QUERY_BLOCK];
             for row in 0..count {
-                let weights = scores.add(score_offsets[row]);
-                totals[row] = exponentiate::<V>(weights, weights, scores_stride, greatest[row]);
-                if totals[row].is_nan() && kernel.zero_nan_rows {
-                    weights.write_bytes(0, keys);
-                    totals[row] = 1.0;
-                }
+                totals[row] = weigh::<V>(kernel, scores.add(score_offsets[row]), greatest[row]);
             }
 
             let mixing = Block {
@@ -182,6 +189,52 @@ unsafe fn attend<V: Vector>(
                 rescale::<V>(result, result, width, [0.0, totals[row].recip(), 0.0]);
             }
         }
+    }
+}
+
+/// Attention for a single query, straight from the keys' and values' rows.
+#[inline(always)]
+unsafe fn attend_once<V: Vector>(kernel: &Attention, frame: &Frame, image: usize, head: usize, scores: *mut f32) {
+    const KEYS_AT_ONCE: usize = 8;
+    let &Attention { q, k, v, keys, depth, width, .. } = kernel;
+    let group = head / kernel.group_size;
+    let (query, first_key, first_value) =
+        (q.row(frame, image, head, 0), k.row(frame, image, group, 0), v.row(frame, image, group, 0));
+    let mask = kernel.mask.map_or(null(), |mask| mask.row(frame, image, head, 0));
+    // SAFETY: the extents are those of the operands, and the scratch area holds a padded row of scores.
+    unsafe {
+        for key in 0..keys {
+            *scores.add(key) = dot::<V>(query, first_key.offset(key as isize * k.strides[2]), depth);
+        }
+        let total = weigh::<V>(kernel, scores, scale_and_mask::<V>(kernel, scores, mask));
+
+        let result = frame.write::<f32>(kernel.output).add((image * kernel.heads + head) * width);
+        result.write_bytes(0, width);
+        for first in (0..keys).step_by(KEYS_AT_ONCE) {
+            for_each_vector!(V, 0..width, |at, count| {
+                let mut sum = V::zero();
+                for key in first..keys.min(first + KEYS_AT_ONCE) {
+                    let value = V::load_up_to(first_value.offset(key as isize * v.strides[2]).add(at), count);
+                    sum = value.mul_add(V::splat(*scores.add(key)), sum);
+                }
+                (V::load_up_to(result.add(at), count) + sum).store_up_to(result.add(at), count)
+            });
+        }
+        rescale::<V>(result, result, width, [0.0, total.recip(), 0.0]);
+    }
+}
+
+/// Turns a padded row of scores into weights, and returns what they must be divided by.
+#[inline(always)]
+unsafe fn weigh<V: Vector>(kernel: &Attention, scores: *mut f32, greatest: f32) -> f32 {
+    // SAFETY: the caller's.
+    unsafe {
+        let total = exponentiate::<V>(scores, scores, kernel.keys.next_multiple_of(V::LANES), greatest);
+        if total.is_nan() && kernel.zero_nan_rows {
+            scores.write_bytes(0, kernel.keys);
+            return 1.0;
+        }
+        total
     }
 }
 

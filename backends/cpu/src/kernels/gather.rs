@@ -5,7 +5,7 @@ use std::sync::Arc;
 use abreast_graph::Error;
 
 use super::copy::by_size;
-use super::normalize::for_each_vector;
+use super::row::for_each_vector;
 use super::{Frame, Kernel, Machine, Outcome, Place, STREAMED, share};
 use crate::simd::{Vector, vectorized};
 

@@ -15,6 +15,7 @@ pub mod normalize;
 pub mod quantized;
 pub mod reduce;
 pub mod reference;
+mod row;
 pub mod sliding;
 pub mod window;
 pub mod winograd;

@@ -1,6 +1,6 @@
 //! One level of a reduction. Long ones take several, which keeps sums accurate and threads busy.
 
-use super::normalize::{for_each_vector, padded};
+use super::row::{for_each_vector, padded};
 use super::{Frame, Kernel, Machine, Outcome, Place, STREAMED, share};
 use crate::simd::{Vector, vectorized};
 

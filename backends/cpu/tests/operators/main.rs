@@ -17,7 +17,7 @@ const FAMILIES: &[(&str, Family, u64)] = &[
     ("matmul", products::matmul, 150),
     ("large_matmul", products::large_matmul, 10),
     ("matmul_integer", products::matmul_integer, 100),
-    ("attention", products::attention, 100),
+    ("attention", products::attention, 150),
     ("conv", windows::conv, 250),
     ("depthwise", windows::depthwise, 30),
     ("integer_conv", windows::integer_conv, 40),

@@ -51,7 +51,7 @@ pub fn matmul_integer(case: &mut Case) -> Result<ValueId> {
 pub fn attention(case: &mut Case) -> Result<ValueId> {
     let (batch, groups, group_size) = (case.extent(2), case.extent(3), case.extent(2));
     let (queries, keys, depth, width) = (case.extent(110), case.extent(90), case.extent(40), case.extent(70));
-    let heads = groups * group_size;
+    let (queries, heads) = (if case.one_in(4) { 1 } else { queries }, groups * group_size);
     case.poisoned = case.one_in(6);
     let q = case.input(DataType::F32, &[batch, queries, heads, depth])?;
     let k = case.input(DataType::F32, &[batch, keys, groups, depth])?;

@@ -18,7 +18,7 @@ use super::activation::apply_in_place;
 use super::gemm::Epilogue;
 use super::gemm::block::{Block, Finish};
 use super::gemm::element::Floats;
-use super::normalize::for_each_vector;
+use super::row::{dot, for_each_vector};
 use super::window::Window;
 use super::{Frame, Kernel, Machine, Outcome, Place, STREAMED, share};
 use crate::simd::{Vector, vectorized};
@@ -312,13 +312,9 @@ impl Convolution {
 
 #[inline(always)]
 unsafe fn store_dot<V: Vector>(a: &[f32], b: &[f32], finish: &Finish, output: *mut f32, pixel: usize, filter: usize) {
-    let mut sum = V::zero();
     // SAFETY: the caller's; the slices are equally long.
     unsafe {
-        for_each_vector!(V, 0..a.len(), |at, count| {
-            sum = V::load_up_to(a.as_ptr().add(at), count).mul_add(V::load_up_to(b.as_ptr().add(at), count), sum)
-        });
         let bias = if finish.bias.is_null() { 0.0 } else { *finish.bias.add(filter) };
-        finish.store(V::splat(sum.sum() + bias), output, pixel + filter, 1);
+        finish.store(V::splat(dot::<V>(a.as_ptr(), b.as_ptr(), a.len()) + bias), output, pixel + filter, 1);
     }
 }
