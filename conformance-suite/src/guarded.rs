@@ -15,10 +15,12 @@ struct Guarded {
 }
 
 impl Guarded {
-    fn new(device: &Device, contents: &[u8]) -> Verdict<Self> {
-        let whole = device.allocate(contents.len() + 2 * GUARD_BYTES, MemoryKind::Device)?;
-        whole.write(&[&[GUARD; GUARD_BYTES], contents, &[GUARD; GUARD_BYTES]].concat())?;
-        Ok(Self { tensor: whole.view(GUARD_BYTES, contents.len())?, whole })
+    fn new(device: &Device, bytes: usize) -> Verdict<Self> {
+        let whole = device.allocate(bytes + 2 * GUARD_BYTES, MemoryKind::Device)?;
+        for start in [0, GUARD_BYTES + bytes] {
+            whole.view(start, GUARD_BYTES)?.write(&[GUARD; GUARD_BYTES])?;
+        }
+        Ok(Self { tensor: whole.view(GUARD_BYTES, bytes)?, whole })
     }
 
     fn contents(&self, role: &str) -> Verdict<Vec<u8>> {
@@ -37,8 +39,9 @@ impl Guarded {
 pub(crate) fn run(device: &Device, graph: &Graph, inputs: &[Tensor]) -> Verdict<Vec<Tensor>> {
     let executable = device.compile(graph)?;
     let types: Vec<TensorType> = executable.outputs().to_vec();
-    let given = inputs.iter().map(|input| Guarded::new(device, input.bytes())).collect::<Verdict<Vec<_>>>()?;
-    let written = types.iter().map(|ty| Guarded::new(device, &vec![0; ty.bytes()])).collect::<Verdict<Vec<_>>>()?;
+    let given = inputs.iter().map(|input| Guarded::new(device, input.bytes().len())).collect::<Verdict<Vec<_>>>()?;
+    given.iter().zip(inputs).try_for_each(|(guarded, input)| guarded.tensor.write(input.bytes()))?;
+    let written = types.iter().map(|ty| Guarded::new(device, ty.bytes())).collect::<Verdict<Vec<_>>>()?;
     let buffers = |guarded: &[Guarded]| guarded.iter().map(|guarded| guarded.tensor.clone()).collect();
     let list = device.queue()?.record(vec![Command::Execute {
         executable,

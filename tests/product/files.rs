@@ -27,6 +27,8 @@ fn an_unknown_or_mistyped_key_is_refused_with_its_line() {
         ("model: digits.onnx\noutputs:\n  probabilities: {tpo: 3}\n", ["tpo", "line 3"]),
         ("model: digits.onnx\n\nprecision: f8\n", ["f8", "line 3"]),
         ("model: digits.onnx\ninputs:\n  image: a.png\n  image: b.png\n", ["twice", "line 3"]),
+        ("model:\n", ["`model` names no file", "run.yaml"]),
+        ("model:\u{a0}digits.onnx\n", ["key: value", "model:\\u{a0}"]),
         ("devices: cpu\n", ["missing field `model`", "run.yaml"]),
     ];
     for (yaml, parts) in cases {
@@ -50,6 +52,7 @@ fn an_option_wins_over_its_key() {
     folder.write("run.yaml", "model: digits.onnx\ndevices: [npu]\nruns: 3\ninputs: {image: absent.png}\n");
     assert_eq!(folder.json("bench run.yaml --device cpu --input seven.png")["runs"], 3);
     assert_eq!(folder.json("bench run.yaml --device cpu --input seven.png --runs 4")["runs"], 4);
+    assert_eq!(folder.json("bench run.yaml --device cpu --shape image=2x1x8x8")["runs"], 3);
 }
 
 #[test]

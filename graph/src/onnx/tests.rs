@@ -120,6 +120,19 @@ fn a_model_cut_short_anywhere_is_an_error() {
 }
 
 #[test]
+fn inputs_that_share_a_symbol_must_agree() {
+    let mut proto = graph("a b", [node("y = Add a b")], "y");
+    for input in &mut proto.input {
+        let dim = vec![Dimension { dim_value: None, dim_param: "n".into() }];
+        let tensor_type = Some(TensorTypeProto { elem_type: 1, shape: Some(TensorShapeProto { dim }) });
+        input.ty = Some(TypeProto { tensor_type, ..TypeProto::default() });
+    }
+    // The two would broadcast, so only the check can tell.
+    let error = run(load(&model(proto)).unwrap(), &[floats(&[1.0, 2.0]), floats(&[1.0])]).unwrap_err();
+    assert_eq!(error.to_string(), r#"dimension "n" is 2 in input "a" but 1 in input "b": they must be equal"#);
+}
+
+#[test]
 fn functions_take_attributes_defaults_and_optional_inputs() {
     let reference = AttributeProto { ref_attr_name: "slope".into(), ..float(0.0) };
     let function = FunctionProto {

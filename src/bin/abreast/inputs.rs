@@ -16,16 +16,42 @@ pub struct Inputs {
     model: Model,
     /// In the model's order.
     given: Vec<Option<Value>>,
+    /// Of the tensors given, and of those to be made up.
+    shapes: Vec<Option<Vec<usize>>>,
 }
 
 impl Inputs {
     pub fn new(model: &Model) -> Self {
-        Self { model: model.clone(), given: vec![None; model.inputs().len()] }
+        Self { model: model.clone(), given: vec![None; model.inputs().len()], shapes: vec![None; model.inputs().len()] }
     }
 
-    /// Reads the entries of one source, whose paths are relative to `folder`. Inputs from an earlier source stay.
-    pub fn read(&mut self, entries: impl IntoIterator<Item = InputEntry>, folder: &Path) -> Result<()> {
-        let settled: Vec<bool> = self.given.iter().map(Option::is_some).collect();
+    /// Takes one source's files, whose paths are relative to `folder`, and its shapes. An input for
+    /// which an earlier source had either stays as it is.
+    pub fn add(
+        &mut self,
+        entries: impl IntoIterator<Item = InputEntry>,
+        shapes: Vec<Named<Shape>>,
+        folder: &Path,
+    ) -> Result<()> {
+        let settled: Vec<bool> =
+            self.given.iter().zip(&self.shapes).map(|(value, shape)| value.is_some() || shape.is_some()).collect();
+        self.read(entries, folder, &settled)?;
+        for Named { name, value: Shape(shape) } in shapes {
+            let position = self.model.input_position(&name)?;
+            if !settled[position] {
+                self.shapes[position] = Some(shape);
+            }
+        }
+        for ((port, given), shape) in self.model.inputs().iter().zip(&self.given).zip(&mut self.shapes) {
+            let Some(Value::Tensor(tensor)) = given else { continue };
+            if shape.get_or_insert_with(|| tensor.shape().into()) != tensor.shape() {
+                refuse!("input {:?} has a file of {} and another shape: give one or the other", port.name, tensor.ty());
+            }
+        }
+        Ok(())
+    }
+
+    fn read(&mut self, entries: impl IntoIterator<Item = InputEntry>, folder: &Path, settled: &[bool]) -> Result<()> {
         let (mut archives, mut singles) = (Vec::new(), Vec::new());
         for entry in entries {
             match entry {
@@ -48,6 +74,9 @@ impl Inputs {
             let position = self.model.input_position(name)?;
             if singles[..number].iter().any(|earlier| earlier.name == *name) {
                 refuse!("input {name:?} is given twice");
+            }
+            if input.file.as_os_str().is_empty() {
+                refuse!("input {name:?} names no file");
             }
             if !settled[position] {
                 self.given[position] =
@@ -80,25 +109,11 @@ impl Inputs {
     }
 
     /// Every input, with seeded values for those that were not given.
-    pub fn completed(&self, shapes: &[Named<Shape>]) -> Result<Vec<(&str, Value)>> {
+    pub fn completed(&self) -> Result<Vec<(&str, Value)>> {
         let ports = self.model.inputs();
-        let mut known: Vec<Option<&[usize]>> = vec![None; ports.len()];
-        for shape in shapes {
-            known[self.model.input_position(&shape.name)?] = Some(&shape.value.0);
-        }
         let mut symbols = HashMap::new();
-        for ((port, given), shape) in ports.iter().zip(&self.given).zip(&mut known) {
-            if let Some(Value::Tensor(tensor)) = given {
-                if shape.is_some_and(|shape| shape != tensor.shape()) {
-                    refuse!(
-                        "input {:?} has a file, of {}, and another shape as well: give one or the other",
-                        port.name,
-                        tensor.ty()
-                    );
-                }
-                *shape = Some(tensor.shape());
-            }
-            for (dim, &extent) in port.shape.iter().flatten().zip(shape.unwrap_or_default()) {
+        for (port, shape) in ports.iter().zip(&self.shapes) {
+            for (dim, &extent) in port.shape.iter().flatten().zip(shape.iter().flatten()) {
                 if let Dim::Symbol(symbol) = dim {
                     symbols.insert(symbol.as_str(), extent);
                 }
@@ -108,7 +123,7 @@ impl Inputs {
         for (position, port) in
             ports.iter().enumerate().filter(|(position, port)| self.given[*position].is_none() && !port.optional)
         {
-            let shape = known[position].map_or_else(|| implied_shape(port, &symbols), |shape| Ok(shape.to_vec()))?;
+            let shape = self.shapes[position].clone().map_or_else(|| implied_shape(port, &symbols), Ok)?;
             all.push((&port.name, made_up(port, shape, position as u64)?.into()));
         }
         Ok(all)

@@ -11,13 +11,11 @@ use crate::failure::Result;
 use crate::files::extension;
 use crate::inputs::Inputs;
 use crate::run_file::{Display, InputEntry, RunFile};
-use crate::spelling::{Named, Shape, Yaml};
+use crate::spelling::{Named, Yaml};
 
 pub struct Job {
     pub session: Session,
     pub inputs: Inputs,
-    /// The later of two for one input counts.
-    pub shapes: Vec<Named<Shape>>,
     pub displays: Vec<Named<Display>>,
     /// What the YAML run says of options that only some commands have.
     pub output: Option<PathBuf>,
@@ -58,8 +56,8 @@ impl Job {
         let load_time = started.elapsed();
 
         let mut inputs = Inputs::new(&model);
-        inputs.read(target.inputs.into_iter().map(InputEntry::Argument), Path::new(""))?;
-        inputs.read(listed(file.inputs), folder)?;
+        inputs.add(target.inputs.into_iter().map(InputEntry::Argument), target.shapes, Path::new(""))?;
+        inputs.add(listed(file.inputs), listed(file.shapes), folder)?;
         let mut displays = listed(file.outputs);
         for display in &mut displays {
             model.output_position(&display.name)?;
@@ -68,7 +66,6 @@ impl Job {
         Ok(Self {
             session,
             inputs,
-            shapes: listed(file.shapes).into_iter().chain(target.shapes).collect(),
             displays,
             output: file.output.map(|path| folder.join(path)),
             timing: Timing {

@@ -8,14 +8,14 @@ use serde::Deserialize;
 use serde::de::{MapAccess, SeqAccess};
 
 use crate::args::{Policy, Precision};
-use crate::failure::{Result, in_file};
+use crate::failure::{Result, in_file, refuse};
 use crate::files::image::{Color, Layout};
 use crate::files::read_text;
 use crate::spelling::{self, Named, Shape, Spelled, Yaml};
 
 /// A YAML run. Each option of the command line is a key, by its own name too.
 #[derive(Default, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, expecting = "lines of `key: value`")]
 pub struct RunFile {
     pub model: PathBuf,
     #[serde(alias = "device")]
@@ -43,7 +43,16 @@ pub struct RunFile {
 
 impl RunFile {
     pub fn read(path: &Path) -> Result<Self> {
-        serde_yaml::from_str(&read_text(path)?).map_err(in_file(path))
+        let text = read_text(path)?;
+        let file: Self = serde_yaml::from_str(&text).map_err(|error| {
+            // Escaped, the line shows what an editor hides, such as a tab or a no-break space.
+            let line = error.location().and_then(|place| text.lines().nth(place.line().checked_sub(1)?));
+            in_file(path)(line.map_or(error.to_string(), |line| format!("{error}\n  in {line:?}")))
+        })?;
+        if file.model.as_os_str().is_empty() {
+            refuse!("{}: `model` names no file", path.display());
+        }
+        Ok(file)
     }
 }
 

@@ -21,7 +21,7 @@ const DEFAULT_TIME: Duration = Duration::from_secs(2);
 const DEFAULT_RUNS: std::ops::Range<usize> = 10..100_000;
 
 pub fn time(job: &Job, timing: Timing, console: &mut Console) -> Result<()> {
-    let (session, inputs) = (&job.session, job.inputs.completed(&job.shapes)?);
+    let (session, inputs) = (&job.session, job.inputs.completed()?);
     let load = job.load_time + timed(|| session.prepare(inputs.clone()))?;
     let started = Instant::now();
     let outputs = session.run(inputs.clone())?;

@@ -9,7 +9,7 @@ use crate::failure::Result;
 use crate::job::Job;
 
 pub fn show(job: &Job, console: &mut Console) -> Result<()> {
-    let report = job.session.plan(job.inputs.completed(&job.shapes)?)?;
+    let report = job.session.plan(job.inputs.completed()?)?;
     if console.json {
         console.document(&json!(report));
         return Ok(());
