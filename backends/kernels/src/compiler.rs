@@ -78,8 +78,7 @@ impl<D: Driver> Compiler<D> {
         slot.lock().clone()
     }
 
-    pub fn get(&self, driver: &D, source: &Source) -> Result<Arc<Compiled<D>>> {
-        let key = Key::of_source(source);
+    pub fn get(&self, driver: &D, key: Key, source: &Source) -> Result<Arc<Compiled<D>>> {
         let slot = self.slots.lock().entry(key).or_default().clone();
         let mut slot = slot.lock();
         if let Some(compiled) = &*slot {

@@ -132,8 +132,8 @@ impl<D: Driver> RawExecutable for Executable<D> {
 impl<D: Driver> Step<D> {
     fn new(device: &Shared<D>, graph: &Graph, step: plan::Step) -> Result<Self> {
         let action = match step.work {
-            Work::Launch { source, groups, group_size, params } => Action::Launch {
-                kernel: device.compiler.get(&device.driver, &source)?.kernel.clone(),
+            Work::Launch { source, key, groups, group_size, params } => Action::Launch {
+                kernel: device.compiler.get(&device.driver, key, &source)?.kernel.clone(),
                 groups: grid(device.driver.target(), groups)?,
                 group_size: group_size as u32,
                 params,
@@ -182,12 +182,12 @@ fn checking_nodes(graph: &Graph) -> HashMap<NodeId, String> {
 fn build_kernels<D: Driver>(device: &Shared<D>, program: &Program) -> Result<Vec<Key>> {
     let mut sources = BTreeMap::new();
     for step in &program.steps {
-        if let Work::Launch { source, .. } = &step.work {
-            sources.insert(Key::of_source(source), source);
+        if let Work::Launch { source, key, .. } = &step.work {
+            sources.insert(*key, source);
         }
     }
     let missing: Vec<_> = sources.iter().filter(|(key, _)| device.compiler.find(**key).is_none()).collect();
-    in_parallel(&missing, |(_, source)| device.compiler.get(&device.driver, source))?;
+    in_parallel(&missing, |(key, source)| device.compiler.get(&device.driver, **key, source))?;
     Ok(sources.into_keys().collect())
 }
 

@@ -40,19 +40,6 @@ impl<D: Driver> Planner<'_, D> {
         Ok(self.plan.arrange_padded(view, order, before, after))
     }
 
-    /// Any other packing of a constant, as a view of `bytes` bytes; `None` if it is not one.
-    ///
-    /// `pack` gets the elements in row-major order. It runs once for each view and `tag`.
-    pub fn pack(
-        &mut self,
-        view: &View,
-        tag: &str,
-        bytes: usize,
-        pack: impl Fn(&[u8]) -> Vec<u8> + Send + Sync + 'static,
-    ) -> Option<View> {
-        self.plan.pack(view, tag, bytes, pack)
-    }
-
     /// Bytes of arbitrary contents, which last from the first step that lists them to the last.
     pub fn workspace(&mut self, bytes: usize) -> View {
         self.plan.scratch(abreast_graph::DataType::U8, &[bytes.max(1)], &[0])

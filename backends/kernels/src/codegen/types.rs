@@ -117,6 +117,7 @@ pub(super) fn encode(dtype: DataType, value: &str) -> Vec<String> {
         (_, Some(name)) => format!("{name}_to_bits({value})"),
         (DataType::F32, _) => format!("f32_to_bits({value})"),
         (DataType::F64, _) => format!("f64_to_bits({value})"),
+        _ if dtype.bits() < 8 => format!("(CAST(uint, {}) & 0xffu)", wrapped(dtype, value)),
         _ if dtype.size() < 4 => format!("(CAST(uint, {value}) & {:#x}u)", (1u32 << (dtype.size() * 8)) - 1),
         _ => format!("CAST({}, {value})", Compute::of(dtype).unsigned().name()),
     };

@@ -102,7 +102,9 @@ impl Product {
     fn run(&self, plan: &mut Plan, epilogue: &Expr, output: &View) {
         let rank = self.a.shape.len();
         let [_, rows, _, columns] = self.extents();
-        if rows == 1 || columns == 1 || rows * columns <= TINY {
+        // A CPU packs weights for its product, and would need them twice if short inputs took the other way.
+        let packs = plan.target.cpu && self.b.as_view().is_some_and(|b| plan.weight(&b).is_some());
+        if columns == 1 || (!packs && (rows == 1 || rows * columns <= TINY)) {
             // The terms, as `[..., M, N, K]`.
             let depth_last: Vec<usize> = (0..rank - 2).chain([rank - 1, rank - 2]).collect();
             let b = self.b.transposed(&depth_last).unsqueezed(rank - 2);

@@ -48,6 +48,7 @@ pub(crate) struct Operand {
 pub(crate) enum Work {
     Launch {
         source: Source,
+        key: Key,
         groups: usize,
         group_size: usize,
         params: Arc<[u32]>,
@@ -112,7 +113,13 @@ impl Plan {
             kernel.buffers.iter().map(|buffer| Operand { storage: buffer.storage, offset: 0, writes: buffer.writes });
         let operands = operands.collect();
         let source = Source { name: kernel.name, text };
-        let work = Work::Launch { source, groups, group_size: kernel.group_size, params: kernel.words.into() };
+        let work = Work::Launch {
+            key: Key::of_source(&source),
+            source,
+            groups,
+            group_size: kernel.group_size,
+            params: kernel.words.into(),
+        };
         self.push(label, work, operands);
     }
 

@@ -10,7 +10,7 @@ use abreast_hal::{Error, Result};
 use super::{FAULT, Plan, Storage};
 use crate::compiler::Key;
 use crate::view::row_major;
-use crate::{StorageId, View};
+use crate::{Driver, Planner, StorageId, View};
 
 /// The side of the squares in which the host transposes.
 const BLOCK: usize = 32;
@@ -89,8 +89,12 @@ impl Plan {
         });
         Some(View { storage, ..whole })
     }
+}
 
-    /// See [`Planner::pack`](crate::Planner::pack).
+impl<D: Driver> Planner<'_, D> {
+    /// Any other packing of a constant, as a view of `bytes` bytes; `None` if it is not one.
+    ///
+    /// `pack` gets the elements in row-major order. It runs once for each view and `tag`.
     pub fn pack(
         &mut self,
         view: &View,
@@ -98,12 +102,12 @@ impl Plan {
         bytes: usize,
         pack: impl Fn(&[u8]) -> Vec<u8> + Send + Sync + 'static,
     ) -> Option<View> {
-        self.weight(view)?;
-        let dense = self.arrange(view, &row_major(view.shape.len()));
-        let source = self.weight(&dense)?.clone();
+        self.plan.weight(view)?;
+        let dense = self.plan.arrange(view, &row_major(view.shape.len()));
+        let source = self.plan.weight(&dense)?.clone();
         let (start, length) = (dense.offset as usize * dense.dtype.size(), dense.elements() * dense.dtype.size());
         let key = Key::of(&("packed", source.key, positions(&dense), tag, bytes));
-        let storage = self.add_weight(key, bytes, move || {
+        let storage = self.plan.add_weight(key, bytes, move || {
             let packed = pack(&(source.make)()?.bytes()[start..][..length]);
             Tensor::from_bytes(TensorType::new(DataType::U8, [bytes]), &packed).map_err(Error::from)
         });

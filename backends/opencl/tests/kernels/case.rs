@@ -1,13 +1,13 @@
 //! A random graph with its inputs, and its comparison with the reference.
 
+use abreast_conformance::{Outcome, Tolerance, check_graph};
 use abreast_graph::{Builder, DataType, Op, Result, Tensor, TensorType, ValueId, ops};
-use abreast_hal::{Command, Device, MemoryKind};
+use abreast_hal::Device;
 use fastrand::Rng;
 use libtest_mimic::Failed;
 
-/// Bytes after each output that must stay as they were.
-const GUARD: usize = 256;
-const POISON: u8 = 0x7b;
+/// Keeps a few huge results from excusing errors in the others.
+const MAX_TYPICAL: f64 = 100.0;
 
 pub type Family = fn(&mut Case) -> Result<Vec<ValueId>>;
 
@@ -127,29 +127,16 @@ pub fn check(device: &Device, family: Family, seed: u64) -> Result<(), Failed> {
     let expected = graph.evaluate(&case.inputs)?;
     let types = || graph.nodes().iter().map(|node| graph.ty(node.output).dtype);
     let tolerance = types().map(tolerance).fold(0.0, f64::max);
-
-    let executable = device.compile(&graph).map_err(|error| format!("{error}\n{graph}"))?;
-    let inputs = case.inputs.iter().map(|input| device.upload(input)).collect::<Result<_, _>>()?;
-    let (mut commands, mut guarded, mut outputs) = (Vec::new(), Vec::new(), Vec::new());
-    for expected in &expected {
-        let buffer = device.allocate(expected.bytes().len() + GUARD, MemoryKind::Device)?;
-        commands.push(Command::Fill { to: buffer.clone(), byte: POISON });
-        outputs.push(buffer.view(0, expected.bytes().len())?);
-        guarded.push(buffer.view(expected.bytes().len(), GUARD)?);
+    let mut sizes = Vec::new();
+    for expected in expected.iter().filter(|expected| expected.dtype().is_float() && !expected.dtype().is_narrow()) {
+        sizes.extend(expected.to_wide::<f64>()?.into_iter().filter(|x| x.is_finite()).map(f64::abs));
     }
-    commands.push(Command::Execute { executable, inputs, outputs: outputs.clone() });
-    device.queue()?.record(commands)?.run()?;
-    for (index, expected) in expected.iter().enumerate() {
-        let mut guard = [0; GUARD];
-        guarded[index].read(&mut guard)?;
-        let actual = outputs[index].to_tensor(expected.ty())?;
-        let fault =
-            if guard == [POISON; GUARD] { difference(&actual, expected, tolerance)? } else { Some("overrun".into()) };
-        if let Some(fault) = fault {
-            return Err(format!("output {index}: {fault}\n{graph}").into());
-        }
+    sizes.sort_by(f64::total_cmp);
+    let typical = sizes.get(sizes.len() * 9 / 10).map_or(0.0, |size| size.min(MAX_TYPICAL));
+    match check_graph(device, &graph, &case.inputs, Tolerance::each(tolerance, tolerance * typical)) {
+        Outcome::Passed(_) => Ok(()),
+        outcome => Err(format!("{outcome:?}\n{graph}").into()),
     }
-    Ok(())
 }
 
 /// The error allowed where this type is computed with, as a share of an element and of the typical one.
@@ -161,22 +148,4 @@ fn tolerance(dtype: DataType) -> f64 {
         DataType::BF16 => 3e-2,
         _ => 0.0,
     }
-}
-
-fn difference(actual: &Tensor, expected: &Tensor, tolerance: f64) -> Result<Option<String>> {
-    if !expected.dtype().is_float() {
-        let (actual, expected) = (actual.to_wide::<i128>()?, expected.to_wide::<i128>()?);
-        let wrong = (0..actual.len()).find(|&at| actual[at] != expected[at]);
-        return Ok(wrong.map(|at| format!("element {at} is {}, not {}", actual[at], expected[at])));
-    }
-    let tolerance = if expected.dtype().is_narrow() { 0.0 } else { tolerance };
-    let (actual, expected) = (actual.to_wide::<f64>()?, expected.to_wide::<f64>()?);
-    let mut sizes: Vec<f64> = expected.iter().filter(|x| x.is_finite()).map(|x| x.abs()).collect();
-    sizes.sort_by(f64::total_cmp);
-    let typical = sizes.get(sizes.len() * 9 / 10).copied().unwrap_or(0.0);
-    let agree = |a: f64, b: f64| {
-        a == b || (a.is_nan() && b.is_nan()) || (b.is_finite() && (a - b).abs() <= tolerance * (b.abs() + typical))
-    };
-    let wrong = (0..actual.len()).find(|&at| !agree(actual[at], expected[at]));
-    Ok(wrong.map(|at| format!("element {at} is {}, not {}", actual[at], expected[at])))
 }

@@ -6,6 +6,7 @@
 mod case;
 mod graphs;
 mod runtime;
+mod windows;
 
 use abreast_hal::backend::Settings;
 use abreast_hal::{Device, Result};
@@ -32,9 +33,7 @@ fn as_large_gpu() -> OpenClBackend {
 fn main() {
     let arguments = Arguments::from_args();
     let devices = [as_large_gpu(), OpenClBackend::default()].map(|backend| open(backend, &Settings::default()));
-    let required =
-        std::env::var("ABREAST_REQUIRE_DRIVERS").is_ok_and(|list| list.split(',').any(|name| name == "opencl"));
-    let absent = devices[0].is_err() && !required;
+    let absent = devices[0].is_err() && !abreast_conformance::is_required("opencl");
     let mut trials = Vec::new();
     for (name, family) in graphs::FAMILIES {
         for seed in 0..if arguments.include_ignored { ALL_SEEDS } else { QUICK_SEEDS } {
