@@ -36,7 +36,7 @@ pub struct Config {
     pub cache_dir: Option<PathBuf>,
     /// What simplifies each graph. An application may add its own.
     pub rewrites: Vec<Arc<dyn Rewrite>>,
-    /// Back ends to look through after the built-in ones.
+    /// Back ends to look through after the built-in ones. One with a built-in one's name takes its place.
     pub backends: Vec<Arc<dyn Backend>>,
 }
 

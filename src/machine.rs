@@ -44,8 +44,17 @@ impl Machine {
         let mut settings = Settings::default();
         settings.threads = config.threads;
         settings.cache = config.cache_dir.as_ref().map(ArtifactCache::at).unwrap_or_default();
-        let backends = built_in().into_iter().chain(config.backends.iter().cloned());
-        Self { settings, backends: backends.map(|backend| Entry { backend, devices: OnceLock::new() }).collect() }
+        let mut backends = built_in();
+        for given in &config.backends {
+            match backends.iter_mut().find(|known| known.name() == given.name()) {
+                Some(known) => *known = given.clone(),
+                None => backends.push(given.clone()),
+            }
+        }
+        Self {
+            settings,
+            backends: backends.into_iter().map(|backend| Entry { backend, devices: OnceLock::new() }).collect(),
+        }
     }
 
     fn list<'a>(&self, entry: &'a Entry) -> &'a abreast_hal::Result<Vec<Device>> {

@@ -78,6 +78,23 @@ fn arrays_are_read_in_either_order_and_endianness() {
 }
 
 #[test]
+fn bench_writes_the_outputs_that_run_does() {
+    let folder = Folder::new();
+    folder.json("run quickstart.yaml --device cpu --output run.npz");
+    folder.json("bench quickstart.yaml --device cpu --runs 1 --resident --output bench.npz");
+    let read = |name| {
+        NpzArchive::open(folder.path(name))
+            .unwrap()
+            .by_name("probabilities")
+            .unwrap()
+            .unwrap()
+            .into_vec::<f32>()
+            .unwrap()
+    };
+    assert_eq!(read("bench.npz"), read("run.npz"));
+}
+
+#[test]
 fn a_failed_run_leaves_the_old_output_as_it_was() {
     let folder = Folder::new();
     folder.write("out.npz", "earlier results").refuses("run digits.onnx --device cpu --output out.npz", &["missing"]);

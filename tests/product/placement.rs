@@ -141,6 +141,12 @@ fn a_pin_is_honoured_and_stops_a_fusion() {
 }
 
 #[test]
+fn a_given_back_end_replaces_the_built_in_one_of_its_name() {
+    let plan = run(&config("cuda", &[Picky { name: "cuda", declines: &["Relu"], ..PICKY }])).unwrap();
+    assert!(layout(&plan).starts_with("cpu:0 Relu | cuda:0"));
+}
+
+#[test]
 fn by_default_real_hardware_counts_once_and_software_not_at_all() {
     let backends =
         [Picky { name: "emulator", software: true, uuid: 2, ..PICKY }, PICKY, Picky { name: "twin", ..PICKY }];

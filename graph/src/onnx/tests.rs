@@ -206,15 +206,15 @@ fn a_stage_is_bound_again_only_for_a_new_shape_or_a_new_deciding_value() {
     let nodes = [node("found = NonZero x"), node("negated = Neg found"), node("y = Reshape negated shape")];
     let interpreter = Interpreter::new(Arc::new(load(&model(graph("x shape", nodes, "y"))).unwrap()));
     let mut engine = Counting(0);
-    let runs: [(&[f32], &[i64], &[i64], usize); 4] = [
-        (&[0.0, 1.0, 1.0], &[-1], &[-1, -2], 2),
-        (&[1.0, 0.0, 1.0], &[-1], &[0, -2], 2),
-        (&[1.0, 0.0, 1.0], &[2], &[0, -2], 3),
-        (&[0.0, 0.0, 1.0], &[-1], &[-2], 4),
+    let runs = [
+        ([0.0, 1.0, 1.0], -1i64, &[-1i64, -2][..], 2),
+        ([1.0, 0.0, 1.0], -1, &[0, -2], 2),
+        ([1.0, 0.0, 1.0], 2, &[0, -2], 3),
+        ([0.0, 0.0, 1.0], -1, &[-2], 4),
     ];
     for (x, shape, expected, prepared) in runs {
         let outputs =
-            interpreter.run(&mut engine, vec![floats(x).into(), Tensor::vector(shape.to_vec()).into()]).unwrap();
+            interpreter.run(&mut engine, vec![floats(&x).into(), Tensor::vector(vec![shape]).into()]).unwrap();
         assert_eq!((outputs[0].tensor().unwrap().as_slice::<i64>().unwrap(), engine.0), (expected, prepared));
     }
 }

@@ -49,6 +49,9 @@ pub enum Command {
         target: Target,
         #[command(flatten)]
         timing: Timing,
+        /// Write the outputs of one more run to this file, to check the kernels that were timed
+        #[arg(long, value_name = "FILE.npz")]
+        output: Option<PathBuf>,
     },
     /// Check each device against the reference
     Conform {

@@ -34,7 +34,9 @@ fn execute(command: Command, console: &mut Console) -> Result<()> {
         Command::Devices { selector } => commands::devices::list(selector.as_ref(), console),
         Command::Run { target, output } => commands::run::run(&Job::new(target, console)?, output, console),
         Command::Plan { target } => commands::plan::show(&Job::new(target, console)?, console),
-        Command::Bench { target, timing } => commands::bench::time(&Job::new(target, console)?, timing, console),
+        Command::Bench { target, timing, output } => {
+            commands::bench::time(&Job::new(target, console)?, timing, output, console)
+        }
         Command::Conform { machine, cases } => commands::conform::check(machine, &cases, console),
     }
 }

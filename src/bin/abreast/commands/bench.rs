@@ -1,6 +1,7 @@
 //! `abreast bench`.
 
 use std::num::NonZeroUsize;
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use abreast::hal::{DeviceId, StepTime};
@@ -9,6 +10,7 @@ use serde_json::json;
 use crate::args::Timing;
 use crate::console::Console;
 use crate::failure::Result;
+use crate::files::numpy::PendingArchive;
 use crate::job::Job;
 
 /// Devices tune and capture a shape over its first few runs, and clocks take a moment to rise.
@@ -20,7 +22,8 @@ const SLOW_RUN: Duration = Duration::from_millis(500);
 const DEFAULT_TIME: Duration = Duration::from_secs(2);
 const DEFAULT_RUNS: std::ops::Range<usize> = 10..100_000;
 
-pub fn time(job: &Job, timing: Timing, console: &mut Console) -> Result<()> {
+pub fn time(job: &Job, timing: Timing, output: Option<PathBuf>, console: &mut Console) -> Result<()> {
+    let archive = output.as_deref().map(PendingArchive::create).transpose()?;
     let (session, inputs) = (&job.session, job.inputs.completed()?);
     let load = job.load_time + timed(|| session.prepare(inputs.clone()))?;
     let started = Instant::now();
@@ -35,6 +38,9 @@ pub fn time(job: &Job, timing: Timing, console: &mut Console) -> Result<()> {
     } else {
         measure(runs, || session.run(inputs.iter().cloned()).map(drop))?
     };
+    if let Some(archive) = archive {
+        archive.write(&super::run::named_tensors(&session.run(inputs.clone())?))?;
+    }
     times.sort_unstable();
     let percentile = |share: f64| milliseconds(times[((times.len() as f64 * share).ceil() as usize).max(1) - 1]);
     let runs_per_s = times.len() as f64 / times.iter().sum::<Duration>().as_secs_f64();

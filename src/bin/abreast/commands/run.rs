@@ -69,7 +69,7 @@ pub fn run(job: &Job, output: Option<PathBuf>, console: &mut Console) -> Result<
 }
 
 /// Each output once, with a sequence's items as `name[0]` and so on.
-fn named_tensors(outputs: &Outputs) -> Vec<(String, &Tensor)> {
+pub fn named_tensors(outputs: &Outputs) -> Vec<(String, &Tensor)> {
     let mut tensors: Vec<(String, &Tensor)> = Vec::new();
     for (name, value) in outputs.iter() {
         for (number, tensor) in value.tensors().iter().enumerate() {
