@@ -4,24 +4,31 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use abreast_hal::{ArtifactCache, Result};
+use abreast_hal::{ArtifactCache, Error, Result};
 use parking_lot::Mutex;
-use rayon::prelude::*;
 
 use crate::api::{Context, Kernel, Nvrtc};
 use crate::program::Program;
+use crate::threads;
 
 pub(crate) struct Compiler {
     context: Arc<Context>,
     nvrtc: Nvrtc,
     target: String,
     cache: ArtifactCache,
-    loaded: Mutex<HashMap<Program, Result<Arc<Kernel>>>>,
+    loaded: Mutex<HashMap<Program, Arc<Kernel>>>,
     compiled: AtomicU64,
 }
 
 impl Compiler {
     pub fn new(context: &Arc<Context>, nvrtc: Nvrtc, cache: ArtifactCache) -> Result<Self> {
+        let (compiles_for, runs) = (nvrtc.version.0, context.driver_version / 1000);
+        if compiles_for > runs {
+            return Err(Error::Unavailable(format!(
+                "NVRTC is from CUDA {compiles_for} and the NVIDIA driver runs only CUDA {runs}; update the driver, \
+                 or install the NVRTC of CUDA {runs} instead"
+            )));
+        }
         let target = nvrtc.target_for(context.limits.architecture)?;
         Ok(Self { context: context.clone(), nvrtc, target, cache, loaded: Mutex::default(), compiled: 0.into() })
     }
@@ -50,19 +57,17 @@ impl Compiler {
 
     pub fn kernel(&self, program: &Program) -> Result<Arc<Kernel>> {
         if let Some(kernel) = self.loaded.lock().get(program) {
-            return kernel.clone();
+            return Ok(kernel.clone());
         }
-        let kernel = self.build(program).map(Arc::new);
-        self.loaded.lock().entry(program.clone()).or_insert(kernel).clone()
+        let kernel = Arc::new(self.build(program)?);
+        Ok(self.loaded.lock().entry(program.clone()).or_insert(kernel).clone())
     }
 
     /// Builds on every core those that [`Compiler::kernel`] will be asked for, which reports any failure.
     pub fn prepare(&self, programs: impl IntoIterator<Item = Program>) {
         let mut missing: HashSet<_> = programs.into_iter().collect();
         missing.retain(|program| !self.loaded.lock().contains_key(program));
-        if missing.len() > 1 {
-            missing.par_iter().for_each(|program| drop(self.kernel(program)));
-        }
+        let _ = threads::for_each(missing.iter(), |program| self.kernel(program).map(drop));
     }
 
     fn build(&self, program: &Program) -> Result<Kernel> {

@@ -27,6 +27,7 @@ mod program;
 mod step;
 #[doc(hidden)]
 pub mod testing;
+mod threads;
 mod tuner;
 
 use std::sync::Arc;

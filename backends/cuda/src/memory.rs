@@ -6,10 +6,17 @@ use abreast_hal::Result;
 use parking_lot::Mutex;
 
 use crate::api::{Address, Context, Event, Memory, Stream};
+use crate::threads;
 
 /// Small enough to stay in the host's cache, large enough to hide the cost of starting a copy.
 const CHUNK_BYTES: usize = 512 << 10;
 const CHUNKS: usize = 4;
+
+/// One core copies several times slower than the bus does, so a long transfer is shared among a few.
+fn share_of(len: usize) -> usize {
+    const THREADS: usize = 4;
+    len.div_ceil(THREADS).max(CHUNKS * CHUNK_BYTES)
+}
 
 /// Stagers that no transfer is using. There are as many as have ever been needed at once.
 pub(crate) struct Transfers {
@@ -26,14 +33,20 @@ impl Transfers {
         if memory.is_pinned() {
             return memory.write_pinned(offset, data);
         }
-        self.with_stager(|stager| stager.upload(data, memory.address() + offset as Address))
+        let (start, share) = (memory.address() + offset as Address, share_of(data.len()));
+        threads::for_each(data.chunks(share).enumerate(), |(index, part)| {
+            self.with_stager(|stager| stager.upload(part, start + (index * share) as Address))
+        })
     }
 
     pub fn read(&self, memory: &Memory, offset: usize, data: &mut [u8]) -> Result<()> {
         if memory.is_pinned() {
             return memory.read_pinned(offset, data);
         }
-        self.with_stager(|stager| stager.download(memory.address() + offset as Address, data))
+        let (start, share) = (memory.address() + offset as Address, share_of(data.len()));
+        threads::for_each(data.chunks_mut(share).enumerate(), |(index, part)| {
+            self.with_stager(|stager| stager.download(start + (index * share) as Address, part))
+        })
     }
 
     fn with_stager(&self, transfer: impl FnOnce(&Stager) -> Result<()>) -> Result<()> {

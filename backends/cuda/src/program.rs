@@ -13,6 +13,7 @@ macro_rules! files {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Entry {
     Attention,
+    Depthwise,
     Finish,
     LayerNorm,
     ProductHopper,
@@ -24,6 +25,7 @@ impl Entry {
     fn files(self) -> &'static [File] {
         match self {
             Self::Attention => files!["common.cuh", "wgmma.cuh", "attention_products.cuh", "attention.cu"],
+            Self::Depthwise => files!["common.cuh", "activation.cuh", "depthwise.cu"],
             Self::Finish => files!["common.cuh", "activation.cuh", "finish.cu"],
             Self::LayerNorm => files!["common.cuh", "layer_norm.cu"],
             Self::ProductHopper => {

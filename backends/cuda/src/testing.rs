@@ -8,6 +8,7 @@ use abreast_kernels::Source;
 use crate::api::{Limits, Nvrtc};
 use crate::ops::activation::Activation;
 use crate::ops::attention::{Attention, Mask};
+use crate::ops::depthwise::Depthwise;
 use crate::ops::layer_norm::LayerNorm;
 use crate::ops::product::{Image, Product, Strides};
 use crate::ops::unfold::Unfold;
@@ -88,9 +89,10 @@ fn programs(float: Float, limits: &Limits) -> Vec<Program> {
         weights_are_constant: true,
     };
     let image = Image { channels: 3, taps: [7, 7], ..Image::POINTWISE };
+    let depthwise = Depthwise { product: large, image: Image { taps: [3, 3], ..image } };
     let unfold = Unfold { source: Float::F32, float, images: 1, image, strides: [0; 4] };
 
-    let problems: [&dyn Problem; 4] = [&small, &large, &plain, &masked];
+    let problems: [&dyn Problem; 5] = [&small, &large, &plain, &masked, &depthwise];
     let rivals = problems.iter().flat_map(|problem| problem.methods(limits)).map(|method| method.program());
     rivals.chain([norm(256).program(), norm(4096).program(), unfold.program()]).collect()
 }

@@ -35,6 +35,16 @@ use abreast_hal::{Error, Result};
 /// CUDA 12.0, the first with clusters and tensor maps.
 const OLDEST_DRIVER: i32 = 12_000;
 
+/// After one of these, the context fails every call until the process ends.
+const FATAL: [sys::CUresult; 6] = [
+    sys::CUresult::CUDA_ERROR_ECC_UNCORRECTABLE,
+    sys::CUresult::CUDA_ERROR_ILLEGAL_ADDRESS,
+    sys::CUresult::CUDA_ERROR_ILLEGAL_INSTRUCTION,
+    sys::CUresult::CUDA_ERROR_LAUNCH_FAILED,
+    sys::CUresult::CUDA_ERROR_LAUNCH_TIMEOUT,
+    sys::CUresult::CUDA_ERROR_MISALIGNED_ADDRESS,
+];
+
 /// Loads the driver and counts its GPUs.
 pub(crate) fn device_count() -> Result<usize> {
     // SAFETY: loading NVIDIA's driver library runs only its own initialisers.
@@ -81,7 +91,8 @@ fn check(call: &'static str, status: sys::CUresult) -> Result<()> {
         (!text.is_null()).then(|| CStr::from_ptr(text).to_string_lossy())
     };
     let description = description.unwrap_or("unknown error".into());
-    Err(Error::Driver { call, message: format!("{description} (CUDA error {})", status as u32) })
+    let message = format!("{description} (CUDA error {})", status as u32);
+    if FATAL.contains(&status) { Err(Error::DeviceLost(message)) } else { Err(Error::Driver { call, message }) }
 }
 
 /// A driver's or library's handle, which CUDA lets any thread use.

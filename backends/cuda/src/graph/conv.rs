@@ -1,4 +1,4 @@
-//! A Conv task as a [`Product`] over gathered windows.
+//! A Conv task as a [`Product`] over gathered windows, or as a [`Depthwise`].
 
 use abreast_hal::Result;
 use abreast_kernels::{Conv, View};
@@ -8,6 +8,7 @@ use super::{Planner, float_of, has_runs, is_addressable, padded_to, stride};
 use crate::api::Limits;
 use crate::operation::Operation;
 use crate::ops::activation::Activation;
+use crate::ops::depthwise::{Depthwise, LONGEST_STRIDE, MOST_TAPS};
 use crate::ops::product::{Image, MOST_BATCH, Product, ROW_GROUP, SHORTEST_SIDE, Strides, weight_row_len};
 use crate::ops::unfold::Unfold;
 use crate::program::Float;
@@ -19,12 +20,36 @@ const LONGEST_UNFOLDED_LINE: usize = 64;
 
 pub(super) fn take(task: &Conv, limits: &Limits, planner: Planner) -> Result<bool> {
     let Some(mut product) = product_of(task) else { return Ok(false) };
+    if product.n < SHORTEST_SIDE {
+        return take_depthwise(task, product, limits, planner);
+    }
     let operands = match unfolding(task, &product, planner) {
         Some((unfold, source)) => Some(unfolded(task, unfold, &source, &mut product, planner)?),
         None => aligned(task, &mut product, planner)?,
     };
     let Some([input, weights]) = operands else { return Ok(false) };
     add(product, [&input, &weights, &task.output], &task.epilogue, limits, planner)
+}
+
+fn take_depthwise(task: &Conv, mut product: Product, limits: &Limits, planner: Planner) -> Result<bool> {
+    let Some(image) = product.image else { return Ok(false) };
+    let Conv { input, weight, output, epilogue, .. } = task;
+    let addends = || epilogue.bias.iter().chain(&epilogue.residual);
+    let suits = [product.n, image.channels] == [1, 1]
+        && product.batch.is_multiple_of(2)
+        && [input, weight, output].into_iter().chain(addends()).all(|view| view.offset % 2 == 0)
+        && product.k <= MOST_TAPS
+        && image.dilations == [1, 1]
+        && image.strides.iter().all(|&stride| stride <= LONGEST_STRIDE);
+    if !suits {
+        return Ok(false);
+    }
+    let weights = planner.arrange(weight, &[2, 3, 1, 0])?;
+    product.b_is_constant = epilogue.bias.iter().chain([&weights]).all(|view| planner.is_constant(view));
+    let reads: Vec<_> = [input, &weights].into_iter().chain(addends()).collect();
+    let label = format!("depthwise {}x{}x{}", product.m, product.batch, product.k);
+    planner.native(&label, Operation::tunable(Depthwise { product, image }, limits), &reads, &[output])?;
+    Ok(true)
 }
 
 /// The product as it would be on the task's own tensors, which may not meet the kernels' needs yet.
@@ -45,7 +70,7 @@ fn product_of(task: &Conv) -> Option<Product> {
         image_stride: input.shape[1..].iter().product(),
     };
     let steps = [image.strides, image.dilations, image.pads_begin, image.pads_end];
-    let suits = n >= SHORTEST_SIDE && *groups <= MOST_BATCH && steps.as_flattened().iter().all(|&step| step < 1 << 15);
+    let suits = *groups <= MOST_BATCH && steps.as_flattened().iter().all(|&step| step < 1 << 15);
     let k = image.taps[0] * image.taps[1] * channels;
     suits.then_some(Product {
         float: float_of(output)?,

@@ -2,6 +2,7 @@
 
 pub(crate) mod activation;
 pub(crate) mod attention;
+pub(crate) mod depthwise;
 pub(crate) mod layer_norm;
 pub(crate) mod product;
 pub(crate) mod unfold;

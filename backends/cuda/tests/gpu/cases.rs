@@ -5,7 +5,7 @@ use abreast_graph::{Builder, DataType, Graph, Result, Tensor, TensorType, ValueI
 
 pub type Build = fn(&mut Draft) -> Result<ValueId>;
 
-pub const ALL: [(&str, Build); 28] = [
+pub const ALL: [(&str, Build); 31] = [
     ("linear_deep", |d| d.linear([150, 136, 1096], true, Unary::Gelu)),
     ("linear_of_many_tiles", |d| d.linear([5300, 776, 72], true, Unary::Gelu)),
     ("linear_narrow_of_many_tiles", |d| d.linear([36_001, 56, 136], true, Unary::Gelu)),
@@ -26,6 +26,9 @@ pub const ALL: [(&str, Build); 28] = [
     }),
     ("conv_of_odd_channels", |d| d.conv([2, 27, 9, 10], 40, 1, square(3, 1, 1))),
     ("conv_grouped", |d| d.conv([2, 48, 9, 10], 72, 3, square(3, 2, 1))),
+    ("conv_depthwise", |d| d.conv([2, 38, 15, 17], 38, 38, square(5, 1, 2))),
+    ("conv_depthwise_asymmetric", |d| d.conv([3, 8, 12, 31], 8, 8, window([2, 3], [1, 2], [1, 1], [0, 2], [1, 0]))),
+    ("conv_depthwise_with_residual", depthwise_with_residual),
     ("conv_first_layer", |d| d.conv([2, 3, 37, 41], 64, 1, square(7, 2, 3))),
     ("conv_keeps_a_nan_to_its_windows", nan_in_first_layer),
     ("attention_plain", |d| d.attention([2, 197, 197, 2, 2, 64, 64], None, false)),
@@ -160,6 +163,12 @@ fn under_a_large_residual(draft: &mut Draft) -> Result<ValueId> {
     let product = draft.builder.add(MatMul::default(), &[x, weights])?;
     let sum = draft.builder.add(Binary::Add, &[product, residual])?;
     draft.builder.add(Binary::Sub, &[sum, residual])
+}
+
+fn depthwise_with_residual(draft: &mut Draft) -> Result<ValueId> {
+    let (x, weights) = (draft.conv([2, 8, 9, 10], 24, 1, square(3, 1, 1))?, draft.weights(&[24, 1, 3, 3], 9)?);
+    let filtered = draft.builder.add(Conv { window: square(3, 1, 1), groups: 24 }, &[x, weights])?;
+    draft.builder.add(Binary::Add, &[filtered, x])
 }
 
 fn misaligned_slice(draft: &mut Draft) -> Result<ValueId> {

@@ -133,7 +133,7 @@ impl Product {
     }
 
     /// `[a, b, bias, residual, output]`.
-    fn operands(&self, addresses: &[Address]) -> [Address; 5] {
+    pub fn operands(&self, addresses: &[Address]) -> [Address; 5] {
         spread(addresses, [true, true, self.bias.is_some(), self.residual, true])
     }
 
