@@ -7,8 +7,7 @@ use libtest_mimic::{Arguments, Trial};
 /// Runs `trials` if `driver` was found. Otherwise they are ignored, or fail if `ABREAST_REQUIRE_DRIVERS` lists it.
 pub fn run(driver: &str, found: abreast_hal::Result<()>, mut trials: Vec<Trial>) -> ExitCode {
     if let Err(reason) = found {
-        let required = std::env::var("ABREAST_REQUIRE_DRIVERS").unwrap_or_default();
-        if required.split(',').any(|name| name == driver) {
+        if abreast_conformance::is_required(driver) {
             trials = vec![Trial::test(format!("{driver} is installed"), move || Err(reason.into()))];
         } else {
             eprintln!("ignoring these tests: {reason}");
