@@ -16,6 +16,8 @@ use super::{Frame, Kernel, Machine, Outcome, Place, share};
 
 /// Left elements that a task keeps in the second-level cache.
 const LEFT_ELEMENTS: usize = 100 * 1024;
+/// Rows in a block, below which the right matrix can't be fetched as fast as it is used.
+const FEWEST_ROWS: usize = 24;
 /// Multiplications in a task that is worth handing to another thread.
 const TASK_WORK: usize = 192 * 1024;
 
@@ -119,9 +121,13 @@ impl Gemm {
         let wanted = machine.tasks_for(work, TASK_WORK).div_ceil(product.batches.len());
 
         // Every block of rows reads the whole right matrix, which is cheap only if that is small.
-        let fewest_rows = if depth * columns <= RESIDENT_ELEMENTS { 24 } else { 96 };
+        let fewest_rows = if depth * columns <= RESIDENT_ELEMENTS { FEWEST_ROWS } else { 4 * FEWEST_ROWS };
         let most_rows = (LEFT_ELEMENTS / depth.min(PASS_DEPTH)).min(264);
-        let row_blocks = wanted.min(rows / fewest_rows).max(rows.div_ceil(most_rows));
+        let preferred = wanted.min(rows / fewest_rows).max(rows.div_ceil(most_rows));
+        // Idle threads cost more than that, so a narrow product is cut into thinner blocks still.
+        let panels = product.batches.len() * columns.div_ceil(machine.isa.panel_width());
+        let to_occupy_threads = wanted.min((3 * machine.threads).div_ceil(panels));
+        let row_blocks = preferred.max(to_occupy_threads.min(rows / FEWEST_ROWS));
         let block_columns = columns.div_ceil(wanted.div_ceil(row_blocks)).next_multiple_of(machine.isa.panel_width());
 
         let is_sliding = matches!(product.rows, Rows::Sliding { .. });
