@@ -172,7 +172,14 @@ def main() -> None:
         ready = [statistics.median(each.ready_ms for each in samples[engine]) for engine in engines]
         peaks = [max(each.peak_mib for each in samples[engine]) for engine in engines]
         ratios.append(times[0] / min(times[1:]))
-        speed.append([folder.name, *(f"{ms:.3g}" for ms in times), f"{ratios[-1]:.2f}", f"{error:.0e}"])
+        speed.append(
+            [
+                folder.name,
+                *(f"{ms:.1f}" if ms >= 10 else f"{ms:.3g}" for ms in times),
+                f"{ratios[-1]:.2f}",
+                f"{error:.0e}",
+            ]
+        )
         cost.append([folder.name, *(f"{ms:.0f}" for ms in ready), *(f"{mib:.0f}" for mib in peaks)])
 
     speed.append(["geometric mean", *[""] * len(engines), f"{statistics.geometric_mean(ratios):.2f}", ""])
