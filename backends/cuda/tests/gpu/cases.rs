@@ -8,7 +8,7 @@ pub type Build = fn(&mut Draft) -> Result<ValueId>;
 pub const ALL: [(&str, Build); 31] = [
     ("linear_deep", |d| d.linear([150, 136, 1096], true, Unary::Gelu)),
     ("linear_of_many_tiles", |d| d.linear([5300, 776, 72], true, Unary::Gelu)),
-    ("linear_narrow_of_many_tiles", |d| d.linear([36_001, 56, 136], true, Unary::Gelu)),
+    ("linear_narrow_of_many_tiles", |d| d.linear([44_001, 56, 136], true, Unary::Gelu)),
     ("linear_of_prime_sizes", |d| d.linear([67, 37, 131], false, Unary::Silu)),
     ("linear_of_one_row", |d| d.linear([1, 1000, 520], true, Unary::Gelu)),
     ("linear_under_a_large_residual", under_a_large_residual),
