@@ -88,6 +88,49 @@ def microsoft() -> Iterator[Case]:
         yield Case(name, f"{MICROSOFT}.MatMulNBits", operands, {"K": 40, "N": 6, "bits": bits, "block_size": 16})
 
 
+def transformers() -> Iterator[Case]:
+    x, lengths = floats(2, 5, 16), np.array([5, 3], np.int32)
+    flags = (np.arange(5) < lengths[:, None]).astype(np.int32)
+    fused, heads = f"{MICROSOFT}.Attention", {"num_heads": 2}
+    projection: Operands = [floats(16, 48) / 4, floats(48)]
+    yield Case("attention_lengths", fused, [x, *projection, lengths], heads)
+    yield Case("attention_flags_and_bias", fused, [x, *projection, flags, None, floats(1, 2, 5, 5)], heads)
+    past = floats(2, 2, 2, 3, 8)
+    yield Case("attention_past", fused, [x, *projection, None, past], {**heads, "unidirectional": 1}, "y,present")
+    multi = f"{MICROSOFT}.MultiHeadAttention"
+    yield Case("multi_head", multi, [x, floats(2, 5, 16), floats(2, 5, 16), floats(48), flags], heads)
+    cached: Operands = [x, floats(2, 5, 16), floats(2, 5, 16), None, None, None, past[0], past[1]]
+    yield Case("multi_head_past", multi, cached, {**heads, "unidirectional": 1, "scale": 0.2}, "y,k,v")
+
+    ids, tables = RANDOM.integers(0, 9, (2, 5), np.int32), [floats(9, 16), floats(7, 16), floats(2, 16)]
+    embed: Operands = [ids, flags, *tables, floats(16), floats(16), flags]
+    yield Case("embed_layer_norm", f"{MICROSOFT}.EmbedLayerNormalization", embed, outputs="y,lengths,sum")
+    angles = floats(12, 8)
+    turns: Operands = [np.cos(angles), np.sin(angles)]
+    for name, positions in [("each", ids.astype(np.int64)), ("first", ints(4))]:
+        yield Case(f"rotary_{name}", f"{MICROSOFT}.RotaryEmbedding", [floats(2, 5, 32), positions, *turns])
+
+    def decoder(batch: int, tokens: int, seen: int, room: int, packed: bool = False) -> Operands:
+        new = [floats(batch, tokens, width) for width in (64, 32, 32)]
+        qkv: Operands = [np.concatenate(new, axis=2), None, None] if packed else [*new]
+        cache = [floats(batch, 2, room, 16) * (np.arange(room) < seen)[:, None] for _ in range(2)]
+        return [*qkv, *cache, np.full(batch, seen + tokens - 1, np.int32), np.array(seen + tokens, np.int32), *turns]
+
+    grouped = {"num_heads": 4, "kv_num_heads": 2, "do_rotary": 1}
+    variants: list[tuple[str, Operands, dict[str, Any]]] = [
+        ("prompt", decoder(2, 5, 0, 0), {}),
+        ("next_token", decoder(2, 1, 4, 4, packed=True), {"rotary_interleaved": 1}),
+        ("window", decoder(1, 3, 4, 9), {"local_window_size": 3, "softcap": 2.0}),
+    ]
+    for name, operands, more in variants:
+        yield Case(f"group_query_{name}", f"{MICROSOFT}.GroupQueryAttention", operands, grouped | more, "y,k,v")
+
+    codes, scales = octets(16, 6), np.abs(floats(6))
+    yield Case("dynamic_quantize_matmul", f"{MICROSOFT}.DynamicQuantizeMatMul", [x, codes, scales, octets(6), scales])
+    operands = [octets(2, 5, 16), codes, scales[:1], scales, octets(1), octets(6), scales]
+    yield Case("matmul_integer_to_float", f"{MICROSOFT}.MatMulIntegerToFloat", operands)
+
+
 def recurrent() -> Iterator[Case]:
     def layer(gates: int) -> Operands:
         weights: Operands = [floats(2, gates * 4, 6) / 2, floats(2, gates * 4, 4) / 2, floats(2, gates * 8)]
@@ -158,7 +201,7 @@ def main() -> None:
         folder.mkdir(parents=True)
         return folder
 
-    for case in [*microsoft(), *recurrent(), *attributes()]:
+    for case in [*microsoft(), *transformers(), *recurrent(), *attributes()]:
         case.write(fresh(case.name))
     for form in ["QDQ", "QOperator", "dynamic"]:
         quantised_digits(fresh(f"digits_{form.lower()}"), form)

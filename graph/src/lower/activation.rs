@@ -106,6 +106,16 @@ pub(super) fn swish(b: &mut Builder, node: &Call) -> Result<ValueId> {
     sigmoid_gated(b, node.input(0)?, node.float_or("alpha", 1.0)?)
 }
 
+/// The second input, times an activation of the first.
+pub(super) fn gating(
+    b: &mut Builder,
+    node: &Call,
+    activation: fn(&mut Builder, &Call) -> Result<ValueId>,
+) -> Result<ValueId> {
+    let gate = activation(b, node)?;
+    b.add(Binary::Mul, &[gate, node.input(1)?])
+}
+
 /// `x * sigmoid(alpha * x)`.
 pub(super) fn sigmoid_gated(b: &mut Builder, x: ValueId, alpha: f32) -> Result<ValueId> {
     let scaled = b.scaled(x, alpha.into())?;

@@ -1,156 +1,159 @@
-//! Attention and rotary embeddings.
+//! ONNX's Attention, and the pieces that other domains' attention operators share with it.
 
 use super::prelude::*;
-use super::slice::strided;
-use crate::ops::{Attention, Gather, Softmax};
+use crate::ops::{Attention, Softmax};
 
-const SWAP_TOKENS_AND_HEADS: [usize; 4] = [0, 2, 1, 3];
+pub(super) const SWAP_TOKENS_AND_HEADS: [usize; 4] = [0, 2, 1, 3];
 
 /// `[B, heads, S, D]` or `[B, S, heads * D]` as `[B, S, heads, D]`.
-fn by_token(b: &mut Builder, node: &Call, x: ValueId, heads_attribute: &str) -> Result<ValueId> {
+pub(super) fn by_token(b: &mut Builder, x: ValueId, heads: impl FnOnce() -> Result<usize>) -> Result<ValueId> {
     if b.rank(x) == 4 {
         return b.transpose(x, &SWAP_TOKENS_AND_HEADS);
     }
-    let ([batch, tokens, width], heads) = (b.extents(x)?, node.size(heads_attribute, None)?);
+    let ([batch, tokens, width], heads) = (b.extents(x)?, heads()?);
     b.reshape(x, &[batch, tokens, heads, width / heads.max(1)])
 }
 
 /// Undoes [`by_token`] for an operand of this rank.
-fn as_given(b: &mut Builder, x: ValueId, rank: usize) -> Result<ValueId> {
+pub(super) fn as_given(b: &mut Builder, x: ValueId, rank: usize) -> Result<ValueId> {
     let [batch, tokens, heads, depth] = b.extents(x)?;
     if rank == 4 { b.transpose(x, &SWAP_TOKENS_AND_HEADS) } else { b.reshape(x, &[batch, tokens, heads * depth]) }
 }
 
-pub(super) fn attention(b: &mut Builder, node: &Call) -> Result<Vec<ValueId>> {
-    let [query, key, value] = node.inputs()?;
-    if ["left_window_size", "right_window_size"]
-        .iter()
-        .any(|name| node.int(name).is_ok_and(|size| size.is_some_and(|size| size >= 0)))
-    {
-        return Err(unsupported!("attention in a sliding window"));
-    }
-    let q = by_token(b, node, query, "q_num_heads")?;
-    let mut with_past = |x, past: Option<ValueId>| {
-        let new = by_token(b, node, x, "kv_num_heads")?;
-        let Some(past) = past else { return Ok((new, b.transpose(new, &SWAP_TOKENS_AND_HEADS)?)) };
-        let new = b.transpose(new, &SWAP_TOKENS_AND_HEADS)?;
-        let present = b.concat(&[past, new], 2)?;
-        Ok::<_, crate::Error>((b.transpose(present, &SWAP_TOKENS_AND_HEADS)?, present))
-    };
-    let ((k, present_key), (v, present_value)) =
-        (with_past(key, node.optional(4))?, with_past(value, node.optional(5))?);
-    let ([_, queries, _, depth], [_, keys, ..]) = (b.extents(q)?, b.extents::<4>(k)?);
-    let mask = additive_mask(b, node, b.dtype(q), queries, keys)?;
-    let op = Attention { scale: node.float_or("scale", (depth as f32).sqrt().recip())?, zero_nan_rows: false };
-    let mut outputs = vec![q, present_key, present_value];
-    if node.float_or("softcap", 0.0)? > 0.0 || node.wants_output(3) {
-        let (result, scores) = step_by_step(b, node, op.scale, [q, k, v], mask)?;
-        outputs[0] = result;
-        outputs.push(scores);
-    } else {
-        outputs[0] = b.add(op, &[q, k, v].into_iter().chain(mask).collect::<Vec<_>>())?;
-    }
-    outputs[0] = as_given(b, outputs[0], b.rank(query))?;
-    Ok(outputs)
+/// New keys or values after those of a cache: by token, and by head as the next cache.
+pub(super) fn after_past(b: &mut Builder, new: ValueId, past: Option<ValueId>) -> Result<(ValueId, ValueId)> {
+    let by_head = b.transpose(new, &SWAP_TOKENS_AND_HEADS)?;
+    let Some(past) = past else { return Ok((new, by_head)) };
+    let present = b.concat(&[past, by_head], 2)?;
+    Ok((b.transpose(present, &SWAP_TOKENS_AND_HEADS)?, present))
 }
 
-/// The given mask, the causal one and that of the padding, as one tensor of rank 4 to add to the scores.
-fn additive_mask(
-    b: &mut Builder,
-    node: &Call,
+/// What is added to the scores, built up one condition at a time. Every tensor has four axes: `[B, H, S, T]`.
+pub(super) struct Mask {
+    pub(super) additive: Option<ValueId>,
     dtype: DataType,
     queries: usize,
-    keys: usize,
-) -> Result<Option<ValueId>> {
-    let (mut mask, mut allowed) = (None, Vec::new());
-    if let Some(given) = node.optional(3) {
-        let given = b.with_rank(given, 4)?;
-        if b.dtype(given) == DataType::Bool {
-            allowed.push(super::pad::to_extent(b, given, 3, keys, 0.0)?);
-        } else {
-            let given = b.cast(given, dtype)?;
-            mask = Some(super::pad::to_extent(b, given, 3, keys, f64::NEG_INFINITY)?);
-        }
-    }
-    let key = b.iota(keys, 3, 4)?;
-    if node.flag("is_causal", false)? {
-        let past = node.optional(4).map(|past| b.extents::<4>(past)).transpose()?.map_or(0, |shape| shape[2]);
-        let query = b.iota(queries, 2, 4)?;
-        let position = b.with_scalar(Binary::Add, query, past as f64)?;
-        allowed.push(b.add(Binary::LessOrEqual, &[key, position])?);
-    }
-    if let Some(lengths) = node.optional(6) {
-        let lengths = b.along(lengths, 0, 4)?;
-        allowed.push(b.add(Binary::Less, &[key, lengths])?);
-    }
-    for condition in allowed {
-        let so_far = mask.map_or_else(|| b.scalar(dtype, 0.0), Ok)?;
-        mask = Some(b.keep_where(condition, so_far, f64::NEG_INFINITY)?);
-    }
-    Ok(mask)
+    pub(super) keys: usize,
 }
 
-/// Attention with a soft cap, or whose scores are an output. Gives the result and those scores.
-fn step_by_step(
+impl Mask {
+    /// No mask, for these queries and keys, which are by token.
+    pub(super) fn new(b: &Builder, q: ValueId, k: ValueId) -> Result<Self> {
+        Ok(Self { additive: None, dtype: b.dtype(q), queries: b.extents::<4>(q)?[1], keys: b.extents::<4>(k)?[1] })
+    }
+
+    pub(super) fn add(&mut self, b: &mut Builder, bias: ValueId) -> Result<()> {
+        let bias = b.cast(bias, self.dtype)?;
+        self.additive = Some(b.with_optional(Binary::Add, bias, self.additive)?);
+        Ok(())
+    }
+
+    /// Gives `fill` to the scores where `condition` is false.
+    pub(super) fn allow(&mut self, b: &mut Builder, condition: ValueId, fill: f64) -> Result<()> {
+        let so_far = self.additive.map_or_else(|| b.scalar(self.dtype, 0.0), Ok)?;
+        self.additive = Some(b.keep_where(condition, so_far, fill)?);
+        Ok(())
+    }
+
+    /// Which keys come before each item's length.
+    pub(super) fn within(&self, b: &mut Builder, lengths: ValueId) -> Result<ValueId> {
+        let lengths = b.cast(lengths, DataType::I64)?;
+        let operands = [b.iota(self.keys, 3, 4)?, b.along(lengths, 0, 4)?];
+        b.add(Binary::Less, &operands)
+    }
+
+    /// Allows only the keys up to so many before and after a query, the first of which is at position `offset`.
+    pub(super) fn window(
+        &mut self,
+        b: &mut Builder,
+        offset: ValueId,
+        before: Option<i64>,
+        after: Option<i64>,
+    ) -> Result<()> {
+        let operands = [b.iota(self.queries, 2, 4)?, b.along(offset, 0, 4)?];
+        let operands = [b.iota(self.keys, 3, 4)?, b.add(Binary::Add, &operands)?];
+        let distance = b.add(Binary::Sub, &operands)?;
+        for (test, limit) in [(Binary::GreaterOrEqual, before.map(|before| -before)), (Binary::LessOrEqual, after)] {
+            if let Some(limit) = limit {
+                let condition = b.with_scalar(test, distance, limit as f64)?;
+                self.allow(b, condition, f64::NEG_INFINITY)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The result by token and, if `shown` numbers one, the scores: scaled, capped, masked, or as weights.
+/// The node's `scale` and `softcap` apply, and a query with no key to attend to gives zeros.
+pub(super) fn attend(
     b: &mut Builder,
     node: &Call,
-    scale: f32,
-    [q, k, v]: [ValueId; 3],
-    mask: Option<ValueId>,
-) -> Result<(ValueId, ValueId)> {
-    let [batch, _, heads, _] = b.extents(q)?;
-    let mut for_each_head = |x| {
+    qkv: [ValueId; 3],
+    mask: &Mask,
+    shown: Option<usize>,
+) -> Result<(ValueId, Option<ValueId>)> {
+    let [batch, _, heads, depth] = b.extents(qkv[0])?;
+    let scale = node.float("scale")?.filter(|&scale| scale != 0.0).unwrap_or((depth as f32).sqrt().recip());
+    let cap = f64::from(node.float_or("softcap", 0.0)?);
+    if cap <= 0.0 && shown.is_none() {
+        let op = Attention { scale, zero_nan_rows: mask.additive.is_some() };
+        return Ok((b.add(op, &qkv.into_iter().chain(mask.additive).collect::<Vec<_>>())?, None));
+    }
+    let [queries, keys, values] = qkv.map(|x| {
         let x = b.widen(x)?;
         let x = b.transpose(x, &SWAP_TOKENS_AND_HEADS)?;
         let [_, groups, tokens, depth] = b.extents(x)?;
         let x = b.unsqueeze(x, 2)?;
         let x = b.expand(x, &[batch, groups, heads / groups.max(1), tokens, depth])?;
         b.reshape(x, &[batch, heads, tokens, depth])
-    };
-    let (queries, keys, values) = (for_each_head(q)?, for_each_head(k)?, for_each_head(v)?);
-    let product = b.matmul(queries, keys, false, true)?;
+    });
+    let product = b.matmul(queries?, keys?, false, true)?;
     let scores = b.scaled(product, scale.into())?;
-    let cap = f64::from(node.float_or("softcap", 0.0)?);
     let mut capped = scores;
     if cap > 0.0 {
         let shrunk = b.with_scalar(Binary::Div, scores, cap)?;
         let squashed = b.add(Unary::Tanh, &[shrunk])?;
         capped = b.scaled(squashed, cap)?;
     }
-    let mask = mask.map(|mask| b.widen(mask)).transpose()?;
-    let masked = b.with_optional(Binary::Add, capped, mask)?;
-    let weights = b.add(Softmax { axis: 3, log: false }, &[masked])?;
-    let result = b.matmul(weights, values, false, false)?;
+    let additive = mask.additive.map(|additive| b.widen(additive)).transpose()?;
+    let masked = b.with_optional(Binary::Add, capped, additive)?;
+    let mut weights = b.add(Softmax { axis: 3, log: false }, &[masked])?;
+    if additive.is_some() {
+        let is_number = b.add(Binary::Equal, &[weights, weights])?;
+        weights = b.keep_where(is_number, weights, 0.0)?;
+    }
+    let result = b.matmul(weights, values?, false, false)?;
     let result = b.transpose(result, &SWAP_TOKENS_AND_HEADS)?;
     let stages = [scores, capped, masked, weights];
-    let shown = stages.get(node.size("qk_matmul_output_mode", Some(0))?);
-    Ok((b.cast_like(result, q)?, b.cast_like(*shown.ok_or_else(|| unsupported!("that qk_matmul_output_mode"))?, q)?))
+    let shown = shown.map(|stage| stages.get(stage).ok_or_else(|| unsupported!("output mode {stage}"))).transpose()?;
+    Ok((b.cast_like(result, qkv[0])?, shown.map(|&scores| b.cast_like(scores, qkv[0])).transpose()?))
 }
 
-pub(super) fn rotary_embedding(b: &mut Builder, node: &Call) -> Result<ValueId> {
-    let [input, cosines, sines] = node.inputs()?;
-    let x = by_token(b, node, input, "num_heads")?;
-    let [batch, tokens, heads, depth] = b.extents(x)?;
-    let rotated = Some(node.size("rotary_embedding_dim", Some(0))?).filter(|&size| size > 0).unwrap_or(depth);
-    let half = rotated / 2;
-    let mut for_each_token = |table| {
-        let table = node.optional(3).map_or(Ok(table), |positions| b.add(Gather { axis: 0 }, &[table, positions]))?;
-        b.unsqueeze(table, 2)
-    };
-    let (cosine, sine) = (for_each_token(cosines)?, for_each_token(sines)?);
-    let interleaved = node.flag("interleaved", false)?;
-    let (second_start, step) = if interleaved { (1, 2) } else { (half, 1) };
-    let (first, second) = (strided(b, x, 3, 0, step, half)?, strided(b, x, 3, second_start, step, half)?);
-    let pair_axis = if interleaved { 4 } else { 3 };
-    let mut combined = |op, first_factor, second_factor| {
-        let terms = [b.add(Binary::Mul, &[first, first_factor])?, b.add(Binary::Mul, &[second, second_factor])?];
-        let total = b.add(op, &terms)?;
-        b.unsqueeze(total, pair_axis)
-    };
-    let pairs = [combined(Binary::Sub, cosine, sine)?, combined(Binary::Add, sine, cosine)?];
-    let pairs = b.concat(&pairs, pair_axis)?;
-    let parts =
-        [b.reshape(pairs, &[batch, tokens, heads, rotated])?, b.narrow(x, 3, rotated, depth.saturating_sub(rotated))?];
-    let result = b.concat(&parts, 3)?;
-    as_given(b, result, b.rank(input))
+pub(super) fn attention(b: &mut Builder, node: &Call) -> Result<Vec<ValueId>> {
+    let [query, key, value] = node.inputs()?;
+    let q = by_token(b, query, || node.size("q_num_heads", None))?;
+    let [key, value] = [key, value].map(|x| by_token(b, x, || node.size("kv_num_heads", None)));
+    let (key, value) = (key?, value?);
+    let ((k, present_key), (v, present_value)) =
+        (after_past(b, key, node.optional(4))?, after_past(b, value, node.optional(5))?);
+
+    let mut mask = Mask::new(b, q, k)?;
+    if let Some(given) = node.optional(3) {
+        let (given, is_boolean) = (b.with_rank(given, 4)?, b.dtype(given) == DataType::Bool);
+        let given = super::pad::to_extent(b, given, 3, mask.keys, if is_boolean { 0.0 } else { f64::NEG_INFINITY })?;
+        if is_boolean { mask.allow(b, given, f64::NEG_INFINITY)? } else { mask.add(b, given)? }
+    }
+    let mut offset = b.scalar(DataType::I64, (mask.keys - b.ty(key).shape[1]) as f64)?;
+    if let Some(lengths) = node.optional(6) {
+        let valid = mask.within(b, lengths)?;
+        mask.allow(b, valid, f64::NEG_INFINITY)?;
+        offset = b.with_scalar(Binary::Sub, lengths, mask.queries as f64)?;
+    }
+    let bound = |name| Ok::<_, crate::Error>(node.int(name)?.filter(|&size| size >= 0));
+    let after = if node.flag("is_causal", false)? { Some(0) } else { bound("right_window_size")? };
+    mask.window(b, offset, bound("left_window_size")?, after)?;
+
+    let shown = node.size("qk_matmul_output_mode", Some(0))?;
+    let (result, scores) = attend(b, node, [q, k, v], &mask, node.wants_output(3).then_some(shown))?;
+    Ok([as_given(b, result, b.rank(query))?, present_key, present_value].into_iter().chain(scores).collect())
 }

@@ -3,8 +3,9 @@
 use std::cell::{Cell, RefCell};
 use std::ops::Deref;
 
+use super::NEWEST_OPSET;
 use crate::constant::Constant;
-use crate::error::{Result, ensure, invalid};
+use crate::error::{Result, ensure, invalid, unsupported};
 use crate::graph::ValueId;
 use crate::program::{Attributes, Statement, Value, required};
 use crate::tensor::Tensor;
@@ -42,6 +43,10 @@ impl<'a> Call<'a> {
     /// A number that no other node of the model has.
     pub(super) fn identity(&self) -> u64 {
         self.statement.writes().next().map_or(0, |slot| slot.0 as u64)
+    }
+
+    pub(super) fn input_count(&self) -> usize {
+        self.operands.len()
     }
 
     pub(super) fn output_count(&self) -> usize {
@@ -136,6 +141,18 @@ impl Deref for Call<'_> {
 
     fn deref(&self) -> &Attributes {
         &self.statement.attributes
+    }
+}
+
+/// Attributes that no lowering needs to read.
+const INERT: [&str; 7] =
+    ["kernel_shape", "hidden_size", "stash_type", "softmax_precision", "saturate", "momentum", "seed"];
+
+/// An opset newer than the lowerings may have given an operator a new attribute, which it would be wrong to ignore.
+pub(crate) fn check_understood(statement: &Statement) -> Result<()> {
+    match statement.attributes.unread().find(|name| statement.opset > NEWEST_OPSET && !INERT.contains(name)) {
+        Some(name) => Err(unsupported!("attribute {name:?}, at opset {},", statement.opset)),
+        None => Ok(()),
     }
 }
 

@@ -63,6 +63,27 @@ pub(super) fn pow(b: &mut Builder, node: &Call) -> Result<ValueId> {
     b.cast_like(power, base)
 }
 
+/// `x * log(u) / (u - 1)`, where `u` is `1 + x` as rounded: the two roundings cancel.
+pub(super) fn log_one_plus(b: &mut Builder, node: &Call) -> Result<ValueId> {
+    let x = b.widen(node.input(0)?)?;
+    let sum = b.with_scalar(Binary::Add, x, 1.0)?;
+    let (log, kept) = (b.add(Unary::Log, &[sum])?, b.with_scalar(Binary::Sub, sum, 1.0)?);
+    let correction = b.add(Binary::Div, &[x, kept])?;
+    let operands = [b.add(Binary::Equal, &[kept, x])?, log, b.add(Binary::Mul, &[log, correction])?];
+    let operands = [b.with_scalar(Binary::Equal, sum, 1.0)?, x, b.add(Where, &operands)?];
+    let result = b.add(Where, &operands)?;
+    b.cast_like(result, node.input(0)?)
+}
+
+/// `tanh(x / 2) * (exp(x) + 1)`, in which nothing cancels near zero.
+pub(super) fn exp_minus_one(b: &mut Builder, node: &Call) -> Result<ValueId> {
+    let x = b.widen(node.input(0)?)?;
+    let (half, exp) = (b.scaled(x, 0.5)?, b.add(Unary::Exp, &[x])?);
+    let factors = [b.add(Unary::Tanh, &[half])?, b.with_scalar(Binary::Add, exp, 1.0)?];
+    let result = b.add(Binary::Mul, &factors)?;
+    b.cast_like(result, node.input(0)?)
+}
+
 pub(super) fn is_inf(b: &mut Builder, node: &Call) -> Result<ValueId> {
     let x = b.widen(node.input(0)?)?;
     match (node.flag("detect_negative", true)?, node.flag("detect_positive", true)?) {

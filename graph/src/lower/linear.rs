@@ -27,8 +27,9 @@ pub(super) fn as_matrices(
 
 pub(super) fn gemm(b: &mut Builder, node: &Call) -> Result<ValueId> {
     let [x, y] = node.inputs()?;
-    ensure!(b.rank(x) == 2 && b.rank(y) == 2, "{} and {} must be matrices", b.ty(x), b.ty(y));
-    let product = b.matmul(x, y, node.flag("transA", false)?, node.flag("transB", false)?)?;
+    ensure!(b.rank(y) == 2, "{} must be a matrix", b.ty(y));
+    let (transpose_a, transpose_b) = (node.flag("transA", false)? && b.rank(x) > 1, node.flag("transB", false)?);
+    let product = as_matrices(b, x, y, |b, x, y| b.matmul(x, y, transpose_a, transpose_b))?;
     let product = b.scaled(product, node.float_or("alpha", 1.0)?.into())?;
     let beta = node.float_or("beta", 1.0)?;
     let Some(bias) = node.optional(2).filter(|_| beta != 0.0) else { return Ok(product) };

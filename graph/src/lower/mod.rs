@@ -20,6 +20,7 @@ mod quantize;
 mod recurrent;
 mod reduce;
 mod resize;
+mod rotary;
 mod sequence;
 mod shape;
 mod signal;
@@ -27,12 +28,15 @@ mod slice;
 mod spatial;
 mod window;
 
-pub(crate) use self::call::{Call, HostCall, Known, axis_in};
+pub(crate) use self::call::{Call, HostCall, Known, axis_in, check_understood};
 use crate::builder::Builder;
 use crate::error::Result;
 use crate::graph::ValueId;
 use crate::ops::{Binary, Distribution, Reduction, Unary};
 use crate::program::Value;
+
+/// The newest opset whose operators' definitions the lowerings follow.
+const NEWEST_OPSET: i64 = 29;
 
 /// How a model's node runs.
 #[derive(Clone, Copy)]
@@ -137,6 +141,7 @@ fn standard(op_type: &str) -> Option<Semantics> {
         "Erf" => unary!(Erf),
         "Exp" => unary!(Exp),
         "Expand" => One(shape::expand),
+        "Expm1" => One(elementwise::exp_minus_one),
         "EyeLike" => One(generate::eye_like),
         "Flatten" => One(shape::flatten),
         "Floor" => unary!(Floor),
@@ -144,6 +149,7 @@ fn standard(op_type: &str) -> Option<Semantics> {
         "Gather" => One(index::gather),
         "GatherElements" => One(index::gather_elements),
         "GatherND" => One(index::gather_nd),
+        "GeGLU" => One(|b, node| activation::gating(b, node, activation::gelu)),
         "Gelu" => One(activation::gelu),
         "Gemm" => One(linear::gemm),
         "GlobalAveragePool" => One(|b, node| window::global_pool(b, node, Reduction::Mean)),
@@ -153,7 +159,7 @@ fn standard(op_type: &str) -> Option<Semantics> {
         "GreaterOrEqual" => binary!(GreaterOrEqual),
         "GridSample" => One(spatial::grid_sample),
         "GroupNormalization" => One(normalize::group),
-        "HammingWindow" => One(|b, node| signal::cosine_window(b, node, [25.0 / 46.0, 21.0 / 46.0, 0.0])),
+        "HammingWindow" => One(signal::hamming_window),
         "HannWindow" => One(|b, node| signal::cosine_window(b, node, [0.5, 0.5, 0.0])),
         "HardSigmoid" => One(activation::hard_sigmoid),
         "HardSwish" => unary!(HardSwish),
@@ -170,6 +176,7 @@ fn standard(op_type: &str) -> Option<Semantics> {
         "Less" => binary!(Less),
         "LessOrEqual" => binary!(LessOrEqual),
         "Log" => unary!(Log),
+        "Log1p" => One(elementwise::log_one_plus),
         "LogSoftmax" => One(|b, node| normalize::softmax(b, node, true)),
         "Loop" => Semantics::Control(Control::Loop),
         "LpNormalization" => One(normalize::lp),
@@ -227,7 +234,7 @@ fn standard(op_type: &str) -> Option<Semantics> {
         "Resize" => One(resize::resize),
         "ReverseSequence" => One(index::reverse_sequence),
         "RoiAlign" => Host(on_host::roi_align),
-        "RotaryEmbedding" => One(attention::rotary_embedding),
+        "RotaryEmbedding" => One(rotary::rotary_embedding),
         "Round" => unary!(Round),
         "STFT" => One(signal::stft),
         "Scan" => Semantics::Control(Control::Scan),
@@ -260,6 +267,7 @@ fn standard(op_type: &str) -> Option<Semantics> {
         "Squeeze" => One(shape::squeeze),
         "Sub" => binary!(Sub),
         "Sum" => One(|b, node| elementwise::variadic(b, node, Binary::Add)),
+        "SwiGLU" => One(|b, node| activation::gating(b, node, activation::swish)),
         "Swish" => One(activation::swish),
         "Tan" => unary!(Tan),
         "Tanh" => unary!(Tanh),
@@ -280,11 +288,11 @@ fn standard(op_type: &str) -> Option<Semantics> {
 
 /// What every file of lowerings uses.
 mod prelude {
-    pub(super) use super::call::{Call, axes_in, axis_in, sizes};
-    pub(super) use crate::builder::Builder;
-    pub(super) use crate::error::{Result, ensure, invalid, unsupported};
-    pub(super) use crate::graph::ValueId;
-    pub(super) use crate::ops::{Binary, Reduction, Unary, Where};
-    pub(super) use crate::program::required;
-    pub(super) use crate::tensor::{DataType, Tensor, TensorType};
+    pub(in crate::lower) use super::call::{Call, axes_in, axis_in, sizes};
+    pub(in crate::lower) use crate::builder::Builder;
+    pub(in crate::lower) use crate::error::{Result, ensure, invalid, unsupported};
+    pub(in crate::lower) use crate::graph::ValueId;
+    pub(in crate::lower) use crate::ops::{Binary, Reduction, Unary, Where};
+    pub(in crate::lower) use crate::program::required;
+    pub(in crate::lower) use crate::tensor::{DataType, Tensor, TensorType};
 }

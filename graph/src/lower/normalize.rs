@@ -164,10 +164,16 @@ pub(super) fn mean_variance(b: &mut Builder, node: &Call) -> Result<ValueId> {
     let input = node.input(0)?;
     let x = b.widen(input)?;
     let mut axes = axes_in(node.ints("axes")?.unwrap_or(&[0, 2, 3]), b.rank(x))?;
+    if axes.is_empty() {
+        axes.extend(0..b.rank(x));
+    }
     axes.sort_unstable();
     let (mean, variance) = moments(b, x, &axes)?;
     let deviation = b.add(Unary::Sqrt, &[variance])?;
-    let operands = [b.add(Binary::Sub, &[x, mean])?, b.with_scalar(Binary::Add, deviation, 1e-9)?];
+    let operands = [
+        b.add(Binary::Sub, &[x, mean])?,
+        b.with_scalar(Binary::Add, deviation, node.float_or("epsilon", 1e-9)?.into())?,
+    ];
     let result = b.add(Binary::Div, &operands)?;
     b.cast_like(result, input)
 }

@@ -92,7 +92,7 @@ fn per_line(b: &mut Builder, parameter: ValueId, is_left: bool, rank: usize) -> 
     b.with_rank(column, rank)
 }
 
-fn integer_product(b: &mut Builder, [x, y]: [ValueId; 2], zeros: [Option<ValueId>; 2]) -> Result<ValueId> {
+pub(super) fn integer_product(b: &mut Builder, [x, y]: [ValueId; 2], zeros: [Option<ValueId>; 2]) -> Result<ValueId> {
     let mut zero = |given: Option<ValueId>, operand, is_left| {
         let zero = given.map_or_else(|| b.scalar(b.dtype(operand), 0.0), Ok)?;
         per_line(b, zero, is_left, b.rank(operand))

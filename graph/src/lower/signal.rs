@@ -32,6 +32,12 @@ pub(super) fn cosine_window(b: &mut Builder, node: &Call, [level, first, second]
     b.reshape(window, &[size])
 }
 
+pub(super) fn hamming_window(b: &mut Builder, node: &Call) -> Result<ValueId> {
+    let (alpha, beta) = if node.opset() < 29 { (25.0 / 46.0, 21.0 / 46.0) } else { (0.54, 0.46) };
+    let (alpha, beta) = (node.float("alpha")?.map_or(alpha, f64::from), node.float("beta")?.map_or(beta, f64::from));
+    cosine_window(b, node, [alpha, beta, 0.0])
+}
+
 pub(super) fn mel_weight_matrix(b: &mut Builder, node: &Call) -> Result<ValueId> {
     let (bands, length, rate) = (node.known_size(0)?, node.known_size(1)?, node.known_size(2)? as f64);
     let mel = |index| required("an edge", node.known_float(index)?).map(|hertz| 2595.0 * (1.0 + hertz / 700.0).log10());

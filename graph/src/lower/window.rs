@@ -91,19 +91,22 @@ pub(super) fn conv_transpose(b: &mut Builder, node: &Call) -> Result<ValueId> {
 pub(super) fn causal_conv(b: &mut Builder, node: &Call) -> Result<Vec<ValueId>> {
     let [x, weights] = node.inputs()?;
     let ([batch, channels, length], [_, _, taps]) = (b.extents(x)?, b.extents(weights)?);
+    let window = Window { dilations: vec![node.size("dilation", Some(1))?], ..Window::new(&[taps]) };
+    window.validate(b.ty(x))?;
+    let remembered = window.span(0) - 1;
     let past = match node.optional(3) {
         Some(past) => past,
-        None => b.full(b.dtype(x), &[batch, channels, taps.saturating_sub(1)], 0.0)?,
+        None => b.full(b.dtype(x), &[batch, channels, remembered], 0.0)?,
     };
     let history = b.concat(&[past, x], 2)?;
     let operands: Vec<_> = [history, weights].into_iter().chain(node.optional(2)).collect();
-    let result = b.add(Conv { window: Window::new(&[taps]), groups: channels }, &operands)?;
+    let result = b.add(Conv { window, groups: channels }, &operands)?;
     let result = match node.text_or("activation", "none")? {
         "none" => result,
         "silu" | "swish" => b.add(Unary::Silu, &[result])?,
         other => return Err(unsupported!("activation {other:?}")),
     };
-    Ok(vec![result, b.narrow(history, 2, length, taps - 1)?])
+    Ok(vec![result, b.narrow(history, 2, length, remembered)?])
 }
 
 fn kernel_shape(node: &Call) -> Result<Vec<usize>> {

@@ -242,7 +242,7 @@ impl<'a> Importer<'a> {
         ensure!(call.inputs.len() <= function.input.len(), "the function takes {} inputs", function.input.len());
         ensure!(call.outputs.len() <= function.output.len(), "the function has {} outputs", function.output.len());
         let defaults = self.attributes(&function.attribute_proto, &call, frame)?;
-        call.attributes.0.extend(defaults.0);
+        defaults.iter().for_each(|(name, value)| call.attributes.push(name, value.clone()));
         let opsets = if function.opset_import.is_empty() { frame.opsets } else { &function.opset_import };
         let inner = Frame { opsets, arguments: &call.attributes, caller: Some(&call.sources), ..frame.deeper()? };
         let given = call.inputs.iter().copied().chain(std::iter::repeat(None));
@@ -280,14 +280,16 @@ impl<'a> Importer<'a> {
                 }
                 _ => Some(Attribute::Other),
             };
-            attributes.0.extend(value.map(|value| (proto.name.clone(), value)));
+            if let Some(value) = value {
+                attributes.push(&proto.name, value);
+            }
         }
         Ok(attributes)
     }
 }
 
 fn constant_value(attributes: &Attributes) -> Result<Constant> {
-    Ok(match attributes.0.first().map(|(_, value)| value) {
+    Ok(match attributes.iter().next().map(|(_, value)| value) {
         Some(Attribute::Tensor(constant)) => constant.clone(),
         Some(Attribute::Float(value)) => Tensor::scalar(*value).into(),
         Some(Attribute::Int(value)) => Tensor::scalar(*value).into(),

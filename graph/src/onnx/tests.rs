@@ -256,6 +256,50 @@ fn four_bit_weights_are_dequantised_by_block() {
     assert_close(&outputs[0], &[0.5 - 10.0 + 1400.0]);
 }
 
+#[test]
+fn the_newest_opsets_operators_and_attributes_are_followed() {
+    let single = |node: NodeProto, inputs: &[Tensor]| {
+        let names = node.input.join(" ");
+        run(load(&model(graph(&names, [node], "y"))).unwrap(), inputs).unwrap().remove(0)
+    };
+    let tiny = [floats(&[1e-8, -3e-5, 0.0, 2.0, f32::INFINITY])];
+    for (operator, exact) in [("Log1p", f64::ln_1p as fn(f64) -> f64), ("Expm1", f64::exp_m1)] {
+        let actual = single(node(&format!("y = {operator} x")), &tiny).to_wide::<f64>().unwrap();
+        let expected = tiny[0].to_wide().unwrap().into_iter().map(exact);
+        assert!(
+            actual.iter().zip(expected).all(|(&a, e)| a == e || (a / e - 1.0).abs() < 1e-6),
+            "{operator}: {actual:?}"
+        );
+    }
+    let cube = |values: &[f32]| Tensor::new([1, 1, values.len()], values.to_vec()).unwrap();
+    let dilated = with(node("y = CausalConvWithState x w"), "dilation", int(2));
+    assert_close(&single(dilated, &[cube(&[1.0, 2.0, 3.0]), cube(&[10.0, 1.0])]), &[1.0, 2.0, 13.0]);
+    assert_close(&single(node("y = HammingWindow n"), &[Tensor::scalar(2i64)]), &[0.08, 1.0]);
+    assert_close(&single(node("y = SwiGLU a b"), &[floats(&[1.0]), floats(&[3.0])]), &[3.0 / (1.0 + (-1f64).exp())]);
+    assert_close(
+        &single(node("y = Gemm a b"), &[floats(&[1.0, 2.0]), Tensor::new([2, 1], vec![3f32, 4.0]).unwrap()]),
+        &[11.0],
+    );
+
+    // With equal scores, each query averages the values in its window. The first has none.
+    let column = |values: &[f32]| Tensor::new([1, 1, values.len(), 1], values.to_vec()).unwrap();
+    let windowed =
+        with(with(node("y = Attention q k v _ _ _ lengths"), "is_causal", int(1)), "left_window_size", int(1));
+    let inputs = [column(&[0.0; 4]), column(&[0.0; 4]), column(&[1.0, 3.0, 7.0, 99.0]), Tensor::vector(vec![3i64])];
+    assert_close(&single(windowed, &inputs), &[0.0, 1.0, 2.0, 5.0]);
+}
+
+#[test]
+fn a_later_opset_runs_unless_it_brings_an_unknown_attribute() {
+    let at_opset_99 = |attribute| {
+        let mut proto = model(graph("x", [with(node("y = Elu x"), attribute, float(2.0))], "y"));
+        proto.opset_import[0].version = 99;
+        run(load(&proto).unwrap(), &[floats(&[1.0])])
+    };
+    assert_eq!(at_opset_99("alpha").unwrap(), [floats(&[1.0])]);
+    assert!(at_opset_99("gain").unwrap_err().to_string().contains(r#""gain", at opset 99, is not supported"#));
+}
+
 fn with_external_weights(location: &str, count: usize) -> Vec<u8> {
     let entry = |key: &str, value: &str| StringStringEntry { key: key.into(), value: value.into() };
     let mut proto = graph("x", [node("y = Add x w")], "y");

@@ -1,6 +1,7 @@
 //! A model node's attributes.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::Block;
 use crate::constant::Constant;
@@ -24,7 +25,13 @@ pub(crate) enum Attribute {
 
 /// By name; of two with one name, the first counts.
 #[derive(Default)]
-pub(crate) struct Attributes(pub(crate) Vec<(String, Attribute)>);
+pub(crate) struct Attributes(Vec<Entry>);
+
+struct Entry {
+    name: String,
+    value: Attribute,
+    was_read: AtomicBool,
+}
 
 macro_rules! getters {
     ($($getter:ident: $variant:ident($value:ident) => $result:expr, $ty:ty, $kind:literal;)+) => {$(
@@ -40,7 +47,22 @@ macro_rules! getters {
 
 impl Attributes {
     pub(crate) fn get(&self, name: &str) -> Option<&Attribute> {
-        self.0.iter().find(|(known, _)| known == name).map(|(_, value)| value)
+        let entry = self.0.iter().find(|entry| entry.name == name)?;
+        entry.was_read.store(true, Ordering::Relaxed);
+        Some(&entry.value)
+    }
+
+    pub(crate) fn push(&mut self, name: &str, value: Attribute) {
+        self.0.push(Entry { name: name.into(), value, was_read: AtomicBool::new(false) });
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (&str, &Attribute)> {
+        self.0.iter().map(|entry| (entry.name.as_str(), &entry.value))
+    }
+
+    /// The names that no one has asked for.
+    pub(crate) fn unread(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().filter(|entry| !entry.was_read.load(Ordering::Relaxed)).map(|entry| entry.name.as_str())
     }
 
     getters! {
@@ -92,7 +114,7 @@ impl Attributes {
     }
 
     pub(crate) fn blocks(&self) -> impl Iterator<Item = &Arc<Block>> {
-        self.0.iter().filter_map(|(_, value)| if let Attribute::Block(block) = value { Some(block) } else { None })
+        self.iter().filter_map(|(_, value)| if let Attribute::Block(block) = value { Some(block) } else { None })
     }
 }
 

@@ -12,7 +12,7 @@ use crate::builder::Builder;
 use crate::constant::Constant;
 use crate::error::{Result, ensure, invalid};
 use crate::graph::{Graph, Origin, ValueId};
-use crate::lower::{Call, Known, Semantics};
+use crate::lower::{Call, Known, Semantics, check_understood};
 use crate::tensor::{DataType, TensorType};
 
 /// Statements still to run, as a function of some slots.
@@ -194,6 +194,7 @@ impl<'a> Binder<'a> {
         let Some(arguments_read) = call.finish() else { return Ok(false) };
         self.decided_by.extend(arguments_read);
         let results = results?;
+        check_understood(statement)?;
         ensure!(statement.outputs.iter().skip(results.len()).all(Option::is_none), "it has too many outputs");
         for (slot, value) in statement.outputs.iter().zip(results) {
             if let Some(slot) = slot {

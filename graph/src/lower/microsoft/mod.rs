@@ -1,20 +1,31 @@
 //! The `com.microsoft` operators that ONNX Runtime's optimisers leave in transformer models.
 
+mod attention;
+mod quantized;
+
 use super::Semantics::{self, Many, One};
 use super::normalize::{layer_norm, statistics};
 use super::prelude::*;
 use super::{activation, linear, quantize};
-use crate::ops::LayerNorm;
+use crate::ops::{Gather, LayerNorm};
+use crate::program::Attribute;
 
 pub(super) fn semantics(op_type: &str) -> Option<Semantics> {
     Some(match op_type {
+        "Attention" => Many(attention::attention),
         "BiasGelu" | "Gelu" => One(|b, node| biased(b, node, Unary::Gelu)),
         "DequantizeLinear" => One(quantize::dequantize_linear),
+        "DynamicQuantizeMatMul" => One(quantized::dynamic_quantize_matmul),
+        "EmbedLayerNormalization" => Many(embed_layer_norm),
         "FastGelu" => One(|b, node| biased(b, node, Unary::GeluTanh)),
         "FusedMatMul" => One(fused_matmul),
-        "MatMulNBits" => One(matmul_n_bits),
+        "GroupQueryAttention" => Many(attention::group_query),
+        "MatMulIntegerToFloat" => One(quantized::matmul_integer_to_float),
+        "MatMulNBits" => One(quantized::matmul_n_bits),
+        "MultiHeadAttention" => Many(attention::multi_head),
         "QuantizeLinear" => One(quantize::quantize_linear),
         "QuickGelu" => One(|b, node| activation::sigmoid_gated(b, node.input(0)?, node.float_or("alpha", 1.702)?)),
+        "RotaryEmbedding" => One(attention::rotary_embedding),
         "SkipLayerNormalization" => Many(|b, node| skip_layer_norm(b, node, false)),
         "SkipSimplifiedLayerNormalization" => Many(|b, node| skip_layer_norm(b, node, true)),
         _ => return None,
@@ -58,47 +69,38 @@ fn skip_layer_norm(b: &mut Builder, node: &Call, rms: bool) -> Result<Vec<ValueI
     Ok(vec![layer_norm(b, op, sum, scale, shift)?, mean, inverse_deviation, sum])
 }
 
-/// A product with weights of a few bits each, which are dequantised once, when a device packs them.
-fn matmul_n_bits(b: &mut Builder, node: &Call) -> Result<ValueId> {
-    let [x, packed, scales] = node.inputs()?;
-    let (depth, columns) = (node.size("K", None)?, node.size("N", None)?);
-    let (bits, block) = (node.size("bits", Some(4))?, node.size("block_size", None)?);
-    if ![2, 4, 8].contains(&bits) || node.optional(4).is_some() {
-        return Err(unsupported!("a width of {bits} bits, or reordered groups,"));
+/// BERT's three embeddings, summed and normalised. Gives that, each item's length, and the sum.
+fn embed_layer_norm(b: &mut Builder, node: &Call) -> Result<Vec<ValueId>> {
+    refuse_beyond(node, 9, &["epsilon", "mask_index_type"])?;
+    let [batch, tokens] = b.extents(node.input(0)?)?;
+    let mut sum = b.add(Gather { axis: 0 }, &[node.input(2)?, node.input(0)?])?;
+    let positions = node.optional(8).map_or_else(|| b.iota(tokens, 1, 2), Ok)?;
+    for (table, ids) in [(node.input(3)?, positions)].into_iter().chain(node.optional(4).zip(node.optional(1))) {
+        let rows = b.add(Gather { axis: 0 }, &[table, ids])?;
+        sum = b.add(Binary::Add, &[sum, rows])?;
     }
-    ensure!(block > 0 && columns > 0, "the block size and N must be above zero");
-    let blocks = depth.div_ceil(block);
-    let in_blocks = |b: &mut Builder, values, each: usize| {
-        let values = b.cast(values, DataType::F32)?;
-        b.reshape(values, &[columns, blocks, each])
+    let op = LayerNorm { axis: axis_in(-1, b.rank(sum))?, epsilon: node.float_or("epsilon", 1e-12)?, rms: false };
+    let lengths = match node.optional(7) {
+        Some(mask) => b.reduce(Reduction::Sum, mask, &[1])?,
+        None => b.full(DataType::I32, &[batch], 0.0)?,
     };
-    let codes = unpack(b, packed, bits, columns, blocks.saturating_mul(block))?;
-    let codes = in_blocks(b, codes, block)?;
-    let zero = match node.optional(3) {
-        Some(zeros) if b.dtype(zeros) == DataType::U8 => {
-            let zeros = unpack(b, zeros, bits, columns, blocks)?;
-            in_blocks(b, zeros, 1)?
-        }
-        Some(zeros) => in_blocks(b, zeros, 1)?,
-        None => b.scalar(DataType::F32, f64::from(1 << (bits - 1)))?,
-    };
-    let factors = [b.add(Binary::Sub, &[codes, zero])?, in_blocks(b, scales, 1)?];
-    let weights = b.add(Binary::Mul, &factors)?;
-    let weights = b.reshape(weights, &[columns, blocks * block])?;
-    let weights = b.narrow(weights, 1, 0, depth)?;
-    let weights = b.cast_like(weights, x)?;
-    let weights = b.transpose(weights, &[1, 0])?;
-    let product = linear::numpy_matmul(b, x, weights)?;
-    b.with_optional(Binary::Add, product, node.optional(5))
+    Ok(vec![layer_norm(b, op, sum, node.input(5)?, node.optional(6))?, b.reshape(lengths, &[batch])?, sum])
 }
 
-/// `[rows, count]` codes from bytes that hold them lowest bits first, each row starting a new byte.
-fn unpack(b: &mut Builder, packed: ValueId, bits: usize, rows: usize, count: usize) -> Result<ValueId> {
-    let bytes = b.ty(packed).elements() / rows;
-    let packed = b.reshape(packed, &[rows, bytes, 1])?;
-    let shifts = b.constant(Tensor::vector((0..8).step_by(bits).collect::<Vec<u8>>()));
-    let shifted = b.add(Binary::ShiftRight, &[packed, shifts])?;
-    let codes = b.with_scalar(Binary::And, shifted, f64::from((1 << bits) - 1))?;
-    let codes = b.reshape(codes, &[rows, bytes * 8 / bits])?;
-    b.narrow(codes, 1, 0, count)
+/// This domain gains inputs and attributes with no change of version. Ignoring one would give a wrong
+/// result, so any but the first `inputs`, and any unknown attribute that is switched on, is refused.
+fn refuse_beyond(node: &Call, inputs: usize, known: &[&str]) -> Result<()> {
+    if let Some(extra) = (inputs..node.input_count()).find(|&index| node.optional(index).is_some()) {
+        return Err(unsupported!("input {extra} of this operator"));
+    }
+    let is_on = |name: &str, value: &Attribute| match value {
+        Attribute::Int(value) => *value > 0,
+        Attribute::Float(value) => *value != 1.0 && !name.ends_with("epsilon"),
+        Attribute::Text(value) => value != "NONE",
+        _ => true,
+    };
+    match node.iter().find(|(name, value)| !known.contains(name) && is_on(name, value)) {
+        Some((name, _)) => Err(unsupported!("attribute {name:?}")),
+        None => Ok(()),
+    }
 }
