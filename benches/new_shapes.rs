@@ -71,5 +71,6 @@ fn main() -> Result<()> {
     let session =
         |name: &str| Session::with_config(&Model::load(data.join("models").join(name).join("model.onnx"))?, &config);
     measure("MiniLM", &session("minilm")?, sentence, (1..=201).collect())?;
-    measure("Piper", &session("piper")?, phonemes, (40..=80).collect())
+    measure("Piper, a few words,", &session("piper")?, phonemes, (20..=50).collect())?;
+    measure("Piper, a sentence,", &session("piper")?, phonemes, (60..=150).step_by(3).collect())
 }

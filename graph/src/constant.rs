@@ -55,16 +55,18 @@ impl Constant {
 
     /// The result of `op`, whose shape rule gave `ty` for these inputs.
     pub(crate) fn derive(op: Op, inputs: Vec<Constant>, ty: TensorType) -> Result<Self> {
+        if ty.elements() <= SMALL
+            && let Some(tensors) = inputs.iter().map(|input| input.held().cloned()).collect::<Option<Vec<_>>>()
+        {
+            return op.evaluate(&tensors).map(Self::from);
+        }
         let depth = inputs.iter().map(|input| input.0.depth + 1).max().unwrap_or(0);
-        let at_hand = ty.elements() <= SMALL && inputs.iter().all(|input| input.held().is_some());
         let derived = Self::with(ty, depth, Value::Derived { op, inputs });
-        if !at_hand && depth <= MAX_DEPTH {
+        if depth <= MAX_DEPTH {
             return Ok(derived);
         }
         let computed = Self::from(derived.tensor()?);
-        if !at_hand {
-            computed.0.id.get_or_init(|| derived.id());
-        }
+        computed.0.id.get_or_init(|| derived.id());
         Ok(computed)
     }
 

@@ -120,14 +120,14 @@ impl Builder {
         let outputs = self.give_each_a_node(outputs)?;
         let needed = self.needed_for(&outputs);
         let mut renamed = vec![ValueId(0); self.values.len()];
-        let mut values = Vec::new();
+        let mut values = Vec::with_capacity(needed.iter().filter(|&&needed| needed).count());
         for (index, value) in self.values.into_iter().enumerate().filter(|(index, _)| needed[*index]) {
             renamed[index] = ValueId(values.len() as u32);
             values.push(value);
         }
         let rename = |list: &[ValueId]| list.iter().map(|value| renamed[value.index()]).collect::<Vec<_>>();
         let mut graph = Graph {
-            nodes: Vec::new(),
+            nodes: Vec::with_capacity(self.nodes.len()),
             inputs: rename(&self.inputs),
             outputs: rename(&outputs),
             consumers: vec![Vec::new(); values.len()],

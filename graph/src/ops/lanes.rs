@@ -8,6 +8,9 @@ const CHUNK: usize = 2048;
 
 /// `tensor` repeated to fill `shape`.
 pub(super) fn broadcast(tensor: &Tensor, shape: &[usize]) -> Result<Tensor> {
+    if tensor.shape() == shape {
+        return Ok(tensor.clone());
+    }
     Strided::dense(tensor.shape()).broadcast_to(shape).read(tensor)
 }
 

@@ -67,17 +67,23 @@ impl Operator for Pad {
     }
 
     fn evaluate(&self, inputs: &[Tensor], output: TensorType) -> Result<Tensor> {
-        let (x, size, shape) = (&inputs[0], output.dtype.size(), output.shape.clone());
+        let (x, fill, shape) = (&inputs[0], inputs[1].bytes(), output.shape.clone());
+        // The axes after the last padded one move as whole runs.
+        let padded = (0..shape.len()).rfind(|&axis| shape[axis] != x.shape()[axis]).map_or(0, |last| last + 1);
+        let run = shape[padded..].iter().product::<usize>() * fill.len();
         Tensor::build(output, |bytes| {
             let mut written = 0;
-            for_each_index(&shape, |index| {
-                let position = x.shape().iter().enumerate().try_fold(0, |position, (axis, &extent)| {
+            for_each_index(&shape[..padded], |index| {
+                let position = x.shape()[..padded].iter().enumerate().try_fold(0, |position, (axis, &extent)| {
                     let along = self.mode.source(index[axis] as isize - self.before[axis] as isize, extent)?;
                     Some(position * extent + along)
                 });
-                let element = position.map_or(inputs[1].bytes(), |position| &x.bytes()[position * size..][..size]);
-                bytes[written..][..size].copy_from_slice(element);
-                written += size;
+                let target = &mut bytes[written..][..run];
+                match position {
+                    Some(position) => target.copy_from_slice(&x.bytes()[position * run..][..run]),
+                    None => target.iter_mut().zip(fill.iter().cycle()).for_each(|(byte, fill)| *byte = *fill),
+                }
+                written += run;
             });
             Ok(())
         })

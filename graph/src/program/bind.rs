@@ -4,7 +4,6 @@
 //! depends on it, is left for a later stage, which is bound once the value is known.
 
 use std::collections::HashMap;
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
 use super::{Program, Slot, Statement, Value};
@@ -22,9 +21,11 @@ pub(crate) struct Task {
     /// What earlier stages have folded.
     constants: Vec<(Slot, Constant)>,
     outputs: Vec<Slot>,
-    /// The same for all tasks with these statements, whatever shapes led to them.
-    pub(super) site: u64,
+    pub(super) site: Site,
 }
+
+/// A task's first statement and how many it has: the same whatever shapes led to it.
+pub(super) type Site = (usize, usize);
 
 impl Task {
     pub(super) fn new(
@@ -33,9 +34,8 @@ impl Task {
         constants: Vec<(Slot, Constant)>,
         outputs: Vec<Slot>,
     ) -> Self {
-        let mut site = DefaultHasher::new();
-        statements.iter().for_each(|statement| Arc::as_ptr(statement).hash(&mut site));
-        Self { statements, parameters, constants, outputs, site: site.finish() }
+        let site = (statements.first().map_or(0, |first| Arc::as_ptr(first).addr()), statements.len());
+        Self { statements, parameters, constants, outputs, site }
     }
 }
 

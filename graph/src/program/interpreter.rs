@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
 
-use super::bind::{Operand, Step, Task, Wiring, bind};
+use super::bind::{Operand, Site, Step, Task, Wiring, bind};
 use super::{Program, Value, control};
 use crate::error::{Error, Result, ensure, invalid};
 use crate::graph::{Graph, Source};
@@ -55,7 +55,7 @@ impl Engine for Reference {
 pub struct Interpreter<P> {
     program: Arc<Program>,
     /// By site, the most recently used first. Each site keeps some, so that its weights stay on their devices.
-    stages: Mutex<HashMap<u64, VecDeque<Arc<Stage<P>>>>>,
+    stages: Mutex<HashMap<Site, VecDeque<Arc<Stage<P>>>>>,
     next_seed: AtomicU64,
 }
 

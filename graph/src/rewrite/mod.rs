@@ -19,9 +19,9 @@ use std::sync::Arc;
 pub use self::precision::to_half_precision;
 pub use self::site::Site;
 use crate::builder::Builder;
-use crate::constant::ConstantId;
+use crate::constant::Constant;
 use crate::error::{Result, ensure};
-use crate::graph::{Definition, Graph, NodeId, Source, ValueId};
+use crate::graph::{Definition, Graph, Node, NodeId, Source, ValueId};
 
 /// Rewrites that never settle are stopped after this many passes.
 const MAX_PASSES: usize = 12;
@@ -67,20 +67,14 @@ pub fn simplify(mut graph: Graph, rewrites: &[Arc<dyn Rewrite>]) -> Result<Graph
     Ok(graph)
 }
 
-/// What makes two operands the same.
-#[derive(PartialEq, Eq, Hash)]
-enum Operand {
-    Value(ValueId),
-    Constant(ConstantId),
-}
-
 /// One walk over the nodes, in order. Values keep their ids.
 struct Pass {
     builder: Builder,
     /// How often each value is read, by the nodes still to come too.
     uses: Vec<usize>,
     replaced_by: HashMap<ValueId, ValueId>,
-    by_operands: HashMap<Vec<Operand>, Vec<NodeId>>,
+    /// For each value, the nodes so far whose first computed operand it is.
+    readers: Vec<Vec<NodeId>>,
 }
 
 impl Pass {
@@ -89,7 +83,8 @@ impl Pass {
         graph.outputs.iter().for_each(|output| uses[output.index()] += 1);
         let mut builder = Builder::new();
         (builder.values, builder.inputs) = (graph.values, graph.inputs);
-        let mut pass = Self { builder, uses, replaced_by: HashMap::new(), by_operands: HashMap::new() };
+        builder.nodes.reserve(graph.nodes.len() + graph.nodes.len() / 2);
+        let mut pass = Self { builder, uses, replaced_by: HashMap::new(), readers: Vec::new() };
         let mut changed = false;
         for mut node in graph.nodes {
             node.inputs.iter_mut().for_each(|input| *input = pass.current(*input));
@@ -135,16 +130,22 @@ impl Pass {
     /// The result of an earlier, live node that does the same as `root`.
     fn earlier_twin(&mut self, root: NodeId) -> Option<ValueId> {
         let (builder, node) = (&self.builder, &self.builder.nodes[root]);
-        let operand = |&input: &ValueId| {
-            builder.as_constant(input).map_or(Operand::Value(input), |constant| Operand::Constant(constant.id()))
+        let operand = node.inputs.iter().find(|&&input| builder.as_constant(input).is_none())?.index();
+        let id = |value: ValueId| builder.as_constant(value).map(Constant::id);
+        let same_operand = |(&a, &b): (&ValueId, &ValueId)| a == b || (id(a).is_some() && id(a) == id(b));
+        let is_twin = |other: &&Node| {
+            other.op == node.op
+                && other.origin.pin == node.origin.pin
+                && self.uses[other.output.index()] > 0
+                && other.inputs.len() == node.inputs.len()
+                && other.inputs.iter().zip(&node.inputs).all(same_operand)
         };
-        let candidates = self.by_operands.entry(node.inputs.iter().map(operand).collect()).or_default();
+        self.readers.resize(builder.values.len(), Vec::new());
         // Only the latest few, so that a tensor with thousands of readers costs no more than any other.
-        let mut earlier = candidates.iter().rev().take(32).map(|&other| &builder.nodes[other]);
-        let twin = earlier.find(|other| {
-            other.op == node.op && other.origin.pin == node.origin.pin && self.uses[other.output.index()] > 0
-        });
-        candidates.push(root);
+        let twin = self.readers[operand].iter().rev().take(32).map(|&other| &builder.nodes[other]).find(is_twin);
+        if twin.is_none() {
+            self.readers[operand].push(root);
+        }
         twin.map(|twin| twin.output)
     }
 
