@@ -103,6 +103,23 @@ fn a_failed_run_leaves_the_old_output_as_it_was() {
     folder.refuses("run quickstart.yaml --output absent/out.npz", &["cannot write absent/out.npz"]);
 }
 
+#[cfg(unix)]
+#[test]
+fn an_output_goes_through_a_link_keeps_its_permissions_and_replaces_no_special_file() {
+    use std::os::unix::fs::{PermissionsExt, symlink};
+
+    let folder = Folder::new();
+    folder.write("private.npz", "earlier results");
+    std::fs::set_permissions(folder.path("private.npz"), PermissionsExt::from_mode(0o600)).unwrap();
+    symlink("private.npz", folder.path("link.npz")).unwrap();
+    folder.json("run quickstart.yaml --device cpu --output link.npz");
+    assert!(folder.path("link.npz").is_symlink() && folder.read("private.npz").starts_with(b"PK"));
+    assert_eq!(folder.path("private.npz").metadata().unwrap().permissions().mode() & 0o777, 0o600);
+
+    let _socket = std::os::unix::net::UnixDatagram::bind(folder.path("socket")).unwrap();
+    folder.refuses("run quickstart.yaml --device cpu --output socket", &["not an ordinary file"]);
+}
+
 #[test]
 fn an_image_is_laid_out_and_normalised_as_asked() {
     let folder = Folder::new();

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, BufReader, BufWriter, Read, Seek, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use abreast::graph::ops::{Cast, Transpose};
 use abreast::graph::{Element, Op, f16};
@@ -12,7 +12,7 @@ use npyz::zip::CompressionMethod;
 use npyz::zip::write::FileOptions;
 use npyz::{AutoSerialize, DType, Deserialize, NpyFile, Order, TypeChar, WriterBuilder};
 
-use crate::failure::{Failure, Result, in_file};
+use crate::failure::{Failure, Result, in_file, refuse};
 
 pub fn read_array(path: &Path) -> Result<Tensor> {
     File::open(path).and_then(|file| decode(NpyFile::new(BufReader::new(file))?)).map_err(in_file(path))
@@ -72,41 +72,48 @@ fn decode_as<T: Element + Deserialize, R: Read>(array: NpyFile<R>) -> io::Result
         .map_err(io::Error::other)
 }
 
-/// An archive on its way to `path`. Nothing is there until it is whole.
-pub struct PendingArchive<'a> {
-    path: &'a Path,
-    file: tempfile::NamedTempFile,
-}
+/// An archive on its way to a path. Nothing is there until it is whole.
+pub struct PendingArchive(PathBuf);
 
-impl<'a> PendingArchive<'a> {
+impl PendingArchive {
     /// Fails at once if the archive could not be written later.
-    pub fn create(path: &'a Path) -> Result<Self> {
+    pub fn create(path: &Path) -> Result<Self> {
+        // Moving the archive into place would replace a link, or a device such as /dev/null.
+        let archive = Self(path.canonicalize().unwrap_or_else(|_| path.into()));
+        if archive.0.exists() && !archive.0.is_file() {
+            refuse!("cannot write {}: it is not an ordinary file", path.display());
+        }
+        match archive.draft() {
+            Ok(_) => Ok(archive),
+            Err(cause) => refuse!("cannot write {}: {}", path.display(), cause.kind()),
+        }
+    }
+
+    fn draft(&self) -> io::Result<tempfile::NamedTempFile> {
         let mut builder = tempfile::Builder::new();
         // An ordinary file's permissions, which the umask then narrows.
         #[cfg(unix)]
         builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666));
-        let file = match path.is_dir() {
-            true => Err(io::ErrorKind::IsADirectory.into()),
-            false => builder.tempfile_in(path.parent().unwrap_or(Path::new(""))),
-        };
-        Ok(Self {
-            path,
-            file: file
-                .map_err(|cause| Failure::Request(format!("cannot write {}: {}", path.display(), cause.kind())))?,
-        })
+        let draft = builder.tempfile_in(self.0.parent().unwrap_or(Path::new("")))?;
+        if let Ok(earlier) = self.0.metadata() {
+            draft.as_file().set_permissions(earlier.permissions())?;
+        }
+        Ok(draft)
     }
 
     pub fn write(self, arrays: &[(String, &Tensor)]) -> Result<()> {
-        let Self { path, file } = self;
-        let write = || {
-            let mut archive = NpzWriter::new(BufWriter::new(file.as_file()));
+        let fill = |file: &File| {
+            let mut archive = NpzWriter::new(BufWriter::new(file));
             for (name, tensor) in arrays {
                 encode(&mut archive, name, tensor)?;
             }
             archive.zip_writer().finish()?.flush()
         };
-        let written = write().and_then(|()| file.persist(path).map(drop).map_err(|failure| failure.error));
-        written.map_err(|cause| Failure::Run(format!("cannot write {}: {cause}", path.display())))
+        let written = self.draft().and_then(|draft| {
+            fill(draft.as_file())?;
+            draft.persist(&self.0).map(drop).map_err(|failure| failure.error)
+        });
+        written.map_err(|cause| Failure::Run(format!("cannot write {}: {cause}", self.0.display())))
     }
 }
 
