@@ -1,10 +1,9 @@
 //! YAML runs, and the files that they name.
 
-use std::io::Cursor;
+use std::io::{Cursor, Write};
 
 use abreast::DataType;
 use image::{DynamicImage, ImageFormat, Rgba, RgbaImage};
-use npyz::npz::NpzArchive;
 
 use crate::support::{Folder, doubling, npy};
 
@@ -12,11 +11,16 @@ fn top_label(document: &serde_json::Value) -> &str {
     document["outputs"][0]["top"][0][0]["label"].as_str().unwrap()
 }
 
+/// One array of an `.npz` file: its shape and its elements.
+fn array(folder: &Folder, archive: &str, name: &str) -> (Vec<u64>, Vec<f32>) {
+    let mut archive = zip::ZipArchive::new(Cursor::new(folder.read(archive))).unwrap();
+    let array = npyz::NpyFile::new(archive.by_name(&format!("{name}.npy")).unwrap()).unwrap();
+    (array.shape().to_vec(), array.into_vec().unwrap())
+}
+
 fn output(folder: &Folder, arguments: &str) -> (Vec<u64>, Vec<f32>) {
     folder.json(&format!("run {arguments} --device cpu --output out.npz"));
-    let mut archive = NpzArchive::open(folder.path("out.npz")).unwrap();
-    let array = archive.by_name("output_0").unwrap().unwrap();
-    (array.shape().to_vec(), array.into_vec().unwrap())
+    array(folder, "out.npz", "output_0")
 }
 
 #[test]
@@ -78,20 +82,22 @@ fn arrays_are_read_in_either_order_and_endianness() {
 }
 
 #[test]
+fn a_compressed_archive_gives_inputs_by_name() {
+    let mut archive = zip::ZipWriter::new(Cursor::new(Vec::new()));
+    let deflated = zip::write::SimpleFileOptions::default().compression_method(zip::CompressionMethod::Deflated);
+    archive.start_file("input_0.npy", deflated).unwrap();
+    archive.write_all(&npy("<f4", false, "(1,)", &1.5f32.to_le_bytes())).unwrap();
+    let folder = Folder::new();
+    folder.write("double.onnx", doubling(DataType::F32, &[1])).write("in.npz", archive.finish().unwrap().into_inner());
+    assert_eq!(output(&folder, "double.onnx --input in.npz"), (vec![1], vec![3.0]));
+}
+
+#[test]
 fn bench_writes_the_outputs_that_run_does() {
     let folder = Folder::new();
     folder.json("run quickstart.yaml --device cpu --output run.npz");
     folder.json("bench quickstart.yaml --device cpu --runs 1 --resident --output bench.npz");
-    let read = |name| {
-        NpzArchive::open(folder.path(name))
-            .unwrap()
-            .by_name("probabilities")
-            .unwrap()
-            .unwrap()
-            .into_vec::<f32>()
-            .unwrap()
-    };
-    assert_eq!(read("bench.npz"), read("run.npz"));
+    assert_eq!(array(&folder, "bench.npz", "probabilities"), array(&folder, "run.npz", "probabilities"));
 }
 
 #[test]

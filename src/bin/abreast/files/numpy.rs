@@ -1,16 +1,15 @@
 //! NumPy's `.npy` and `.npz`.
 
 use std::fs::File;
-use std::io::{self, BufReader, BufWriter, Read, Seek, Write};
+use std::io::{self, BufReader, BufWriter, Read, Write};
 use std::path::{Path, PathBuf};
 
 use abreast::graph::ops::{Cast, Transpose};
 use abreast::graph::{Element, Op, f16};
 use abreast::{DataType, Tensor};
-use npyz::npz::{NpzArchive, NpzWriter};
-use npyz::zip::CompressionMethod;
-use npyz::zip::write::FileOptions;
-use npyz::{AutoSerialize, DType, Deserialize, NpyFile, Order, TypeChar, WriterBuilder};
+use npyz::{AutoSerialize, DType, Deserialize, NpyFile, Order, TypeChar, WriteOptions, WriterBuilder};
+use zip::write::SimpleFileOptions;
+use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
 use crate::failure::{Failure, Result, in_file, refuse};
 
@@ -20,14 +19,16 @@ pub fn read_array(path: &Path) -> Result<Tensor> {
 
 pub fn read_archive(path: &Path) -> Result<Vec<(String, Tensor)>> {
     let read = || {
-        let mut archive = NpzArchive::open(path)?;
-        let names: Vec<String> = archive.array_names().map(String::from).collect();
-        let array = |name: String| {
-            let tensor = archive.by_name(&name).and_then(|array| decode(array.ok_or(io::ErrorKind::NotFound)?));
-            let tensor = tensor.map_err(|cause| io::Error::other(format!("array {name:?}: {cause}")))?;
-            Ok((name, tensor))
+        let mut archive = ZipArchive::new(BufReader::new(File::open(path)?))?;
+        let count = archive.len();
+        let array = |index: usize| {
+            let entry = archive.by_index(index)?;
+            let name = String::from_utf8_lossy(entry.name_raw()).into_owned();
+            let tensor = NpyFile::new(BufReader::new(entry)).and_then(decode);
+            let tensor = tensor.map_err(|cause| io::Error::other(format!("{name:?}: {cause}")))?;
+            Ok((name.strip_suffix(".npy").unwrap_or(&name).into(), tensor))
         };
-        names.into_iter().map(array).collect::<io::Result<_>>()
+        (0..count).map(array).collect::<io::Result<_>>()
     };
     read().map_err(in_file(path))
 }
@@ -103,11 +104,14 @@ impl PendingArchive {
 
     pub fn write(self, arrays: &[(String, &Tensor)]) -> Result<()> {
         let fill = |file: &File| {
-            let mut archive = NpzWriter::new(BufWriter::new(file));
+            let mut archive = ZipWriter::new(BufWriter::new(file));
             for (name, tensor) in arrays {
-                encode(&mut archive, name, tensor)?;
+                let stored = SimpleFileOptions::default().compression_method(CompressionMethod::Stored);
+                // Widening a type may quadruple its size.
+                archive.start_file(format!("{name}.npy"), stored.large_file(tensor.bytes().len() >= 1 << 29))?;
+                encode(&mut BufWriter::new(&mut archive), tensor)?;
             }
-            archive.zip_writer().finish()?.flush()
+            archive.finish()?.flush()
         };
         let written = self.draft().and_then(|draft| {
             fill(draft.as_file())?;
@@ -117,38 +121,32 @@ impl PendingArchive {
     }
 }
 
-fn encode<W: Write + Seek>(archive: &mut NpzWriter<W>, name: &str, tensor: &Tensor) -> io::Result<()> {
+fn encode(file: &mut dyn Write, tensor: &Tensor) -> io::Result<()> {
     match tensor.dtype() {
-        DataType::F16 => encode_as::<f16, W>(archive, name, tensor),
-        DataType::F32 => encode_as::<f32, W>(archive, name, tensor),
-        DataType::F64 => encode_as::<f64, W>(archive, name, tensor),
-        DataType::I8 => encode_as::<i8, W>(archive, name, tensor),
-        DataType::I16 => encode_as::<i16, W>(archive, name, tensor),
-        DataType::I32 => encode_as::<i32, W>(archive, name, tensor),
-        DataType::I64 => encode_as::<i64, W>(archive, name, tensor),
-        DataType::U8 => encode_as::<u8, W>(archive, name, tensor),
-        DataType::U16 => encode_as::<u16, W>(archive, name, tensor),
-        DataType::U32 => encode_as::<u32, W>(archive, name, tensor),
-        DataType::U64 => encode_as::<u64, W>(archive, name, tensor),
-        DataType::Bool => encode_as::<bool, W>(archive, name, tensor),
+        DataType::F16 => encode_as::<f16>(file, tensor),
+        DataType::F32 => encode_as::<f32>(file, tensor),
+        DataType::F64 => encode_as::<f64>(file, tensor),
+        DataType::I8 => encode_as::<i8>(file, tensor),
+        DataType::I16 => encode_as::<i16>(file, tensor),
+        DataType::I32 => encode_as::<i32>(file, tensor),
+        DataType::I64 => encode_as::<i64>(file, tensor),
+        DataType::U8 => encode_as::<u8>(file, tensor),
+        DataType::U16 => encode_as::<u16>(file, tensor),
+        DataType::U32 => encode_as::<u32>(file, tensor),
+        DataType::U64 => encode_as::<u64>(file, tensor),
+        DataType::Bool => encode_as::<bool>(file, tensor),
         // NumPy lacks the rest; these hold each of their values exactly.
         other => {
             let cast = Cast { to: if other.is_float() { DataType::F32 } else { DataType::I8 }, saturate: false };
-            encode(archive, name, &Op::from(cast).evaluate(std::slice::from_ref(tensor)).map_err(io::Error::other)?)
+            encode(file, &Op::from(cast).evaluate(std::slice::from_ref(tensor)).map_err(io::Error::other)?)
         }
     }
 }
 
-fn encode_as<T: Element + AutoSerialize, W: Write + Seek>(
-    archive: &mut NpzWriter<W>,
-    name: &str,
-    tensor: &Tensor,
-) -> io::Result<()> {
+fn encode_as<T: Element + AutoSerialize>(file: &mut dyn Write, tensor: &Tensor) -> io::Result<()> {
     let shape: Vec<u64> = tensor.shape().iter().map(|&extent| extent as u64).collect();
-    let options = FileOptions::default()
-        .compression_method(CompressionMethod::Stored)
-        .large_file(tensor.bytes().len() >= 1 << 31);
-    let mut writer = archive.array::<T>(name, options)?.default_dtype().shape(&shape).begin_nd()?;
+    let mut writer = WriteOptions::<T>::new().default_dtype().shape(&shape).writer(&mut *file).begin_nd()?;
     writer.extend(tensor.as_slice::<T>().map_err(io::Error::other)?.iter().copied())?;
-    writer.finish()
+    writer.finish()?;
+    file.flush()
 }
