@@ -15,9 +15,9 @@ use crate::graph::{Graph, Node, ValueId};
 use crate::ops::{Binary, Combine, Op, PadMode, PoolKind, Unary, Window};
 use crate::tensor::{DataType, Tensor, TensorType};
 
-/// The opset at which graphs are written.
-pub const EXPORT_OPSET: i64 = 19;
-const IR_VERSION: i64 = 9;
+/// The opset at which graphs are written: the first whose pools drop a window that starts in the padding.
+pub const EXPORT_OPSET: i64 = 22;
+const IR_VERSION: i64 = 10;
 
 /// A graph as the contents of an `.onnx` file, with its weights inside.
 ///
@@ -93,7 +93,7 @@ impl Writer<'_> {
             .map(|&value| self.graph.ty(value).dtype)
             .find(|dtype| dtype.bits() < 8)
         {
-            return Err(unsupported!("writing {dtype} at opset {EXPORT_OPSET}"));
+            return Err(unsupported!("writing {dtype}"));
         }
         let Spelling { op_type, attributes, trailing, second_output } = spell(self.graph, node)?;
         let result = self.name(node.output);

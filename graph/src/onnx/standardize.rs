@@ -31,6 +31,11 @@ fn respell(b: &mut Builder, op: &Op, operands: &[ValueId]) -> Result<Option<Valu
             b.add(*norm, &[x, ones])
         }
         Op::Binary(Binary::Mod) if b.dtype(x).is_float() => floored_remainder(b, x, operands[1]),
+        Op::Binary(Binary::Pow) if b.dtype(x).is_integer() && !matches!(b.dtype(x), DataType::I32 | DataType::I64) => {
+            let wide = [b.cast(x, DataType::I64)?, b.cast(operands[1], DataType::I64)?];
+            let power = b.add(Binary::Pow, &wide)?;
+            b.cast_like(power, x)
+        }
         Op::Cast(cast) if b.dtype(x).is_float() && (cast.saturate || cast.to.is_integer()) => {
             saturating_cast(b, x, cast.to)
         }
