@@ -92,6 +92,11 @@ impl Machine {
         distinct
     }
 
+    /// The devices that each selector names, in order. Every selector must name one.
+    pub fn select_all(&self, selectors: &[Selector]) -> Result<Vec<Device>> {
+        Ok(selectors.iter().map(|selector| self.select(selector)).collect::<Result<Vec<_>>>()?.concat())
+    }
+
     /// The devices that a selector names: at least one, or an error that says what is missing.
     pub fn select(&self, selector: &Selector) -> Result<Vec<Device>> {
         let no_device = |reason: String| Error::NoDevice { selector: selector.clone(), reason };

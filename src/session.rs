@@ -29,8 +29,7 @@ impl Session {
     /// then have one thread pool, and one copy of each kernel and of a model's weights.
     pub fn on_machine(model: &Model, config: &Config, machine: &Machine) -> Result<Self> {
         let host = machine.host()?;
-        let mut devices =
-            config.devices.iter().map(|selector| machine.select(selector)).collect::<Result<Vec<_>>>()?.concat();
+        let mut devices = machine.select_all(&config.devices)?;
         if devices.is_empty() {
             devices = machine.accelerators();
         }

@@ -54,11 +54,6 @@ impl Scheduler {
         })
     }
 
-    /// The model.
-    pub fn program(&self) -> &Arc<Program> {
-        self.interpreter.program()
-    }
-
     /// Every device that it may use.
     pub fn devices(&self) -> &[Device] {
         &self.roster.devices

@@ -94,6 +94,6 @@ impl Operator for Attention {
         let result = b.matmul(weights, v, false, false)?;
         let result = b.reshape(result, &[batch, heads, queries, width])?;
         let result = b.transpose(result, &[0, 2, 1, 3])?;
-        b.cast(result, b.dtype(inputs[0])).map(Some)
+        b.cast_like(result, inputs[0]).map(Some)
     }
 }

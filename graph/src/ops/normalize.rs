@@ -52,7 +52,7 @@ impl Operator for Softmax {
         } else {
             b.add(Binary::Div, &[exp, total])?
         };
-        b.cast(result, b.dtype(inputs[0])).map(Some)
+        b.cast_like(result, inputs[0]).map(Some)
     }
 }
 
@@ -113,6 +113,6 @@ impl Operator for LayerNorm {
             let parameter = b.widen(parameter)?;
             result = b.add(op, &[result, parameter])?;
         }
-        b.cast(result, b.dtype(inputs[0])).map(Some)
+        b.cast_like(result, inputs[0]).map(Some)
     }
 }

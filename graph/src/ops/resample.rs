@@ -59,7 +59,7 @@ impl Operator for Resample {
             let weights: Vec<f32> = self.weights.iter().skip(tap).step_by(self.taps).copied().collect();
             if weights.iter().any(|&weight| weight != 1.0) {
                 let weights = b.constant(Tensor::vector(weights));
-                let weights = b.cast(weights, b.dtype(x))?;
+                let weights = b.cast_like(weights, x)?;
                 let weights = b.along(weights, self.axis, b.rank(x))?;
                 term = b.add(Binary::Mul, &[term, weights])?;
             }
@@ -68,6 +68,6 @@ impl Operator for Resample {
                 None => term,
             });
         }
-        total.map(|total| b.cast(total, b.dtype(inputs[0]))).transpose()
+        total.map(|total| b.cast_like(total, inputs[0])).transpose()
     }
 }

@@ -1,6 +1,6 @@
 //! Loop, Scan and SequenceMap: what each gives its body, and makes of the body's results.
 
-use super::{Block, Dim, Port, Value};
+use super::{Block, Port, Value};
 use crate::error::{Result, ensure, invalid};
 use crate::lower::{Control, HostCall, axis_in, on_host};
 use crate::tensor::{DataType, Tensor, TensorType};
@@ -66,8 +66,7 @@ impl<'a> Carried<'a> {
 
 /// With no call to go by, the shape is what the body declares.
 fn nothing_stacked(port: &Port, axis: i64) -> Result<Tensor> {
-    let extent = |dim: &Dim| if let Dim::Fixed(extent) = dim { *extent } else { 0 };
-    let mut shape: Vec<usize> = port.shape.iter().flatten().map(extent).collect();
+    let mut shape: Vec<usize> = port.shape.iter().flatten().map(|dim| dim.fixed().unwrap_or(0)).collect();
     shape.insert(axis_in(axis, shape.len() + 1)?, 0);
     Tensor::zeros(TensorType::new(port.dtype.unwrap_or(DataType::F32), shape))
 }

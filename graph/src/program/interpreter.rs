@@ -87,11 +87,6 @@ impl<P> Interpreter<P> {
         Self { program, stages: Mutex::default(), next_seed: AtomicU64::new(0) }
     }
 
-    /// The program that it runs.
-    pub fn program(&self) -> &Arc<Program> {
-        &self.program
-    }
-
     /// Checks the inputs, which are in the order of [`Program::inputs`], and runs the program.
     pub fn run<E: Engine<Plan = P>>(&self, engine: &mut E, inputs: Vec<Value>) -> Result<Vec<Value>, E::Error> {
         self.program.check_inputs(&inputs)?;

@@ -17,6 +17,13 @@ pub enum Dim {
     Any,
 }
 
+impl Dim {
+    /// The extent, if it is always the same.
+    pub fn fixed(&self) -> Option<usize> {
+        if let Self::Fixed(extent) = self { Some(*extent) } else { None }
+    }
+}
+
 /// A model's input or output, as the model declares it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -34,12 +41,6 @@ pub struct Port {
 }
 
 impl Port {
-    /// The shape, if every extent is fixed.
-    pub fn fixed_shape(&self) -> Option<Vec<usize>> {
-        let fixed = |dim: &Dim| if let Dim::Fixed(extent) = dim { Some(*extent) } else { None };
-        self.shape.as_ref()?.iter().map(fixed).collect()
-    }
-
     fn check(&self, value: &Value) -> Result<()> {
         let kind_fits = match value {
             Value::Tensor(_) => !self.sequence,
@@ -57,7 +58,7 @@ impl Port {
             let Some(dims) = self.shape.as_ref().filter(|_| !self.sequence) else { continue };
             ensure!(dims.len() == tensor.shape().len(), "{}", fault(&format!("it must have {} axes", dims.len())));
             for (axis, (dim, &extent)) in dims.iter().zip(tensor.shape()).enumerate() {
-                let fits = !matches!(dim, Dim::Fixed(fixed) if *fixed != extent);
+                let fits = dim.fixed().is_none_or(|fixed| fixed == extent);
                 ensure!(fits, "{}", fault(&format!("axis {axis} must be {dim}")));
             }
         }

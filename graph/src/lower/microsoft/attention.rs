@@ -8,8 +8,8 @@ use crate::lower::slice::pieces;
 use crate::lower::{linear, pad};
 use crate::ops::{Combine, ScatterElements};
 
-fn split_heads(b: &mut Builder, node: &Call, x: ValueId, attribute: &str) -> Result<ValueId> {
-    by_token(b, x, || node.size(attribute, None))
+fn split_heads(b: &mut Builder, node: &Call, x: ValueId) -> Result<ValueId> {
+    by_token(b, x, || node.size("num_heads", None))
 }
 
 /// What Attention and MultiHeadAttention do alike, from `[q, k, v]` by token. Gives the result and the next cache.
@@ -53,7 +53,7 @@ pub(super) fn attention(b: &mut Builder, node: &Call) -> Result<Vec<ValueId>> {
     let [q, k, v] = pieces(b, projected, 2, &widths)?[..] else {
         return Err(invalid!("qkv_hidden_sizes must have three entries"));
     };
-    let [q, k, v] = [q, k, v].map(|x| split_heads(b, node, x, "num_heads"));
+    let [q, k, v] = [q, k, v].map(|x| split_heads(b, node, x));
     let [past_key, past_value] = [0, 1].map(|half| node.optional(4).map(|past| b.select(past, 0, half)).transpose());
     let [result, key, value] = masked(b, node, [q?, k?, v?], [past_key?, past_value?], node.optional(3))?;
     if !node.wants_output(1) {
@@ -73,7 +73,7 @@ pub(super) fn multi_head(b: &mut Builder, node: &Call) -> Result<Vec<ValueId>> {
             let own = b.narrow(bias, 0, bias_start, width)?;
             (*x, bias_start) = (b.add(Binary::Add, &[*x, own])?, bias_start + width);
         }
-        *x = split_heads(b, node, *x, "num_heads")?;
+        *x = split_heads(b, node, *x)?;
     }
     masked(b, node, qkv, [node.optional(6), node.optional(7)], node.optional(4)).map(Vec::from)
 }
@@ -94,15 +94,15 @@ pub(super) fn group_query(b: &mut Builder, node: &Call) -> Result<Vec<ValueId>> 
     let (heads, groups) = (node.size("num_heads", None)?, node.size("kv_num_heads", None)?);
     let [mut q, mut k, v] = match (node.optional(1), node.optional(2)) {
         (Some(k), Some(v)) => {
-            [(node.input(0)?, heads), (k, groups), (v, groups)].map(|(x, heads)| by_token(b, x, || Ok(heads)))
+            [by_token(b, node.input(0)?, || Ok(heads))?, by_token(b, k, || Ok(groups))?, by_token(b, v, || Ok(groups))?]
         }
         _ => {
             let packed = by_token(b, node.input(0)?, || Ok(heads.saturating_add(groups.saturating_mul(2))))?;
             let parts = pieces(b, packed, 2, &[heads, groups, groups])?;
-            [0, 1, 2].map(|part| Ok(parts[part]))
+            [parts[0], parts[1], parts[2]]
         }
     };
-    let (tokens, total) = (b.extents::<4>(q.clone()?)?[1], node.known_size(6)?);
+    let (tokens, total) = (b.extents::<4>(q)?[1], node.known_size(6)?);
     // A first prompt starts at zero, and is padded on the right.
     let last = b.cast(node.input(5)?, DataType::I64)?;
     let start = if tokens == total {
@@ -114,13 +114,12 @@ pub(super) fn group_query(b: &mut Builder, node: &Call) -> Result<Vec<ValueId>> 
     let positions = b.add(Binary::Add, &operands)?;
     if node.flag("do_rotary", false)? {
         let (tables, interleaved) = ([node.input(7)?, node.input(8)?], node.flag("rotary_interleaved", false)?);
-        [q, k] = [q?, k?].map(|x| rotate(b, x, tables, node.optional(9).or(Some(positions)), interleaved));
+        for x in [&mut q, &mut k] {
+            *x = rotate(b, *x, tables, node.optional(9).or(Some(positions)), interleaved)?;
+        }
     }
-    let q = q?;
-    let present = [
-        into_cache(b, k?, node.optional(3), positions, total)?,
-        into_cache(b, v?, node.optional(4), positions, total)?,
-    ];
+    let present =
+        [into_cache(b, k, node.optional(3), positions, total)?, into_cache(b, v, node.optional(4), positions, total)?];
     let [k, v] = present.map(|cache| {
         let used = b.narrow(cache, 2, 0, total)?;
         b.transpose(used, &SWAP_TOKENS_AND_HEADS)

@@ -38,8 +38,7 @@ pub fn check(options: MachineOptions, folders: &[PathBuf], console: &mut Console
     let mut config = Config::default();
     options.apply_to(&mut config);
     let machine = Machine::new(&config);
-    let mut devices =
-        config.devices.iter().map(|selector| machine.select(selector)).collect::<Result<Vec<_>, _>>()?.concat();
+    let mut devices = machine.select_all(&config.devices)?;
     if devices.is_empty() {
         devices = [vec![machine.host()?], machine.accelerators()].concat();
     }

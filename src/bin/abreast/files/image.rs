@@ -36,8 +36,8 @@ pub enum Layout {
 
 /// Reads an image as a batch of one. What the settings leave out follows from the input's declared shape and type.
 pub fn read(path: &Path, input: &Input, port: &Port) -> Result<Tensor> {
-    let fixed = |dim: &Dim| if let Dim::Fixed(extent) = dim { Some(*extent) } else { None };
-    let dims: Vec<Option<usize>> = port.shape.as_ref().map_or(vec![None; 4], |dims| dims.iter().map(fixed).collect());
+    let dims: Vec<Option<usize>> =
+        port.shape.as_ref().map_or(vec![None; 4], |dims| dims.iter().map(Dim::fixed).collect());
     let ([first, second, third] | [_, first, second, third]) = dims[..] else {
         refuse!("{}: an image needs an input of three or four axes, not {port}", path.display())
     };
