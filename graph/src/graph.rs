@@ -109,6 +109,7 @@ pub struct Graph {
     pub(crate) outputs: Vec<ValueId>,
     pub(crate) consumers: Vec<Vec<NodeId>>,
     pub(crate) is_output: Vec<bool>,
+    pub(crate) allows_half: bool,
 }
 
 /// Some of a graph's nodes, as a graph of their own.
@@ -182,6 +183,11 @@ impl Graph {
         }
     }
 
+    /// Whether the user asked for `f16`, so that a device which has nothing else may take `f32` nodes too.
+    pub fn allows_half(&self) -> bool {
+        self.allows_half
+    }
+
     /// Sets each node's [`Origin::pin`].
     pub fn pin(&mut self, mut device_of: impl FnMut(&Node) -> Option<usize>) {
         for node in &mut self.nodes {
@@ -191,7 +197,7 @@ impl Graph {
 
     /// Cuts out `nodes`, which are in ascending order. Whatever the rest reads becomes an output.
     pub fn subgraph(&self, nodes: &[NodeId]) -> Result<Subgraph> {
-        let mut builder = Builder::new();
+        let mut builder = Builder::like(self);
         let mut copies = HashMap::new();
         let (mut inputs, mut outputs) = (Vec::new(), Vec::new());
         for node in nodes.iter().map(|&node| &self[node]) {
@@ -239,7 +245,7 @@ impl Graph {
         constant_inputs: &[Option<Constant>],
         mut replace: impl FnMut(&mut Builder, NodeId, &[ValueId]) -> Result<Option<ValueId>>,
     ) -> Result<Graph> {
-        let mut builder = Builder::new();
+        let mut builder = Builder::like(self);
         let mut copies = vec![ValueId(0); self.values.len()];
         for (position, &input) in self.inputs.iter().enumerate() {
             copies[input.index()] = match constant_inputs.get(position) {

@@ -33,7 +33,8 @@ pub use crate::constant::{Constant, ConstantId};
 pub use crate::error::{Error, Result};
 pub use crate::graph::{Graph, Node, NodeId, Origin, Source, Subgraph, ValueId};
 pub use crate::ops::Op;
-pub use crate::program::{Dim, Engine, Interpreter, Port, Program, Reference, Value};
+pub use crate::program::{Dim, Engine, Given, Interpreter, Port, Program, Reference, Value};
 pub use crate::tensor::{
     DataType, Element, MAX_RANK, Strided, Tensor, TensorType, Wide, broadcast_shapes, broadcasts_to,
 };
+pub use crate::weight_file::ModelFile;

@@ -33,12 +33,18 @@ pub struct Builder {
     pub(crate) nodes: Vec<Node>,
     pub(crate) inputs: Vec<ValueId>,
     origin: Origin,
+    pub(crate) allows_half: bool,
 }
 
 impl Builder {
     /// An empty graph.
     pub fn new() -> Self {
         Self::default()
+    }
+
+    /// An empty graph that is computed to the same precision as `graph`.
+    pub fn like(graph: &Graph) -> Self {
+        Self { allows_half: graph.allows_half, ..Self::default() }
     }
 
     /// Adds an input. A run takes its inputs in the order in which they were added.
@@ -132,6 +138,7 @@ impl Builder {
             outputs: rename(&outputs),
             consumers: vec![Vec::new(); values.len()],
             is_output: vec![false; values.len()],
+            allows_half: self.allows_half,
             values,
         };
         for mut node in self.nodes.into_iter().filter(|node| needed[node.output.index()]) {

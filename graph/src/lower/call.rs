@@ -75,7 +75,7 @@ impl<'a> Call<'a> {
     }
 
     /// Every input: at least one.
-    pub(super) fn all_inputs(&self) -> Result<Vec<ValueId>> {
+    pub(crate) fn all_inputs(&self) -> Result<Vec<ValueId>> {
         (0..self.operands.len().max(1)).map(|index| self.input(index)).collect()
     }
 

@@ -1,6 +1,7 @@
 //! From an ONNX file to a [`Program`]: names become slots, functions are inlined, nodes are put in order.
 
 use std::collections::{BTreeMap, HashMap};
+use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -8,7 +9,7 @@ use bytes::Bytes;
 use prost::Message;
 
 use super::proto::{AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, OperatorSetId, attribute_kind};
-use super::tensor::Weights;
+use super::tensor::{DataFiles, Weights};
 use super::value::port;
 use crate::constant::Constant;
 use crate::error::{Error, Result, ensure, invalid, unsupported};
@@ -30,16 +31,28 @@ impl Program {
     /// Reads an ONNX model. Its weights, and those in data files beside it, are read as they are needed.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        let file = WeightFile::open(path)?;
-        let mapped = file.map()?;
-        let weights = Weights::of_file(path, file, &mapped);
-        import(&parse(mapped, &path.display().to_string())?, weights)
+        let folder = path.parent().unwrap_or(path).to_owned();
+        read(WeightFile::open(path)?, DataFiles::InFolder(folder), &path.display().to_string())
+    }
+
+    /// Like [`load`](Self::load), from one file that holds the [`files`](Self::files) of a model at these ranges.
+    pub fn load_packed(path: impl AsRef<Path>, model: Range<u64>, data_files: &[(String, Range<u64>)]) -> Result<Self> {
+        let whole = WeightFile::open(path.as_ref())?;
+        let part = |(name, range): &(String, Range<u64>)| Ok((name.clone(), Arc::new(whole.part(range.clone())?)));
+        let data_files = DataFiles::Packed(data_files.iter().map(part).collect::<Result<_>>()?);
+        read(whole.part(model)?, data_files, &format!("the model in {}", path.as_ref().display()))
     }
 
     /// Reads an ONNX model that has no data files.
     pub fn from_bytes(bytes: impl Into<Vec<u8>>) -> Result<Self> {
-        import(&parse(bytes.into().into(), "the data")?, Weights::default())
+        read(WeightFile::in_memory(bytes.into().into()), DataFiles::None, "the data")
     }
+}
+
+fn read(file: WeightFile, data_files: DataFiles, name: &str) -> Result<Program> {
+    let mapped = file.map()?;
+    let weights = Weights::new(file, &mapped, data_files);
+    import(&parse(mapped, name)?, weights)
 }
 
 fn parse(bytes: Bytes, name: &str) -> Result<ModelProto> {
@@ -81,6 +94,7 @@ fn import(model: &ModelProto, weights: Weights) -> Result<Program> {
         main,
         constants: importer.slots,
         sources: importer.sources,
+        files: importer.weights.into_files(),
     })
 }
 

@@ -1,6 +1,6 @@
 //! Tensors as ONNX stores them: inline, packed, or in a file beside the model.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
@@ -12,7 +12,7 @@ use super::proto::TensorProto;
 use crate::constant::Constant;
 use crate::error::{Result, ensure, invalid, unsupported};
 use crate::tensor::{DataType, Tensor, TensorType};
-use crate::weight_file::WeightFile;
+use crate::weight_file::{ModelFile, WeightFile};
 
 /// A weight of at least this size stays in its file until a back end asks for it.
 const LEFT_IN_FILE_BYTES: usize = 64 << 10;
@@ -57,19 +57,48 @@ pub(super) fn type_code(dtype: DataType) -> i32 {
     TYPE_CODES.iter().find(|(_, known)| *known == dtype).map_or(0, |(code, _)| *code as i32)
 }
 
+/// Where a model's data files are.
+pub(super) enum DataFiles {
+    None,
+    InFolder(PathBuf),
+    Packed(HashMap<String, Arc<WeightFile>>),
+}
+
+impl DataFiles {
+    fn open(&self, location: &str) -> Result<Arc<WeightFile>> {
+        match self {
+            Self::None => Err(invalid!("the model's weights are in {location:?}: load it from its path")),
+            Self::InFolder(folder) => {
+                let is_inside = |part| matches!(part, Component::Normal(_) | Component::CurDir);
+                let inside = Path::new(location).components().all(is_inside);
+                ensure!(inside, "the model's data file {location:?} is outside the model's folder");
+                WeightFile::open(&folder.join(location)).map(Arc::new)
+            }
+            Self::Packed(files) => {
+                files.get(location).cloned().ok_or_else(|| invalid!("the model's data file {location:?} is missing"))
+            }
+        }
+    }
+}
+
 /// Turns a model's tensors into constants.
-#[derive(Default)]
 pub(super) struct Weights {
-    /// The model's own file, and the addresses at which it is mapped.
-    model: Option<(Arc<WeightFile>, Range<usize>)>,
-    folder: Option<PathBuf>,
-    external: HashMap<String, Arc<WeightFile>>,
+    model: Arc<WeightFile>,
+    /// Where the model's own file is mapped.
+    addresses: Range<usize>,
+    data_files: DataFiles,
+    opened: BTreeMap<String, Arc<WeightFile>>,
 }
 
 impl Weights {
-    pub(super) fn of_file(path: &Path, file: WeightFile, mapped: &Bytes) -> Self {
+    pub(super) fn new(model: WeightFile, mapped: &Bytes, data_files: DataFiles) -> Self {
         let addresses = mapped.as_ptr().addr()..mapped.as_ptr().addr() + mapped.len();
-        Self { model: Some((Arc::new(file), addresses)), folder: path.parent().map(Path::to_owned), ..Self::default() }
+        Self { model: Arc::new(model), addresses, data_files, opened: BTreeMap::new() }
+    }
+
+    pub(super) fn into_files(self) -> Vec<ModelFile> {
+        let files = [(String::new(), self.model)].into_iter().chain(self.opened);
+        files.map(|(name, file)| ModelFile { name, file }).collect()
     }
 
     pub(super) fn constant(&mut self, proto: &TensorProto) -> Result<Constant> {
@@ -84,12 +113,12 @@ impl Weights {
             let stored = Tensor::build(stored, |bytes| file.read(offset, bytes))?;
             return unpack(ty, stored.bytes()).map(Constant::from);
         }
-        if let (Some((file, addresses)), Some(raw)) = (&self.model, &proto.raw_data)
+        if let Some(raw) = &proto.raw_data
             && left_in_file
             && raw.len() == ty.bytes()
-            && addresses.contains(&raw.as_ptr().addr())
+            && self.addresses.contains(&raw.as_ptr().addr())
         {
-            return Ok(Constant::in_file(ty, file.clone(), (raw.as_ptr().addr() - addresses.start) as u64));
+            return Ok(Constant::in_file(ty, self.model.clone(), (raw.as_ptr().addr() - self.addresses.start) as u64));
         }
         decode(proto).map(Constant::from)
     }
@@ -102,17 +131,8 @@ impl Weights {
         };
         let location =
             entry("location").ok_or_else(|| invalid!("{:?} is in a data file, but names none", proto.name))?;
-        let folder = self.folder.as_ref();
-        let folder =
-            folder.ok_or_else(|| invalid!("the model's weights are in {location:?}: load it from its path"))?;
-        let inside =
-            Path::new(location).components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
-        ensure!(inside, "the model's data file {location:?} is outside the model's folder");
-        let file = match self.external.get(location) {
-            Some(file) => file.clone(),
-            None => Arc::new(WeightFile::open(&folder.join(location))?),
-        };
-        self.external.insert(location.clone(), file.clone());
+        let file = self.opened.get(location).cloned().map_or_else(|| self.data_files.open(location), Ok)?;
+        self.opened.insert(location.clone(), file.clone());
         let (offset, length) = (number("offset")?.unwrap_or(0), stored_bytes(ty) as u64);
         ensure!(
             number("length")?.is_none_or(|given| given == length),

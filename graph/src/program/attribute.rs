@@ -7,6 +7,7 @@ use super::Block;
 use crate::constant::Constant;
 use crate::error::{Result, invalid};
 use crate::onnx::data_type;
+use crate::ops::Op;
 use crate::tensor::DataType;
 
 #[derive(Clone)]
@@ -19,6 +20,8 @@ pub(crate) enum Attribute {
     Texts(Vec<String>),
     Tensor(Constant),
     Block(Arc<Block>),
+    /// The whole meaning of a node that was built in Rust.
+    Op(Op),
     /// Of a kind that no supported operator reads.
     Other,
 }

@@ -12,7 +12,7 @@ use crate::constant::Constant;
 use crate::error::{Result, ensure, invalid};
 use crate::graph::{Graph, Origin, ValueId};
 use crate::lower::{Call, Known, Semantics, check_understood};
-use crate::tensor::{DataType, TensorType};
+use crate::tensor::{DataType, Tensor, TensorType};
 
 /// Statements still to run, as a function of some slots.
 pub(crate) struct Task {
@@ -81,19 +81,7 @@ enum Binding {
 }
 
 pub(super) fn bind(program: &Program, task: &Task, arguments: &[Value]) -> Result<(Graph, Wiring)> {
-    let mut binder = Binder {
-        program,
-        arguments,
-        builder: Builder::new(),
-        bindings: vec![Binding::Unset; program.constants.len()],
-        argument_inputs: vec![None; arguments.len()],
-        seed: None,
-        graph_inputs: Vec::new(),
-        decided_by: Vec::new(),
-        steps: Vec::new(),
-        step_results: 0,
-        deferred: Vec::new(),
-    };
+    let mut binder = Binder::new(program, arguments);
     for (index, slot) in task.parameters.iter().enumerate() {
         binder.bindings[slot.0] = Binding::Argument(index);
     }
@@ -102,6 +90,60 @@ pub(super) fn bind(program: &Program, task: &Task, arguments: &[Value]) -> Resul
     }
     binder.statements(&task.statements)?;
     binder.finish(&task.outputs)
+}
+
+/// What is known of one of a model's inputs before any run.
+#[derive(Clone, Debug)]
+pub enum Given {
+    /// Its type: it is an input of the graph.
+    Type(TensorType),
+    /// Its value, which is the same in every run and may decide shapes.
+    Value(Tensor),
+}
+
+impl Given {
+    pub(super) fn ty(&self) -> &TensorType {
+        match self {
+            Self::Type(ty) => ty,
+            Self::Value(tensor) => tensor.ty(),
+        }
+    }
+}
+
+impl From<TensorType> for Given {
+    fn from(ty: TensorType) -> Self {
+        Self::Type(ty)
+    }
+}
+
+impl From<Tensor> for Given {
+    fn from(tensor: Tensor) -> Self {
+        Self::Value(tensor)
+    }
+}
+
+impl Program {
+    /// The whole model as one graph, with the model's outputs. `inputs` are in the order of
+    /// [`inputs`](Self::inputs). It is an error if the host would have to see a tensor during a run.
+    pub fn to_graph(&self, inputs: &[Given]) -> Result<Graph> {
+        self.check_given(inputs)?;
+        let (task, mut binder) = (&self.main.task, Binder::new(self, &[]));
+        for (slot, given) in task.parameters.iter().zip(inputs) {
+            binder.bindings[slot.0] = match given {
+                Given::Type(ty) => Binding::Computed(binder.builder.input(ty.clone())?),
+                Given::Value(tensor) => Binding::Constant(tensor.clone().into()),
+            };
+        }
+        binder.statements(&task.statements)?;
+        if let Some(statement) = binder.steps.first().or(binder.deferred.first()) {
+            let error = invalid!("the host must see its data in every run, so the model is not one graph");
+            return Err(error.at(statement.source()));
+        }
+        ensure!(binder.seed.is_none(), "the model draws random numbers, so the host must start every run");
+        let outputs = task.outputs.iter().map(|&slot| binder.operand(slot).map(|(value, _)| value));
+        let outputs = outputs.collect::<Result<Vec<_>>>()?;
+        binder.builder.finish(&outputs)
+    }
 }
 
 struct Binder<'a> {
@@ -119,6 +161,22 @@ struct Binder<'a> {
 }
 
 impl<'a> Binder<'a> {
+    fn new(program: &'a Program, arguments: &'a [Value]) -> Self {
+        Self {
+            program,
+            arguments,
+            builder: Builder::new(),
+            bindings: vec![Binding::Unset; program.constants.len()],
+            argument_inputs: vec![None; arguments.len()],
+            seed: None,
+            graph_inputs: Vec::new(),
+            decided_by: Vec::new(),
+            steps: Vec::new(),
+            step_results: 0,
+            deferred: Vec::new(),
+        }
+    }
+
     fn binding(&self, slot: Slot) -> Binding {
         match &self.program.constants[slot.0] {
             Some(constant) => Binding::Constant(constant.clone()),

@@ -69,14 +69,10 @@ struct Stage<P> {
     plan: Arc<P>,
 }
 
-fn type_of(value: &Value) -> Option<&TensorType> {
-    if let Value::Tensor(tensor) = value { Some(tensor.ty()) } else { None }
-}
-
 impl<P> Stage<P> {
     fn serves(&self, task: &Arc<Task>, arguments: &[Value]) -> bool {
         Arc::ptr_eq(&self.task, task)
-            && self.signature.iter().map(Option::as_ref).eq(arguments.iter().map(type_of))
+            && self.signature.iter().map(Option::as_ref).eq(arguments.iter().map(Value::tensor_type))
             && self.wiring.decided_by.iter().map(|&index| &arguments[index]).eq(&self.deciding)
     }
 }
@@ -85,6 +81,11 @@ impl<P> Interpreter<P> {
     /// An interpreter with nothing bound yet.
     pub fn new(program: Arc<Program>) -> Self {
         Self { program, stages: Mutex::default(), next_seed: AtomicU64::new(0) }
+    }
+
+    /// Forgets every binding, so that each stage is prepared again when it is next needed.
+    pub fn forget(&self) {
+        let _stages = std::mem::take(&mut *self.stages.lock());
     }
 
     /// Checks the inputs, which are in the order of [`Program::inputs`], and runs the program.
@@ -190,7 +191,7 @@ impl<P> Interpreter<P> {
         let on_host: Vec<_> = computed.map(|step| step.statement.source().clone()).collect();
         let stage = Arc::new(Stage {
             task: task.clone(),
-            signature: arguments.iter().map(|value| type_of(value).cloned()).collect(),
+            signature: arguments.iter().map(|value| value.tensor_type().cloned()).collect(),
             deciding: wiring.decided_by.iter().map(|&index| arguments[index].clone()).collect(),
             plan: Arc::new(engine.prepare(graph, &on_host)?),
             wiring,

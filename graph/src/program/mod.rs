@@ -4,6 +4,7 @@ mod attribute;
 mod bind;
 mod block;
 mod control;
+mod from_graph;
 mod interpreter;
 mod port;
 mod value;
@@ -11,12 +12,14 @@ mod value;
 use std::sync::Arc;
 
 pub(crate) use self::attribute::{Attribute, Attributes, required};
+pub use self::bind::Given;
 pub(crate) use self::block::{Block, Slot, Statement};
 pub use self::interpreter::{Engine, Interpreter, Reference};
 pub use self::port::{Dim, Port};
 pub use self::value::Value;
 use crate::constant::Constant;
 use crate::graph::Source;
+use crate::weight_file::ModelFile;
 
 /// An imported model: checked and in order, but not yet bound to shapes. An [`Interpreter`] runs it.
 pub struct Program {
@@ -25,6 +28,7 @@ pub struct Program {
     /// For every slot of every block, the constant that it is.
     pub(crate) constants: Vec<Option<Constant>>,
     pub(crate) sources: Vec<Arc<Source>>,
+    pub(crate) files: Vec<ModelFile>,
 }
 
 impl Program {
@@ -41,6 +45,11 @@ impl Program {
     /// The model's own nodes, those of its subgraphs and functions too.
     pub fn nodes(&self) -> &[Arc<Source>] {
         &self.sources
+    }
+
+    /// What it was read from: the ONNX model, then its data files. Nothing, if it was built in Rust.
+    pub fn files(&self) -> &[ModelFile] {
+        &self.files
     }
 }
 

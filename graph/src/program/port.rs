@@ -2,9 +2,9 @@
 
 use std::fmt;
 
-use super::{Program, Value};
+use super::{Given, Program, Value};
 use crate::error::{Result, ensure};
-use crate::tensor::DataType;
+use crate::tensor::{DataType, TensorType};
 
 /// The declared extent of one axis.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -48,19 +48,20 @@ impl Port {
             Value::Absent => self.optional,
         };
         ensure!(kind_fits, "the model takes input {self}, but was given {}", value.kind());
-        for tensor in value.tensors() {
-            let fault =
-                |problem: &str| format!("the model takes input {self}, but was given {}: {problem}", tensor.ty());
-            if let Some(dtype) = self.dtype {
-                ensure!(dtype == tensor.dtype(), "{}", fault(&format!("convert it to {dtype}")));
-            }
-            // Exporters declare one shape for a sequence whose items differ.
-            let Some(dims) = self.shape.as_ref().filter(|_| !self.sequence) else { continue };
-            ensure!(dims.len() == tensor.shape().len(), "{}", fault(&format!("it must have {} axes", dims.len())));
-            for (axis, (dim, &extent)) in dims.iter().zip(tensor.shape()).enumerate() {
-                let fits = dim.fixed().is_none_or(|fixed| fixed == extent);
-                ensure!(fits, "{}", fault(&format!("axis {axis} must be {dim}")));
-            }
+        value.tensors().iter().try_for_each(|tensor| self.check_type(tensor.ty()))
+    }
+
+    fn check_type(&self, ty: &TensorType) -> Result<()> {
+        let fault = |problem: &str| format!("the model takes input {self}, but was given {ty}: {problem}");
+        if let Some(dtype) = self.dtype {
+            ensure!(dtype == ty.dtype, "{}", fault(&format!("convert it to {dtype}")));
+        }
+        // Exporters declare one shape for a sequence whose items differ.
+        let Some(dims) = self.shape.as_ref().filter(|_| !self.sequence) else { return Ok(()) };
+        ensure!(dims.len() == ty.rank(), "{}", fault(&format!("it must have {} axes", dims.len())));
+        for (axis, (dim, &extent)) in dims.iter().zip(&ty.shape).enumerate() {
+            let fits = dim.fixed().is_none_or(|fixed| fixed == extent);
+            ensure!(fits, "{}", fault(&format!("axis {axis} must be {dim}")));
         }
         Ok(())
     }
@@ -70,17 +71,30 @@ impl Program {
     /// Checks inputs, in the order of [`inputs`](Self::inputs), against what the model declares:
     /// kind, element type, rank, fixed extents, and extents that share a symbol.
     pub fn check_inputs(&self, values: &[Value]) -> Result<()> {
-        ensure!(
-            values.len() == self.inputs.len(),
-            "the model takes {} inputs, not {}",
-            self.inputs.len(),
-            values.len()
-        );
+        self.check_count(values.len())?;
+        self.inputs.iter().zip(values).try_for_each(|(port, value)| port.check(value))?;
+        self.check_symbols(values.iter().map(Value::tensor_type))
+    }
+
+    pub(super) fn check_given(&self, inputs: &[Given]) -> Result<()> {
+        self.check_count(inputs.len())?;
+        for (port, given) in self.inputs.iter().zip(inputs) {
+            ensure!(!port.sequence, "the model takes input {port}, but was given a tensor");
+            port.check_type(given.ty())?;
+        }
+        self.check_symbols(inputs.iter().map(|given| Some(given.ty())))
+    }
+
+    fn check_count(&self, given: usize) -> Result<()> {
+        ensure!(given == self.inputs.len(), "the model takes {} inputs, not {given}", self.inputs.len());
+        Ok(())
+    }
+
+    fn check_symbols<'a>(&self, types: impl Iterator<Item = Option<&'a TensorType>>) -> Result<()> {
         let mut symbols: Vec<(&str, usize, &str)> = Vec::new();
-        for (port, value) in self.inputs.iter().zip(values) {
-            port.check(value)?;
-            let (Some(dims), Value::Tensor(tensor)) = (&port.shape, value) else { continue };
-            for (dim, &extent) in dims.iter().zip(tensor.shape()) {
+        for (port, ty) in self.inputs.iter().zip(types) {
+            let (Some(dims), Some(ty)) = (&port.shape, ty) else { continue };
+            for (dim, &extent) in dims.iter().zip(&ty.shape) {
                 let Dim::Symbol(symbol) = dim else { continue };
                 match symbols.iter().find(|(known, ..)| known == symbol) {
                     Some((_, first, owner)) => {

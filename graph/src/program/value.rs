@@ -1,7 +1,7 @@
 //! What a model takes and returns.
 
 use crate::error::{Result, invalid};
-use crate::tensor::Tensor;
+use crate::tensor::{Tensor, TensorType};
 
 /// A model's input or output: nearly always a tensor.
 #[derive(Clone, Debug, PartialEq)]
@@ -46,6 +46,11 @@ impl Value {
             Self::Sequence(items) => items,
             Self::Absent => &[],
         }
+    }
+
+    /// Its type, if it is one tensor.
+    pub fn tensor_type(&self) -> Option<&TensorType> {
+        if let Self::Tensor(tensor) = self { Some(tensor.ty()) } else { None }
     }
 
     pub(crate) fn kind(&self) -> &'static str {

@@ -81,7 +81,7 @@ impl Pass {
     fn run(graph: Graph, rewrites: &[Arc<dyn Rewrite>]) -> Result<(Graph, bool)> {
         let mut uses: Vec<usize> = graph.consumers.iter().map(Vec::len).collect();
         graph.outputs.iter().for_each(|output| uses[output.index()] += 1);
-        let mut builder = Builder::new();
+        let mut builder = Builder::like(&graph);
         (builder.values, builder.inputs) = (graph.values, graph.inputs);
         builder.nodes.reserve(graph.nodes.len() + graph.nodes.len() / 2);
         let mut pass = Self { builder, uses, replaced_by: HashMap::new(), readers: Vec::new() };

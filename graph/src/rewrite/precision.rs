@@ -16,6 +16,7 @@ use crate::tensor::DataType::{self, F16, F32};
 /// mask of −3.4e38 becomes −65504 and not −∞.
 pub fn to_half_precision(graph: &Graph) -> Result<Graph> {
     let mut pass = Pass { graph, builder: Builder::new(), copies: HashMap::new(), conversions: HashMap::new() };
+    pass.builder.allows_half = true;
     for &input in graph.inputs() {
         pass.copies.insert(input, pass.builder.input(graph.ty(input).clone())?);
     }
