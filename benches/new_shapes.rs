@@ -35,7 +35,7 @@ fn measure(name: &str, session: &Session, inputs: fn(usize) -> Result<Inputs>, m
         let (inputs, started) = (inputs(length)?, Instant::now());
         session.run(inputs).map(|_| started.elapsed().as_secs_f64() * 1e3)
     };
-    let kernels = || session.devices()[0].kernels_compiled().unwrap_or(0);
+    let kernels = || session.devices()[0].compile_statistics().compiled;
     fastrand::Rng::with_seed(0).shuffle(&mut lengths);
     time(lengths[0])?;
     let (memory_before, kernels_before) = (resident_mib(), kernels());

@@ -111,6 +111,7 @@ impl Recorded {
         self.0.iter().try_for_each(|command| match command {
             Command::Copy { from, to } => store(to, &load(from)?),
             Command::Fill { to, byte } => store(to, &vec![*byte; to.len()]),
+            Command::Launch(_) => unreachable!("the stand-in compiles no kernels"),
             Command::Execute { executable, inputs, outputs } => {
                 let tensor = |(ty, buffer): (&_, _)| Ok(Tensor::from_bytes(Clone::clone(ty), &load(buffer)?)?);
                 let inputs = executable.inputs().iter().zip(inputs).map(tensor).collect::<Result<Vec<_>>>()?;
@@ -135,7 +136,7 @@ impl Recorded {
 
 fn outcomes(fault: Fault, wanted: impl Fn(&str) -> bool) -> Vec<(String, Outcome)> {
     let accelerator = StandIn(DeviceInfo::new("stand-in", DeviceKind::Accelerator), fault);
-    let device = Device::new(DeviceId { backend: "stand-in".into(), index: 0 }, Arc::new(accelerator));
+    let device = Device::new(DeviceId::new("stand-in", 0), Arc::new(accelerator));
     checks()
         .into_iter()
         .filter(|check| wanted(&check.name))

@@ -11,28 +11,28 @@
 //! - a command list, and all that it uses, outlives its submissions.
 
 use std::any::Any;
-use std::num::NonZeroUsize;
+use std::ptr::NonNull;
 use std::sync::Arc;
+use std::task::Waker;
 use std::time::Duration;
 
 use abreast_graph::{Graph, NodeId};
 
-use crate::{ArtifactCache, Buffer, Command, DeviceInfo, Error, MemoryKind, Result, StepTime, Support};
-
-/// What the user chose for every device.
-#[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct Settings {
-    /// How many threads may compute on the host; by default, one for each core.
-    pub threads: Option<NonZeroUsize>,
-    /// Where compiled kernels and measurements are kept between processes; by default, nowhere.
-    pub cache: ArtifactCache,
-}
+pub use crate::settings::{BackendOption, Settings};
+use crate::{
+    Buffer, Command, CompileStatistics, DeviceInfo, Error, ImageType, Language, MemoryKind, Result, Split, StepTime,
+    Support,
+};
 
 /// One way to reach devices, usually one driver API. Making it loads nothing.
 pub trait Backend: Send + Sync {
     /// Its name in selectors, as in `cuda`.
     fn name(&self) -> &str;
+
+    /// The options that it reads from [`Settings`]. Any other is refused before it is called.
+    fn options(&self) -> Vec<BackendOption> {
+        Vec::new()
+    }
 
     /// Loads the driver and lists its devices, cheaply: contexts and threads wait for first use.
     /// If there are none, [`Error::Unavailable`] says why and what to install.
@@ -49,17 +49,48 @@ pub trait Accelerator: Send + Sync {
         None
     }
 
-    /// How many kernels its compiler has built so far, not counting those from a cache, if it has a compiler.
-    fn kernels_compiled(&self) -> Option<u64> {
+    /// Bytes that the driver says are free, whoever uses the rest.
+    fn memory_free(&self) -> Option<u64> {
         None
+    }
+
+    /// What its compiler has done so far.
+    fn compile_statistics(&self) -> CompileStatistics {
+        CompileStatistics::default()
+    }
+
+    /// Divides it into sub-devices. It is asked only if it states [`DeviceInfo::max_sub_devices`],
+    /// and for counts within its limits.
+    fn split(&self, _how: &Split) -> Result<Vec<Arc<dyn Accelerator>>> {
+        Err(Error::Unsupported("sub-devices".into()))
     }
 
     /// Allocates at least one byte. The contents are arbitrary, but reading them is safe.
     fn allocate(&self, bytes: usize, kind: MemoryKind) -> Result<Box<dyn RawBuffer>>;
 
+    /// Makes a buffer of the application's memory, which is not empty and is aligned to
+    /// [`DeviceInfo::import_alignment`].
+    ///
+    /// # Safety
+    /// The memory is valid for reads and writes until the buffer is dropped.
+    #[allow(unsafe_code)]
+    unsafe fn import_host(&self, _memory: NonNull<[u8]>) -> Result<Box<dyn RawBuffer>> {
+        Err(Error::Unsupported("imported host memory".into()))
+    }
+
     /// Whether [`compile`](Self::compile) takes this node. It is asked of every node for every new shape,
     /// so it must be quick. After a `No` for a composite, the caller asks about the parts by itself.
     fn supports(&self, graph: &Graph, node: NodeId) -> Support;
+
+    /// [`supports`](Self::supports) for every node, for a driver that answers for a whole graph at once.
+    fn survey(&self, graph: &Graph) -> Vec<Support> {
+        (0..graph.nodes().len()).map(|node| self.supports(graph, node)).collect()
+    }
+
+    /// A promise that it can't keep for a node that it takes, as in "indices are not checked". Plans show it.
+    fn caveat(&self, _graph: &Graph, _node: NodeId) -> Option<String> {
+        None
+    }
 
     /// Compiles a graph to whose every node it has said `Yes`.
     fn compile(&self, graph: &Graph) -> Result<Box<dyn RawExecutable>>;
@@ -72,7 +103,29 @@ pub trait Accelerator: Send + Sync {
 
     /// Makes a queue. Its submissions run in order, and may overlap those of other queues.
     fn queue(&self) -> Result<Box<dyn RawQueue>>;
+
+    /// The way to the application's own kernels, if it runs them. Only then do its queues see [`Command::Launch`].
+    fn programmable(&self) -> Option<&dyn Programmable> {
+        None
+    }
 }
+
+/// A device that runs the application's own kernels.
+pub trait Programmable {
+    /// What they are written in.
+    fn language(&self) -> Language;
+
+    /// Builds the kernel named `entry`. [`Error::Compile`] carries the compiler's log.
+    fn compile_kernel(&self, source: &str, entry: &str) -> Result<Box<dyn RawKernel>>;
+
+    /// Allocates an image within [`DeviceInfo::images`]. It is read and written whole, as dense rows.
+    fn allocate_image(&self, _ty: ImageType) -> Result<Box<dyn RawBuffer>> {
+        Err(Error::Unsupported("images".into()))
+    }
+}
+
+/// One of the application's kernels, compiled.
+pub trait RawKernel: Any + Send + Sync {}
 
 /// One allocation, freed when dropped.
 pub trait RawBuffer: Any + Send + Sync {
@@ -81,6 +134,26 @@ pub trait RawBuffer: Any + Send + Sync {
 
     /// Copies to the host.
     fn read(&self, offset: usize, data: &mut [u8]) -> Result<()>;
+
+    /// Calls `visit` once with the bytes in place, which are not empty and show what the device last wrote.
+    fn map(&self, _offset: usize, _len: usize, _visit: &mut dyn FnMut(&[u8])) -> Result<()> {
+        Err(Error::Unsupported("mapping this buffer".into()))
+    }
+
+    /// Like [`map`](Self::map). Later submissions see what `visit` writes.
+    fn map_mut(&self, _offset: usize, _len: usize, _visit: &mut dyn FnMut(&mut [u8])) -> Result<()> {
+        Err(Error::Unsupported("mapping this buffer".into()))
+    }
+
+    /// Shows the device what the host wrote through its own pointer. Coherent memory needs nothing.
+    fn flush(&self, _offset: usize, _len: usize) -> Result<()> {
+        Ok(())
+    }
+
+    /// Shows the host's own pointer what the device wrote. Coherent memory needs nothing.
+    fn invalidate(&self, _offset: usize, _len: usize) -> Result<()> {
+        Ok(())
+    }
 }
 
 /// A compiled graph. Several queues may run it at once, so scratch memory belongs to the queue.
@@ -93,6 +166,16 @@ pub trait RawExecutable: Any + Send + Sync {
     /// What the device's compiler made, from which [`Accelerator::import`] compiles nothing.
     fn export(&self) -> Result<Vec<u8>> {
         Err(Error::Unsupported("native blobs".into()))
+    }
+
+    /// What the device's compiler said while building it.
+    fn build_log(&self) -> String {
+        String::new()
+    }
+
+    /// Gives up what it can of its device memory until it next runs. It may be running now.
+    fn evict(&self) -> Result<()> {
+        Ok(())
     }
 }
 
@@ -114,6 +197,12 @@ pub trait RawCommandList: Send {
     fn run(&mut self) -> Result<()> {
         self.submit()?.wait(None)
     }
+
+    /// Points the list, which is idle, at other buffers: the commands are executions of the same
+    /// executables as before. After `false` or an error, the list is dropped and recorded anew.
+    fn rebind(&mut self, _commands: &[Command]) -> Result<bool> {
+        Ok(false)
+    }
 }
 
 /// The end of one submission.
@@ -121,4 +210,14 @@ pub trait RawFence: Send + Sync {
     /// Waits for it, and gives its outcome, or [`Error::Timeout`]. A zero time-out polls.
     /// Once it has given an outcome, it is not called again.
     fn wait(&self, timeout: Option<Duration>) -> Result<()>;
+
+    /// Has the driver wake `waker`, from any thread, once it has finished. After `false`, a thread waits instead.
+    fn wake_when_done(&self, _waker: Waker) -> bool {
+        false
+    }
+
+    /// How long the submission took by the device's clock. It is asked only after `wait` has succeeded.
+    fn elapsed(&self) -> Option<Duration> {
+        None
+    }
 }

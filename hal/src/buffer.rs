@@ -19,6 +19,8 @@ pub enum MemoryKind {
     Device,
     /// In host memory that the device can reach, where the host reads and writes fastest.
     Host,
+    /// At one address for both the host and the device, if it has [`Aspect::SharedMemory`](crate::Aspect).
+    Shared,
 }
 
 /// A range of one device's memory. Clones and views share it.
@@ -33,6 +35,8 @@ pub struct Buffer {
 
 pub(crate) struct Allocation {
     raw: Box<dyn RawBuffer>,
+    /// Keeps imported memory valid, so it is dropped after `raw`.
+    _owner: Option<Box<dyn Any + Send + Sync>>,
     device: Device,
     /// Held while the host, or a blocking run, uses the memory, and while a submission starts.
     gate: RwLock<()>,
@@ -79,7 +83,16 @@ impl Allocation {
 
 impl Buffer {
     pub(crate) fn new(device: Device, raw: Box<dyn RawBuffer>, len: usize) -> Self {
-        let allocation = Allocation { raw, device, gate: RwLock::new(()), pending: Mutex::default() };
+        Self::with_owner(device, raw, len, None)
+    }
+
+    pub(crate) fn with_owner(
+        device: Device,
+        raw: Box<dyn RawBuffer>,
+        len: usize,
+        owner: Option<Box<dyn Any + Send + Sync>>,
+    ) -> Self {
+        let allocation = Allocation { raw, _owner: owner, device, gate: RwLock::new(()), pending: Mutex::default() };
         Self { allocation: Arc::new(allocation), offset: 0, len }
     }
 
@@ -128,6 +141,44 @@ impl Buffer {
         self.check_len(data.len())?;
         let _access = self.allocation.acquire(false, None);
         if data.is_empty() { Ok(()) } else { self.allocation.raw.read(self.offset, data) }
+    }
+
+    /// Reads it in place, with no copy where the device allows. Buffers of [`MemoryKind::Device`] may refuse.
+    ///
+    /// The allocation is locked meanwhile, so `visit` must not use it or its other views.
+    pub fn map<T>(&self, visit: impl FnOnce(&[u8]) -> T) -> Result<T> {
+        if self.is_empty() {
+            return Ok(visit(&[]));
+        }
+        let _access = self.allocation.acquire(false, None);
+        let (mut visit, mut result) = (Some(visit), None);
+        self.allocation.raw.map(self.offset, self.len, &mut |bytes| result = visit.take().map(|visit| visit(bytes)))?;
+        result.ok_or_else(|| Error::Unsupported("mapping this buffer".into()))
+    }
+
+    /// Like [`map`](Self::map), for writing too.
+    pub fn map_mut<T>(&self, visit: impl FnOnce(&mut [u8]) -> T) -> Result<T> {
+        if self.is_empty() {
+            return Ok(visit(&mut []));
+        }
+        let _access = self.allocation.acquire(true, None);
+        let (mut visit, mut result) = (Some(visit), None);
+        self.allocation
+            .raw
+            .map_mut(self.offset, self.len, &mut |bytes| result = visit.take().map(|visit| visit(bytes)))?;
+        result.ok_or_else(|| Error::Unsupported("mapping this buffer".into()))
+    }
+
+    /// For imported memory: shows the device what the application has written through its own pointer.
+    pub fn flush(&self) -> Result<()> {
+        let _access = self.allocation.acquire(true, None);
+        if self.is_empty() { Ok(()) } else { self.allocation.raw.flush(self.offset, self.len) }
+    }
+
+    /// For imported memory: waits for the device, and shows the application's own pointer what it wrote.
+    pub fn invalidate(&self) -> Result<()> {
+        let _access = self.allocation.acquire(true, None);
+        if self.is_empty() { Ok(()) } else { self.allocation.raw.invalidate(self.offset, self.len) }
     }
 
     /// Its contents as a host tensor of this type.

@@ -7,7 +7,7 @@ use abreast_graph::TensorType;
 
 use crate::buffer::{Access, Allocation};
 use crate::error::require;
-use crate::{Buffer, Device, Executable, Fence, Result};
+use crate::{Buffer, Device, Executable, Fence, Launch, Result};
 
 /// One step of a [`CommandList`](crate::CommandList). What it writes may overlap nothing else that it uses.
 #[derive(Clone, Debug)]
@@ -35,6 +35,8 @@ pub enum Command {
         /// One buffer for each of its outputs.
         outputs: Vec<Buffer>,
     },
+    /// Runs one of the application's own kernels.
+    Launch(Launch),
 }
 
 impl Command {
@@ -43,6 +45,7 @@ impl Command {
             Self::Copy { from, .. } => slice::from_ref(from),
             Self::Fill { .. } => &[],
             Self::Execute { inputs, .. } => inputs,
+            Self::Launch(launch) => &launch.reads,
         }
     }
 
@@ -50,11 +53,20 @@ impl Command {
         match self {
             Self::Copy { to, .. } | Self::Fill { to, .. } => slice::from_ref(to),
             Self::Execute { outputs, .. } => outputs,
+            Self::Launch(launch) => &launch.writes,
         }
     }
 
     pub(crate) fn has_effect(&self) -> bool {
-        self.writes().iter().any(|buffer| !buffer.is_empty())
+        match self {
+            Self::Launch(launch) => !launch.groups().contains(&0),
+            _ => self.writes().iter().any(|buffer| !buffer.is_empty()),
+        }
+    }
+
+    /// Whether both run one executable, whatever their buffers.
+    pub(crate) fn executes_the_same(&self, other: &Self) -> bool {
+        matches!((self, other), (Self::Execute { executable: a, .. }, Self::Execute { executable: b, .. }) if a == b)
     }
 
     pub(crate) fn validate(&self, device: &Device) -> Result<()> {
@@ -68,6 +80,7 @@ impl Command {
         match self {
             Self::Copy { from, to } => to.check_len(from.len()),
             Self::Fill { .. } => Ok(()),
+            Self::Launch(launch) => device.check_owns("a kernel", launch.kernel().device()),
             Self::Execute { executable, inputs, outputs } => {
                 device.check_owns("an executable", executable.device())?;
                 check_arguments("input", executable.inputs(), inputs)?;

@@ -3,72 +3,132 @@
 use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
-use abreast_graph::{Builder, Graph, NodeId, Tensor};
+use abreast_graph::{Graph, Tensor};
 
 use crate::backend::{Accelerator, Backend, Settings};
 use crate::error::require;
-use crate::{Buffer, Command, DeviceId, DeviceInfo, Error, Executable, MemoryKind, Queue, Result};
-
-/// A device's answer about one node.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Support {
-    /// It runs the node as it is.
-    Yes,
-    /// It runs the node's decomposition.
-    AsParts,
-    /// It doesn't, for this reason, as in "no float64".
-    No(String),
-}
+use crate::{
+    Aspect, Buffer, Command, CompileStatistics, DeviceId, DeviceInfo, Error, Executable, MemoryKind, Queue, Result,
+    Split,
+};
 
 /// A device, with every argument checked. Clones are the same device.
 #[derive(Clone)]
-pub struct Device(Arc<Inner>);
+pub struct Device {
+    family: Arc<Family>,
+    position: usize,
+}
 
-struct Inner {
+/// The devices that one listing, or one split, gave.
+struct Family {
+    members: Vec<Member>,
+    /// Last, so that it outlives its sub-devices.
+    parent: Option<Device>,
+}
+
+struct Member {
     id: DeviceId,
     accelerator: Arc<dyn Accelerator>,
+    sub_devices_made: AtomicUsize,
 }
 
 impl Device {
     /// Wraps an accelerator.
     pub fn new(id: DeviceId, accelerator: Arc<dyn Accelerator>) -> Self {
-        Self(Arc::new(Inner { id, accelerator }))
+        Self::family(vec![accelerator], None, |_| id.clone()).swap_remove(0)
     }
 
     /// Loads a back end's driver and lists its devices: at least one, or the reason why not.
     pub fn list(backend: &dyn Backend, settings: &Settings) -> Result<Vec<Self>> {
+        settings.check_options(backend)?;
         let accelerators = backend.devices(settings)?;
         if accelerators.is_empty() {
             return Err(Error::Unavailable("the driver reports no device".into()));
         }
-        let id = |index| DeviceId { backend: backend.name().into(), index };
-        Ok(accelerators.into_iter().enumerate().map(|(index, accelerator)| Self::new(id(index), accelerator)).collect())
+        Ok(Self::family(accelerators, None, |index| DeviceId::new(backend.name(), index)))
+    }
+
+    fn family(
+        accelerators: Vec<Arc<dyn Accelerator>>,
+        parent: Option<Self>,
+        id: impl Fn(usize) -> DeviceId,
+    ) -> Vec<Self> {
+        let member = |(position, accelerator)| Member { id: id(position), accelerator, sub_devices_made: 0.into() };
+        let family = Arc::new(Family { members: accelerators.into_iter().enumerate().map(member).collect(), parent });
+        (0..family.members.len()).map(|position| Self { family: family.clone(), position }).collect()
+    }
+
+    fn member(&self) -> &Member {
+        &self.family.members[self.position]
+    }
+
+    pub(crate) fn accelerator(&self) -> &dyn Accelerator {
+        &*self.member().accelerator
     }
 
     /// Its name in plans and selectors.
     pub fn id(&self) -> &DeviceId {
-        &self.0.id
+        &self.member().id
     }
 
     /// What it is and what its limits are.
     pub fn info(&self) -> &DeviceInfo {
-        self.0.accelerator.info()
+        self.accelerator().info()
+    }
+
+    /// Whether it has a capability.
+    pub fn has(&self, aspect: Aspect) -> bool {
+        self.info().aspects.contains(&aspect)
+    }
+
+    /// Divides it into devices of their own. Those of a second split are numbered on from the first's.
+    pub fn split(&self, how: &Split) -> Result<Vec<Self>> {
+        how.check(self.info())?;
+        let accelerators = self.accelerator().split(how)?;
+        let first = self.member().sub_devices_made.fetch_add(accelerators.len(), Ordering::Relaxed);
+        let id =
+            |position| DeviceId { parts: [&self.id().parts[..], &[first + position]].concat(), ..self.id().clone() };
+        Ok(Self::family(accelerators, Some(self.clone()), id))
+    }
+
+    /// The device that it was split from.
+    pub fn parent(&self) -> Option<&Self> {
+        self.family.parent.as_ref()
+    }
+
+    /// The device of which it is one tile.
+    pub fn composite(&self) -> Option<Self> {
+        let position = self.info().component_of.filter(|_| self.parent().is_none())?;
+        (position < self.family.members.len()).then(|| Self { family: self.family.clone(), position })
+    }
+
+    /// Its tiles, if it is a composite device.
+    pub fn components(&self) -> Vec<Self> {
+        let listed = (0..self.family.members.len()).map(|position| Self { family: self.family.clone(), position });
+        listed.filter(|other| other.composite().as_ref() == Some(self)).collect()
     }
 
     /// Whether both are known to be one piece of hardware, perhaps through different APIs.
     pub fn is_same_hardware(&self, other: &Self) -> bool {
-        self == other || self.info().uuid.is_some_and(|uuid| other.info().uuid == Some(uuid))
+        let are_whole = self.parent().is_none() && other.parent().is_none();
+        self == other || are_whole && self.info().uuid.is_some_and(|uuid| other.info().uuid == Some(uuid))
     }
 
     /// Bytes that its live buffers, executables and queues hold, if it counts them.
     pub fn memory_in_use(&self) -> Option<u64> {
-        self.0.accelerator.memory_in_use()
+        self.accelerator().memory_in_use()
     }
 
-    /// How many kernels its compiler has built so far, if it has a compiler.
-    pub fn kernels_compiled(&self) -> Option<u64> {
-        self.0.accelerator.kernels_compiled()
+    /// Bytes that its driver says are free.
+    pub fn memory_free(&self) -> Option<u64> {
+        self.accelerator().memory_free()
+    }
+
+    /// What its compiler has done so far.
+    pub fn compile_statistics(&self) -> CompileStatistics {
+        self.accelerator().compile_statistics()
     }
 
     /// Allocates a buffer, of arbitrary contents.
@@ -77,7 +137,7 @@ impl Device {
         if bytes as u64 > limit {
             return Err(Error::OverLimit { what: "a buffer size", requested: bytes as u64, limit });
         }
-        Ok(Buffer::new(self.clone(), self.0.accelerator.allocate(bytes.max(1), kind)?, bytes))
+        Ok(Buffer::new(self.clone(), self.accelerator().allocate(bytes.max(1), kind)?, bytes))
     }
 
     /// Allocates a buffer that holds a copy of `tensor`.
@@ -87,42 +147,23 @@ impl Device {
         Ok(buffer)
     }
 
-    /// Whether it runs a node, whole or as its parts.
-    pub fn supports(&self, graph: &Graph, node: NodeId) -> Support {
-        let answer = self.0.accelerator.supports(graph, node);
-        if answer == Support::Yes {
-            return answer;
-        }
-        let Ok(Some(parts)) = parts_of(graph, node) else {
-            return if answer == Support::AsParts { Support::No("the operator has no parts".into()) } else { answer };
-        };
-        let refusal = (0..parts.nodes().len())
-            .map(|part| self.supports(&parts, part))
-            .find(|part| matches!(part, Support::No(_)));
-        match refusal {
-            None => Support::AsParts,
-            Some(refusal) if answer == Support::AsParts => refusal,
-            Some(_) => answer,
-        }
-    }
-
     /// Compiles a graph, all of whose nodes it must support.
     pub fn compile(&self, graph: &Graph) -> Result<Executable> {
         let parts = self.decomposed(graph)?;
         let graph = parts.as_ref().unwrap_or(graph);
-        Ok(Executable::new(self.clone(), graph, self.0.accelerator.compile(graph)?))
+        Ok(Executable::new(self.clone(), graph, self.accelerator().compile(graph)?))
     }
 
     /// Like [`compile`](Self::compile), with a blob that [`Executable::export`] gave for this graph.
     pub fn import(&self, graph: &Graph, blob: &[u8]) -> Result<Executable> {
         let parts = self.decomposed(graph)?;
         let graph = parts.as_ref().unwrap_or(graph);
-        Ok(Executable::new(self.clone(), graph, self.0.accelerator.import(graph, blob)?))
+        Ok(Executable::new(self.clone(), graph, self.accelerator().import(graph, blob)?))
     }
 
     /// Makes a queue.
     pub fn queue(&self) -> Result<Queue> {
-        Ok(Queue::new(self.clone(), self.0.accelerator.queue()?))
+        Ok(Queue::new(self.clone(), self.accelerator().queue()?))
     }
 
     /// Compiles a graph and runs it once, from host tensors to host tensors.
@@ -137,23 +178,6 @@ impl Device {
         outputs.iter().zip(executable.outputs()).map(|(buffer, ty)| buffer.to_tensor(ty)).collect()
     }
 
-    /// The graph as the accelerator takes it, if that differs.
-    fn decomposed(&self, graph: &Graph) -> Result<Option<Graph>> {
-        let mut in_parts = Vec::new();
-        for (id, node) in graph.nodes().iter().enumerate() {
-            match self.supports(graph, id) {
-                Support::Yes => {}
-                Support::AsParts => in_parts.push(id),
-                Support::No(reason) => return Err(Error::Unsupported(format!("node {node}: {reason}"))),
-            }
-        }
-        if in_parts.is_empty() {
-            return Ok(None);
-        }
-        let parts = graph.decompose(|node| in_parts.binary_search(&node).is_ok())?;
-        Ok(self.decomposed(&parts)?.or(Some(parts)))
-    }
-
     pub(crate) fn check_owns(&self, what: &str, owner: &Self) -> Result<()> {
         require!(
             self == owner,
@@ -165,21 +189,10 @@ impl Device {
     }
 }
 
-/// One node's decomposition, as a graph of its own.
-fn parts_of(graph: &Graph, node: NodeId) -> abreast_graph::Result<Option<Graph>> {
-    let mut builder = Builder::new();
-    let operand = |&input| match graph.constant(input) {
-        Some(constant) => Ok(builder.constant(constant.clone())),
-        None => builder.input(graph.ty(input).clone()),
-    };
-    let operands = graph[node].inputs.iter().map(operand).collect::<abreast_graph::Result<Vec<_>>>()?;
-    graph[node].op.decompose(&mut builder, &operands)?.map(|result| builder.finish(&[result])).transpose()
-}
-
 /// Equal devices can use each other's buffers. Listing a back end twice gives unequal devices.
 impl PartialEq for Device {
     fn eq(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.0, &other.0)
+        Arc::ptr_eq(&self.family, &other.family) && self.position == other.position
     }
 }
 

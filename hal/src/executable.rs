@@ -73,6 +73,23 @@ impl Executable {
     pub fn export(&self) -> Result<Vec<u8>> {
         self.0.raw.export()
     }
+
+    /// What the device's compiler said while building it.
+    pub fn build_log(&self) -> String {
+        self.0.raw.build_log()
+    }
+
+    /// Gives up what device memory it can. The next run takes it back.
+    pub fn evict(&self) -> Result<()> {
+        self.0.raw.evict()
+    }
+}
+
+/// Clones are equal.
+impl PartialEq for Executable {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
 }
 
 impl fmt::Debug for Executable {

@@ -1,33 +1,13 @@
 //! What a device says about itself.
 
-use std::collections::BTreeSet;
-use std::fmt;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Serialize, Serializer};
 
-/// A device's name in plans and selectors: `BACKEND:INDEX`.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct DeviceId {
-    /// The back end's name.
-    pub backend: String,
-    /// The device's position among the back end's.
-    pub index: usize,
-}
-
-impl fmt::Display for DeviceId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&format!("{}:{}", self.backend, self.index))
-    }
-}
-
-impl Serialize for DeviceId {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(self)
-    }
-}
+use crate::Affinity;
 
 /// What sort of processor does a device's work.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Default, Hash, Serialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum DeviceKind {
@@ -38,6 +18,7 @@ pub enum DeviceKind {
     /// A neural processor.
     Npu,
     /// Anything else, such as an FPGA or a DSP.
+    #[default]
     Accelerator,
 }
 
@@ -72,10 +53,82 @@ pub enum Aspect {
     UnifiedMemory,
     /// A clock for timing its own work.
     Timers,
+    /// `bf16` arithmetic.
+    Bf16,
+    /// Atomic operations on 64-bit integers.
+    Atomic64,
+    /// Images, for the application's kernels.
+    Images,
+    /// A compiler for source given at run time.
+    Compiler,
+    /// A linker for separately compiled programs.
+    Linker,
+    /// Buffers of [`MemoryKind::Host`](crate::MemoryKind::Host) can be mapped.
+    HostMemory,
+    /// Buffers of [`MemoryKind::Shared`](crate::MemoryKind::Shared).
+    SharedMemory,
+    /// Atomic operations on shared memory are seen by the host as they happen.
+    SharedAtomics,
+    /// Kernels can use any host address, with no allocation or import.
+    SystemMemory,
+    /// [`Device::import_host`](crate::Device::import_host).
+    ImportedMemory,
+    /// Its memory corrects errors.
+    ErrorCorrection,
+}
+
+/// How many elements of each type a vector holds. Zero means that the type is missing.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[allow(missing_docs, reason = "each field is named for its type")]
+pub struct VectorWidths {
+    pub i8: u32,
+    pub i16: u32,
+    pub i32: u32,
+    pub i64: u32,
+    pub f16: u32,
+    pub f32: u32,
+    pub f64: u32,
+}
+
+/// What the cache before a device's memory holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum CacheKind {
+    /// There is no such cache.
+    None,
+    /// What is read.
+    ReadOnly,
+    /// What is read or written.
+    ReadWrite,
+}
+
+/// The limits of a device's images.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct ImageLimits {
+    /// The greatest width and height in two dimensions.
+    pub max_2d: [u64; 2],
+    /// The greatest width, height and depth in three.
+    pub max_3d: [u64; 3],
+    /// The most images that a kernel may read.
+    pub max_read_arguments: Option<u32>,
+    /// The most images that a kernel may write.
+    pub max_write_arguments: Option<u32>,
+}
+
+/// What a device's compiler has done in this process.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct CompileStatistics {
+    /// Kernels, or graphs, that it built.
+    pub compiled: u64,
+    /// Those that came from the cache or from a blob instead.
+    pub from_cache: u64,
+    /// How often each of a vendor compiler's fusions took effect, if it says.
+    pub fusions: BTreeMap<String, u64>,
 }
 
 /// A device's identity and limits. What its driver can't say is `None`.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct DeviceInfo {
     /// The product's name.
@@ -86,6 +139,8 @@ pub struct DeviceInfo {
     pub software: bool,
     /// Who makes it.
     pub vendor: Option<String>,
+    /// The implementation of the API that it belongs to, as in `Portable Computing Language`.
+    pub platform: Option<String>,
     /// The driver's version.
     pub driver_version: Option<String>,
     /// The instruction set or API level in use, as in `sm_90` or `AVX2`.
@@ -103,37 +158,48 @@ pub struct DeviceInfo {
     pub max_allocation_bytes: Option<u64>,
     /// The size of its last cache before memory.
     pub cache_bytes: Option<u64>,
+    /// The size of a line of that cache.
+    pub cache_line_bytes: Option<u32>,
+    /// What that cache holds.
+    pub cache_kind: Option<CacheKind>,
     /// The memory that one work-group may share.
     pub local_memory_bytes: Option<u64>,
     /// The most work-items in one work-group.
     pub max_work_group_size: Option<u32>,
-    /// How many `f32` lanes run in step: a vector's, or a warp's.
-    pub vector_width: Option<u32>,
+    /// The most work-items along each axis of a work-group; as many entries as there are axes.
+    pub max_work_item_sizes: Option<Vec<u64>>,
+    /// The most sub-groups in one work-group.
+    pub max_sub_groups: Option<u32>,
+    /// The sizes that a sub-group, or warp, may have.
+    pub sub_group_sizes: Option<Vec<u32>>,
+    /// Whether the sub-groups of a work-group make progress independently.
+    pub sub_groups_progress_independently: Option<bool>,
+    /// The vectors that its kernels should use.
+    pub preferred_vector_widths: Option<VectorWidths>,
+    /// The vectors that its instructions take.
+    pub native_vector_widths: Option<VectorWidths>,
+    /// The limits of its images, if it has them.
+    pub images: Option<ImageLimits>,
+    /// One tick of its clock, in nanoseconds.
+    pub timer_resolution_ns: Option<f64>,
+    /// What the address and the size of imported host memory must be multiples of.
+    pub import_alignment: Option<u64>,
+    /// The most sub-devices that it splits into.
+    pub max_sub_devices: Option<u32>,
+    /// What it can be split by.
+    pub affinities: BTreeSet<Affinity>,
+    /// If it is one tile of a composite device, that device's position among the back end's.
+    pub component_of: Option<usize>,
     /// What it can do.
     pub aspects: BTreeSet<Aspect>,
+    /// What only its own API can say, such as the version of an extension.
+    pub details: BTreeMap<String, String>,
 }
 
 impl DeviceInfo {
     /// A description of real hardware that says nothing else. Set the fields that the driver reports.
     pub fn new(name: impl Into<String>, kind: DeviceKind) -> Self {
-        Self {
-            name: name.into(),
-            kind,
-            software: false,
-            vendor: None,
-            driver_version: None,
-            architecture: None,
-            uuid: None,
-            compute_units: None,
-            max_clock_mhz: None,
-            memory_bytes: None,
-            max_allocation_bytes: None,
-            cache_bytes: None,
-            local_memory_bytes: None,
-            max_work_group_size: None,
-            vector_width: None,
-            aspects: BTreeSet::new(),
-        }
+        Self { name: name.into(), kind, ..Self::default() }
     }
 }
 

@@ -34,7 +34,7 @@ pub struct CommandList {
 struct Recorded {
     raw: Mutex<Box<dyn RawCommandList>>,
     uses: Uses,
-    _commands: Vec<Command>,
+    commands: Vec<Command>,
 }
 
 impl Queue {
@@ -48,14 +48,17 @@ impl Queue {
     }
 
     /// Checks and records commands, which will run in order.
-    pub fn record(&self, mut commands: Vec<Command>) -> Result<CommandList> {
-        for command in &commands {
-            command.validate(&self.device)?;
-        }
-        commands.retain(Command::has_effect);
+    pub fn record(&self, commands: Vec<Command>) -> Result<CommandList> {
+        let commands = self.checked(commands)?;
         let raw = Mutex::new(self.state.lock().raw.record(&commands)?);
-        let recorded = Recorded { raw, uses: Uses::of(&commands), _commands: commands };
+        let recorded = Recorded { raw, uses: Uses::of(&commands), commands };
         Ok(CommandList { recorded: Arc::new(recorded), queue: self.clone() })
+    }
+
+    fn checked(&self, mut commands: Vec<Command>) -> Result<Vec<Command>> {
+        commands.iter().try_for_each(|command| command.validate(&self.device))?;
+        commands.retain(Command::has_effect);
+        Ok(commands)
     }
 
     fn identity(&self) -> usize {
@@ -87,6 +90,25 @@ impl CommandList {
         state.drain();
         let _access = self.recorded.uses.acquire(None);
         self.recorded.raw.lock().run()
+    }
+
+    /// The list with other commands. If they run the same executables on other buffers, and the driver
+    /// can change a recorded list, that is cheaper than recording. It waits for the queue.
+    pub fn rebind(mut self, commands: Vec<Command>) -> Result<Self> {
+        let commands = self.queue.checked(commands)?;
+        let mut state = self.queue.state.lock();
+        state.drain();
+        if let Some(recorded) = Arc::get_mut(&mut self.recorded)
+            && recorded.commands.len() == commands.len()
+            && recorded.commands.iter().zip(&commands).all(|(old, new)| old.executes_the_same(new))
+            && matches!(recorded.raw.get_mut().rebind(&commands), Ok(true))
+        {
+            (recorded.uses, recorded.commands) = (Uses::of(&commands), commands);
+            drop(state);
+            return Ok(self);
+        }
+        drop(state);
+        self.queue.record(commands)
     }
 }
 

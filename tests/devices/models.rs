@@ -96,7 +96,7 @@ fn new_lengths(folder: PathBuf, shared: &Arc<Machine>, backend: &str) -> Result<
         session.run(
             model.inputs().iter().map(|port| (&port.name, Tensor::new([1, length], vec![1i64; length]).unwrap())),
         )?;
-        Ok::<_, Failed>((device.kernels_compiled().unwrap_or(0), device.memory_in_use().unwrap_or(0)))
+        Ok::<_, Failed>((device.compile_statistics().compiled, device.memory_in_use().unwrap_or(0)))
     };
     let first = run(128)?;
     let last = (1..=200).step_by(if is_slow { 13 } else { 1 }).try_fold(first, |_, length| run(length))?;

@@ -61,6 +61,7 @@ impl Queue {
                 self.reserve(executable.raw::<Executable>()?.arena_bytes())?;
                 Recorded::Execute { executable: executable.clone(), arguments: arguments(inputs, outputs)? }
             }
+            Command::Launch(_) => return Err(abreast_hal::Error::Unsupported("the application's kernels".into())),
         })
     }
 }

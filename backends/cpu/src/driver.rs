@@ -57,7 +57,8 @@ fn describe(machine: Machine) -> DeviceInfo {
     info.vendor = vendor;
     info.architecture = Some(architecture.into());
     info.compute_units = u32::try_from(machine.threads).ok();
-    info.vector_width = u32::try_from(machine.isa.lanes()).ok();
+    info.native_vector_widths =
+        Some(abreast_hal::VectorWidths { f32: machine.isa.lanes() as u32, ..Default::default() });
     info.aspects = [Aspect::F16, Aspect::F64, Aspect::Int64, Aspect::UnifiedMemory, Aspect::Timers].into();
     info
 }

@@ -24,7 +24,7 @@ pub(crate) fn info(context: &Context) -> Result<DeviceInfo> {
     info.local_memory_bytes =
         Some(context.attribute(Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)? as u64);
     info.max_work_group_size = Some(MOST_THREADS as u32);
-    info.vector_width = Some(WARP as u32);
+    info.sub_group_sizes = Some(vec![WARP as u32]);
     info.aspects.extend([Aspect::F64, Aspect::Int64, Aspect::Timers]);
     info.aspects.extend((limits.architecture >= 53).then_some(Aspect::F16));
     info.aspects.extend((limits.architecture >= 70).then_some(Aspect::MatrixUnits));

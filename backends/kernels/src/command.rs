@@ -133,6 +133,7 @@ impl<D: Driver> RawQueue for Queue<D> {
                 hal::Command::Execute { executable, inputs, outputs } => {
                     self.add_execution(&mut resolved, executable.raw()?, inputs, outputs)?;
                 }
+                hal::Command::Launch(_) => return Err(hal::Error::Unsupported("the application's kernels".into())),
             }
         }
         Ok(Box::new(CommandList {

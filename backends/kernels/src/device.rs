@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use abreast_graph::{Graph, NodeId};
 use abreast_hal::backend::{Accelerator, RawBuffer, RawExecutable, RawQueue, Settings};
-use abreast_hal::{DeviceInfo, MemoryKind, Result, Support, WeightCache};
+use abreast_hal::{CompileStatistics, DeviceInfo, MemoryKind, Result, Support, WeightCache};
 use parking_lot::Mutex;
 
 use crate::command::Queue;
@@ -56,8 +56,10 @@ impl<D: Driver> Accelerator for KernelDevice<D> {
         Some(self.0.bytes_in_use.load(Ordering::Relaxed))
     }
 
-    fn kernels_compiled(&self) -> Option<u64> {
-        Some(self.0.compiler.built() + self.driver().kernels_compiled())
+    fn compile_statistics(&self) -> CompileStatistics {
+        let mut statistics = CompileStatistics::default();
+        statistics.compiled = self.0.compiler.built() + self.driver().kernels_compiled();
+        statistics
     }
 
     fn allocate(&self, bytes: usize, kind: MemoryKind) -> Result<Box<dyn RawBuffer>> {

@@ -97,10 +97,9 @@ fn describe(platform: &Platform, device: Device) -> Result<Description> {
     info.cache_bytes = device.global_mem_cache_size().ok();
     info.local_memory_bytes = device.local_mem_size().ok();
     info.max_work_group_size = device.max_work_group_size().ok().and_then(|size| size.try_into().ok());
-    info.vector_width = match kind {
-        DeviceKind::Cpu => device.native_vector_width_float().ok(),
-        _ if has("cl_nv_device_attribute_query") => device.wrap_size_nv().ok(),
-        _ if has("cl_amd_device_attribute_query") => device.wavefront_width_amd().ok(),
+    info.sub_group_sizes = match kind {
+        _ if has("cl_nv_device_attribute_query") => device.wrap_size_nv().ok().map(|size| vec![size]),
+        _ if has("cl_amd_device_attribute_query") => device.wavefront_width_amd().ok().map(|size| vec![size]),
         _ => None,
     };
     let aspects = [

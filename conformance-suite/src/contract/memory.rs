@@ -31,12 +31,7 @@ fn pattern(length: usize) -> Vec<u8> {
 fn device_query(device: &Device) -> Verdict<()> {
     let info = device.info();
     require!(!info.name.trim().is_empty() && !info.name.contains('\0'), "its name is {:?}", info.name);
-    let sizes = [
-        info.memory_bytes,
-        info.max_allocation_bytes,
-        info.compute_units.map(u64::from),
-        info.vector_width.map(u64::from),
-    ];
+    let sizes = [info.memory_bytes, info.max_allocation_bytes, info.compute_units.map(u64::from)];
     require!(
         !sizes.contains(&Some(0)) && info.uuid != Some([0; 16]),
         "it reports zero for what it doesn't know: {info:?}"

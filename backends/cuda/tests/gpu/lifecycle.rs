@@ -36,13 +36,13 @@ fn tuning_is_right_and_cached(libraries: bool) -> Result<(), Failed> {
         let device = device_with_cache(&CudaBackend::default().libraries(libraries), ArtifactCache::at(folder.path()))?;
         let runner = Runner::new(&device, Case::new(DataType::F16, |draft| two_layers(draft, 100))?)?;
         runner.check_runs(2)?;
-        let untuned = device.kernels_compiled();
+        let untuned = device.compile_statistics().compiled;
         runner.check_runs(RUNS)?;
-        Ok([untuned, device.kernels_compiled()])
+        Ok([untuned, device.compile_statistics().compiled])
     };
     let [untuned, tuned] = compiled_by_a_process()?;
     assert!(tuned > untuned, "no rival was compiled");
-    assert_eq!(compiled_by_a_process()?, [Some(0); 2]);
+    assert_eq!(compiled_by_a_process()?, [0; 2]);
     Ok(())
 }
 
@@ -69,7 +69,7 @@ fn new_lengths_share_kernels() -> Result<(), Failed> {
     for rows in 1..=100 {
         Runner::new(&device, Case::new(DataType::F16, |draft| two_layers(draft, rows))?)?.check_runs(1)?;
     }
-    assert_eq!(device.kernels_compiled(), Some(2));
+    assert_eq!(device.compile_statistics().compiled, 2);
     Ok(())
 }
 

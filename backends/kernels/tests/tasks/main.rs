@@ -171,11 +171,11 @@ fn a_gate_that_reads_a_result_twice_is_its_epilogue() {
 fn new_lengths_need_few_kernels() {
     let device = stand_in::device(false);
     device.compile(&encoder_layer(1, 128, 128)).unwrap();
-    let before = device.kernels_compiled().unwrap();
+    let before = device.compile_statistics().compiled;
     for tokens in (1..=200).filter(|tokens| tokens < &10 || tokens % 7 == 0) {
         device.compile(&encoder_layer(1, tokens, 128)).unwrap();
     }
-    let added = device.kernels_compiled().unwrap() - before;
+    let added = device.compile_statistics().compiled - before;
     assert!(added <= 6, "{added}");
 }
 

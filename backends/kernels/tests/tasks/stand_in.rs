@@ -40,7 +40,7 @@ pub fn device(takes_tasks: bool) -> Device {
         cpu: false,
     };
     let driver = StandIn { info: DeviceInfo::new("stand-in", DeviceKind::Gpu), target, takes_tasks };
-    let id = DeviceId { backend: "stand-in".into(), index: 0 };
+    let id = DeviceId::new("stand-in", 0);
     Device::new(id, Arc::new(KernelDevice::new(driver, &Settings::default())))
 }
 

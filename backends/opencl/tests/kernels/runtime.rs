@@ -66,12 +66,12 @@ fn binaries_come_from_the_disk_or_a_blob() -> Outcome {
     for compiled in [1, 0] {
         let device = crate::open(OpenClBackend::default(), &settings)?;
         assert_eq!(device.evaluate(&graph, &input)?[0].as_slice::<f32>()?, [-1.0, 2.0]);
-        assert_eq!(device.kernels_compiled(), Some(compiled));
+        assert_eq!(device.compile_statistics().compiled, compiled);
     }
     let mut blob = device()?.compile(&graph)?.export()?;
     let fresh = device()?;
     fresh.import(&graph, &blob)?;
-    assert_eq!(fresh.kernels_compiled(), Some(0));
+    assert_eq!(fresh.compile_statistics().compiled, 0);
     blob[50] ^= 1;
     assert!(fresh.import(&graph, &blob).is_err());
     Ok(())
@@ -89,7 +89,7 @@ fn a_new_shape_shares_kernels_and_weights() -> Outcome {
         let sum = builder.add(Binary::Add, &[product, x])?;
         executables.push(device.compile(&builder.finish(&[sum])?)?);
     }
-    assert_eq!(device.kernels_compiled(), Some(1));
+    assert_eq!(device.compile_statistics().compiled, 1);
     assert_eq!(device.memory_in_use(), Some(64 * 64 * 4));
     drop(executables);
     assert_eq!(device.memory_in_use(), Some(0));

@@ -1,0 +1,77 @@
+//! Asking a device which nodes it takes.
+
+use abreast_graph::{Builder, Graph, NodeId};
+
+use crate::{Device, Error, Result};
+
+/// A device's answer about one node.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Support {
+    /// It runs the node as it is.
+    Yes,
+    /// It runs the node's decomposition.
+    AsParts,
+    /// It doesn't, for this reason, as in "no float64".
+    No(String),
+}
+
+impl Device {
+    /// Whether it runs a node, whole or as its parts.
+    pub fn supports(&self, graph: &Graph, node: NodeId) -> Support {
+        self.whole_or_in_parts(graph, node, self.accelerator().supports(graph, node))
+    }
+
+    /// [`supports`](Self::supports) for every node. Some drivers answer that much sooner than one by one.
+    pub fn survey(&self, graph: &Graph) -> Vec<Support> {
+        let mut answers = self.accelerator().survey(graph);
+        answers.resize_with(graph.nodes().len(), || Support::No("the device gave no answer".into()));
+        answers.into_iter().enumerate().map(|(node, answer)| self.whole_or_in_parts(graph, node, answer)).collect()
+    }
+
+    /// A promise that it can't keep for a node that it takes, as in "indices are not checked".
+    pub fn caveat(&self, graph: &Graph, node: NodeId) -> Option<String> {
+        self.accelerator().caveat(graph, node)
+    }
+
+    fn whole_or_in_parts(&self, graph: &Graph, node: NodeId, answer: Support) -> Support {
+        if answer == Support::Yes {
+            return answer;
+        }
+        let Ok(Some(parts)) = parts_of(graph, node) else {
+            return if answer == Support::AsParts { Support::No("the operator has no parts".into()) } else { answer };
+        };
+        match self.survey(&parts).into_iter().find(|part| matches!(part, Support::No(_))) {
+            None => Support::AsParts,
+            Some(refusal) if answer == Support::AsParts => refusal,
+            Some(_) => answer,
+        }
+    }
+
+    /// The graph as the accelerator takes it, if that differs.
+    pub(crate) fn decomposed(&self, graph: &Graph) -> Result<Option<Graph>> {
+        let mut in_parts = Vec::new();
+        for (node, answer) in self.survey(graph).into_iter().enumerate() {
+            match answer {
+                Support::Yes => {}
+                Support::AsParts => in_parts.push(node),
+                Support::No(reason) => return Err(Error::Unsupported(format!("node {}: {reason}", graph[node]))),
+            }
+        }
+        if in_parts.is_empty() {
+            return Ok(None);
+        }
+        let parts = graph.decompose(|node| in_parts.binary_search(&node).is_ok())?;
+        Ok(self.decomposed(&parts)?.or(Some(parts)))
+    }
+}
+
+/// One node's decomposition, as a graph of its own.
+fn parts_of(graph: &Graph, node: NodeId) -> abreast_graph::Result<Option<Graph>> {
+    let mut builder = Builder::like(graph);
+    let operand = |&input| match graph.constant(input) {
+        Some(constant) => Ok(builder.constant(constant.clone())),
+        None => builder.input(graph.ty(input).clone()),
+    };
+    let operands = graph[node].inputs.iter().map(operand).collect::<abreast_graph::Result<Vec<_>>>()?;
+    graph[node].op.decompose(&mut builder, &operands)?.map(|result| builder.finish(&[result])).transpose()
+}
