@@ -2,16 +2,18 @@
 #![allow(unsafe_code)]
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
+use std::sync::mpsc::{Sender, channel};
 use std::sync::{Arc, OnceLock};
 use std::thread;
-use std::time::Duration;
+use std::time::Instant;
 
 use abreast_hal::backend::{RawCommandList, RawFence, RawQueue};
 use abreast_hal::{Command, Error, Result};
 use parking_lot::Mutex;
 
+use crate::binding::Binding;
 use crate::device::Host;
+use crate::fence::Fence;
 use crate::graph::{Executable, arguments};
 use crate::kernels::Address;
 use crate::memory::{Pages, address_of};
@@ -61,7 +63,7 @@ impl Queue {
                 self.reserve(executable.raw::<Executable>()?.arena_bytes())?;
                 Recorded::Execute { executable: executable.clone(), arguments: arguments(inputs, outputs)? }
             }
-            Command::Launch(_) => return Err(abreast_hal::Error::Unsupported("the application's kernels".into())),
+            Command::Launch(_) => return Err(Error::Unsupported("the application's kernels".into())),
         })
     }
 }
@@ -81,21 +83,24 @@ struct CommandList {
 
 impl RawCommandList for CommandList {
     fn submit(&mut self) -> Result<Box<dyn RawFence>> {
-        let submissions = self.queue.submissions.get_or_init(start_thread).as_ref().map_err(Clone::clone)?;
-        let (finish, finished) = channel();
-        let mut list = self.clone();
+        let start = || start_thread(self.queue.host.binding.clone());
+        let submissions = self.queue.submissions.get_or_init(start).as_ref().map_err(Clone::clone)?;
+        let fence = Fence::default();
+        let (mut list, ending) = (self.clone(), fence.clone());
         let submission = move || {
+            let started = Instant::now();
             let outcome = catch_unwind(AssertUnwindSafe(|| list.run())).unwrap_or_else(|_| Err(lost()));
+            let outcome = outcome.map(|()| started.elapsed());
             // Whoever sees the fence may expect the list's memory to be theirs to free.
             drop(list);
-            // Nobody has to wait for the outcome.
-            let _ = finish.send(outcome);
+            ending.end(outcome);
         };
         submissions.send(Box::new(submission)).map_err(|_| lost())?;
-        Ok(Box::new(Fence(Mutex::new(finished))))
+        Ok(Box::new(fence))
     }
 
     fn run(&mut self) -> Result<()> {
+        let _visit = self.queue.host.binding.visit();
         let held = self.queue.arena.lock();
         let arena = held.as_ref().map_or(Address(std::ptr::null_mut()), |arena| arena.at(0));
         for command in &*self.commands {
@@ -115,25 +120,16 @@ impl RawCommandList for CommandList {
     }
 }
 
-fn start_thread() -> Result<Sender<Submission>> {
+fn start_thread(binding: Binding) -> Result<Sender<Submission>> {
     let (sender, submissions) = channel::<Submission>();
-    let serve = move || submissions.into_iter().for_each(|submission| submission());
+    let serve = move || {
+        binding.settle();
+        submissions.into_iter().for_each(|submission| submission());
+    };
     let started = thread::Builder::new().name("abreast-cpu-queue".into()).spawn(serve);
     started.map(|_| sender).map_err(|error| Error::Driver { call: "starting a thread", message: error.to_string() })
 }
 
 fn lost() -> Error {
     Error::DeviceLost("a CPU kernel panicked".into())
-}
-
-struct Fence(Mutex<Receiver<Result<()>>>);
-
-impl RawFence for Fence {
-    fn wait(&self, timeout: Option<Duration>) -> Result<()> {
-        match self.0.lock().recv_timeout(timeout.unwrap_or(Duration::MAX)) {
-            Ok(outcome) => outcome,
-            Err(RecvTimeoutError::Timeout) => Err(Error::Timeout),
-            Err(RecvTimeoutError::Disconnected) => Err(lost()),
-        }
-    }
 }

@@ -1,37 +1,50 @@
 //! The device.
 
+use std::ptr::NonNull;
 use std::sync::Arc;
 
 use abreast_graph::{Graph, NodeId};
 use abreast_hal::backend::{Accelerator, RawBuffer, RawExecutable, RawQueue};
-use abreast_hal::{DeviceInfo, MemoryKind, Result, Support};
+use abreast_hal::{DeviceInfo, MemoryKind, Result, Split, Support};
 
+use crate::binding::Binding;
 use crate::command::Queue;
 use crate::graph::Executable;
+use crate::info;
 use crate::kernels::Machine;
 use crate::lower::lower;
 use crate::memory::{Meter, Pages};
 use crate::pool::Pool;
+use crate::simd::Isa;
+use crate::split::Share;
 use crate::weights::Weights;
 
 /// What a device's executables and queues share.
 pub struct Host {
     pub machine: Machine,
     pub pool: Pool,
+    /// Where its work runs. A whole device's is anywhere.
+    pub binding: Binding,
     pub meter: Meter,
     pub weights: Weights,
 }
 
 pub struct CpuDevice {
     info: DeviceInfo,
+    share: Share,
     host: Arc<Host>,
 }
 
 impl CpuDevice {
-    pub fn new(machine: Machine, info: DeviceInfo) -> Self {
-        let host =
-            Host { machine, pool: Pool::new(machine.threads), meter: Meter::default(), weights: Weights::default() };
-        Self { info, host: Arc::new(host) }
+    pub fn new(isa: Isa, share: Share, binding: Binding) -> Self {
+        let host = Host {
+            machine: Machine { isa, threads: share.threads },
+            pool: Pool::new(share.threads, binding.clone()),
+            binding,
+            meter: Meter::default(),
+            weights: Weights::default(),
+        };
+        Self { info: info::describe(isa, &share), share, host: Arc::new(host) }
     }
 }
 
@@ -44,8 +57,26 @@ impl Accelerator for CpuDevice {
         Some(self.host.meter.bytes() as u64)
     }
 
+    fn memory_free(&self) -> Option<u64> {
+        info::memory_free()
+    }
+
+    fn split(&self, how: &Split) -> Result<Vec<Arc<dyn Accelerator>>> {
+        let sub_device = |share: Share| {
+            let binding = Binding::to(&share.cores);
+            Arc::new(Self::new(self.host.machine.isa, share, binding)) as _
+        };
+        Ok(self.share.split(how)?.into_iter().map(sub_device).collect())
+    }
+
     fn allocate(&self, bytes: usize, _: MemoryKind) -> Result<Box<dyn RawBuffer>> {
         Ok(Box::new(Pages::new(bytes, &self.host.meter)?))
+    }
+
+    #[allow(unsafe_code)]
+    unsafe fn import_host(&self, memory: NonNull<[u8]>) -> Result<Box<dyn RawBuffer>> {
+        // SAFETY: the caller's.
+        Ok(Box::new(unsafe { Pages::imported(memory) }))
     }
 
     fn supports(&self, _: &Graph, _: NodeId) -> Support {
@@ -53,6 +84,8 @@ impl Accelerator for CpuDevice {
     }
 
     fn compile(&self, graph: &Graph) -> Result<Box<dyn RawExecutable>> {
+        // Memory lies on the node that first touches it, and the weights are packed now.
+        let _visit = self.host.binding.visit();
         Ok(Box::new(Executable { program: lower(graph, &self.host)?, host: self.host.clone() }))
     }
 

@@ -75,6 +75,7 @@ impl Executable {
 
 impl RawExecutable for Executable {
     fn profile(&self, inputs: &[Buffer], outputs: &[Buffer]) -> Result<Vec<StepTime>> {
+        let _visit = self.host.binding.visit();
         let arena = Pages::new(self.arena_bytes(), &self.host.meter)?;
         // SAFETY: the arena is this call's own. Touching it now keeps page faults out of the times.
         unsafe { arena.at(0).0.write_bytes(0, arena.len()) };

@@ -13,6 +13,7 @@
 //!   portable baseline. The widest that the processor runs is chosen when the device is listed.
 //! - Half-precision tensors are computed as `f32`.
 //! - Threads claim tasks as they come free, spin briefly between steps, and then sleep.
+//! - A sub-device has its own threads, weights and cores. A caller's thread joins it on those cores.
 //!
 //! ```
 //! use abreast_cpu::CpuBackend;
@@ -30,15 +31,20 @@
 //! # Ok::<(), abreast_hal::Error>(())
 //! ```
 
+mod binding;
 mod command;
 mod device;
 mod driver;
+mod fence;
 mod graph;
+mod info;
 mod kernels;
 mod lower;
 mod memory;
 mod pool;
 mod simd;
+mod split;
+mod topology;
 mod weights;
 
 pub use crate::driver::CpuBackend;

@@ -1,6 +1,8 @@
 //! Host memory for buffers, arenas and packed weights.
 #![allow(unsafe_code)]
 
+use std::ptr::NonNull;
+use std::slice;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
@@ -29,9 +31,10 @@ impl Meter {
 enum Owner {
     Heap(Vec<u8>),
     Mapped(MmapRaw),
+    Application,
 }
 
-/// Zeroed memory that starts on a cache line.
+/// Zeroed memory that starts on a cache line, or the application's own.
 pub struct Pages {
     start: Address,
     bytes: usize,
@@ -56,6 +59,14 @@ impl Pages {
         let start = Address(base.map_addr(|address| address.next_multiple_of(alignment)));
         meter.0.fetch_add(bytes, Relaxed);
         Ok(Self { start, bytes, meter: meter.clone(), _owner: owner })
+    }
+
+    /// # Safety
+    /// The memory is valid for reads and writes for as long as the result lives.
+    pub unsafe fn imported(memory: NonNull<[u8]>) -> Self {
+        let (start, bytes) = (Address(memory.cast().as_ptr()), memory.len());
+        // It is not among the bytes that the device holds.
+        Self { start, bytes, meter: Meter(Arc::new(bytes.into())), _owner: Owner::Application }
     }
 
     pub fn len(&self) -> usize {
@@ -83,6 +94,18 @@ impl RawBuffer for Pages {
     fn read(&self, offset: usize, data: &mut [u8]) -> Result<()> {
         // SAFETY: `hal` has checked the range, and keeps writers away meanwhile.
         unsafe { self.at(offset).0.copy_to_nonoverlapping(data.as_mut_ptr(), data.len()) };
+        Ok(())
+    }
+
+    fn map(&self, offset: usize, len: usize, visit: &mut dyn FnMut(&[u8])) -> Result<()> {
+        // SAFETY: as for `read`.
+        visit(unsafe { slice::from_raw_parts(self.at(offset).0, len) });
+        Ok(())
+    }
+
+    fn map_mut(&self, offset: usize, len: usize, visit: &mut dyn FnMut(&mut [u8])) -> Result<()> {
+        // SAFETY: as for `write`.
+        visit(unsafe { slice::from_raw_parts_mut(self.at(offset).0, len) });
         Ok(())
     }
 }

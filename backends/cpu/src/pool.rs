@@ -14,6 +14,8 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
+use crate::binding::Binding;
+
 /// How long an idle worker polls before it sleeps: longer than the gaps between a model's steps.
 const SPIN: Duration = Duration::from_micros(500);
 /// Polls between looks at the clock, each of which also offers the core to other threads.
@@ -118,12 +120,13 @@ pub(crate) struct Pool {
     shared: Arc<Shared>,
     /// Started by the first job that can use them. Worker `i` is thread `i + 1`.
     workers: OnceLock<Vec<JoinHandle<()>>>,
+    binding: Binding,
     in_use: Mutex<()>,
 }
 
 impl Pool {
-    /// A pool of `threads` threads, counting the caller's.
-    pub fn new(threads: usize) -> Self {
+    /// A pool of `threads` threads, counting the caller's, which it doesn't bind.
+    pub fn new(threads: usize, binding: Binding) -> Self {
         let threads = threads.max(1);
         let shared = Shared {
             job: AtomicPtr::default(),
@@ -134,7 +137,7 @@ impl Pool {
             panicked: AtomicBool::new(false),
             closing: AtomicBool::new(false),
         };
-        Self { shared: Arc::new(shared), workers: OnceLock::new(), in_use: Mutex::new(()) }
+        Self { shared: Arc::new(shared), workers: OnceLock::new(), binding, in_use: Mutex::new(()) }
     }
 
     pub fn threads(&self) -> usize {
@@ -175,9 +178,13 @@ impl Pool {
     /// Starts as many workers as the system allows. The share of a missing one is taken by the rest.
     fn start_workers(&self) -> Vec<JoinHandle<()>> {
         let start = |index| {
-            let shared = Arc::clone(&self.shared);
+            let (shared, binding) = (Arc::clone(&self.shared), self.binding.clone());
+            let serve = move || {
+                binding.settle();
+                shared.serve(index);
+            };
             let builder = thread::Builder::new().name(format!("abreast-cpu-{index}"));
-            builder.spawn(move || shared.serve(index)).ok()
+            builder.spawn(serve).ok()
         };
         (1..self.threads()).map_while(start).collect()
     }
@@ -212,7 +219,7 @@ mod tests {
 
     #[test]
     fn concurrent_callers_each_see_all_their_tasks() {
-        let pool = Pool::new(4);
+        let pool = Pool::new(4, Binding::default());
         thread::scope(|scope| {
             for _ in 0..3 {
                 scope.spawn(|| (0..3000).for_each(|job| assert_each_task_runs_once(&pool, job % 37)));
@@ -222,7 +229,7 @@ mod tests {
 
     #[test]
     fn idle_workers_sleep_and_wake() {
-        let pool = Pool::new(2);
+        let pool = Pool::new(2, Binding::default());
         assert_each_task_runs_once(&pool, 8);
         let started = Instant::now();
         while !pool.shared.asleep[1].load(SeqCst) {
@@ -236,7 +243,7 @@ mod tests {
 
     #[test]
     fn a_panic_reaches_the_caller_and_leaves_the_pool_usable() {
-        let pool = Pool::new(3);
+        let pool = Pool::new(3, Binding::default());
         let failing = || pool.run(9, &|task, _| assert_ne!(task, 7));
         assert!(catch_unwind(AssertUnwindSafe(failing)).is_err());
         assert_each_task_runs_once(&pool, 9);
