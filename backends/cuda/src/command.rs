@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use abreast_hal::Result;
-use abreast_kernels::{Binding, Region};
+use abreast_kernels::{ApplicationLaunch, Argument, Binding, Region};
 
 use crate::Tuning;
 use crate::api::{Address, Arguments, Context, Event, Graph, Launch, Stream};
@@ -45,6 +45,15 @@ impl Script {
         step::enqueue(stream, self.steps.iter().flatten())
     }
 
+    /// Lets `rehearse` run the script without the application's kernels, whose effects nobody knows.
+    fn without_applications(&mut self, rehearse: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+        let theirs = (0..self.commands.len()).filter(|&index| matches!(self.commands[index], Command::Application(_)));
+        let set_aside: Vec<_> = theirs.map(|index| (index, std::mem::take(&mut self.steps[index]))).collect();
+        let outcome = rehearse(self);
+        set_aside.into_iter().for_each(|(index, steps)| self.steps[index] = steps);
+        outcome
+    }
+
     /// This back end's own operations, with their positions.
     pub fn operations(&self) -> impl Iterator<Item = (usize, &Arc<Operation>)> {
         self.commands.iter().enumerate().filter_map(|(index, command)| Some((index, operation_of(command)?)))
@@ -60,6 +69,12 @@ enum Stage {
     Uncaptured,
 }
 
+/// The times at which a submission starts and ends.
+pub(crate) struct Submission {
+    pub start: Event,
+    pub end: Event,
+}
+
 pub(crate) struct Recording {
     script: Script,
     stage: Stage,
@@ -72,19 +87,35 @@ impl Recording {
         Ok(Self { script: Script { commands, steps }, stage: Stage::New, runs: 0 })
     }
 
-    pub fn submit(&mut self, gpu: &Gpu, queue: &Queue) -> Result<Event> {
-        let stream = &queue.stream;
-        stream.enter()?;
+    pub fn submit(&mut self, gpu: &Gpu, queue: &Queue) -> Result<Submission> {
+        self.prepare(gpu, queue)?;
+        let start = queue.stream.timestamp()?;
+        self.enqueue(&queue.stream)?;
+        Ok(Submission { start, end: queue.stream.timestamp()? })
+    }
+
+    pub fn run(&mut self, gpu: &Gpu, queue: &Queue) -> Result<()> {
+        self.prepare(gpu, queue)?;
+        self.enqueue(&queue.stream)?;
+        queue.stream.synchronize()
+    }
+
+    fn prepare(&mut self, gpu: &Gpu, queue: &Queue) -> Result<()> {
+        queue.stream.enter()?;
         match self.stage {
             Stage::New => self.tune_if_repeated(gpu, queue)?,
-            Stage::Tuned => self.stage = self.capture(stream),
+            Stage::Tuned => self.stage = self.capture(&queue.stream),
             Stage::Captured(_) | Stage::Uncaptured => {}
         }
+        Ok(())
+    }
+
+    fn enqueue(&self, stream: &Stream) -> Result<()> {
         match &self.stage {
-            Stage::Captured(graph) => stream.replay(graph)?,
-            _ => self.script.enqueue(stream)?,
+            Stage::Captured(graph) => stream.replay(graph),
+            // No fence will cover what was enqueued before a failure.
+            _ => self.script.enqueue(stream).inspect_err(|_| drop(stream.synchronize())),
         }
-        stream.mark()
     }
 
     fn tune_if_repeated(&mut self, gpu: &Gpu, queue: &Queue) -> Result<()> {
@@ -93,7 +124,7 @@ impl Recording {
         match gpu.options.tuning {
             Tuning::Rotate => return gpu.tuner.rotate(gpu, queue, &mut self.script, self.runs),
             _ if runs.unwrap_or(self.runs) < TUNED_RUN => return Ok(()),
-            Tuning::Measure => gpu.tuner.tune(gpu, queue, &mut self.script)?,
+            Tuning::Measure => self.script.without_applications(|script| gpu.tuner.tune(gpu, queue, script))?,
             Tuning::Off => {}
         }
         self.stage = Stage::Tuned;
@@ -147,6 +178,7 @@ pub(crate) fn resolve(gpu: &Gpu, queue: &Queue, command: &Command) -> Result<Vec
             let arguments = arguments.parameter().words(params.iter().copied()).finish();
             Step::Launch(Launch { grid: *groups, ..Launch::new(kernel, 1, *group_size as usize, arguments) })
         }
+        Command::Application(launch) => Step::Application(application(launch)),
         // A choice from the cache may be of a library that has since gone.
         Command::Native { op, .. } => {
             return bind(gpu, queue, command, &**op.method())
@@ -154,6 +186,19 @@ pub(crate) fn resolve(gpu: &Gpu, queue: &Queue, command: &Command) -> Result<Vec
         }
     };
     Ok(vec![step])
+}
+
+fn application(launch: &ApplicationLaunch<Gpu>) -> Launch {
+    let mut arguments = Arguments::default();
+    for argument in &launch.arguments {
+        match argument {
+            Argument::Buffer(binding) | Argument::Image(binding) => {
+                arguments.parameter().addresses([address(&binding.region)])
+            }
+            Argument::Value(bytes) => arguments.value(bytes),
+        };
+    }
+    Launch { grid: launch.groups, block: launch.group_size, ..Launch::new(&launch.kernel, 1, 1, arguments.finish()) }
 }
 
 /// The steps of an operation's command, by `method`.

@@ -16,8 +16,16 @@ pub(crate) struct Compiler {
     nvrtc: Nvrtc,
     target: String,
     cache: ArtifactCache,
-    loaded: Mutex<HashMap<Program, Arc<Kernel>>>,
+    loaded: Mutex<HashMap<Program, Loaded>>,
     compiled: AtomicU64,
+    from_cache: AtomicU64,
+}
+
+#[derive(Clone)]
+struct Loaded {
+    kernel: Arc<Kernel>,
+    /// Kept for native blobs.
+    binary: Arc<[u8]>,
 }
 
 impl Compiler {
@@ -30,7 +38,15 @@ impl Compiler {
             )));
         }
         let target = nvrtc.target_for(context.limits.architecture)?;
-        Ok(Self { context: context.clone(), nvrtc, target, cache, loaded: Mutex::default(), compiled: 0.into() })
+        Ok(Self {
+            context: context.clone(),
+            nvrtc,
+            target,
+            cache,
+            loaded: Mutex::default(),
+            compiled: 0.into(),
+            from_cache: 0.into(),
+        })
     }
 
     /// All that a binary depends on besides its source.
@@ -41,6 +57,11 @@ impl Compiler {
     /// Programs that NVRTC has compiled, rather than a cache supplied.
     pub fn programs_compiled(&self) -> u64 {
         self.compiled.load(Ordering::Relaxed)
+    }
+
+    /// Programs that the cache or a blob supplied.
+    pub fn programs_from_cache(&self) -> u64 {
+        self.from_cache.load(Ordering::Relaxed)
     }
 
     pub fn compile(&self, name: &str, text: &str) -> Result<Vec<u8>> {
@@ -56,11 +77,20 @@ impl Compiler {
     }
 
     pub fn kernel(&self, program: &Program) -> Result<Arc<Kernel>> {
-        if let Some(kernel) = self.loaded.lock().get(program) {
-            return Ok(kernel.clone());
-        }
-        let kernel = Arc::new(self.build(program)?);
-        Ok(self.loaded.lock().entry(program.clone()).or_insert(kernel).clone())
+        Ok(self.get(program, || self.build(program))?.kernel)
+    }
+
+    pub fn binary(&self, program: &Program) -> Result<Arc<[u8]>> {
+        Ok(self.get(program, || self.build(program))?.binary)
+    }
+
+    /// Loads what [`Compiler::binary`] gave under the same fingerprint, unless the program is loaded.
+    pub fn adopt(&self, program: &Program, binary: &[u8]) -> Result<()> {
+        let supply = || {
+            self.from_cache.fetch_add(1, Ordering::Relaxed);
+            Ok(binary.to_vec())
+        };
+        self.get(program, supply).map(drop)
     }
 
     /// Builds on every core those that [`Compiler::kernel`] will be asked for, which reports any failure.
@@ -70,20 +100,27 @@ impl Compiler {
         let _ = threads::for_each(missing.iter(), |program| self.kernel(program).map(drop));
     }
 
-    fn build(&self, program: &Program) -> Result<Kernel> {
-        let (fingerprint, text) = (self.fingerprint(), program.text());
-        let key = [fingerprint.as_bytes(), text.as_bytes()];
-        let binary = match self.cache.get(&key) {
-            Some(binary) => binary,
-            None => {
-                let binary = self.compile(program.name(), &text)?;
-                self.compiled.fetch_add(1, Ordering::Relaxed);
-                self.cache.put(&key, &binary);
-                binary
-            }
-        };
+    fn get(&self, program: &Program, binary: impl FnOnce() -> Result<Vec<u8>>) -> Result<Loaded> {
+        if let Some(loaded) = self.loaded.lock().get(program) {
+            return Ok(loaded.clone());
+        }
+        let binary = binary()?;
         let kernel = self.load(program.name(), &binary)?;
         kernel.allow_all_shared_memory()?;
-        Ok(kernel)
+        let loaded = Loaded { kernel: Arc::new(kernel), binary: binary.into() };
+        Ok(self.loaded.lock().entry(program.clone()).or_insert(loaded).clone())
+    }
+
+    fn build(&self, program: &Program) -> Result<Vec<u8>> {
+        let (fingerprint, text) = (self.fingerprint(), program.text());
+        let key = [fingerprint.as_bytes(), text.as_bytes()];
+        if let Some(binary) = self.cache.get(&key) {
+            self.from_cache.fetch_add(1, Ordering::Relaxed);
+            return Ok(binary);
+        }
+        let binary = self.compile(program.name(), &text)?;
+        self.compiled.fetch_add(1, Ordering::Relaxed);
+        self.cache.put(&key, &binary);
+        Ok(binary)
     }
 }

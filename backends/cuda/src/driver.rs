@@ -1,18 +1,20 @@
 //! One GPU as a [`Driver`] of the shared kernel layer.
 
+use std::ptr::NonNull;
 use std::sync::Arc;
+use std::task::Waker;
 use std::time::Duration;
 
-use abreast_hal::{ArtifactCache, DeviceInfo, Result};
+use abreast_hal::{ArtifactCache, DeviceInfo, Language, Result};
 use abreast_kernels::{Driver, Placement, Planner, Source, Target, Task};
 
-use crate::api::{Context, Event, Kernel, Limits, Memory, Nvrtc};
-use crate::command::{self, Command, Queue, Recording};
+use crate::api::{Context, Kernel, Limits, Memory, Nvrtc};
+use crate::command::{self, Command, Queue, Recording, Submission};
 use crate::compiler::Compiler;
 use crate::memory::Transfers;
 use crate::operation::Operation;
 use crate::tuner::Tuner;
-use crate::{CudaBackend, device, graph};
+use crate::{CudaBackend, blob, device, graph};
 
 pub(crate) struct Gpu {
     context: Arc<Context>,
@@ -33,7 +35,7 @@ impl Gpu {
         let architecture = context.limits.architecture.min(options.newest_architecture);
         let setting = format!("tuning {} {} {options:?}", context.name, compiler.fingerprint());
         Ok(Self {
-            info: device::info(&context)?,
+            info: device::info(&context, nvrtc)?,
             target: device::target(&context, compiler.fingerprint()),
             transfers: Transfers::new(&context),
             options: options.clone(),
@@ -51,7 +53,7 @@ impl Driver for Gpu {
     type Native = Operation;
     type Stream = Queue;
     type Recording = Recording;
-    type Event = Event;
+    type Event = Submission;
 
     fn info(&self) -> &DeviceInfo {
         &self.info
@@ -61,11 +63,22 @@ impl Driver for Gpu {
         &self.target
     }
 
+    fn memory_free(&self) -> Option<u64> {
+        self.context.memory_free().ok().map(|bytes| bytes as u64)
+    }
+
     fn allocate(&self, bytes: usize, placement: Placement) -> Result<Memory> {
         match placement {
             Placement::Device => Memory::on_device(&self.context, bytes),
-            Placement::Host => Memory::pinned(&self.context, bytes),
+            // Managed memory would move at each use, and on some systems faults the host while any kernel runs.
+            Placement::Host | Placement::Shared => Memory::pinned(&self.context, bytes),
         }
+    }
+
+    #[allow(unsafe_code)]
+    unsafe fn import_host(&self, memory: NonNull<[u8]>) -> Result<Memory> {
+        // SAFETY: the caller's.
+        unsafe { Memory::imported(&self.context, memory) }
     }
 
     fn write(&self, memory: &Memory, offset: usize, data: &[u8]) -> Result<()> {
@@ -74,6 +87,14 @@ impl Driver for Gpu {
 
     fn read(&self, memory: &Memory, offset: usize, data: &mut [u8]) -> Result<()> {
         self.transfers.read(memory, offset, data)
+    }
+
+    fn map(&self, memory: &Memory, offset: usize, len: usize, visit: &mut dyn FnMut(&[u8])) -> Result<()> {
+        memory.map(offset, len, visit)
+    }
+
+    fn map_mut(&self, memory: &Memory, offset: usize, len: usize, visit: &mut dyn FnMut(&mut [u8])) -> Result<()> {
+        memory.map_mut(offset, len, visit)
     }
 
     fn compile(&self, source: &Source) -> Result<(Kernel, Vec<u8>)> {
@@ -89,6 +110,29 @@ impl Driver for Gpu {
         self.compiler.programs_compiled()
     }
 
+    fn kernels_from_cache(&self) -> u64 {
+        self.compiler.programs_from_cache()
+    }
+
+    fn language(&self) -> Option<Language> {
+        Some(Language::CudaC)
+    }
+
+    fn compile_application(&self, source: &Source) -> Result<(Kernel, Vec<u8>)> {
+        let binary = self.compiler.compile(&source.name, &source.text)?;
+        Ok((self.load_application(source, &binary)?, binary))
+    }
+
+    /// The driver is left to divide the L1 cache for it.
+    fn load_application(&self, source: &Source, binary: &[u8]) -> Result<Kernel> {
+        Kernel::load(&self.context, &source.name, binary)
+    }
+
+    /// That of the widest load.
+    fn argument_alignment(&self) -> usize {
+        16
+    }
+
     fn stream(&self) -> Result<Queue> {
         Queue::new(&self.context)
     }
@@ -97,15 +141,27 @@ impl Driver for Gpu {
         Recording::new(self, queue, commands)
     }
 
-    fn submit(&self, queue: &Queue, recording: &mut Recording) -> Result<Event> {
+    fn submit(&self, queue: &Queue, recording: &mut Recording) -> Result<Submission> {
         recording.submit(self, queue)
     }
 
-    fn wait(&self, event: &Event, timeout: Option<Duration>) -> Result<bool> {
+    fn wait(&self, submission: &Submission, timeout: Option<Duration>) -> Result<bool> {
         match timeout {
-            Some(timeout) => event.wait_for(timeout),
-            None => event.wait().map(|()| true),
+            Some(timeout) => submission.end.wait_for(timeout),
+            None => submission.end.wait().map(|()| true),
         }
+    }
+
+    fn run(&self, queue: &Queue, recording: &mut Recording) -> Result<()> {
+        recording.run(self, queue)
+    }
+
+    fn wake_when_done(&self, submission: &Submission, waker: Waker) -> bool {
+        submission.end.wake_at_end(waker).is_ok()
+    }
+
+    fn elapsed(&self, submission: &Submission) -> Option<Duration> {
+        submission.end.since(&submission.start).ok()
     }
 
     fn time(&self, queue: &Queue, commands: &[Command]) -> Result<Vec<Duration>> {
@@ -114,5 +170,13 @@ impl Driver for Gpu {
 
     fn take(&self, task: &Task, planner: &mut Planner<'_, Self>) -> Result<bool> {
         graph::take(task, &self.limits, planner)
+    }
+
+    fn export_steps(&self, operations: &[&Operation]) -> Result<Vec<Vec<u8>>> {
+        blob::export(self, operations)
+    }
+
+    fn import_steps(&self, operations: &[&Operation], parts: &[&[u8]]) -> Result<()> {
+        blob::import(self, operations, parts)
     }
 }

@@ -14,6 +14,7 @@
 //!   At small batches that, not arithmetic, decides the time.
 
 mod api;
+mod blob;
 mod command;
 mod compiler;
 mod device;

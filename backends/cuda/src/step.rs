@@ -6,8 +6,18 @@ use abreast_hal::Result;
 /// One thing to put on a stream.
 pub(crate) enum Step {
     Launch(Launch),
-    Copy { from: Address, to: Address, len: usize },
-    Fill { to: Address, len: usize, byte: u8 },
+    /// The application's kernel, which doesn't wait for the one before it by itself.
+    Application(Launch),
+    Copy {
+        from: Address,
+        to: Address,
+        len: usize,
+    },
+    Fill {
+        to: Address,
+        len: usize,
+        byte: u8,
+    },
     Library(Box<dyn LibraryCall>),
 }
 
@@ -22,6 +32,7 @@ pub(crate) fn enqueue<'a>(stream: &Stream, steps: impl IntoIterator<Item = &'a S
     for step in steps {
         match step {
             Step::Launch(launch) => launch.enqueue(stream, follows_kernel)?,
+            Step::Application(launch) => launch.enqueue(stream, false)?,
             Step::Copy { from, to, len } => stream.copy(*from, *to, *len)?,
             Step::Fill { to, len, byte } => stream.fill(*to, *len, *byte)?,
             Step::Library(call) => call.enqueue(stream)?,

@@ -4,14 +4,15 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use abreast_hal::backend::{RawCommandList, RawFence, RawQueue};
-use abreast_hal::{self as hal, Buffer, Result};
+use abreast_hal::{self as hal, Buffer, Error, Image, Result};
 
+use crate::application::ApplicationKernel;
 use crate::device::Shared;
 use crate::fence::{FaultWord, Fence, Submission};
 use crate::graph::{Addresses, Executable};
 use crate::memory::Allocation;
 use crate::plan::ALIGNMENT;
-use crate::{Command, Driver, Placement, Region};
+use crate::{ApplicationLaunch, Argument, Binding, Command, Driver, Placement, Region};
 
 pub(crate) struct Queue<D: Driver> {
     stream: Arc<D::Stream>,
@@ -46,7 +47,7 @@ impl<D: Driver> Queue<D> {
         let mut resolved = Resolved::new();
         let first_step = self.add_execution(&mut resolved, executable, inputs, outputs)?;
         let durations = self.device.driver.time(&self.stream, &resolved.commands)?;
-        resolved.faults.iter().try_for_each(FaultWord::take)?;
+        FaultWord::take_all(&resolved.faults)?;
         Ok(durations.into_iter().skip(first_step).collect())
     }
 
@@ -75,13 +76,13 @@ impl<D: Driver> Queue<D> {
         let mut copies_out = Vec::new();
         for buffer in inputs {
             let from = Allocation::region_of(buffer)?;
-            let stand_in = self.aligned_stand_in(resolved, &from)?;
+            let stand_in = self.aligned_stand_in(resolved, &from, ALIGNMENT)?;
             addresses.inputs.push(stand_in.as_ref().unwrap_or(&from).clone());
             resolved.commands.extend(stand_in.map(|to| Command::Copy { from, to }));
         }
         for buffer in outputs {
             let to = Allocation::region_of(buffer)?;
-            let stand_in = self.aligned_stand_in(resolved, &to)?;
+            let stand_in = self.aligned_stand_in(resolved, &to, ALIGNMENT)?;
             addresses.outputs.push(stand_in.as_ref().unwrap_or(&to).clone());
             copies_out.extend(stand_in.map(|from| Command::Copy { from, to }));
         }
@@ -92,6 +93,10 @@ impl<D: Driver> Queue<D> {
         }
         if let Some(nodes) = &executable.checking_nodes {
             let word = FaultWord::new(&self.device, nodes.clone())?;
+            if resolved.commands.iter().any(|command| matches!(command, Command::Application(_))) {
+                // A driver that tunes may first run the list without that kernel, and so on stale indices.
+                resolved.commands.push(Command::Fill { to: word.region(), byte: 0 });
+            }
             addresses.fault = Some(word.region());
             resolved.faults.push(word);
         }
@@ -100,9 +105,57 @@ impl<D: Driver> Queue<D> {
         Ok(first_step)
     }
 
+    fn add_launch(&self, resolved: &mut Resolved<D>, launch: &hal::Launch) -> Result<()> {
+        let driver = &self.device.driver;
+        for (groups, limit) in launch.groups().into_iter().zip(driver.target().max_groups) {
+            if groups as usize > limit {
+                return Err(Error::OverLimit {
+                    what: "a number of groups",
+                    requested: groups.into(),
+                    limit: limit as u64,
+                });
+            }
+        }
+        let mut copies_out = Vec::new();
+        let mut buffer = |buffer: &Buffer, writes: bool| {
+            let given = Allocation::region_of(buffer)?;
+            let Some(region) = self.aligned_stand_in(resolved, &given, driver.argument_alignment())? else {
+                return Ok(Argument::Buffer(Binding { region: given, writes }));
+            };
+            resolved.commands.push(Command::Copy { from: given.clone(), to: region.clone() });
+            copies_out.extend(writes.then(|| Command::Copy { from: region.clone(), to: given }));
+            Ok(Argument::Buffer(Binding { region, writes }))
+        };
+        let image = |image: &Image, writes| {
+            Ok(Argument::Image(Binding { region: image.raw::<Allocation<D>>()?.whole(), writes }))
+        };
+        let arguments = launch.arguments().iter().map(|argument| match argument {
+            hal::Argument::Read(read) => buffer(read, false),
+            hal::Argument::Write(written) => buffer(written, true),
+            hal::Argument::ReadImage(read) => image(read, false),
+            hal::Argument::WriteImage(written) => image(written, true),
+            hal::Argument::Value(bytes) => Ok(Argument::Value(bytes.clone())),
+            _ => Err(Error::Unsupported("this kind of argument".into())),
+        });
+        let launch = ApplicationLaunch {
+            kernel: launch.kernel().raw::<ApplicationKernel<D>>()?.kernel.clone(),
+            groups: launch.groups(),
+            group_size: launch.group_size(),
+            arguments: arguments.collect::<Result<_>>()?,
+        };
+        resolved.commands.push(Command::Application(launch));
+        resolved.commands.extend(copies_out);
+        Ok(())
+    }
+
     /// Memory for kernels to use in the place of a region that is not aligned as they assume.
-    fn aligned_stand_in(&self, resolved: &mut Resolved<D>, region: &Region<D>) -> Result<Option<Region<D>>> {
-        if region.len == 0 || region.offset.is_multiple_of(ALIGNMENT) {
+    fn aligned_stand_in(
+        &self,
+        resolved: &mut Resolved<D>,
+        region: &Region<D>,
+        alignment: usize,
+    ) -> Result<Option<Region<D>>> {
+        if region.len == 0 || region.offset.is_multiple_of(alignment) {
             return Ok(None);
         }
         let allocation = Allocation::new(&self.device, region.len, Placement::Device)?;
@@ -133,7 +186,7 @@ impl<D: Driver> RawQueue for Queue<D> {
                 hal::Command::Execute { executable, inputs, outputs } => {
                     self.add_execution(&mut resolved, executable.raw()?, inputs, outputs)?;
                 }
-                hal::Command::Launch(_) => return Err(hal::Error::Unsupported("the application's kernels".into())),
+                hal::Command::Launch(launch) => self.add_launch(&mut resolved, launch)?,
             }
         }
         Ok(Box::new(CommandList {
@@ -156,5 +209,11 @@ impl<D: Driver> RawCommandList for CommandList<D> {
         let submission = Submission::new(&self.device, event, self.faults.clone());
         self.latest = Arc::downgrade(&submission);
         Ok(Box::new(Fence(submission)))
+    }
+
+    fn run(&mut self) -> Result<()> {
+        // The queue is idle, so the faults of any earlier submission have been read.
+        self.device.driver.run(&self.stream, &mut self.recording)?;
+        FaultWord::take_all(&self.faults)
     }
 }

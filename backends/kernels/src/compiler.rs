@@ -5,7 +5,7 @@ use std::hash::{Hash, Hasher};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
-use abreast_hal::{ArtifactCache, Error, Result};
+use abreast_hal::{ArtifactCache, Result};
 use parking_lot::Mutex;
 
 use crate::{Driver, Source};
@@ -48,12 +48,16 @@ pub(crate) struct Compiled<D: Driver> {
 /// Locked while its kernel is built, so that others who want it wait.
 type Slot<D> = Arc<Mutex<Option<Arc<Compiled<D>>>>>;
 
+type Compile<D> = fn(&D, &Source) -> Result<(<D as Driver>::Kernel, Vec<u8>)>;
+type Load<D> = fn(&D, &Source, &[u8]) -> Result<<D as Driver>::Kernel>;
+
 pub(crate) struct Compiler<D: Driver> {
-    cache: ArtifactCache,
+    pub cache: ArtifactCache,
     cache_keeps_entries: OnceLock<bool>,
     slots: Mutex<HashMap<Key, Slot<D>>>,
     imported: Mutex<HashMap<Key, Vec<u8>>>,
     built: AtomicU64,
+    loaded: AtomicU64,
 }
 
 impl<D: Driver> Compiler<D> {
@@ -64,12 +68,18 @@ impl<D: Driver> Compiler<D> {
             slots: Mutex::default(),
             imported: Mutex::default(),
             built: AtomicU64::new(0),
+            loaded: AtomicU64::new(0),
         }
     }
 
     /// How many kernels the driver has compiled from source.
     pub fn built(&self) -> u64 {
         self.built.load(Ordering::Relaxed)
+    }
+
+    /// How many came from the disk or a blob instead.
+    pub fn loaded(&self) -> u64 {
+        self.loaded.load(Ordering::Relaxed)
     }
 
     /// The kernel, if it is in memory.
@@ -84,23 +94,41 @@ impl<D: Driver> Compiler<D> {
         if let Some(compiled) = &*slot {
             return Ok(compiled.clone());
         }
-        let disk_key = [b"kernel", driver.target().fingerprint.as_bytes(), &key.0];
         let imported = self.imported.lock().remove(&key);
-        let stored = imported.or_else(|| self.cache.get(&disk_key)).filter(|binary| !binary.is_empty());
-        let (kernel, binary) = match stored.and_then(|binary| Some((driver.load(source, &binary).ok()?, binary))) {
-            Some(loaded) => loaded,
-            None => {
-                tracing::debug!("compiling {}", source.name);
-                let (kernel, mut binary) = driver.compile(source)?;
-                self.built.fetch_add(1, Ordering::Relaxed);
-                if self.cache_keeps_entries() {
-                    binary = whole_binary(driver, &kernel, binary);
-                    self.cache.put(&disk_key, &binary);
-                }
-                (kernel, binary)
-            }
-        };
+        let (kernel, binary) = self.build(driver, source, Some((b"kernel", key)), imported, (D::compile, D::load))?;
         Ok(slot.insert(Arc::new(Compiled { key, kernel: Arc::new(kernel), binary })).clone())
+    }
+
+    /// One of the application's kernels, which lives only as long as the application keeps it.
+    pub fn application(&self, driver: &D, source: &Source) -> Result<D::Kernel> {
+        // The cache would not notice that an included file had changed.
+        let key = (!source.text.contains("include")).then(|| (&b"application"[..], Key::of_source(source)));
+        Ok(self.build(driver, source, key, None, (D::compile_application, D::load_application))?.0)
+    }
+
+    /// Loads a binary that is given or on disk, or else compiles one and keeps it there.
+    fn build(
+        &self,
+        driver: &D,
+        source: &Source,
+        key: Option<(&[u8], Key)>,
+        given: Option<Vec<u8>>,
+        (compile, load): (Compile<D>, Load<D>),
+    ) -> Result<(D::Kernel, Vec<u8>)> {
+        let disk_key = key.as_ref().map(|(kind, key)| [kind, driver.target().fingerprint.as_bytes(), &key.0]);
+        let stored = given.or_else(|| self.cache.get(&disk_key?)).filter(|binary| !binary.is_empty());
+        if let Some(loaded) = stored.and_then(|binary| Some((load(driver, source, &binary).ok()?, binary))) {
+            self.loaded.fetch_add(1, Ordering::Relaxed);
+            return Ok(loaded);
+        }
+        tracing::debug!("compiling {}", source.name);
+        let (kernel, mut binary) = compile(driver, source)?;
+        self.built.fetch_add(1, Ordering::Relaxed);
+        if let Some(disk_key) = disk_key.filter(|_| self.cache_keeps_entries()) {
+            binary = whole_binary(driver, &kernel, binary);
+            self.cache.put(&disk_key, &binary);
+        }
+        Ok((kernel, binary))
     }
 
     fn cache_keeps_entries(&self) -> bool {
@@ -110,39 +138,24 @@ impl<D: Driver> Compiler<D> {
         })
     }
 
-    /// A blob of these kernels: for each its key, length and binary, and then a checksum that covers the target too.
-    pub fn export(&self, driver: &D, keys: &[Key]) -> Vec<u8> {
-        let mut blob = Vec::new();
-        for compiled in keys.iter().filter_map(|&key| self.find(key)) {
-            let binary = whole_binary(driver, &compiled.kernel, compiled.binary.clone());
-            blob.extend(compiled.key.0);
-            blob.extend((binary.len() as u64).to_le_bytes());
-            blob.extend(binary);
-        }
-        blob.extend(checksum(driver, &blob));
-        blob
+    /// For each of these kernels, its key and then its binary.
+    pub fn export(&self, driver: &D, keys: &[Key]) -> Vec<Vec<u8>> {
+        let entry = |compiled: Arc<Compiled<D>>| {
+            [&compiled.key.0[..], &whole_binary(driver, &compiled.kernel, compiled.binary.clone())].concat()
+        };
+        keys.iter().filter_map(|&key| self.find(key)).map(entry).collect()
     }
 
-    pub fn import(&self, driver: &D, blob: &[u8]) -> Result<()> {
-        let refusal = || Error::InvalidArgument("the blob is damaged, or from another device or driver".into());
-        let whole = blob.split_last_chunk::<KEY_BYTES>().filter(|(entries, sum)| **sum == checksum(driver, entries));
-        let (mut entries, _) = whole.ok_or_else(refusal)?;
-        while let Some((&key, rest)) = entries.split_first_chunk() {
-            let (&length, rest) = rest.split_first_chunk().ok_or_else(refusal)?;
-            let (binary, rest) = rest.split_at_checked(u64::from_le_bytes(length) as usize).ok_or_else(refusal)?;
+    /// Keeps what [`export`](Self::export) gave until the kernels are asked for.
+    pub fn import(&self, entries: &[&[u8]]) {
+        for (&key, binary) in entries.iter().filter_map(|entry| entry.split_first_chunk()) {
             if self.find(Key(key)).is_none() {
                 self.imported.lock().insert(Key(key), binary.to_vec());
             }
-            entries = rest;
         }
-        Ok(())
     }
 }
 
 fn whole_binary<D: Driver>(driver: &D, kernel: &D::Kernel, binary: Vec<u8>) -> Vec<u8> {
     if binary.is_empty() { driver.binary(kernel).unwrap_or_default() } else { binary }
-}
-
-fn checksum(driver: &impl Driver, entries: &[u8]) -> [u8; KEY_BYTES] {
-    blake3::Hasher::new().update(driver.target().fingerprint.as_bytes()).update(entries).finalize().into()
 }

@@ -1,13 +1,17 @@
 //! A driver as an accelerator.
 
+use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use abreast_graph::{Graph, NodeId};
-use abreast_hal::backend::{Accelerator, RawBuffer, RawExecutable, RawQueue, Settings};
-use abreast_hal::{CompileStatistics, DeviceInfo, MemoryKind, Result, Support, WeightCache};
+use abreast_hal::backend::{Accelerator, Programmable, RawBuffer, RawExecutable, RawQueue, Settings};
+use abreast_hal::{
+    ArtifactCache, Aspect, CompileStatistics, DeviceInfo, Error, MemoryKind, Result, Split, Support, WeightCache,
+};
 use parking_lot::Mutex;
 
+use crate::application::Toolchain;
 use crate::command::Queue;
 use crate::compiler::{Compiler, Key};
 use crate::graph::Executable;
@@ -16,7 +20,10 @@ use crate::memory::Allocation;
 use crate::{Driver, Placement};
 
 /// The [`Accelerator`] that runs graphs through a [`Driver`].
-pub struct KernelDevice<D: Driver>(Arc<Shared<D>>);
+pub struct KernelDevice<D: Driver> {
+    shared: Arc<Shared<D>>,
+    toolchain: Option<Toolchain<D>>,
+}
 
 /// What a device's buffers, executables and queues have in common.
 pub(crate) struct Shared<D: Driver> {
@@ -30,20 +37,26 @@ pub(crate) struct Shared<D: Driver> {
 }
 
 impl<D: Driver> KernelDevice<D> {
-    /// Wraps a driver, without calling it.
+    /// Wraps a driver, without opening its device.
     pub fn new(driver: D, settings: &Settings) -> Self {
-        Self(Arc::new(Shared {
-            compiler: Compiler::new(settings.cache.clone()),
+        Self::with_cache(driver, settings.cache.clone())
+    }
+
+    fn with_cache(driver: D, cache: ArtifactCache) -> Self {
+        let shared = Arc::new(Shared {
+            compiler: Compiler::new(cache),
             weights: WeightCache::default(),
             spare_words: Mutex::default(),
             bytes_in_use: AtomicU64::new(0),
             driver,
-        }))
+        });
+        let toolchain = shared.driver.language().map(|language| Toolchain { device: shared.clone(), language });
+        Self { shared, toolchain }
     }
 
     /// The driver.
     pub fn driver(&self) -> &D {
-        &self.0.driver
+        &self.shared.driver
     }
 }
 
@@ -53,18 +66,40 @@ impl<D: Driver> Accelerator for KernelDevice<D> {
     }
 
     fn memory_in_use(&self) -> Option<u64> {
-        Some(self.0.bytes_in_use.load(Ordering::Relaxed))
+        Some(self.shared.bytes_in_use.load(Ordering::Relaxed))
+    }
+
+    fn memory_free(&self) -> Option<u64> {
+        self.driver().memory_free()
     }
 
     fn compile_statistics(&self) -> CompileStatistics {
         let mut statistics = CompileStatistics::default();
-        statistics.compiled = self.0.compiler.built() + self.driver().kernels_compiled();
+        statistics.compiled = self.shared.compiler.built() + self.driver().kernels_compiled();
+        statistics.from_cache = self.shared.compiler.loaded() + self.driver().kernels_from_cache();
         statistics
     }
 
+    fn split(&self, how: &Split) -> Result<Vec<Arc<dyn Accelerator>>> {
+        let wrap = |driver| Arc::new(Self::with_cache(driver, self.shared.compiler.cache.clone())) as _;
+        Ok(self.driver().split(how)?.into_iter().map(wrap).collect())
+    }
+
     fn allocate(&self, bytes: usize, kind: MemoryKind) -> Result<Box<dyn RawBuffer>> {
-        let placement = if kind == MemoryKind::Host { Placement::Host } else { Placement::Device };
-        Ok(Box::new(Allocation::new(&self.0, bytes, placement)?))
+        let placement = match kind {
+            MemoryKind::Device => Placement::Device,
+            MemoryKind::Host => Placement::Host,
+            MemoryKind::Shared if self.info().aspects.contains(&Aspect::SharedMemory) => Placement::Shared,
+            _ => return Err(Error::Unsupported("shared memory".into())),
+        };
+        Ok(Box::new(Allocation::new(&self.shared, bytes, placement)?))
+    }
+
+    #[allow(unsafe_code)]
+    unsafe fn import_host(&self, memory: NonNull<[u8]>) -> Result<Box<dyn RawBuffer>> {
+        // SAFETY: the caller's. A command list outlives neither its buffers nor its submissions.
+        let imported = unsafe { self.driver().import_host(memory) }?;
+        Ok(Box::new(Allocation::counted(&self.shared, imported, 0)))
     }
 
     fn supports(&self, graph: &Graph, node: NodeId) -> Support {
@@ -72,15 +107,18 @@ impl<D: Driver> Accelerator for KernelDevice<D> {
     }
 
     fn compile(&self, graph: &Graph) -> Result<Box<dyn RawExecutable>> {
-        Ok(Box::new(Executable::compile(&self.0, graph)?))
+        Ok(Box::new(Executable::compile(&self.shared, graph)?))
     }
 
     fn import(&self, graph: &Graph, blob: &[u8]) -> Result<Box<dyn RawExecutable>> {
-        self.0.compiler.import(self.driver(), blob)?;
-        self.compile(graph)
+        Ok(Box::new(Executable::import(&self.shared, graph, blob)?))
     }
 
     fn queue(&self) -> Result<Box<dyn RawQueue>> {
-        Ok(Box::new(Queue::new(&self.0)?))
+        Ok(Box::new(Queue::new(&self.shared)?))
+    }
+
+    fn programmable(&self) -> Option<&dyn Programmable> {
+        Some(self.toolchain.as_ref()?)
     }
 }

@@ -1,15 +1,20 @@
 //! What a kernel back end implements.
 
+use std::ptr::NonNull;
 use std::sync::Arc;
+use std::task::Waker;
 use std::time::Duration;
 
-use abreast_hal::{DeviceInfo, Result};
+use abreast_hal::{DeviceInfo, Error, ImageType, Language, Result, Split};
 
-use crate::{Dialect, Planner, Task};
+use crate::plan::ALIGNMENT;
+use crate::{ApplicationLaunch, Dialect, Planner, Task};
 
 /// One device, through one API. Any method may be called from several threads at once.
+///
+/// Those with a default are optional, and most stand for the method of that name in [`abreast_hal::backend`].
 pub trait Driver: Send + Sync + Sized + 'static {
-    /// An allocation, aligned to 256 bytes and freed when dropped.
+    /// An allocation, aligned to 256 bytes, or an image. It is freed when dropped.
     type Memory: Send + Sync + 'static;
     /// A loaded kernel.
     type Kernel: Send + Sync + 'static;
@@ -28,14 +33,59 @@ pub trait Driver: Send + Sync + Sized + 'static {
     /// What kernels may assume.
     fn target(&self) -> &Target;
 
+    /// Bytes that are free, whoever uses the rest.
+    fn memory_free(&self) -> Option<u64> {
+        None
+    }
+
+    /// Divides the device, within the limits of its description.
+    fn split(&self, _how: &Split) -> Result<Vec<Self>> {
+        Err(Error::Unsupported("sub-devices".into()))
+    }
+
     /// Allocates at least one byte.
     fn allocate(&self, bytes: usize, placement: Placement) -> Result<Self::Memory>;
+
+    /// Wraps the application's memory, which is aligned to [`DeviceInfo::import_alignment`]: 256 or more.
+    ///
+    /// # Safety
+    /// The memory is valid for reads and writes until the result is dropped.
+    #[allow(unsafe_code)]
+    unsafe fn import_host(&self, _memory: NonNull<[u8]>) -> Result<Self::Memory> {
+        Err(Error::Unsupported("imported host memory".into()))
+    }
 
     /// Copies from the host. The copy is complete on return.
     fn write(&self, memory: &Self::Memory, offset: usize, data: &[u8]) -> Result<()>;
 
     /// Copies to the host. Whatever wrote the memory has finished.
     fn read(&self, memory: &Self::Memory, offset: usize, data: &mut [u8]) -> Result<()>;
+
+    /// Calls `visit` once with the bytes in place. Whatever wrote them has finished.
+    fn map(&self, _memory: &Self::Memory, _offset: usize, _len: usize, _visit: &mut dyn FnMut(&[u8])) -> Result<()> {
+        Err(Error::Unsupported("mapping this buffer".into()))
+    }
+
+    /// Like [`map`](Self::map). Later submissions see what `visit` writes.
+    fn map_mut(
+        &self,
+        _memory: &Self::Memory,
+        _offset: usize,
+        _len: usize,
+        _visit: &mut dyn FnMut(&mut [u8]),
+    ) -> Result<()> {
+        Err(Error::Unsupported("mapping this buffer".into()))
+    }
+
+    /// Shows the device what the host wrote through its own pointer, if the memory is imported.
+    fn flush(&self, _memory: &Self::Memory, _offset: usize, _len: usize) -> Result<()> {
+        Ok(())
+    }
+
+    /// Shows the host's own pointer what the device wrote, if the memory is imported.
+    fn invalidate(&self, _memory: &Self::Memory, _offset: usize, _len: usize) -> Result<()> {
+        Ok(())
+    }
 
     /// Builds a kernel, and the binary from which [`load`](Self::load) makes it again.
     /// A binary that would cost more work is left empty.
@@ -54,6 +104,36 @@ pub trait Driver: Send + Sync + Sized + 'static {
         0
     }
 
+    /// How many kernels for steps of its own came from the cache or a blob instead.
+    fn kernels_from_cache(&self) -> u64 {
+        0
+    }
+
+    /// What the application's kernels are written in. Only with one does it see [`Command::Application`].
+    fn language(&self) -> Option<Language> {
+        None
+    }
+
+    /// Like [`compile`](Self::compile), for one of the application's kernels.
+    fn compile_application(&self, source: &Source) -> Result<(Self::Kernel, Vec<u8>)> {
+        self.compile(source)
+    }
+
+    /// Like [`load`](Self::load), for one of the application's kernels.
+    fn load_application(&self, source: &Source, binary: &[u8]) -> Result<Self::Kernel> {
+        self.load(source, binary)
+    }
+
+    /// Where a buffer of the application's kernels can start. Any other view is copied there and back.
+    fn argument_alignment(&self) -> usize {
+        ALIGNMENT
+    }
+
+    /// Allocates an image, which [`read`](Self::read) and [`write`](Self::write) get whole, as dense rows.
+    fn allocate_image(&self, _ty: ImageType) -> Result<Self::Memory> {
+        Err(Error::Unsupported("images".into()))
+    }
+
     /// Makes a stream.
     fn stream(&self) -> Result<Self::Stream>;
 
@@ -67,6 +147,22 @@ pub trait Driver: Send + Sync + Sized + 'static {
     /// Waits for a submission. `Ok(false)` means that the time ran out.
     fn wait(&self, event: &Self::Event, timeout: Option<Duration>) -> Result<bool>;
 
+    /// Runs a recording on an idle stream and waits. It needs no event, and no times.
+    fn run(&self, stream: &Self::Stream, recording: &mut Self::Recording) -> Result<()> {
+        self.wait(&self.submit(stream, recording)?, None).map(drop)
+    }
+
+    /// Has the driver wake `waker` once the submission has ended, well or badly; after `false`, a thread
+    /// waits instead. This waker only sends a message, so a driver's callback may call it.
+    fn wake_when_done(&self, _event: &Self::Event, _waker: Waker) -> bool {
+        false
+    }
+
+    /// How long a submission took by the device's clock. It has ended, but later ones may have started.
+    fn elapsed(&self, _event: &Self::Event) -> Option<Duration> {
+        None
+    }
+
     /// Runs commands once, blocking, and times each by the device's clock.
     fn time(&self, stream: &Self::Stream, commands: &[Command<Self>]) -> Result<Vec<Duration>>;
 
@@ -74,6 +170,17 @@ pub trait Driver: Send + Sync + Sized + 'static {
     /// returns `true`, or adds none.
     fn take(&self, _task: &Task, _planner: &mut Planner<'_, Self>) -> Result<bool> {
         Ok(false)
+    }
+
+    /// For a native blob: the binaries and tuning choices of one executable's own steps, as they are now.
+    fn export_steps(&self, _steps: &[&Self::Native]) -> Result<Vec<Vec<u8>>> {
+        Ok(Vec::new())
+    }
+
+    /// Gives a new executable's own steps, before any has run, what [`export_steps`](Self::export_steps)
+    /// gave under the same [`Target::fingerprint`]. They then compile and tune nothing.
+    fn import_steps(&self, _steps: &[&Self::Native], _parts: &[&[u8]]) -> Result<()> {
+        Ok(())
     }
 }
 
@@ -109,6 +216,8 @@ pub enum Placement {
     Device,
     /// Where kernels can reach it and the host reads and writes it cheaply.
     Host,
+    /// At one address for the host and for kernels. Asked only of a device with that aspect.
+    Shared,
 }
 
 /// A kernel's complete text.
@@ -174,6 +283,8 @@ pub enum Command<D: Driver> {
         /// What it reads and then what it writes, each from its view's first element.
         bindings: Vec<Binding<D>>,
     },
+    /// Launches one of the application's kernels.
+    Application(ApplicationLaunch<D>),
 }
 
 impl<D: Driver> Clone for Region<D> {

@@ -5,6 +5,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::task::Waker;
 use std::time::Duration;
 
 use abreast_graph::NodeId;
@@ -13,6 +14,7 @@ use abreast_hal::{Error, Result};
 use parking_lot::Mutex;
 
 use crate::device::Shared;
+use crate::relay::relayed;
 use crate::{Command, Driver, Placement, Region};
 
 const CLEAR: [u8; 4] = [0; 4];
@@ -36,8 +38,12 @@ impl<D: Driver> FaultWord<D> {
         Region { memory: self.memory.clone(), offset: 0, len: CLEAR.len() }
     }
 
-    /// The error that it holds, if any. It is clear afterward.
-    pub fn take(&self) -> Result<()> {
+    /// The first error that any holds. All are clear afterward.
+    pub fn take_all(words: &[Self]) -> Result<()> {
+        words.iter().map(Self::take).fold(Ok(()), Result::and)
+    }
+
+    fn take(&self) -> Result<()> {
         let mut word = CLEAR;
         self.device.driver.read(&self.memory, 0, &mut word)?;
         let Some(node) = u32::from_ne_bytes(word).checked_sub(1) else { return Ok(()) };
@@ -58,13 +64,14 @@ impl<D: Driver> Drop for FaultWord<D> {
 
 /// An event after which some words hold a submission's faults.
 struct Report<D: Driver> {
-    event: D::Event,
+    event: Arc<D::Event>,
     faults: Arc<[FaultWord<D>]>,
     /// The commands that moved the faults there, if any did.
     _recording: Mutex<Option<D::Recording>>,
 }
 
 pub(crate) struct Submission<D: Driver> {
+    event: Arc<D::Event>,
     /// `None` once the faults have been read.
     report: Mutex<Option<Arc<Report<D>>>>,
     device: Arc<Shared<D>>,
@@ -72,8 +79,9 @@ pub(crate) struct Submission<D: Driver> {
 
 impl<D: Driver> Submission<D> {
     pub fn new(device: &Arc<Shared<D>>, event: D::Event, faults: Arc<[FaultWord<D>]>) -> Arc<Self> {
-        let report = Report { event, faults, _recording: Mutex::new(None) };
-        Arc::new(Self { report: Mutex::new(Some(Arc::new(report))), device: device.clone() })
+        let event = Arc::new(event);
+        let report = Report { event: event.clone(), faults, _recording: Mutex::new(None) };
+        Arc::new(Self { event, report: Mutex::new(Some(Arc::new(report))), device: device.clone() })
     }
 
     /// Frees the list's words for its next submission, if they have not been read yet, by having the
@@ -87,7 +95,7 @@ impl<D: Driver> Submission<D> {
             [Command::Copy { from: old.region(), to: new.region() }, Command::Fill { to: old.region(), byte: 0 }]
         });
         let mut recording = self.device.driver.record(stream, moves.collect())?;
-        let event = self.device.driver.submit(stream, &mut recording)?;
+        let event = Arc::new(self.device.driver.submit(stream, &mut recording)?);
         *report = Some(Arc::new(Report { event, faults, _recording: Mutex::new(Some(recording)) }));
         Ok(())
     }
@@ -105,9 +113,17 @@ impl<D: Driver> RawFence for Fence<D> {
             }
             let mut report = self.0.report.lock();
             if report.take_if(|report| Arc::ptr_eq(report, &awaited)).is_some() {
-                let outcomes: Vec<_> = awaited.faults.iter().map(FaultWord::take).collect();
-                return outcomes.into_iter().collect();
+                return FaultWord::take_all(&awaited.faults);
             }
         }
+    }
+
+    fn wake_when_done(&self, waker: Waker) -> bool {
+        let event = self.0.report.lock().as_ref().map_or(&self.0.event, |report| &report.event).clone();
+        relayed(waker).is_some_and(|waker| self.0.device.driver.wake_when_done(&event, waker))
+    }
+
+    fn elapsed(&self) -> Option<Duration> {
+        self.0.device.driver.elapsed(&self.0.event)
     }
 }

@@ -11,6 +11,7 @@ use abreast_hal::backend::{RawBuffer, RawExecutable};
 use abreast_hal::{Buffer, Error, Result, StepTime};
 use parking_lot::Mutex;
 
+use crate::blob::Blob;
 use crate::command::Queue;
 use crate::compiler::Key;
 use crate::device::Shared;
@@ -78,6 +79,22 @@ impl<D: Driver> Executable<D> {
         })
     }
 
+    pub fn import(device: &Arc<Shared<D>>, graph: &Graph, blob: &[u8]) -> Result<Self> {
+        let blob = Blob::parse(device.driver.target(), blob)?;
+        device.compiler.import(&blob.kernels);
+        let executable = Self::compile(device, graph)?;
+        device.driver.import_steps(&executable.native_steps(), &blob.native)?;
+        Ok(executable)
+    }
+
+    fn native_steps(&self) -> Vec<&D::Native> {
+        let native = self.steps.iter().filter_map(|step| match &step.action {
+            Action::Native(op) => Some(&**op),
+            Action::Launch { .. } => None,
+        });
+        native.collect()
+    }
+
     /// One command for each step.
     pub fn commands(&self, addresses: &Addresses<D>) -> Result<Vec<Command<D>>> {
         let bind = |operand: &Operand| {
@@ -125,7 +142,12 @@ impl<D: Driver> RawExecutable for Executable<D> {
     }
 
     fn export(&self) -> Result<Vec<u8>> {
-        Ok(self.device.compiler.export(&self.device.driver, &self.kernels))
+        let Shared { compiler, driver, .. } = &*self.device;
+        let blob = Blob {
+            kernels: compiler.export(driver, &self.kernels),
+            native: driver.export_steps(&self.native_steps())?,
+        };
+        Ok(blob.to_bytes(driver.target()))
     }
 }
 

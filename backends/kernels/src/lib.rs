@@ -14,6 +14,8 @@
 //! - Convolutions leave their results channels-last, and other operators keep the layout that they find.
 //! - Weights are packed and uploaded once for all shapes. Temporaries lie in the queue's one arena.
 
+mod application;
+mod blob;
 mod codegen;
 mod command;
 mod compiler;
@@ -27,10 +29,12 @@ mod lower;
 mod memory;
 mod plan;
 mod planner;
+mod relay;
 mod samples;
 mod task;
 mod view;
 
+pub use crate::application::{ApplicationLaunch, Argument};
 pub use crate::codegen::Dialect;
 pub use crate::device::KernelDevice;
 pub use crate::driver::{Binding, Command, Driver, Placement, Region, Source, Target};

@@ -9,7 +9,7 @@ use abreast_hal::{Buffer, Result};
 use crate::device::Shared;
 use crate::{Driver, Placement, Region};
 
-/// One allocation: a caller's buffer, a weight or an arena.
+/// One allocation: a caller's buffer or image, a weight or an arena.
 pub(crate) struct Allocation<D: Driver> {
     memory: Arc<D::Memory>,
     bytes: usize,
@@ -18,9 +18,13 @@ pub(crate) struct Allocation<D: Driver> {
 
 impl<D: Driver> Allocation<D> {
     pub fn new(device: &Arc<Shared<D>>, bytes: usize, placement: Placement) -> Result<Self> {
-        let memory = Arc::new(device.driver.allocate(bytes.max(1), placement)?);
+        Ok(Self::counted(device, device.driver.allocate(bytes.max(1), placement)?, bytes))
+    }
+
+    /// Counts `bytes` as in use, for as long as it lives.
+    pub fn counted(device: &Arc<Shared<D>>, memory: D::Memory, bytes: usize) -> Self {
         device.bytes_in_use.fetch_add(bytes as u64, Ordering::Relaxed);
-        Ok(Self { memory, bytes, device: device.clone() })
+        Self { memory: Arc::new(memory), bytes, device: device.clone() }
     }
 
     pub fn bytes(&self) -> usize {
@@ -50,5 +54,21 @@ impl<D: Driver> RawBuffer for Allocation<D> {
 
     fn read(&self, offset: usize, data: &mut [u8]) -> Result<()> {
         self.device.driver.read(&self.memory, offset, data)
+    }
+
+    fn map(&self, offset: usize, len: usize, visit: &mut dyn FnMut(&[u8])) -> Result<()> {
+        self.device.driver.map(&self.memory, offset, len, visit)
+    }
+
+    fn map_mut(&self, offset: usize, len: usize, visit: &mut dyn FnMut(&mut [u8])) -> Result<()> {
+        self.device.driver.map_mut(&self.memory, offset, len, visit)
+    }
+
+    fn flush(&self, offset: usize, len: usize) -> Result<()> {
+        self.device.driver.flush(&self.memory, offset, len)
+    }
+
+    fn invalidate(&self, offset: usize, len: usize) -> Result<()> {
+        self.device.driver.invalidate(&self.memory, offset, len)
     }
 }

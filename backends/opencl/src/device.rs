@@ -1,14 +1,11 @@
-//! Finding devices, and what each says about itself.
+//! Finding devices and splitting them, and what kernels may assume of each.
 
-use abreast_hal::{Aspect, DeviceInfo, DeviceKind, Error, Result};
+use abreast_hal::{Aspect, DeviceInfo, DeviceKind, Error, Result, Split};
 use abreast_kernels::{Dialect, Target};
-use opencl3::device::{
-    CL_DEVICE_TYPE_ALL, CL_DEVICE_TYPE_CPU, CL_DEVICE_TYPE_GPU, CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT, Device,
-};
-use opencl3::error_codes::CL_PLATFORM_NOT_FOUND_KHR;
-use opencl3::platform::{Platform, get_platforms};
+use opencl_sys as sys;
 
-use crate::error::failed;
+use crate::api::{Device, Library, Platform};
+use crate::info::{self, AFFINITIES, version_in};
 
 const HOW_TO_INSTALL: &str = "install your GPU vendor's OpenCL driver (on Debian or Ubuntu: nvidia-opencl-icd, \
     intel-opencl-icd or mesa-opencl-icd), or pocl-opencl-icd to run on the CPU";
@@ -25,111 +22,126 @@ pub(crate) struct Description {
     pub target: Target,
     /// For the compiler.
     pub options: String,
+    /// What a sub-buffer's start must be a multiple of.
+    pub base_alignment: usize,
 }
 
-/// At least one usable device, with real hardware before the rest, or why there is none.
-pub(crate) fn list() -> Result<Vec<Description>> {
-    if let Err(cause) = cl3::load_library() {
-        return Err(Error::Unavailable(format!("the OpenCL loader could not be opened ({cause}); {HOW_TO_INSTALL}")));
-    }
-    let platforms = match get_platforms() {
-        Err(status) if status.0 == CL_PLATFORM_NOT_FOUND_KHR => Vec::new(),
-        platforms => platforms.map_err(failed("clGetPlatformIDs"))?,
-    };
-    let (mut found, mut refusals) = (Vec::new(), Vec::new());
-    for platform in &platforms {
-        let devices = platform.get_devices(CL_DEVICE_TYPE_ALL).unwrap_or_default();
-        if devices.is_empty() {
-            refusals.push(format!("the OpenCL platform {:?} has no device", platform.name().unwrap_or_default()));
-        }
-        for device in devices {
-            match describe(platform, Device::new(device)) {
-                Ok(description) => found.push(description),
-                Err(cause) => refusals.push(cause.to_string()),
+/// The devices of the first of these libraries that has any, with real hardware first, or why there are none.
+pub(crate) fn list(libraries: &[&str]) -> Result<Vec<Description>> {
+    let (mut refusals, mut unopened) = (Vec::new(), None);
+    for name in libraries {
+        let mut found = match Library::open(name) {
+            Ok(library) => usable_devices(library, &mut refusals),
+            Err(cause) => {
+                unopened.get_or_insert(cause);
+                continue;
             }
+        };
+        found.sort_by_key(|description| (description.info.software, description.info.kind != DeviceKind::Gpu));
+        if !found.is_empty() {
+            return Ok(found);
         }
     }
+    // Two names may be one library's.
+    refusals.sort();
+    refusals.dedup();
+    if refusals.is_empty() {
+        refusals.push(format!("the OpenCL loader could not be opened ({})", unopened.unwrap_or_default()));
+    }
+    Err(Error::Unavailable(format!("{}; {HOW_TO_INSTALL}", refusals.join("; "))))
+}
+
+fn usable_devices(library: &'static Library, refusals: &mut Vec<String>) -> Vec<Description> {
+    let platforms = Platform::all(library).inspect_err(|cause| {
+        refusals.push(match cause {
+            Error::Unsupported(_) => format!("{} is not an OpenCL library", library.name),
+            _ => cause.to_string(),
+        });
+    });
+    let Ok(platforms) = platforms else { return Vec::new() };
     if platforms.is_empty() {
         refusals.push("no OpenCL driver is registered".into());
     }
-    if found.is_empty() {
-        return Err(Error::Unavailable(format!("{}; {HOW_TO_INSTALL}", refusals.join("; "))));
+    let mut found = Vec::new();
+    for platform in platforms {
+        let devices = platform.devices();
+        if devices.is_empty() {
+            let name = platform.text(sys::CL_PLATFORM_NAME).unwrap_or_default();
+            refusals.push(format!("the OpenCL platform {name:?} has no device"));
+        }
+        for description in devices.into_iter().map(Description::new) {
+            match description.lack() {
+                None => found.push(description),
+                Some(lack) => refusals.push(format!("the OpenCL device {:?} {lack}", description.info.name)),
+            }
+        }
     }
-    found.sort_by_key(|description| (description.info.software, description.info.kind != DeviceKind::Gpu));
-    Ok(found)
+    found
 }
 
-fn describe(platform: &Platform, device: Device) -> Result<Description> {
-    let query_failed = failed("clGetDeviceInfo");
-    let name = device.name().map_err(&query_failed)?.trim().to_owned();
-    let extensions = device.extensions().map_err(&query_failed)?;
-    let has = |extension: &str| extensions.split_whitespace().any(|other| other == extension);
-    let language = device.opencl_c_version().map_err(&query_failed)?;
-    let has_int64 = device.profile().map_err(&query_failed)? == "FULL_PROFILE" || has("cles_khr_int64");
-    let needs = [
-        (device.available().map_err(&query_failed)?, "is not available"),
-        (device.compiler_available().map_err(&query_failed)?, "has no compiler"),
-        (!["OpenCL C 1.0", "OpenCL C 1.1"].iter().any(|old| language.starts_with(old)), "is older than OpenCL 1.2"),
-        (device.endian_little().map_err(&query_failed)?, "is big-endian"),
-        (has_int64, "has no 64-bit integers"),
-    ];
-    if let Some((_, lack)) = needs.iter().find(|(met, _)| !met) {
-        return Err(Error::Unavailable(format!("the OpenCL device {name:?} {lack}")));
+impl Description {
+    fn new(device: Device) -> Self {
+        let info = info::describe(&device);
+        // Without this option a quotient may be off by 2.5 units in the last place, which moves quantised values.
+        let rounding: u64 = device.value(sys::CL_DEVICE_SINGLE_FP_CONFIG).unwrap_or(0);
+        let divides_exactly = rounding & sys::CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT != 0;
+        let options =
+            format!("-cl-std=CL1.2 -w{}", if divides_exactly { " -cl-fp32-correctly-rounded-divide-sqrt" } else { "" });
+        let alignment_bits: u32 = device.value(sys::CL_DEVICE_MEM_BASE_ADDR_ALIGN).unwrap_or(u32::MAX);
+        let base_alignment = (alignment_bits as usize / 8).max(1);
+        Self { target: target(&device, &info, &options), device, info, options, base_alignment }
     }
 
-    // A simulator claims every type at once.
-    let types = device.dev_type().map_err(&query_failed)?;
-    let kind = match (types & CL_DEVICE_TYPE_CPU != 0, types & CL_DEVICE_TYPE_GPU != 0) {
-        (true, _) => DeviceKind::Cpu,
-        (_, true) => DeviceKind::Gpu,
-        _ => DeviceKind::Accelerator,
-    };
-    let mut info = DeviceInfo::new(name, kind);
-    info.software = kind == DeviceKind::Cpu;
-    info.vendor = device.vendor().ok();
-    info.driver_version = device.driver_version().ok();
-    info.architecture = device.version().ok();
-    info.uuid = has("cl_khr_device_uuid").then(|| device.uuid_khr().ok()).flatten();
-    info.compute_units = device.max_compute_units().ok();
-    info.max_clock_mhz = device.max_clock_frequency().ok();
-    info.memory_bytes = device.global_mem_size().ok();
-    info.max_allocation_bytes = device.max_mem_alloc_size().ok();
-    info.cache_bytes = device.global_mem_cache_size().ok();
-    info.local_memory_bytes = device.local_mem_size().ok();
-    info.max_work_group_size = device.max_work_group_size().ok().and_then(|size| size.try_into().ok());
-    info.sub_group_sizes = match kind {
-        _ if has("cl_nv_device_attribute_query") => device.wrap_size_nv().ok().map(|size| vec![size]),
-        _ if has("cl_amd_device_attribute_query") => device.wavefront_width_amd().ok().map(|size| vec![size]),
-        _ => None,
-    };
-    let aspects = [
-        (Aspect::F16, has("cl_khr_fp16")),
-        (Aspect::F64, has("cl_khr_fp64")),
-        (Aspect::Int64, true),
-        (Aspect::Timers, true),
-        (Aspect::UnifiedMemory, device.host_unified_memory().unwrap_or(false)),
-    ];
-    info.aspects = aspects.into_iter().filter_map(|(aspect, present)| present.then_some(aspect)).collect();
+    /// Why the portable kernels can't run on it, if they can't.
+    fn lack(&self) -> Option<&'static str> {
+        let Self { device, info, .. } = self;
+        let language = version_in(&device.text(sys::CL_DEVICE_OPENCL_C_VERSION).unwrap_or_default());
+        let needs = [
+            (device.flag(sys::CL_DEVICE_AVAILABLE), "is not available"),
+            (info.aspects.contains(&Aspect::Compiler), "has no compiler"),
+            (language >= (1, 2), "is older than OpenCL 1.2"),
+            (device.flag(sys::CL_DEVICE_ENDIAN_LITTLE), "is big-endian"),
+            (info.aspects.contains(&Aspect::Int64), "has no 64-bit integers"),
+        ];
+        needs.into_iter().find_map(|(met, lack)| (!met).then_some(lack))
+    }
 
-    // Without this option a quotient may be off by 2.5 units in the last place, which moves quantised values.
-    let divides_exactly = device.single_fp_config().unwrap_or(0) & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT != 0;
-    let options =
-        format!("-cl-std=CL1.2 -w{}", if divides_exactly { " -cl-fp32-correctly-rounded-divide-sqrt" } else { "" });
-    let target = target(platform, device, &info, &options);
-    Ok(Description { device, info, target, options })
+    /// Its sub-devices, whose kernels are those that it gets.
+    pub fn split(&self, how: &Split) -> Result<Vec<Self>> {
+        let unsupported = || Error::Unsupported(format!("the split {how:?}"));
+        let properties = match how {
+            &Split::Equally(units) => vec![sys::CL_DEVICE_PARTITION_EQUALLY, units as isize],
+            Split::ByCounts(counts) => {
+                let counts = counts.iter().map(|&count| count as isize);
+                let end = sys::CL_DEVICE_PARTITION_BY_COUNTS_LIST_END;
+                [sys::CL_DEVICE_PARTITION_BY_COUNTS].into_iter().chain(counts).chain([end]).collect()
+            }
+            Split::ByAffinity(affinity) if self.info.affinities.contains(affinity) => {
+                let (_, domain) = AFFINITIES.iter().find(|(known, _)| known == affinity).ok_or_else(unsupported)?;
+                vec![sys::CL_DEVICE_PARTITION_BY_AFFINITY_DOMAIN, *domain as isize]
+            }
+            _ => return Err(unsupported()),
+        };
+        if !self.device.list(sys::CL_DEVICE_PARTITION_PROPERTIES).unwrap_or_default().contains(&properties[0]) {
+            return Err(unsupported());
+        }
+        let part = |device| {
+            let part = Self::new(device);
+            Self { target: Target { compute_units: part.target.compute_units, ..self.target.clone() }, ..part }
+        };
+        Ok(self.device.split(&properties)?.into_iter().map(part).collect())
+    }
 }
 
-fn target(platform: &Platform, device: Device, info: &DeviceInfo, options: &str) -> Target {
-    let along_first_axis = device.max_work_item_sizes().ok().and_then(|sizes| sizes.first().copied());
-    let group_size = along_first_axis.unwrap_or(1).min(info.max_work_group_size.unwrap_or(1) as usize);
-    let is_nvidia = device.vendor_id().is_ok_and(|vendor| vendor == NVIDIA);
+fn target(device: &Device, info: &DeviceInfo, options: &str) -> Target {
+    let along_first_axis = info.max_work_item_sizes.iter().flatten().next().map_or(1, |&size| size as usize);
+    let group_size = along_first_axis.min(info.max_work_group_size.unwrap_or(1) as usize);
+    let is_nvidia = device.value(sys::CL_DEVICE_VENDOR_ID) == Some(NVIDIA);
     let bytes = |bytes: Option<u64>| usize::try_from(bytes.unwrap_or(0)).unwrap_or(usize::MAX);
+    let platform = device.platform.text(sys::CL_PLATFORM_VERSION);
     Target {
         dialect: Dialect::OpenCl,
-        fingerprint: format!(
-            "{:?}",
-            (platform.version().ok(), &info.name, &info.architecture, &info.driver_version, options)
-        ),
+        fingerprint: format!("{:?}", (platform, &info.name, &info.architecture, &info.driver_version, options)),
         compute_units: info.compute_units.unwrap_or(1).max(1) as usize,
         max_group_size: if is_nvidia { group_size } else { group_size.min(SAFE_GROUP_SIZE) },
         // A device with 32-bit addresses counts an axis's threads in 32 bits.

@@ -1,31 +1,34 @@
 //! One OpenCL device as a driver.
 
-use std::sync::OnceLock;
+use std::ptr::NonNull;
+use std::sync::{Arc, OnceLock};
+use std::task::Waker;
 use std::time::Duration;
 
-use abreast_hal::{DeviceInfo, Result};
+use abreast_hal::{DeviceInfo, ImageType, Language, Result, Split};
 use abreast_kernels::{Command, Driver, Placement, Source, Target};
-use opencl3::command_queue::CommandQueue;
-use opencl3::context::Context;
-use opencl3::event::Event;
 use parking_lot::{Mutex, MutexGuard};
 
-use crate::command;
+use crate::api::{Context, Kernel, Memory, Queue};
+use crate::command::{self, Recording, Submission};
 use crate::device::Description;
-use crate::error::failed;
-use crate::memory::Memory;
-use crate::program::Kernel;
 
 pub(crate) struct OpenClDriver {
-    description: Description,
     opened: OnceLock<Result<Opened>>,
+    description: Description,
     turn: Mutex<()>,
 }
 
 struct Opened {
     /// For the host's reads and writes, which need not wait for any stream.
-    transfers: CommandQueue,
-    context: Context,
+    transfers: Queue,
+    context: Arc<Context>,
+}
+
+/// Keeping times slows a queue, so blocking runs have one that doesn't. They come only when the other is idle.
+pub(crate) struct Stream {
+    plain: Queue,
+    timed: OnceLock<Result<Queue>>,
 }
 
 impl OpenClDriver {
@@ -41,10 +44,14 @@ impl OpenClDriver {
 
     fn opened(&self) -> Result<&Opened> {
         let open = || {
-            let context = Context::from_device(&self.description.device).map_err(failed("clCreateContext"))?;
-            Ok(Opened { transfers: command::queue(&context, false)?, context })
+            let context = Arc::new(Context::new(&self.description.device)?);
+            Ok(Opened { transfers: Queue::new(&context, false)?, context })
         };
         self.opened.get_or_init(open).as_ref().map_err(Clone::clone)
+    }
+
+    fn timed<'a>(&self, stream: &'a Stream) -> Result<&'a Queue> {
+        stream.timed.get_or_init(|| Queue::new(&self.opened()?.context, true)).as_ref().map_err(Clone::clone)
     }
 }
 
@@ -52,9 +59,9 @@ impl Driver for OpenClDriver {
     type Memory = Memory;
     type Kernel = Kernel;
     type Native = std::convert::Infallible;
-    type Stream = CommandQueue;
-    type Recording = Vec<Command<Self>>;
-    type Event = Event;
+    type Stream = Stream;
+    type Recording = Recording;
+    type Event = Submission;
 
     fn info(&self) -> &DeviceInfo {
         &self.description.info
@@ -64,23 +71,55 @@ impl Driver for OpenClDriver {
         &self.description.target
     }
 
+    fn split(&self, how: &Split) -> Result<Vec<Self>> {
+        Ok(self.description.split(how)?.into_iter().map(Self::new).collect())
+    }
+
     fn allocate(&self, bytes: usize, placement: Placement) -> Result<Memory> {
         let _turn = self.take_turn();
-        Memory::new(&self.opened()?.context, bytes, placement)
+        let context = &self.opened()?.context;
+        match placement {
+            Placement::Device => Memory::on_device(context, bytes),
+            Placement::Host => Memory::on_host(context, bytes),
+            Placement::Shared => Memory::shared(context, bytes),
+        }
+    }
+
+    #[allow(unsafe_code)]
+    unsafe fn import_host(&self, memory: NonNull<[u8]>) -> Result<Memory> {
+        // SAFETY: the caller's.
+        unsafe { Memory::imported(&self.opened()?.context, memory) }
     }
 
     fn write(&self, memory: &Memory, offset: usize, data: &[u8]) -> Result<()> {
         let _turn = self.take_turn();
-        memory.write(&self.opened()?.transfers, offset, data)
+        self.opened()?.transfers.write(memory, offset, data)
     }
 
     fn read(&self, memory: &Memory, offset: usize, data: &mut [u8]) -> Result<()> {
-        memory.read(&self.opened()?.transfers, offset, data)
+        self.opened()?.transfers.read(memory, offset, data)
+    }
+
+    fn map(&self, memory: &Memory, offset: usize, len: usize, visit: &mut dyn FnMut(&[u8])) -> Result<()> {
+        self.opened()?.transfers.map(memory, offset, len, visit)
+    }
+
+    fn map_mut(&self, memory: &Memory, offset: usize, len: usize, visit: &mut dyn FnMut(&mut [u8])) -> Result<()> {
+        self.opened()?.transfers.map_mut(memory, offset, len, visit)
+    }
+
+    fn flush(&self, memory: &Memory, offset: usize, len: usize) -> Result<()> {
+        self.opened()?.transfers.publish(memory, offset, len)
+    }
+
+    fn invalidate(&self, memory: &Memory, offset: usize, len: usize) -> Result<()> {
+        self.opened()?.transfers.refresh(memory, offset, len)
     }
 
     fn compile(&self, source: &Source) -> Result<(Kernel, Vec<u8>)> {
         let _turn = self.take_turn();
-        Ok((Kernel::compile(&self.opened()?.context, source, &self.description.options)?, Vec::new()))
+        let kernel = Kernel::compile(&self.opened()?.context, &source.text, &source.name, &self.description.options)?;
+        Ok((kernel, Vec::new()))
     }
 
     fn binary(&self, kernel: &Kernel) -> Option<Vec<u8>> {
@@ -90,26 +129,53 @@ impl Driver for OpenClDriver {
 
     fn load(&self, source: &Source, binary: &[u8]) -> Result<Kernel> {
         let _turn = self.take_turn();
-        Kernel::load(&self.opened()?.context, source, binary, &self.description.options)
+        Kernel::load(&self.opened()?.context, binary, &source.name, &self.description.options)
     }
 
-    fn stream(&self) -> Result<CommandQueue> {
-        command::queue(&self.opened()?.context, false)
+    fn language(&self) -> Option<Language> {
+        Some(Language::OpenClC)
     }
 
-    fn record(&self, _stream: &CommandQueue, commands: Vec<Command<Self>>) -> Result<Self::Recording> {
-        Ok(commands)
+    fn argument_alignment(&self) -> usize {
+        self.description.base_alignment
     }
 
-    fn submit(&self, stream: &CommandQueue, recording: &mut Self::Recording) -> Result<Event> {
-        command::submit(stream, recording)
+    fn allocate_image(&self, ty: ImageType) -> Result<Memory> {
+        Memory::image(&self.opened()?.context, ty)
     }
 
-    fn wait(&self, event: &Event, timeout: Option<Duration>) -> Result<bool> {
-        command::wait(event, timeout)
+    fn stream(&self) -> Result<Stream> {
+        Ok(Stream { plain: Queue::new(&self.opened()?.context, false)?, timed: OnceLock::new() })
     }
 
-    fn time(&self, _stream: &CommandQueue, commands: &[Command<Self>]) -> Result<Vec<Duration>> {
-        command::time(&command::queue(&self.opened()?.context, true)?, commands)
+    fn record(&self, _stream: &Stream, commands: Vec<Command<Self>>) -> Result<Recording> {
+        Recording::new(commands)
+    }
+
+    fn submit(&self, stream: &Stream, recording: &mut Recording) -> Result<Submission> {
+        recording.submit(self.timed(stream)?, true)
+    }
+
+    fn wait(&self, submission: &Submission, timeout: Option<Duration>) -> Result<bool> {
+        match timeout {
+            Some(timeout) => submission.last.wait_for(timeout),
+            None => submission.last.wait().map(|()| true),
+        }
+    }
+
+    fn run(&self, stream: &Stream, recording: &mut Recording) -> Result<()> {
+        recording.submit(&stream.plain, false)?.last.wait()
+    }
+
+    fn wake_when_done(&self, submission: &Submission, waker: Waker) -> bool {
+        submission.last.wake_at_end(waker).is_ok()
+    }
+
+    fn elapsed(&self, submission: &Submission) -> Option<Duration> {
+        submission.elapsed().ok()
+    }
+
+    fn time(&self, stream: &Stream, commands: &[Command<Self>]) -> Result<Vec<Duration>> {
+        command::time(self.timed(stream)?, commands)
     }
 }

@@ -2,24 +2,25 @@
 //!
 //! # Design
 //!
-//! - The OpenCL loader is opened when devices are first listed, so nothing links against it. A device's
-//!   context waits until its first use.
-//! - Only OpenCL 1.2 calls are made, and kernels are OpenCL C 1.2. Half precision is a storage type.
-//! - A kernel gets each buffer with an offset, since sub-buffers are slow to make and overlap badly.
+//! - The OpenCL library is opened when devices are first listed, so nothing links against it. It is found
+//!   under Android's and vendors' names too. A device's context waits until its first use.
+//! - Only shared virtual memory needs more than OpenCL 1.2. Kernels are OpenCL C 1.2, with half precision
+//!   as a storage type.
+//! - A portable kernel gets each buffer with an offset, since sub-buffers are slow to make and overlap badly.
+//!   The application's kernels get sub-buffers.
 //! - OpenCL has no portable way to record commands, so a submission enqueues each again.
 //! - Program binaries go to the disk cache, under the platform's, the device's and the driver's versions.
 
+mod api;
 mod command;
 mod device;
 mod driver;
-mod error;
-mod memory;
-mod program;
+mod info;
 
 use std::sync::Arc;
 
 use abreast_hal::Result;
-use abreast_hal::backend::{Accelerator, Backend, Settings};
+use abreast_hal::backend::{Accelerator, Backend, BackendOption, Settings};
 use abreast_kernels::{KernelDevice, Target};
 
 use crate::driver::OpenClDriver;
@@ -43,11 +44,20 @@ impl Backend for OpenClBackend {
         "opencl"
     }
 
+    fn options(&self) -> Vec<BackendOption> {
+        let description = "the OpenCL library to open, by name or path; by default the system's loader, or a vendor's";
+        vec![BackendOption::path_to_code("library", description)]
+    }
+
     fn devices(&self, settings: &Settings) -> Result<Vec<Arc<dyn Accelerator>>> {
+        let found = match settings.option::<String>("library")? {
+            Some(library) => device::list(&[&library])?,
+            None => device::list(api::LIBRARY_NAMES)?,
+        };
         let accelerator = |mut description: device::Description| {
             self.adjust.inspect(|adjust| adjust(&mut description.target));
             Arc::new(KernelDevice::new(OpenClDriver::new(description), settings)) as Arc<dyn Accelerator>
         };
-        Ok(device::list()?.into_iter().map(accelerator).collect())
+        Ok(found.into_iter().map(accelerator).collect())
     }
 }

@@ -87,6 +87,15 @@ impl Context {
         unsafe { call!(cuCtxSetCurrent(primary.0)) }
     }
 
+    /// Bytes that no process is using.
+    pub fn memory_free(&self) -> Result<usize> {
+        self.enter()?;
+        let (mut free, mut total) = (0, 0);
+        // SAFETY: both outlive the call.
+        unsafe { call!(cuMemGetInfo_v2(&mut free, &mut total))? };
+        Ok(free)
+    }
+
     /// Runs a destructor, whose failure can only be logged.
     pub fn release(&self, destroy: impl FnOnce() -> Result<()>) {
         if let Err(error) = self.enter().and_then(|()| destroy()) {

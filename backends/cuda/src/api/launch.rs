@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use cudarc::driver::sys::{self, CUfunction_attribute as Attribute, CUlaunchAttributeID as Setting};
 
-use super::{Address, Context, Handle, Stream, TensorMap};
+use super::{Address, Context, Handle, Stream, TensorMap, check};
 use abreast_hal::{Error, Result};
 
 /// A module with one entry point.
@@ -29,8 +29,12 @@ impl Kernel {
         let module = Handle::create(|module| unsafe { call!(cuModuleLoadData(module, binary.as_ptr().cast())) })?;
         let mut kernel = Self { context: context.clone(), module, function: Handle(std::ptr::null_mut()) };
         // SAFETY: the module is loaded and `name` is a C string.
-        unsafe { call!(cuModuleGetFunction(&mut kernel.function.0, kernel.module.0, name.as_ptr()))? };
-        Ok(kernel)
+        match unsafe { sys::cuModuleGetFunction(&mut kernel.function.0, kernel.module.0, name.as_ptr()) } {
+            sys::CUresult::CUDA_ERROR_NOT_FOUND => {
+                Err(Error::Compile { log: format!("there is no `extern \"C\"` kernel named {name:?}") })
+            }
+            status => check("cuModuleGetFunction", status).map(|()| kernel),
+        }
     }
 
     /// Lifts the limit of 48 KiB of shared memory a block to all that the GPU has.
@@ -102,6 +106,12 @@ impl Arguments {
         self.words(values.into_iter().flat_map(|value| divisor(value as u32)))
     }
 
+    /// A parameter of its own, which the driver copies at the size that the kernel declares.
+    pub fn value(&mut self, bytes: &[u8]) -> &mut Self {
+        let word = |chunk: &[u8]| u32::from_le_bytes(std::array::from_fn(|at| chunk.get(at).copied().unwrap_or(0)));
+        self.parameter().words(bytes.chunks(size_of::<u32>()).map(word))
+    }
+
     /// A parameter of its own.
     pub fn tensor_map(&mut self, map: &TensorMap) -> &mut Self {
         self.parameter().addresses(map.0.opaque)
@@ -126,7 +136,7 @@ fn divisor(value: u32) -> [u32; 3] {
 pub(crate) struct Launch {
     pub kernel: Arc<Kernel>,
     pub grid: [u32; 3],
-    pub threads: u32,
+    pub block: [u32; 3],
     pub shared_bytes: u32,
     /// Blocks in a cluster, along x.
     pub cluster: u32,
@@ -136,8 +146,8 @@ pub(crate) struct Launch {
 impl Launch {
     /// A row of `blocks` blocks with no dynamic shared memory.
     pub fn new(kernel: &Arc<Kernel>, blocks: usize, threads: usize, arguments: Arguments) -> Self {
-        let (grid, threads) = ([blocks as u32, 1, 1], threads as u32);
-        Self { kernel: kernel.clone(), grid, threads, shared_bytes: 0, cluster: 1, arguments }
+        let (grid, block) = ([blocks as u32, 1, 1], [threads as u32, 1, 1]);
+        Self { kernel: kernel.clone(), grid, block, shared_bytes: 0, cluster: 1, arguments }
     }
 
     /// If `follows_kernel`, the kernel may start early and wait for its inputs on the device.
@@ -161,9 +171,9 @@ impl Launch {
             gridDimX: self.grid[0],
             gridDimY: self.grid[1],
             gridDimZ: self.grid[2],
-            blockDimX: self.threads,
-            blockDimY: 1,
-            blockDimZ: 1,
+            blockDimX: self.block[0],
+            blockDimY: self.block[1],
+            blockDimZ: self.block[2],
             sharedMemBytes: self.shared_bytes,
             hStream: stream.raw.0,
             attrs: settings.as_mut_ptr(),

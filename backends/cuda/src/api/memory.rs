@@ -1,6 +1,8 @@
 //! Allocations on the GPU and in pinned host memory.
 
 use std::ffi::c_void;
+use std::ptr::NonNull;
+use std::slice;
 use std::sync::Arc;
 
 use cudarc::driver::sys;
@@ -17,6 +19,7 @@ pub(crate) struct Memory {
     context: Arc<Context>,
     address: Address,
     host: Option<Handle<c_void>>,
+    is_imported: bool,
     len: usize,
 }
 
@@ -26,10 +29,10 @@ impl Memory {
         let mut address = 0;
         // SAFETY: `address` outlives the call.
         allocated("cuMemAlloc", unsafe { sys::cuMemAlloc_v2(&mut address, len) }, len)?;
-        Ok(Self { context: context.clone(), address, host: None, len })
+        Ok(Self { context: context.clone(), address, host: None, is_imported: false, len })
     }
 
-    /// Host memory that the GPU can reach directly.
+    /// Host memory that the GPU can reach directly: at the same address, where addressing is unified.
     pub fn pinned(context: &Arc<Context>, len: usize) -> Result<Self> {
         context.enter()?;
         let host = Handle::create(|host| {
@@ -37,9 +40,26 @@ impl Memory {
             let status = unsafe { sys::cuMemHostAlloc(host, len, sys::CU_MEMHOSTALLOC_DEVICEMAP) };
             allocated("cuMemHostAlloc", status, len)
         })?;
+        Self::on_host(context, host, len, false)
+    }
+
+    /// Pins the application's memory where it is.
+    ///
+    /// # Safety
+    /// The memory is valid for reads and writes until the result is dropped.
+    pub unsafe fn imported(context: &Arc<Context>, memory: NonNull<[u8]>) -> Result<Self> {
+        context.enter()?;
+        let (host, len) = (Handle(memory.as_ptr().cast()), memory.len());
+        // SAFETY: the caller's.
+        let status = unsafe { sys::cuMemHostRegister_v2(host.0, len, sys::CU_MEMHOSTREGISTER_DEVICEMAP) };
+        allocated("cuMemHostRegister", status, len)?;
+        Self::on_host(context, host, len, true)
+    }
+
+    fn on_host(context: &Arc<Context>, host: Handle<c_void>, len: usize, is_imported: bool) -> Result<Self> {
         let pointer = host.0;
-        let mut memory = Self { context: context.clone(), address: 0, host: Some(host), len };
-        // SAFETY: `pointer` is the mapped allocation just made.
+        let mut memory = Self { context: context.clone(), address: 0, host: Some(host), is_imported, len };
+        // SAFETY: `pointer` is pinned and mapped.
         unsafe { call!(cuMemHostGetDevicePointer_v2(&mut memory.address, pointer, 0))? };
         Ok(memory)
     }
@@ -68,16 +88,28 @@ impl Memory {
         Ok(())
     }
 
+    /// Shows pinned memory that nothing is writing.
+    pub fn map(&self, offset: usize, len: usize, visit: &mut dyn FnMut(&[u8])) -> Result<()> {
+        let start = self.host_range(offset, len)?;
+        // SAFETY: the range is inside the allocation, and `hal` keeps writers away meanwhile.
+        visit(unsafe { slice::from_raw_parts(start, len) });
+        Ok(())
+    }
+
+    /// Lends pinned memory that nothing is using.
+    pub fn map_mut(&self, offset: usize, len: usize, visit: &mut dyn FnMut(&mut [u8])) -> Result<()> {
+        let start = self.host_range(offset, len)?;
+        // SAFETY: the range is inside the allocation, and `hal` keeps everyone else away meanwhile.
+        visit(unsafe { slice::from_raw_parts_mut(start, len) });
+        Ok(())
+    }
+
     fn host_range(&self, offset: usize, len: usize) -> Result<*mut u8> {
-        match &self.host {
-            Some(host) if offset <= self.len && len <= self.len - offset => {
-                Ok(host.0.cast::<u8>().wrapping_add(offset))
-            }
-            _ => Err(Error::Driver {
-                call: "a host copy",
-                message: format!("{len} bytes at {offset} are not in pinned memory"),
-            }),
+        let host = self.host.as_ref().ok_or_else(|| Error::Unsupported("mapping its own memory".into()))?;
+        if offset > self.len || len > self.len - offset {
+            return Err(Error::InvalidArgument(format!("{len} bytes at {offset} are not in the pinned memory")));
         }
+        Ok(host.0.cast::<u8>().wrapping_add(offset))
     }
 }
 
@@ -86,6 +118,7 @@ impl Drop for Memory {
         // SAFETY: the allocation is ours, and the driver waits for work in flight before freeing.
         self.context.release(|| unsafe {
             match &self.host {
+                Some(host) if self.is_imported => call!(cuMemHostUnregister(host.0)),
                 Some(host) => call!(cuMemFreeHost(host.0)),
                 None => call!(cuMemFree_v2(self.address)),
             }

@@ -3,7 +3,9 @@
 //! Work names device memory by bare address. Whoever enqueues it keeps that memory alive until it
 //! has run; a mistake there faults the GPU's context, and cannot touch ordinary host memory.
 
+use std::ffi::c_void;
 use std::sync::Arc;
+use std::task::Waker;
 use std::time::{Duration, Instant};
 
 use cudarc::driver::sys;
@@ -132,6 +134,24 @@ impl Event {
                 spent if spent < Duration::from_millis(5) => std::hint::spin_loop(),
                 spent => std::thread::sleep((spent / 100).min(timeout - spent)),
             }
+        }
+    }
+
+    /// Has a thread of the driver's wake `waker` when it has fired, or the context has failed.
+    ///
+    /// A callback holds up its stream, so it gets one of its own. `cuLaunchHostFunc` would not report a failure.
+    pub fn wake_at_end(&self, waker: Waker) -> Result<()> {
+        unsafe extern "C" fn notify(_: sys::CUstream, _: sys::CUresult, waker: *mut c_void) {
+            // SAFETY: it is the box leaked below, and the driver calls this once.
+            unsafe { Box::from_raw(waker.cast::<Waker>()) }.wake();
+        }
+        let stream = Stream::new(&self.context)?;
+        // SAFETY: both handles are alive. If the driver refuses the callback, the box is still ours.
+        unsafe {
+            call!(cuStreamWaitEvent(stream.raw.0, self.raw.0, 0))?;
+            let waker = Box::into_raw(Box::new(waker));
+            call!(cuStreamAddCallback(stream.raw.0, Some(notify), waker.cast(), 0))
+                .inspect_err(|_| drop(Box::from_raw(waker)))
         }
     }
 

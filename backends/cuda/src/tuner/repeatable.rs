@@ -21,6 +21,8 @@ pub(super) fn is_repeatable(commands: &[Command]) -> bool {
         Command::Launch { bindings, .. } | Command::Native { bindings, .. } => {
             bindings.iter().map(|binding| access(&binding.region, binding.writes)).collect()
         }
+        // The application's kernel may read what it writes. Timing leaves it out, so only its reads matter.
+        Command::Application(launch) => launch.bindings().map(|binding| access(&binding.region, false)).collect(),
     }))
 }
 

@@ -123,7 +123,7 @@ impl Method for Tiled {
         Ok(vec![Step::Launch(Launch {
             kernel: kernel.clone(),
             grid: [(tiling.count() * tiling.split) as u32, product.batch as u32, 1],
-            threads: (32 * tile.warps[0] * tile.warps[1]) as u32,
+            block: [(32 * tile.warps[0] * tile.warps[1]) as u32, 1, 1],
             shared_bytes: (tile.stages * (tile.size[0] + tile.size[1]) * ROW_BYTES + BARRIER_BYTES) as u32,
             cluster: tiling.split as u32,
             arguments: arguments.finish(),

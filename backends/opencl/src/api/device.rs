@@ -1,0 +1,103 @@
+//! Platforms and devices, and their answers to queries. What a driver refuses to say is `None`.
+
+use std::ffi::c_void;
+use std::ptr::null_mut;
+use std::sync::Arc;
+
+use abreast_hal::Result;
+use opencl_sys as sys;
+
+use super::{Handle, Library, answer, list_of, listed, text_of};
+
+#[derive(Clone)]
+pub(crate) struct Platform {
+    pub library: &'static Library,
+    pub(super) handle: Arc<Handle>,
+}
+
+impl Platform {
+    /// None at all if the library is a loader that has no driver registered.
+    pub fn all(library: &'static Library) -> Result<Vec<Self>> {
+        let list = function!(library, clGetPlatformIDs)?;
+        // SAFETY: `listed` gives room for as many as it says.
+        let found = listed(null_mut(), |room, place, count| match unsafe { list(room, place, count) } {
+            sys::CL_PLATFORM_NOT_FOUND_KHR => Ok(()),
+            status => super::check("clGetPlatformIDs", status),
+        });
+        Ok(found?.into_iter().map(|raw| Self { library, handle: Arc::new(Handle { raw, release: None }) }).collect())
+    }
+
+    pub fn text(&self, what: sys::cl_platform_info) -> Option<String> {
+        // SAFETY: `answer` gives as much room as it says.
+        let ask = |room, place, size| unsafe {
+            call!(self.library, clGetPlatformInfo(self.handle.raw, what, room, place, size))
+        };
+        answer(ask).ok().as_deref().map(text_of)
+    }
+
+    pub fn devices(&self) -> Vec<Device> {
+        // SAFETY: `listed` gives room for as many as it says.
+        let found = listed(null_mut(), |room, place, count| unsafe {
+            call!(self.library, clGetDeviceIDs(self.handle.raw, sys::CL_DEVICE_TYPE_ALL, room, place, count))
+        });
+        found.unwrap_or_default().into_iter().map(|raw| self.root_device(raw)).collect()
+    }
+
+    fn root_device(&self, raw: *mut c_void) -> Device {
+        Device { platform: self.clone(), handle: Arc::new(Handle { raw, release: None }), _parent: None }
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Device {
+    pub platform: Platform,
+    pub(super) handle: Arc<Handle>,
+    _parent: Option<Arc<Device>>,
+}
+
+impl Device {
+    pub fn library(&self) -> &'static Library {
+        self.platform.library
+    }
+
+    /// An answer of exactly this type's size.
+    pub fn value<T: bytemuck::Pod>(&self, what: sys::cl_device_info) -> Option<T> {
+        bytemuck::try_pod_read_unaligned(&self.bytes(what)?).ok()
+    }
+
+    /// Whether a `cl_bool` is known to be true.
+    pub fn flag(&self, what: sys::cl_device_info) -> bool {
+        self.value::<sys::cl_bool>(what).is_some_and(|flag| flag != sys::CL_FALSE)
+    }
+
+    pub fn list<T: bytemuck::Pod>(&self, what: sys::cl_device_info) -> Option<Vec<T>> {
+        self.bytes(what).as_deref().map(list_of)
+    }
+
+    pub fn text(&self, what: sys::cl_device_info) -> Option<String> {
+        self.bytes(what).as_deref().map(text_of)
+    }
+
+    /// Splits it as `properties` say, a list that lacks only its closing zero.
+    pub fn split(&self, properties: &[sys::cl_device_partition_property]) -> Result<Vec<Self>> {
+        let (library, properties) = (self.library(), [properties, &[0]].concat());
+        // SAFETY: the list is closed, and `listed` gives room for as many as it says.
+        let parts = listed(null_mut(), |room, place, count| unsafe {
+            call!(library, clCreateSubDevices(self.handle.raw, properties.as_ptr(), room, place, count))
+        });
+        let part = |raw| Self {
+            platform: self.platform.clone(),
+            handle: Arc::new(Handle { raw, release: library.clReleaseDevice }),
+            _parent: Some(Arc::new(self.clone())),
+        };
+        Ok(parts?.into_iter().map(part).collect())
+    }
+
+    fn bytes(&self, what: sys::cl_device_info) -> Option<Vec<u8>> {
+        // SAFETY: `answer` gives as much room as it says.
+        answer(|room, place, size| unsafe {
+            call!(self.library(), clGetDeviceInfo(self.handle.raw, what, room, place, size))
+        })
+        .ok()
+    }
+}
