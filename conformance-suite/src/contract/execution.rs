@@ -1,13 +1,20 @@
 //! Executables, command lists, queues and fences.
 
-use std::time::Duration;
+use std::pin::Pin;
+use std::sync::{Arc, mpsc};
+use std::task::{Context, Poll, Wake, Waker};
+use std::time::{Duration, Instant};
 
-use abreast_graph::ops::{Binary, Gather};
-use abreast_graph::{Builder, DataType, Graph, Tensor, TensorType};
-use abreast_hal::{Buffer, Command, CommandList, Device, Error, Executable, MemoryKind, Queue, Support};
+use abreast_graph::ops::Gather;
+use abreast_graph::{Builder, DataType, Tensor, TensorType};
+use abreast_hal::{Command, Device, Error, MemoryKind};
 
-use super::{Clause, require};
+use super::increment::{Increment, in_either_precision};
+use super::{Clause, offered, require};
 use crate::check::{Outcome, Verdict};
+
+/// Longer than any of this work takes, on any device.
+const PATIENCE: Duration = Duration::from_secs(120);
 
 pub(super) const CLAUSES: &[Clause] = &[
     ("a_command_list_is_reused", reuse),
@@ -15,72 +22,16 @@ pub(super) const CLAUSES: &[Clause] = &[
     ("submissions_run_in_order", order_in_a_queue),
     ("fences_order_two_queues", order_across_queues),
     ("a_fence_ends_with_its_work", fences),
+    ("a_fence_wakes_its_task", futures),
+    ("a_fence_times_its_work", elapsed),
+    ("a_command_list_is_rebound", rebinding),
+    ("an_evicted_executable_runs_again", eviction),
     ("dropped_work_keeps_its_buffers", dropped_work),
     ("a_bad_index_fails_its_fence_only", bad_index),
     ("blobs_go_out_and_in", blobs),
     ("threads_share_an_executable", threads),
     ("nothing_leaks", leaks),
 ];
-
-/// An executable that adds one to each element, in whichever float type the device takes.
-struct Increment {
-    graph: Graph,
-    executable: Executable,
-}
-
-fn supported(device: &Device, graph: &Graph) -> Verdict<()> {
-    match (0..graph.nodes().len())
-        .map(|node| device.supports(graph, node))
-        .find(|answer| matches!(answer, Support::No(_)))
-    {
-        Some(Support::No(reason)) => Err(Outcome::Unsupported(reason)),
-        _ => Ok(()),
-    }
-}
-
-impl Increment {
-    fn new(device: &Device, elements: usize) -> Verdict<Self> {
-        let graph_of = |dtype| {
-            let mut builder = Builder::new();
-            let x = builder.input(TensorType::new(dtype, [elements]))?;
-            let ones = builder.constant(Tensor::from_wide(TensorType::new(dtype, [elements]), &vec![1.0; elements])?);
-            let y = builder.add(Binary::Add, &[x, ones])?;
-            let graph = builder.finish(&[y])?;
-            supported(device, &graph).map(|()| graph)
-        };
-        let graph = graph_of(DataType::F32).or_else(|_| graph_of(DataType::F16))?;
-        Ok(Self { executable: device.compile(&graph)?, graph })
-    }
-
-    fn ty(&self) -> &TensorType {
-        &self.executable.inputs()[0]
-    }
-
-    fn tensor(&self, value: usize) -> Verdict<Tensor> {
-        Ok(Tensor::from_wide(self.ty().clone(), &vec![value as f64; self.ty().elements()])?)
-    }
-
-    fn buffer(&self, value: usize) -> Verdict<Buffer> {
-        Ok(self.executable.device().upload(&self.tensor(value)?)?)
-    }
-
-    fn command(&self, from: &Buffer, to: &Buffer) -> Command {
-        Command::Execute { executable: self.executable.clone(), inputs: vec![from.clone()], outputs: vec![to.clone()] }
-    }
-
-    /// A list that adds `2 * trips` to `buffer`, going back and forth through another.
-    fn there_and_back(&self, queue: &Queue, buffer: &Buffer, trips: usize) -> Verdict<CommandList> {
-        let other = self.buffer(0)?;
-        Ok(queue
-            .record((0..trips).flat_map(|_| [self.command(buffer, &other), self.command(&other, buffer)]).collect())?)
-    }
-
-    fn expect(&self, buffer: &Buffer, value: usize) -> Verdict<()> {
-        let actual = buffer.to_tensor(self.ty())?;
-        require!(actual == self.tensor(value)?, "every element should be {value}, but the buffer holds {actual:?}");
-        Ok(())
-    }
-}
 
 fn reuse(device: &Device) -> Verdict<()> {
     let increment = Increment::new(device, 100)?;
@@ -142,8 +93,78 @@ fn fences(device: &Device) -> Verdict<()> {
         let outcome = fence.wait_for(timeout);
         require!(matches!(outcome, Ok(()) | Err(Error::Timeout)), "a short wait gave {outcome:?}");
     }
-    fence.wait_for(Duration::from_secs(120))?;
+    fence.wait_for(PATIENCE)?;
     increment.expect(&buffer, 16)
+}
+
+struct Alarm(mpsc::Sender<()>);
+
+impl Wake for Alarm {
+    fn wake(self: Arc<Self>) {
+        // The check may have ended by now.
+        let _ = self.0.send(());
+    }
+}
+
+fn futures(device: &Device) -> Verdict<()> {
+    let increment = Increment::new(device, 1 << 20)?;
+    let buffer = increment.buffer(0)?;
+    let list = increment.there_and_back(&device.queue()?, &buffer, 8)?;
+    let (alarm, rings) = mpsc::channel();
+    let waker = Waker::from(Arc::new(Alarm(alarm)));
+    let sleep = || rings.recv_timeout(PATIENCE).map_err(|_| Outcome::Failed("the task was never woken".into()));
+
+    let mut fence = list.submit(&[])?;
+    fence.wake_when_done(&waker);
+    sleep()?;
+    require!(fence.is_done(), "the task was woken before its work had ended");
+    fence = list.submit(&[])?;
+    loop {
+        match Pin::new(&mut fence).poll(&mut Context::from_waker(&waker)) {
+            Poll::Ready(outcome) => break outcome?,
+            Poll::Pending => sleep()?,
+        }
+    }
+    increment.expect(&buffer, 32)
+}
+
+fn elapsed(device: &Device) -> Verdict<()> {
+    let increment = Increment::new(device, 1 << 20)?;
+    let list = increment.there_and_back(&device.queue()?, &increment.buffer(0)?, 4)?;
+    let start = Instant::now();
+    let fences = [list.submit(&[])?, list.submit(&[])?];
+    fences[1].wait()?;
+    // The two clocks may drift apart a little.
+    let by_host = start.elapsed().mul_f64(1.05) + Duration::from_micros(100);
+    let [Some(first), Some(second)] = fences.each_ref().map(abreast_hal::Fence::elapsed) else {
+        return Err(Outcome::Unsupported("its fences keep no time".into()));
+    };
+    let is_plausible = first.min(second) > Duration::from_micros(1) && first + second <= by_host;
+    require!(is_plausible, "two submissions took {first:?} and {second:?} by its clock, and {by_host:?} by the host's");
+    Ok(())
+}
+
+fn rebinding(device: &Device) -> Verdict<()> {
+    let increment = Increment::new(device, 100)?;
+    let buffers = (0..4).map(|number| increment.buffer(10 * number)).collect::<Verdict<Vec<_>>>()?;
+    let list = device.queue()?.record(vec![increment.command(&buffers[0], &buffers[1])])?;
+    list.submit(&[])?;
+    let list = list.rebind(vec![increment.command(&buffers[2], &buffers[3])])?;
+    buffers[0].write(increment.tensor(50)?.bytes())?;
+    list.run()?;
+    increment.expect(&buffers[1], 1).and(increment.expect(&buffers[3], 21))
+}
+
+fn eviction(device: &Device) -> Verdict<()> {
+    let increment = Increment::new(device, 1 << 14)?;
+    let buffer = increment.buffer(0)?;
+    let list = increment.there_and_back(&device.queue()?, &buffer, 1)?;
+    list.submit(&[])?;
+    increment.executable.evict()?;
+    list.run()?;
+    increment.executable.evict()?;
+    list.run()?;
+    increment.expect(&buffer, 6)
 }
 
 fn dropped_work(device: &Device) -> Verdict<()> {
@@ -156,13 +177,15 @@ fn dropped_work(device: &Device) -> Verdict<()> {
 }
 
 fn bad_index(device: &Device) -> Verdict<()> {
-    let table = Tensor::vector(vec![10f32, 11.0, 12.0]);
-    let mut builder = Builder::new();
-    let operands = [builder.constant(table), builder.input(TensorType::new(DataType::I64, [1]))?];
-    let picked = builder.add(Gather { axis: 0 }, &operands)?;
-    let graph = builder.finish(&[picked])?;
-    supported(device, &graph)?;
-    let (index, result) = (device.allocate(8, MemoryKind::Device)?, device.allocate(4, MemoryKind::Device)?);
+    let graph = in_either_precision(device, |dtype| {
+        let mut builder = Builder::new();
+        let table = builder.constant(Tensor::from_wide(TensorType::new(dtype, [3]), &[10.0, 11.0, 12.0])?);
+        let index = builder.input(TensorType::new(DataType::I64, [1]))?;
+        let picked = builder.add(Gather { axis: 0 }, &[table, index])?;
+        Ok(builder.finish(&[picked])?)
+    })?;
+    let ty = graph.ty(graph.outputs()[0]);
+    let (index, result) = (device.allocate(8, MemoryKind::Device)?, device.allocate(ty.bytes(), MemoryKind::Device)?);
     let command = Command::Execute {
         executable: device.compile(&graph)?,
         inputs: vec![index.clone()],
@@ -171,25 +194,19 @@ fn bad_index(device: &Device) -> Verdict<()> {
     let list = device.queue()?.record(vec![command])?;
     for bad in [3, -4, 1 << 32, i64::MIN] {
         index.write(&bad.to_ne_bytes())?;
-        let outcome = list.submit(&[])?.wait();
+        let outcome = if bad < 0 { list.run() } else { list.submit(&[])?.wait() };
         let is_named = matches!(&outcome, Err(Error::Graph(error)) if matches!(error.cause(), abreast_graph::Error::IndexOutOfRange));
         require!(is_named, "index {bad} of 3 gave {outcome:?}");
         index.write(&(-1i64).to_ne_bytes())?;
         list.run()?;
-        require!(
-            result.to_tensor(graph.ty(graph.outputs()[0]))? == Tensor::vector(vec![12f32]),
-            "the run after a failure is wrong"
-        );
+        require!(result.to_tensor(ty)?.to_wide::<f64>()? == [12.0], "the run after a failure is wrong");
     }
     Ok(())
 }
 
 fn blobs(device: &Device) -> Verdict<()> {
     let mut increment = Increment::new(device, 100)?;
-    let blob = match increment.executable.export() {
-        Err(unsupported @ Error::Unsupported(_)) => return Err(Outcome::Unsupported(unsupported.to_string())),
-        blob => blob?,
-    };
+    let blob = offered(increment.executable.export())?;
     require!(device.import(&increment.graph, b"not a blob").is_err(), "it imported rubbish");
     increment.executable = device.import(&increment.graph, &blob)?;
     let buffer = increment.buffer(1)?;

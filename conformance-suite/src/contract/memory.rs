@@ -1,45 +1,21 @@
-//! Device query, buffers, copies and fills.
+//! Buffers, copies and fills.
 
 use std::sync::Arc;
 
 use abreast_graph::{Graph, NodeId};
 use abreast_hal::backend::{Accelerator, RawBuffer, RawExecutable, RawQueue};
-use abreast_hal::{Buffer, Command, Device, DeviceInfo, Error, MemoryKind, Result, Support};
+use abreast_hal::{Command, Device, DeviceInfo, Error, MemoryKind, Result, Support};
 
-use super::{Clause, require};
+use super::{Clause, contents, pattern, require};
 use crate::check::Verdict;
 
 pub(super) const CLAUSES: &[Clause] = &[
-    ("device_query", device_query),
     ("buffers_and_views", buffers_and_views),
     ("zero_sizes", zero_sizes),
     ("an_absurd_allocation_is_an_error", absurd_allocation),
     ("copies_and_fills_run_in_order", copies_and_fills),
     ("foreign_and_overlapping_buffers_are_refused", bad_buffers),
 ];
-
-fn contents(buffer: &Buffer) -> Verdict<Vec<u8>> {
-    let mut bytes = vec![0; buffer.len()];
-    buffer.read(&mut bytes)?;
-    Ok(bytes)
-}
-
-fn pattern(length: usize) -> Vec<u8> {
-    (0..length).map(|index| (index % 251) as u8).collect()
-}
-
-fn device_query(device: &Device) -> Verdict<()> {
-    let info = device.info();
-    require!(!info.name.trim().is_empty() && !info.name.contains('\0'), "its name is {:?}", info.name);
-    let sizes = [info.memory_bytes, info.max_allocation_bytes, info.compute_units.map(u64::from)];
-    require!(
-        !sizes.contains(&Some(0)) && info.uuid != Some([0; 16]),
-        "it reports zero for what it doesn't know: {info:?}"
-    );
-    let fits = info.max_allocation_bytes.zip(info.memory_bytes).is_none_or(|(largest, all)| largest <= all);
-    require!(fits, "its largest buffer is larger than its memory");
-    Ok(())
-}
 
 fn buffers_and_views(device: &Device) -> Verdict<()> {
     for (kind, size) in [(MemoryKind::Device, 1001), (MemoryKind::Host, 1001), (MemoryKind::Device, 9_000_001)] {
