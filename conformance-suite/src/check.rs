@@ -67,7 +67,15 @@ pub struct Check {
     pub part: Part,
     /// Unique within that part.
     pub name: String,
-    body: Box<dyn Fn(&Device) -> Verdict + Send + Sync>,
+    precision: Precision,
+    body: Box<dyn Fn(&Device, Precision) -> Verdict + Send + Sync>,
+}
+
+/// The precision that a check asks for.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Precision {
+    Model,
+    Half,
 }
 
 impl Check {
@@ -76,12 +84,26 @@ impl Check {
         name: impl Into<String>,
         body: impl Fn(&Device) -> Verdict + Send + Sync + 'static,
     ) -> Self {
-        Self { part, name: name.into(), body: Box::new(body) }
+        Self::numeric(part, name, move |device, _| body(device))
+    }
+
+    /// A check that depends on the precision.
+    pub(crate) fn numeric(
+        part: Part,
+        name: impl Into<String>,
+        body: impl Fn(&Device, Precision) -> Verdict + Send + Sync + 'static,
+    ) -> Self {
+        Self { part, name: name.into(), precision: Precision::Model, body: Box::new(body) }
+    }
+
+    /// The check as `precision: f16` would run it, and held to `f16`'s tolerance.
+    pub fn in_half_precision(self) -> Self {
+        Self { precision: Precision::Half, ..self }
     }
 
     /// Runs it. A back end that panics has failed.
     pub fn run(&self, device: &Device) -> Outcome {
-        match catch_unwind(AssertUnwindSafe(|| (self.body)(device))) {
+        match catch_unwind(AssertUnwindSafe(|| (self.body)(device, self.precision))) {
             Ok(Ok(operators)) => Outcome::Passed(operators),
             Ok(Err(outcome)) => outcome,
             Err(_) => Outcome::Failed("it panicked".into()),

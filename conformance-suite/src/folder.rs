@@ -7,7 +7,7 @@ use std::sync::Arc;
 use abreast_graph::{Error, Interpreter, Port, Program, Reference, Result, Value, onnx};
 use abreast_hal::Device;
 
-use crate::check::{Check, Outcome, Part, Verdict};
+use crate::check::{Check, Outcome, Part, Precision, Verdict};
 use crate::{Tolerance, runner};
 
 /// A model with so many nodes is a network with weights of its own, and not an operator's test.
@@ -72,16 +72,16 @@ impl OnnxCase {
         let check = |folder: PathBuf| {
             let below = folder.strip_prefix(root).ok().filter(|below| !below.as_os_str().is_empty());
             let name = below.unwrap_or(&folder).display().to_string();
-            Check::new(Part::Onnx, name, move |device| Self::load(&folder)?.verdict(device))
+            Check::numeric(Part::Onnx, name, move |device, precision| Self::load(&folder)?.verdict(device, precision))
         };
         Ok(Self::find(root)?.into_iter().map(check).collect())
     }
 
-    fn verdict(&self, device: &Device) -> Verdict {
+    fn verdict(&self, device: &Device, precision: Precision) -> Verdict {
         if let Some(flaw) = self.flaw() {
             return Err(Outcome::Unsupported(flaw.into()));
         }
-        runner::check_program(device, &self.program, &self.sets, self.tolerance, self.is_small())
+        runner::check_program(device, precision, &self.program, &self.sets, self.tolerance, self.is_small())
     }
 
     fn is_small(&self) -> bool {

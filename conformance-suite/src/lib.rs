@@ -8,11 +8,13 @@
 //! - Every run has its outputs poisoned first and guard bytes around each tensor, so that an
 //!   unwritten element or an overrun is caught even when the values come out right.
 //! - A case with weights runs twice, with them as inputs and as constants, since devices pack constants.
+//! - In half precision, a case that the reference itself gets wrong in `f16` is held against no device.
 
 mod check;
 mod contract;
 mod folder;
 mod guarded;
+mod half;
 mod harness;
 mod operators;
 mod runner;

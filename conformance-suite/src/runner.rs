@@ -6,8 +6,8 @@ use std::sync::Arc;
 use abreast_graph::{Constant, Engine, Graph, Interpreter, Program, Source, Tensor, Value, rewrite};
 use abreast_hal::{Device, Support};
 
-use crate::check::{Outcome, Verdict};
-use crate::{DataSet, Tolerance, guarded};
+use crate::check::{Outcome, Precision, Verdict};
+use crate::{DataSet, Tolerance, guarded, half};
 
 /// How a graph gets its inputs after the first, which is where operators take their weights.
 #[derive(Clone, Copy, PartialEq)]
@@ -25,6 +25,11 @@ pub(crate) fn is_host(device: &Device) -> bool {
 struct OnDevice<'a> {
     device: &'a Device,
     weights: Weights,
+    precision: Precision,
+    /// Whether the reference runs in the device's place, rounding to `f16`.
+    imitates: bool,
+    /// What the device has said, if anything, of a node through which NaN may not pass.
+    nan_caveat: Option<String>,
     /// The operators that it has run, by the model's names where there is a model.
     operators: BTreeSet<String>,
 }
@@ -37,10 +42,19 @@ impl OnDevice<'_> {
             graph = graph.with_constant_inputs(&[None].into_iter().chain(constants).collect::<Vec<_>>())?;
             inputs = &inputs[..1];
         }
-        let graph = rewrite::simplify(graph, &rewrite::standard())?;
-        for (id, node) in graph.nodes().iter().enumerate() {
-            if let Support::No(reason) = self.device.supports(&graph, id) {
+        let mut graph = rewrite::simplify(graph, &rewrite::standard())?;
+        if self.precision == Precision::Half {
+            graph = rewrite::to_half_precision(&graph)?;
+        }
+        if self.imitates {
+            return Ok(half::evaluate(&graph, inputs)?);
+        }
+        for ((id, node), answer) in graph.nodes().iter().enumerate().zip(self.device.survey(&graph)) {
+            if let Support::No(reason) = answer {
                 return Err(Outcome::Unsupported(format!("{}: {reason}", node.op.name())));
+            }
+            if let Some(caveat) = self.device.caveat(&graph, id).filter(|caveat| caveat.contains("NaN")) {
+                self.nan_caveat = Some(caveat);
             }
             self.operators.extend(node.origin.sources.iter().map(|source| source.op_type.clone()));
             if node.origin.sources.is_empty() {
@@ -68,49 +82,105 @@ impl Engine for OnDevice<'_> {
     }
 }
 
-/// Calls `attempt` for each way of giving weights, and gives the operators that ran with them as inputs.
-fn both_ways(device: &Device, has_weights: bool, attempt: impl Fn(&mut OnDevice) -> Verdict<()>) -> Verdict {
-    let mut engine = OnDevice { device, weights: Weights::AsInputs, operators: BTreeSet::new() };
-    let as_inputs = attempt(&mut engine);
-    if has_weights && !matches!(as_inputs, Err(Outcome::Failed(_))) {
-        let mut engine = OnDevice { device, weights: Weights::AsConstants, operators: BTreeSet::new() };
-        if let Err(Outcome::Failed(reason)) = attempt(&mut engine) {
-            return Err(Outcome::Failed(format!("with constant weights, {reason}")));
+/// Runs a case on an engine, and says how its results differ from the expected ones, if they do.
+type Attempt<'a> = &'a dyn Fn(&mut OnDevice, Tolerance) -> Verdict<Result<(), String>>;
+
+/// A case, and what it asks of a device.
+struct Trial<'a> {
+    device: &'a Device,
+    precision: Precision,
+    tolerance: Tolerance,
+    holds_nan: bool,
+    attempt: Attempt<'a>,
+}
+
+impl Trial<'_> {
+    /// Tries each way of giving weights. A device may decline either, but must get right what it takes.
+    fn both_ways(&self, has_weights: bool) -> Verdict {
+        let as_inputs = self.one_way(Weights::AsInputs);
+        if !has_weights || matches!(as_inputs, Err(Outcome::Failed(_))) {
+            return as_inputs?;
+        }
+        match self.one_way(Weights::AsConstants) {
+            Err(Outcome::Failed(reason)) => Err(Outcome::Failed(format!("with constant weights, {reason}"))),
+            as_constants => match (as_inputs?, as_constants?) {
+                (Err(_), Ok(operators)) => Ok(operators),
+                (as_inputs, _) => as_inputs,
+            },
         }
     }
-    as_inputs?;
-    match engine.operators.is_empty() {
-        true => Err(Outcome::Unsupported("it is folded away, and leaves the device nothing to compute".into())),
-        false => Ok(engine.operators),
+
+    /// The outer error settles the case. The inner one says that the device ran nothing this way.
+    fn one_way(&self, weights: Weights) -> Verdict<Verdict> {
+        let engine = |imitates| {
+            let (device, precision) = (self.device, self.precision);
+            OnDevice { device, weights, precision, imitates, operators: BTreeSet::new(), nan_caveat: None }
+        };
+        let is_half = self.precision == Precision::Half;
+        let mut on_device = engine(false);
+        let difference = match (self.attempt)(&mut on_device, self.tolerance.in_half_precision(is_half.into())) {
+            Err(declined @ Outcome::Unsupported(_)) => return Ok(Err(declined)),
+            compared => compared?.err(),
+        };
+        let Some(difference) = difference else {
+            let nothing = || Outcome::Unsupported("it is folded away, and leaves the device nothing to compute".into());
+            return Ok(Some(on_device.operators).filter(|operators| !operators.is_empty()).ok_or_else(nothing));
+        };
+        if let Some(caveat) = on_device.nan_caveat.filter(|_| self.holds_nan) {
+            return Err(Outcome::Unsupported(format!("the case holds NaN, and the device says: {caveat}")));
+        }
+        let strict = self.tolerance.in_half_precision(half::REFERENCE_SHARE);
+        if is_half && let Ok(Err(own)) = (self.attempt)(&mut engine(true), strict) {
+            return Err(Outcome::Unsupported(format!("the case is beyond f16, in which the reference's {own}")));
+        }
+        Err(Outcome::Failed(difference))
     }
+}
+
+fn holds_nan<'a>(mut tensors: impl Iterator<Item = &'a Tensor>) -> bool {
+    let has_nan = |values: Vec<f64>| values.into_iter().any(f64::is_nan);
+    tensors.any(|tensor| tensor.dtype().is_float() && tensor.to_wide().is_ok_and(has_nan))
 }
 
 /// `varies_weights` is false for a model that has its own, whose later inputs are data like the first.
 pub(crate) fn check_program(
     device: &Device,
+    precision: Precision,
     program: &Arc<Program>,
     sets: &[DataSet],
     tolerance: Tolerance,
     varies_weights: bool,
 ) -> Verdict {
-    let interpreter = Interpreter::new(program.clone());
-    both_ways(device, varies_weights && program.inputs().len() > 1, |engine| {
-        sets.iter().try_for_each(|set| {
+    let attempt: Attempt = &|engine, tolerance| {
+        let interpreter = Interpreter::new(program.clone());
+        for set in sets {
             let outputs = interpreter.run(engine, set.inputs.clone())?;
-            tolerance.compare(&outputs, &set.outputs).map_err(Outcome::Failed)
-        })
-    })
+            if let Err(difference) = tolerance.compare(&outputs, &set.outputs) {
+                return Ok(Err(difference));
+            }
+        }
+        Ok(Ok(()))
+    };
+    let holds_nan =
+        holds_nan(sets.iter().flat_map(|set| set.inputs.iter().chain(&set.outputs)).flat_map(Value::tensors));
+    Trial { device, precision, tolerance, holds_nan, attempt }.both_ways(varies_weights && program.inputs().len() > 1)
 }
 
-pub(crate) fn graph_verdict(device: &Device, graph: &Graph, inputs: &[Tensor], tolerance: Tolerance) -> Verdict {
+pub(crate) fn graph_verdict(
+    device: &Device,
+    precision: Precision,
+    graph: &Graph,
+    inputs: &[Tensor],
+    tolerance: Tolerance,
+) -> Verdict {
     let values = |tensors: Vec<Tensor>| tensors.into_iter().map(Value::Tensor).collect::<Vec<_>>();
     let expected = values(graph.evaluate(inputs)?);
-    both_ways(device, inputs.len() > 1, |engine| {
-        tolerance.compare(&values(engine.run(graph, inputs)?), &expected).map_err(Outcome::Failed)
-    })
+    let attempt: Attempt = &|engine, tolerance| Ok(tolerance.compare(&values(engine.run(graph, inputs)?), &expected));
+    let holds_nan = holds_nan(inputs.iter().chain(expected.iter().flat_map(Value::tensors)));
+    Trial { device, precision, tolerance, holds_nan, attempt }.both_ways(inputs.len() > 1)
 }
 
 /// Runs a graph on a device as the suite runs its own, and compares the result with the reference's.
 pub fn check_graph(device: &Device, graph: &Graph, inputs: &[Tensor], tolerance: Tolerance) -> Outcome {
-    graph_verdict(device, graph, inputs, tolerance).map_or_else(|outcome| outcome, Outcome::Passed)
+    graph_verdict(device, Precision::Model, graph, inputs, tolerance).map_or_else(|outcome| outcome, Outcome::Passed)
 }

@@ -1,7 +1,9 @@
 //! How close is right.
 
-use abreast_graph::{Tensor, Value};
+use abreast_graph::{DataType, Tensor, Value};
 use serde::Deserialize;
+
+use crate::half;
 
 /// How far a result may be from the expected one. Integers, NaN and infinities must match exactly.
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
@@ -13,6 +15,9 @@ pub struct Tolerance {
     pub atol: f64,
     /// If given, it replaces both: `‖actual − expected‖ / ‖expected‖` may be this at most.
     pub relative_error: Option<f64>,
+    /// How much of `f16`'s allowance is given too.
+    #[serde(skip)]
+    half_share: f64,
 }
 
 /// The tolerance of ONNX's own test runner.
@@ -25,12 +30,17 @@ impl Default for Tolerance {
 impl Tolerance {
     /// A limit on each element.
     pub const fn each(rtol: f64, atol: f64) -> Self {
-        Self { rtol, atol, relative_error: None }
+        Self { rtol, atol, relative_error: None, half_share: 0.0 }
     }
 
     /// A limit on the whole tensor's relative error.
     pub const fn norm(relative_error: f64) -> Self {
-        Self { rtol: 0.0, atol: 0.0, relative_error: Some(relative_error) }
+        Self { rtol: 0.0, atol: 0.0, relative_error: Some(relative_error), half_share: 0.0 }
+    }
+
+    /// At least this share of what results computed in `f16` are allowed.
+    pub(crate) fn in_half_precision(self, half_share: f64) -> Self {
+        Self { half_share, ..self }
     }
 
     /// Compares outputs, and describes the first that differs.
@@ -58,13 +68,17 @@ impl Tolerance {
             return first_difference::<i128>(actual, expected, |a, e| a == e).map(drop);
         }
         // ONNX's runner allows bfloat16 two of its own steps, which is more than the usual share.
-        let rtol =
-            if actual.dtype() == abreast_graph::DataType::BF16 { self.rtol.max(2f64.powi(-6)) } else { self.rtol };
+        let rtol = if actual.dtype() == DataType::BF16 { self.rtol.max(2f64.powi(-6)) } else { self.rtol };
+        let half_share = if matches!(actual.dtype(), DataType::F32 | DataType::F16) { self.half_share } else { 0.0 };
+        let typical = if half_share > 0.0 { half::typical_size(expected) } else { 0.0 };
+        let allowed = |e: f64| (self.atol + rtol * e.abs()).max(half_share * half::allowance(e, typical));
         let pairs = first_difference::<f64>(actual, expected, |a, e| match a.is_finite() && e.is_finite() {
-            true => self.relative_error.is_some() || (a - e).abs() <= self.atol + rtol * e.abs(),
+            true => self.relative_error.is_some() || (a - e).abs() <= allowed(e),
             false => a == e || (a.is_nan() && e.is_nan()),
         })?;
-        let Some(limit) = self.relative_error else { return Ok(()) };
+        let Some(limit) = self.relative_error.map(|own| own.max(half_share * half::RELATIVE_ERROR)) else {
+            return Ok(());
+        };
         let finite = || pairs.iter().filter(|(_, e)| e.is_finite());
         let distance = finite().map(|(a, e)| (a - e).powi(2)).sum::<f64>().sqrt();
         let size = finite().map(|(_, e)| e * e).sum::<f64>().sqrt();

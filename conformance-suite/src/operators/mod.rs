@@ -68,9 +68,9 @@ impl GraphCase {
     }
 
     pub(crate) fn into_check(self) -> Check {
-        Check::new(Part::Operators, self.name.clone(), move |device| {
+        Check::numeric(Part::Operators, self.name.clone(), move |device, precision| {
             let Sample { graph, inputs, tolerance } = self.sample()?;
-            runner::graph_verdict(device, &graph, &inputs, tolerance)
+            runner::graph_verdict(device, precision, &graph, &inputs, tolerance)
         })
     }
 }
