@@ -15,6 +15,8 @@ fn built_in() -> Vec<Arc<dyn Backend>> {
         Arc::new(abreast_cuda::CudaBackend::default()),
         #[cfg(feature = "opencl")]
         Arc::new(abreast_opencl::OpenClBackend::default()),
+        #[cfg(feature = "level-zero")]
+        Arc::new(abreast_level_zero::LevelZeroBackend::default()),
     ]
 }
 

@@ -1,0 +1,50 @@
+#!/usr/bin/env python3
+"""Exports ResNet-18, quantised to 8 bits in QDQ form, as DIR/resnet18-qdq/ in ONNX's test layout."""
+
+import argparse
+import logging
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import onnx_case
+import timm
+import torch
+from generate_cases import Calibration
+from onnxruntime import quantization
+
+
+def export(folder: Path, scratch: Path) -> None:
+    feeds = {"image": onnx_case.normal(1, 3, 224, 224)}
+    original, quantized = scratch / "float.onnx", folder / "model.onnx"
+    model = timm.create_model("resnet18.a1_in1k", pretrained=True).eval()
+    example = (torch.from_numpy(feeds["image"]),)
+    torch.onnx.export(model, example, str(original), input_names=list(feeds), opset_version=17, dynamo=False)
+    folder.mkdir(parents=True, exist_ok=True)
+    quantization.quantize_static(
+        original,
+        quantized,
+        Calibration(feeds),
+        quant_format=quantization.QuantFormat.QDQ,
+        per_channel=True,
+        # Seven bits, as in the other quantised cases, so that the expected outputs are the same on any processor.
+        reduce_range=True,
+        activation_type=quantization.QuantType.QUInt8,
+    )
+    # Rounding flips codes, and the flips spread. So a result is right if it is nearer than quantising itself moved it.
+    [exact], [coarse] = onnx_case.run(original, feeds), onnx_case.run(quantized, feeds)
+    onnx_case.write(folder, [feeds], relative_error=float(np.linalg.norm(coarse - exact) / np.linalg.norm(exact)))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("dir", type=Path)
+    folder = parser.parse_args().dir / "resnet18-qdq"
+    logging.disable(logging.WARNING)
+    if not onnx_case.is_complete(folder):
+        with tempfile.TemporaryDirectory() as scratch:
+            export(folder, Path(scratch))
+
+
+if __name__ == "__main__":
+    main()
