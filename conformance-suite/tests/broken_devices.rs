@@ -4,8 +4,8 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Duration;
 
-use abreast_conformance::{Outcome, checks};
-use abreast_graph::{DataType, Graph, NodeId, Tensor};
+use abreast_conformance::{Check, Outcome, checks};
+use abreast_graph::{DataType, Graph, NodeId, Tensor, f16};
 use abreast_hal::backend::{Accelerator, RawBuffer, RawCommandList, RawExecutable, RawFence, RawQueue};
 use abreast_hal::{Buffer, Command, Device, DeviceId, DeviceInfo, DeviceKind, Error, MemoryKind, Result, Support};
 
@@ -17,6 +17,12 @@ enum Fault {
     Overrun,
     EarlyFence,
     DeclinesAll,
+    /// Its results pass through `f16`.
+    Half,
+    /// It gives zero for NaN.
+    LosesNan {
+        admits_it: bool,
+    },
 }
 
 /// A stand-in that runs the reference, but for its fault.
@@ -46,6 +52,10 @@ impl Accelerator for StandIn {
 
     fn supports(&self, _graph: &Graph, _node: NodeId) -> Support {
         if self.1 == Fault::DeclinesAll { Support::No("it is shy".into()) } else { Support::Yes }
+    }
+
+    fn caveat(&self, _graph: &Graph, _node: NodeId) -> Option<String> {
+        (self.1 == Fault::LosesNan { admits_it: true }).then(|| "NaN may be lost".into())
     }
 
     fn compile(&self, graph: &Graph) -> Result<Box<dyn RawExecutable>> {
@@ -123,7 +133,14 @@ impl Recorded {
 
     fn spoil(&self, result: &Tensor) -> Vec<u8> {
         let mut bytes = result.bytes().to_vec();
+        let mut each_single = |change: fn(f32) -> f32| {
+            for single in bytes.as_chunks_mut().0.iter_mut().filter(|_| result.dtype() == DataType::F32) {
+                *single = change(f32::from_ne_bytes(*single)).to_ne_bytes();
+            }
+        };
         match self.1 {
+            Fault::Half => each_single(|x| f16::from_f32(x).into()),
+            Fault::LosesNan { .. } => each_single(|x| if x.is_nan() { 0.0 } else { x }),
             // One part in about a hundred, in one element.
             Fault::WrongValue if result.dtype() == DataType::F32 => bytes[2] ^= 2,
             Fault::UnwrittenElement => bytes.truncate(bytes.len() - result.dtype().size()),
@@ -134,9 +151,13 @@ impl Recorded {
     }
 }
 
-fn outcomes(fault: Fault, wanted: impl Fn(&str) -> bool) -> Vec<(String, Outcome)> {
+fn stand_in(fault: Fault) -> Device {
     let accelerator = StandIn(DeviceInfo::new("stand-in", DeviceKind::Accelerator), fault);
-    let device = Device::new(DeviceId::new("stand-in", 0), Arc::new(accelerator));
+    Device::new(DeviceId::new("stand-in", 0), Arc::new(accelerator))
+}
+
+fn outcomes(fault: Fault, wanted: impl Fn(&str) -> bool) -> Vec<(String, Outcome)> {
+    let device = stand_in(fault);
     checks()
         .into_iter()
         .filter(|check| wanted(&check.name))
@@ -179,5 +200,24 @@ fn declining_is_neither_a_pass_nor_a_failure() {
             matches!(&outcome, Outcome::Unsupported(reason) if reason.contains("it is shy")),
             "{name}: {outcome:?}"
         );
+    }
+}
+
+#[test]
+fn only_rounding_and_an_admitted_loss_of_nan_are_forgiven() {
+    let (as_it_is, in_half): (fn(Check) -> Check, _) = (|check| check, Check::in_half_precision as fn(_) -> _);
+    let cases = [
+        (Fault::Half, as_it_is, "table/matmul_float32", "Failed"),
+        (Fault::Half, in_half, "table/matmul_float32", "Passed"),
+        (Fault::Half, in_half, "trap/activations_saturate", "beyond f16"),
+        (Fault::WrongValue, in_half, "table/powers_float32", "Failed"),
+        (Fault::Overrun, in_half, "trap/activations_saturate", "Failed"),
+        (Fault::LosesNan { admits_it: true }, as_it_is, "trap/infinite_extrema", "holds NaN"),
+        (Fault::LosesNan { admits_it: false }, in_half, "trap/infinite_extrema", "Failed"),
+    ];
+    for (fault, precision, name, expected) in cases {
+        let check = checks().into_iter().find(|check| check.name == name).unwrap();
+        let outcome = format!("{:?}", precision(check).run(&stand_in(fault)));
+        assert!(outcome.contains(expected), "{fault:?}, {name}: {outcome}");
     }
 }
