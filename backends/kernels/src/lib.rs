@@ -35,7 +35,7 @@ mod task;
 mod view;
 
 pub use crate::application::{ApplicationLaunch, Argument};
-pub use crate::codegen::Dialect;
+pub use crate::codegen::{Dialect, GlslLimits};
 pub use crate::device::KernelDevice;
 pub use crate::driver::{Binding, Command, Driver, Placement, Region, Source, Target};
 pub use crate::planner::Planner;

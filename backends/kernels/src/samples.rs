@@ -47,7 +47,7 @@ pub fn sample_sources(dialect: Dialect) -> Vec<Source> {
         shared_bytes: 48 << 10,
         max_binding_bytes: usize::MAX,
         subgroup_size: (dialect != Dialect::OpenCl).then_some(32),
-        f64: dialect != Dialect::Glsl,
+        f64: !matches!(dialect, Dialect::Glsl(_)),
         cpu: false,
     };
     let steps = |target: &Target, build: &dyn Fn(&mut Samples) -> Result<()>| {

@@ -2,11 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use abreast_kernels::{Dialect, sample_sources};
+use abreast_kernels::{Dialect, GlslLimits, sample_sources};
 use glslang::error::GlslangError;
 use glslang::{
     Compiler, CompilerOptions, Shader, ShaderInput, ShaderSource, ShaderStage, SpirvVersion, Target, VulkanVersion,
 };
+
+/// The larger tensors of the samples are beyond this range.
+const DIALECT: Dialect = Dialect::Glsl(GlslLimits { buffer_range: 1 << 22, ..GlslLimits::NONE });
 
 fn compile(text: &str) -> Result<Vec<u32>, GlslangError> {
     let target = Target::Vulkan { version: VulkanVersion::Vulkan1_1, spirv_version: SpirvVersion::SPIRV1_3 };
@@ -18,7 +21,7 @@ fn compile(text: &str) -> Result<Vec<u32>, GlslangError> {
 
 #[test]
 fn every_sample_compiles() {
-    for source in sample_sources(Dialect::Glsl) {
+    for source in sample_sources(DIALECT) {
         if let Err(error) = compile(&source.text) {
             let lines: Vec<_> =
                 source.text.lines().zip(1..).map(|(line, number)| format!("{number:4} {line}")).collect();
@@ -30,8 +33,8 @@ fn every_sample_compiles() {
 #[test]
 fn the_samples_cover_every_source_file() {
     let lines: BTreeSet<String> =
-        sample_sources(Dialect::Glsl).iter().flat_map(|source| source.text.lines().map(String::from)).collect();
-    for folder in ["source", "source/parts"] {
+        sample_sources(DIALECT).iter().flat_map(|source| source.text.lines().map(String::from)).collect();
+    for folder in ["source", "source/parts", "source/prelude/glsl"] {
         for entry in std::fs::read_dir(std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join(folder)).unwrap() {
             let path = entry.unwrap().path();
             if path.is_file() {

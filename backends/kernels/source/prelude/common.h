@@ -14,6 +14,9 @@
 #define MAX_OR_NAN(x, y) (isnan(x) || (x) > (y) ? (x) : (y))
 #endif
 
+// Correctly rounded, where `/` may not be.
+#define QUOTIENT(x, y) ((x) / (y))
+
 #define JOIN_WORDS(low, high) (CAST(u64, high) << 32 | CAST(u64, low))
 
 // `n / p.by` for 0 <= n < 2^31, by the multiplier and shift that the host worked out.

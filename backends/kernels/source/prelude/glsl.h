@@ -8,6 +8,20 @@
 #extension GL_EXT_shader_explicit_arithmetic_types_int64 : enable
 #extension GL_KHR_shader_subgroup_shuffle : enable
 
+// The driver defines the next two for a device that has those float controls.
+#ifdef KEEPS_NAN
+#extension GL_EXT_spirv_intrinsics : require
+// SignedZeroInfNanPreserve. Without it a compiler may assume that every number is finite.
+spirv_execution_mode(capabilities = [4466], 4461, 32);
+#ifdef ROUNDS_HALF
+#extension GL_EXT_shader_explicit_arithmetic_types_float16 : require
+// The same for f16, then DenormPreserve and RoundingModeRTE.
+spirv_execution_mode(capabilities = [4466], 4461, 16);
+spirv_execution_mode(capabilities = [4464], 4459, 16);
+spirv_execution_mode(capabilities = [4467], 4462, 16);
+#endif
+#endif
+
 #define i64 int64_t
 #define u64 uint64_t
 #define uint2 uvec2
@@ -51,57 +65,36 @@ uint multiply_high(uint a, uint b) {
     return high;
 }
 
+float with_sign_of(float size, float x) {
+    return uintBitsToFloat(floatBitsToUint(size) | floatBitsToUint(x) & 0x80000000u);
+}
+
+#ifdef ROUNDS_HALF
 float f16_from_bits(uint bits) {
-    return unpackHalf2x16(bits).x;
+    return float(unpackFloat2x16(bits).x);
 }
 
-// `packHalf2x16` may round either way, so round to nearest even first.
 uint f16_to_bits(float x) {
-    float step = uintBitsToFloat(max(floatBitsToUint(x) & 0x7f800000u, 0x38800000u) - 0x05000000u);
-    float rounded = abs(x) >= 65520.0 ? x * uintBitsToFloat(0x7f800000u) : roundEven(x / step) * step;
-    return packHalf2x16(vec2(rounded, 0.0));
+    return packFloat2x16(f16vec2(x, 0.0));
+}
+#else
+// The built-in conversions may round either way, and may flush subnormal numbers.
+
+float f16_from_bits(uint bits) {
+    float tiny = with_sign_of(float(bits & 0x3ffu) / 16777216.0, uintBitsToFloat(bits << 16));
+    return (bits & 0x7c00u) == 0u ? tiny : unpackHalf2x16(bits).x;
 }
 
-// The part of C's maths library that GLSL lacks or defines on a smaller domain.
+uint f16_to_bits(float x) {
+    uint size = floatBitsToUint(x) & 0x7fffffffu;
+    uint tiny = uint(roundEven(min(abs(x), 1.0) * 16777216.0));
+    uint normal = min((size - 0x38000000u + 0xfffu + (size >> 13 & 1u)) >> 13, 0x7c00u);
+    return floatBitsToUint(x) >> 16 & 0x8000u | (size > 0x7f800000u ? 0x7e00u : size < 0x38800000u ? tiny : normal);
+}
+#endif
 
+// The rest of C's maths library is in `glsl/`, whose files are added to the kernels that call them.
 #define fabs abs
 #define fmax max
 #define rint roundEven
 #define rsqrt inversesqrt
-
-float fmod(float x, float y) {
-    return isinf(y) && !isinf(x) ? x : fma(-trunc(x / y), y, x);
-}
-
-float log1p(float x) {
-    return abs(x) < 0.01 ? x * (1.0 - x * (0.5 - x / 3.0)) : log(1.0 + x);
-}
-
-float expm1(float x) {
-    return abs(x) < 0.01 ? x * (1.0 + x * (0.5 + x / 6.0)) : exp(x) - 1.0;
-}
-
-// Abramowitz and Stegun's 7.1.26, and the series where that loses relative accuracy.
-float erf(float x) {
-    float square = x * x;
-    if (square < 0.04) {
-        return 1.12837917 * x * (1.0 - square * (1.0 / 3.0 - square * (0.1 - square / 42.0)));
-    }
-    float t = 1.0 / (1.0 + 0.3275911 * abs(x));
-    float tail = 1.421413741 + t * (-1.453152027 + t * 1.061405429);
-    return sign(x) * (1.0 - t * (0.254829592 + t * (-0.284496736 + t * tail)) * exp(-square));
-}
-
-float whole_tanh(float x) {
-    float grown = expm1(2.0 * x);
-    return abs(x) > 10.0 ? sign(x) : grown / (grown + 2.0);
-}
-#define tanh whole_tanh
-
-float whole_pow(float x, float y) {
-    if (y == 0.0 || x == 1.0) return 1.0;
-    if (x < 0.0 && y != trunc(y)) return uintBitsToFloat(0x7fc00000u);
-    float size = exp2(y * log2(abs(x)));
-    return x < 0.0 && mod(y, 2.0) == 1.0 ? -size : size;
-}
-#define pow whole_pow

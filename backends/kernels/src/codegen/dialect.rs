@@ -1,9 +1,7 @@
 //! What differs between the APIs: the prelude, and how a kernel takes its arguments.
 
 use super::Kernel;
-
-/// Vulkan promises this many bytes of push constants.
-const PUSH_CONSTANT_BYTES: usize = 128;
+use super::glsl::{self, GlslLimits};
 
 /// A language in which the portable kernels are valid.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -16,7 +14,7 @@ pub enum Dialect {
     OpenCl,
     /// GLSL for Vulkan 1.1. Binding `i` is a storage buffer in set 0. Up to 128 bytes of parameters are
     /// push constants; more are a uniform buffer after the last binding.
-    Glsl,
+    Glsl(GlslLimits),
 }
 
 impl Dialect {
@@ -33,7 +31,7 @@ impl Dialect {
         match self {
             Self::Cuda => with_common!("cuda.h"),
             Self::OpenCl => with_common!("opencl.h"),
-            Self::Glsl => with_common!("glsl.h"),
+            Self::Glsl(_) => with_common!("glsl.h"),
         }
     }
 
@@ -50,17 +48,17 @@ impl Dialect {
         let (declarations, entry) = match self {
             Self::Cuda => cuda(kernel, &fields, &run),
             Self::OpenCl => opencl(kernel, &fields, &run),
-            Self::Glsl => glsl(kernel, &fields, &run),
+            Self::Glsl(limits) => glsl::assemble(kernel, limits, &fields, &run),
         };
         [&kernel.defines, &declarations, &kernel.body, &entry].map(String::as_str).join("\n")
     }
 }
 
-fn each_buffer(kernel: &Kernel, text: impl Fn(usize) -> String) -> String {
+pub(super) fn each_buffer(kernel: &Kernel, text: impl Fn(usize) -> String) -> String {
     (0..kernel.buffers.len()).map(text).collect()
 }
 
-fn each_shared(kernel: &Kernel, text: impl Fn(&str, &str, usize) -> String) -> String {
+pub(super) fn each_shared(kernel: &Kernel, text: impl Fn(&str, &str, usize) -> String) -> String {
     kernel.shared.iter().map(|array| text(array.ty.name(), &array.name, array.length)).collect()
 }
 
@@ -104,29 +102,4 @@ fn opencl(kernel: &Kernel, fields: &str, run: &str) -> (String, String) {
         kernel.name
     );
     (declarations, entry)
-}
-
-fn glsl(kernel: &Kernel, fields: &str, run: &str) -> (String, String) {
-    let buffers = each_buffer(kernel, |index| {
-        let buffer = &kernel.buffers[index];
-        let access = if buffer.writes { "" } else { "readonly " };
-        let declare = |&(size, ty): &(usize, &str)| {
-            format!("layout(binding = {index}) {access}buffer B{index}_{size} {{ {ty} b{index}_{size}[]; }};\n")
-        };
-        let types = [(1, "uint8_t"), (2, "uint16_t"), (4, "uint"), (8, "uvec2"), (16, "uvec4")];
-        types.iter().filter(|(size, _)| buffer.access_sizes & size != 0).map(declare).collect()
-    });
-    let place = match kernel.words.len() * 4 <= PUSH_CONSTANT_BYTES {
-        true => "push_constant".into(),
-        false => format!("std140, binding = {}", kernel.buffers.len()),
-    };
-    let shared = each_shared(kernel, |ty, name, length| format!("shared {ty} {name}[{length}];\n"));
-    let declarations = format!(
-        "layout(local_size_x = GROUP_SIZE) in;\n\
-         layout({place}) uniform Params {{\n{fields}}} p;\n\
-         {buffers}{shared}int fault[1];\n\
-         #define CONTEXT int context\n\
-         #define PASS 0\n"
-    );
-    (declarations, format!("void main() {{\n{run}}}\n"))
 }

@@ -7,6 +7,7 @@ mod access;
 mod dialect;
 mod emitter;
 mod formula;
+mod glsl;
 mod space;
 mod types;
 
@@ -17,6 +18,7 @@ use abreast_graph::ops::Binary;
 
 pub use self::dialect::Dialect;
 pub(crate) use self::formula::formula;
+pub use self::glsl::GlslLimits;
 pub(crate) use self::space::Space;
 pub(crate) use self::types::Compute;
 use crate::StorageId;
@@ -33,6 +35,8 @@ pub(crate) use source;
 pub(crate) struct Buffer {
     pub storage: StorageId,
     pub writes: bool,
+    /// The size of the storage, once the plan has filled it in.
+    pub bytes: usize,
     /// The sizes in bytes of its accesses, or-ed together.
     access_sizes: usize,
 }
@@ -134,7 +138,7 @@ impl Kernel {
     /// The name of the binding for a storage, which is accessed `size` bytes at a time.
     pub fn buffer(&mut self, storage: StorageId, size: usize, writes: bool) -> String {
         let index = self.buffers.iter().position(|buffer| buffer.storage == storage).unwrap_or_else(|| {
-            self.buffers.push(Buffer { storage, writes: false, access_sizes: 0 });
+            self.buffers.push(Buffer { storage, writes: false, bytes: 0, access_sizes: 0 });
             self.buffers.len() - 1
         });
         self.buffers[index].writes |= writes;

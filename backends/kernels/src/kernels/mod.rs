@@ -24,6 +24,7 @@ pub(crate) use self::ranking::{arg_reduce, top_k};
 pub(crate) use self::reduce::{Rows, reduce};
 pub(crate) use self::scan::scan;
 pub(crate) use self::scatter::scatter;
+pub(crate) use self::team::steps_of_a_lane;
 use crate::codegen::{Compute, Kernel};
 use crate::expr::Expr;
 

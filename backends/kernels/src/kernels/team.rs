@@ -76,6 +76,11 @@ impl Team {
     }
 }
 
+/// The most elements that one thread takes from a row of `items`, however many rows there are.
+pub(crate) fn steps_of_a_lane(target: &Target, items: usize) -> usize {
+    items.div_ceil(Team::choose(target, Team::threads_to_fill(target), items, true).lanes)
+}
+
 pub(super) struct TeamKernel {
     pub kernel: Kernel,
     uses_shared: bool,

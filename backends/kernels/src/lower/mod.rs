@@ -6,6 +6,7 @@
 mod attention;
 mod conv;
 mod elementwise;
+mod glsl_support;
 mod handover;
 mod indexing;
 mod layout;
@@ -40,10 +41,14 @@ pub(crate) fn lower(graph: &Graph, target: &Target, offer: Offer) -> Result<Prog
     };
     let mut values = vec![None; graph.value_count()];
     for (index, &input) in graph.inputs().iter().enumerate() {
-        values[input.index()] = Some(Value::from(&edge(input, Storage::Input(index))));
+        values[input.index()] =
+            Some(Value::from(&edge(input, Storage::Input { index, bytes: graph.ty(input).bytes() })));
     }
-    let outputs =
-        graph.outputs().iter().enumerate().map(|(index, &output)| (output, edge(output, Storage::Output(index))));
+    let outputs = graph
+        .outputs()
+        .iter()
+        .enumerate()
+        .map(|(index, &output)| (output, edge(output, Storage::Output { index, bytes: graph.ty(output).bytes() })));
     let outputs = outputs.collect();
     let mut lowering = Lowering { graph, plan, values, outputs, siblings: Siblings::find(graph, target) };
     let stays_in_one_kernel = elementwise::find_enclosed(graph);

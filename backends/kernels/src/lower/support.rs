@@ -4,10 +4,11 @@ use abreast_graph::ops::{ConvTranspose, PoolKind, Window};
 use abreast_graph::{DataType, Graph, Node, Op, TensorType};
 
 use super::conv::phase_window;
-use crate::Target;
+use super::glsl_support;
 use crate::codegen::formula;
 use crate::expr::Function;
 use crate::kernels::{GROUP_SIZE, attention_fits};
+use crate::{Dialect, Target};
 
 /// Kernels index with 32-bit integers, and reach a little past a tensor's end before they check.
 const MAX_ELEMENTS: usize = (1 << 31) - (1 << 24);
@@ -48,6 +49,9 @@ pub(crate) fn check_support(target: &Target, graph: &Graph, node: &Node) -> Resu
     }
     let takes_empty = matches!(node.op, Op::Concat(_) | Op::Pad(_) | Op::ScatterElements(_) | Op::ScatterNd(_));
     need!(takes_empty || inputs.iter().all(|ty| ty.elements() > 0), "an operand is empty, though the result is not");
+    if let Dialect::Glsl(limits) = target.dialect {
+        glsl_support::check(target, limits, &node.op, &inputs, output)?;
+    }
     let check_formula = |function| match formula(function, inputs[0].dtype) {
         Some(_) => Ok(()),
         None => Err(format!("no kernel for {} on {}", node.op.name(), inputs[0].dtype)),

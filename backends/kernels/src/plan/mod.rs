@@ -27,14 +27,30 @@ pub(crate) type Offer = Rc<dyn Fn(&Task, &mut Plan) -> Result<bool>>;
 
 pub(crate) enum Storage {
     Fault,
-    Input(usize),
-    Output(usize),
+    Input {
+        index: usize,
+        bytes: usize,
+    },
+    Output {
+        index: usize,
+        bytes: usize,
+    },
     Weight(Weight),
     Scratch {
         bytes: usize,
         /// A copy to make, and where, as soon as a step uses the storage.
         pending: Option<Box<(Expr, View)>>,
     },
+}
+
+impl Storage {
+    fn bytes(&self) -> usize {
+        match *self {
+            Self::Fault => size_of::<u32>(),
+            Self::Input { bytes, .. } | Self::Output { bytes, .. } | Self::Scratch { bytes, .. } => bytes,
+            Self::Weight(ref weight) => weight.bytes,
+        }
+    }
 }
 
 /// A step's use of a storage, from a byte on.
@@ -106,7 +122,10 @@ impl Plan {
         self.offer.clone()(task, self)
     }
 
-    pub fn launch(&mut self, label: String, kernel: Kernel, groups: usize) {
+    pub fn launch(&mut self, label: String, mut kernel: Kernel, groups: usize) {
+        for buffer in &mut kernel.buffers {
+            buffer.bytes = self.storages[buffer.storage.0].bytes();
+        }
         let dialect = self.target.dialect;
         let text = [dialect.prelude(), &kernel.text(dialect)].join("\n");
         let operands =

@@ -51,8 +51,8 @@ impl Plan {
                     });
                 }
                 (Storage::Fault, _) => Location::Fault,
-                (Storage::Input(index), _) => Location::Input(index),
-                (Storage::Output(index), _) => Location::Output(index),
+                (Storage::Input { index, .. }, _) => Location::Input(index),
+                (Storage::Output { index, .. }, _) => Location::Output(index),
                 (Storage::Weight(weight), _) => {
                     weights.push(weight);
                     Location::Weight(weights.len() - 1)

@@ -1,0 +1,34 @@
+// Quotients and square roots, rounded as IEEE 754 does. The built-in ones may be off by a few units in
+// the last place, which moves quantised values and whole numbers.
+
+// `c - a * b` where the two nearly cancel. Halves of 12 bits multiply exactly, with or without a fused instruction.
+float residual(float c, float a, float b) {
+    float a_high = f32_from_bits(f32_to_bits(a) & 0xfffff000u);
+    float b_high = f32_from_bits(f32_to_bits(b) & 0xfffff000u);
+    precise float a_low = a - a_high;
+    precise float b_low = b - b_high;
+    precise float rest = c - a_high * b_high - a_high * b_low - a_low * b_high - a_low * b_low;
+    return rest;
+}
+
+float rounded_quotient(float x, float y) {
+    // A reciprocal must not underflow, nor a residual.
+    float scale = abs(y) > 1e30 ? 0.00390625 : abs(x) < 1e-25 && abs(y) < 1e10 ? 4294967296.0 : 1.0;
+    precise float dividend = x * scale;
+    precise float divisor = y * scale;
+    precise float estimate = dividend / divisor;
+    precise float correction = residual(dividend, estimate, divisor) / divisor;
+    precise float corrected = estimate + correction;
+    return abs(correction) < abs(estimate) ? corrected : estimate;
+}
+
+float rounded_sqrt(float x) {
+    precise float estimate = sqrt(x);
+    precise float correction = residual(x, estimate, estimate) / (2.0 * estimate);
+    precise float corrected = estimate + correction;
+    return x < 0.0 ? F32_NAN : abs(correction) < estimate ? corrected : estimate;
+}
+
+#undef QUOTIENT
+#define QUOTIENT rounded_quotient
+#define sqrt rounded_sqrt
