@@ -13,6 +13,8 @@ fn built_in() -> Vec<Arc<dyn Backend>> {
         Arc::new(abreast_cpu::CpuBackend::default()),
         #[cfg(feature = "cuda")]
         Arc::new(abreast_cuda::CudaBackend::default()),
+        #[cfg(feature = "vulkan")]
+        Arc::new(abreast_vulkan::VulkanBackend::default()),
         #[cfg(feature = "opencl")]
         Arc::new(abreast_opencl::OpenClBackend::default()),
         #[cfg(feature = "level-zero")]

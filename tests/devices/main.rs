@@ -110,15 +110,17 @@ fn main() {
     let others: [Arc<dyn Backend>; _] = [
         #[cfg(feature = "cuda")]
         Arc::new(abreast_cuda::CudaBackend::default()),
+        #[cfg(feature = "vulkan")]
+        Arc::new(abreast_vulkan::VulkanBackend::default()),
         #[cfg(feature = "opencl")]
         Arc::new(abreast_opencl::OpenClBackend::default()),
     ];
     all.extend(others.iter().flat_map(|backend| trials(backend, &settings, abreast_conformance::checks())));
-    for backend in ["cpu", "cuda", "opencl"] {
+    for backend in ["cpu", "cuda", "vulkan", "opencl"] {
         all.extend(CASE_FOLDERS.map(|folder| onnx_cases(&bench, backend, folder)));
         all.extend(models::trials(&bench, backend));
     }
-    all.extend(["cuda", "opencl"].into_iter().flat_map(|backend| splits::trials(&bench, backend)));
+    all.extend(["cuda", "vulkan", "opencl"].into_iter().flat_map(|backend| splits::trials(&bench, backend)));
     all.push(operator_page::trial(&bench));
     libtest_mimic::run(&Arguments::from_args(), all).exit();
 }

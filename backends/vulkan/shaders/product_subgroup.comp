@@ -1,0 +1,203 @@
+// MatMul and Conv in f16, on KHR_cooperative_matrix. With WINDOWS, a row of `a` is one window of a
+// channels-last image.
+//
+// A group computes TILE_M by TILE_N results, with WARPS_M by WARPS_N subgroups. The next TILE_K columns of
+// both operands load into registers while the last ones, in shared memory, are multiplied. With several
+// SLICES, that many sets of subgroups each take a part of those columns, which keeps the few groups of a
+// small product busy. Results leave through shared memory, since a matrix's layout in registers is unknown.
+
+#define ROW_VECTORS (TILE_K / 8)
+#define PITCH (ROW_VECTORS + 1)
+#define STAGE_VECTORS ((TILE_M + TILE_N) * PITCH)
+#define ROWS_A_PASS (THREADS / ROW_VECTORS)
+#define A_PASSES ((TILE_M + ROWS_A_PASS - 1) / ROWS_A_PASS)
+#define B_PASSES ((TILE_N + ROWS_A_PASS - 1) / ROWS_A_PASS)
+
+#define WARP_M (int(gl_SubgroupID) / WARPS_N % WARPS_M)
+#define WARP_N (int(gl_SubgroupID) % WARPS_N)
+#define SLICE (SLICES > 1 ? int(gl_SubgroupID) / (WARPS_M * WARPS_N) : 0)
+#define COUNT_M (TILE_M / WARPS_M / MMA_M)
+#define COUNT_N (TILE_N / WARPS_N / MMA_N)
+#define COUNT_K (TILE_K / SLICES / MMA_K)
+
+#define FIRST_ROW (int(gl_WorkGroupID.y) * TILE_M)
+#define FIRST_COLUMN (int(gl_WorkGroupID.x) * TILE_N)
+#define BATCH int(gl_WorkGroupID.z)
+
+// Where each row that the thread copies starts, in vectors. Rows past the end repeat the last.
+int a_rows[A_PASSES];
+int b_rows[B_PASSES];
+#if WINDOWS
+ivec2 corners[A_PASSES];
+#endif
+
+uvec4 next_a[A_PASSES];
+uvec4 next_b[B_PASSES];
+Total totals[COUNT_M][COUNT_N];
+
+int copied_row(int pass) {
+    int row = THREAD / ROW_VECTORS;
+#if ROW_VECTORS == 4 && ROWS_A_PASS % 8 == 0
+    // Eight threads store at once, and rows four apart share no bank.
+    row = row & ~7 | (row & 1) << 2 | row >> 1 & 3;
+#endif
+    return pass * ROWS_A_PASS + row;
+}
+
+void find_rows() {
+    FOR(pass, A_PASSES) {
+        uint row = uint(min(FIRST_ROW + copied_row(pass), p.m - 1));
+#if WINDOWS
+        uint line = row / uint(p.output_width);
+        uint image = line / uint(p.output_height);
+        int y = int(line - image * uint(p.output_height)) * p.stride_y - p.pad_y;
+        int x = int(row - line * uint(p.output_width)) * p.stride_x - p.pad_x;
+        corners[pass] = ivec2(x, y);
+        row = uint((int(image) * p.input_height + y) * p.input_width + x);
+#endif
+        a_rows[pass] = (p.a_start + BATCH * p.a_batch >> 3) + int(row) * (p.a_row >> 3);
+    }
+    FOR(pass, B_PASSES) {
+        int row = min(FIRST_COLUMN + copied_row(pass), p.n - 1);
+        b_rows[pass] = p.b_start + BATCH * p.b_batch + row * p.b_row >> 3;
+    }
+}
+
+// Reads TILE_K columns from `first` on, with zeros past the end and outside the image.
+void fetch(int first) {
+    int k = first + THREAD % ROW_VECTORS * 8;
+    bool exists = k < p.k;
+#if WINDOWS
+    int tap = int(multiply_high(uint(2 * k), uint(p.channels_reciprocal)));
+    int line = int(multiply_high(uint(2 * tap), uint(p.taps_x_reciprocal)));
+    ivec2 step = ivec2((tap - line * p.taps_x) * p.dilation_x, line * p.dilation_y);
+    int offset = (step.y * p.input_width + step.x) * (p.a_row >> 3) + (k - tap * p.channels >> 3);
+#else
+    int offset = k >> 3;
+#endif
+    FOR(pass, A_PASSES) {
+        bool inside = exists && (TILE_M % ROWS_A_PASS == 0 || copied_row(pass) < TILE_M);
+#if WINDOWS
+        inside = inside && all(lessThan(uvec2(corners[pass] + step), uvec2(p.input_width, p.input_height)));
+#endif
+        next_a[pass] = uvec4(0u);
+        if (inside) next_a[pass] = a_vectors[a_rows[pass] + offset];
+    }
+    FOR(pass, B_PASSES) {
+        bool inside = exists && (TILE_N % ROWS_A_PASS == 0 || copied_row(pass) < TILE_N);
+        next_b[pass] = uvec4(0u);
+        if (inside) next_b[pass] = b_vectors[b_rows[pass] + (k >> 3)];
+    }
+}
+
+void stash(int stage) {
+    int start = stage + THREAD % ROW_VECTORS;
+    FOR(pass, A_PASSES) {
+        int row = copied_row(pass);
+        if (TILE_M % ROWS_A_PASS == 0 || row < TILE_M) tile[start + row * PITCH] = next_a[pass];
+    }
+    FOR(pass, B_PASSES) {
+        int row = copied_row(pass);
+        if (TILE_N % ROWS_A_PASS == 0 || row < TILE_N) tile[start + (TILE_M + row) * PITCH] = next_b[pass];
+    }
+}
+
+// A subgroup's matrices are spread over the tile's rows, so that one of each subgroup makes a strip.
+void multiply(int stage) {
+    int start = stage + SLICE * (COUNT_K * MMA_K / 8);
+    int a_start = start + WARP_M * MMA_M * PITCH;
+    int b_start = start + (TILE_M + WARP_N * COUNT_N * MMA_N) * PITCH;
+    FOR(k, COUNT_K) {
+        Right right[COUNT_N];
+        FOR(j, COUNT_N) coopMatLoad(right[j], tile, b_start + j * MMA_N * PITCH + k * MMA_K / 8, PITCH, COLUMN_MAJOR);
+        FOR(i, COUNT_M) {
+            Left left;
+            coopMatLoad(left, tile, a_start + i * WARPS_M * MMA_M * PITCH + k * MMA_K / 8, PITCH, ROW_MAJOR);
+            FOR(j, COUNT_N) totals[i][j] = coopMatMulAdd(left, right[j], totals[i][j]);
+        }
+    }
+}
+
+#define STRIP_ROWS (WARPS_M * MMA_M)
+#define STRIP_PITCH (TILE_N / 4 + 1)
+#define RUNS_A_ROW (TILE_N / 8)
+#define FINISHED_A_PASS (THREADS / RUNS_A_ROW)
+#define STRIP_PASSES ((STRIP_ROWS + FINISHED_A_PASS - 1) / FINISHED_A_PASS)
+#define ROW_IN_STRIP(pass) ((pass) * FINISHED_A_PASS + THREAD / RUNS_A_ROW)
+#define COLUMN (FIRST_COLUMN + THREAD % RUNS_A_ROW * 8)
+
+// Loads eight neighbours in a row from the thread's column on. Columns past the end repeat others.
+#if WHOLE_VECTORS
+#define LOAD_RUN(run, name, row_start) run = name##_vectors[(row_start) + min(COLUMN, p.n - 8) >> 3]
+#else
+#define LOAD_RUN(run, name, row_start)                                       \
+    FOR(pair, 4) {                                                           \
+        ivec2 at = (row_start) + min(COLUMN + 2 * pair + ivec2(0, 1), p.n - 1); \
+        run[pair] = packFloat2x16(f16vec2(name[at.x], name[at.y]));          \
+    }
+#endif
+
+void store_run(int row, float values[8]) {
+    int at = p.result_start + BATCH * p.result_batch + row * p.result_row + COLUMN;
+#if WHOLE_VECTORS
+    if (COLUMN < p.n) result_vectors[at >> 3] = pack_vector(values);
+#else
+    FOR(i, 8) if (COLUMN + i < p.n) result[at + i] = float16_t(values[i]);
+#endif
+}
+
+void finish() {
+    uvec4 bias_run = uvec4(0u);
+#if BIAS
+    LOAD_RUN(bias_run, bias, p.bias_start + BATCH * p.bias_batch);
+#endif
+#if RESIDUAL
+    // All are asked for at once, and arrive while the totals pass through shared memory.
+    uvec4 residual_runs[COUNT_M][STRIP_PASSES];
+    FOR(strip, COUNT_M) FOR(pass, STRIP_PASSES) {
+        int row = min(FIRST_ROW + strip * STRIP_ROWS + ROW_IN_STRIP(pass), p.m - 1);
+        LOAD_RUN(residual_runs[strip][pass], residual, p.residual_start + BATCH * p.result_batch + row * p.result_row);
+    }
+#endif
+    int own = (SLICE * STRIP_ROWS + WARP_M * MMA_M) * STRIP_PITCH + WARP_N * COUNT_N * MMA_N / 4;
+    FOR(strip, COUNT_M) {
+        barrier();
+        FOR(j, COUNT_N) coopMatStore(totals[strip][j], tile, own + j * MMA_N / 4, STRIP_PITCH, ROW_MAJOR);
+        barrier();
+        FOR(pass, STRIP_PASSES) {
+            int row = FIRST_ROW + strip * STRIP_ROWS + ROW_IN_STRIP(pass);
+            if (row < p.m && (STRIP_ROWS % FINISHED_A_PASS == 0 || ROW_IN_STRIP(pass) < STRIP_ROWS)) {
+                float values[8];
+                unpack_vector(bias_run, values);
+                int at = ROW_IN_STRIP(pass) * STRIP_PITCH + THREAD % RUNS_A_ROW * 2;
+                FOR(slice, SLICES) add_shared_floats(at + slice * STRIP_ROWS * STRIP_PITCH, values);
+#if RESIDUAL
+                float addends[8];
+                unpack_vector(residual_runs[strip][pass], addends);
+                FOR(i, 8) values[i] += addends[i];
+#endif
+                FOR(i, 8) values[i] = ACTIVATION(values[i]);
+                store_run(row, values);
+            }
+        }
+    }
+}
+
+void main() {
+    find_rows();
+    fetch(0);
+    FOR(i, COUNT_M) FOR(j, COUNT_N) totals[i][j] = Total(0.0);
+    int stage = 0;
+    [[dont_unroll]] for (int k = 0; k < p.k; k += TILE_K) {
+        stash(stage);
+        barrier();
+        fetch(k + TILE_K);
+        multiply(stage);
+#if STAGES == 1
+        barrier();
+#else
+        stage = STAGE_VECTORS - stage;
+#endif
+    }
+    finish();
+}

@@ -1,0 +1,157 @@
+//! The products of f16 matrices, summed in f32, that a device's matrix units offer.
+
+use std::ffi::{CStr, c_void};
+use std::{mem, ptr};
+
+use ash::vk;
+
+use super::Adapter;
+
+/// `ash` is older than this extension, so its structures are spelled out below.
+pub(super) const SECOND_VERSION: &CStr = c"VK_NV_cooperative_matrix2";
+
+/// What `VK_KHR_cooperative_matrix` and its successor offer.
+#[derive(Clone, Debug)]
+pub(crate) struct Matrices {
+    pub subgroup_size: usize,
+    /// The M, N and K of the product that a subgroup computes.
+    pub subgroup_shape: [usize; 3],
+    /// The products that a whole group computes. It is empty without the successor.
+    pub workgroup_shapes: Vec<WorkgroupShape>,
+    /// The longest side of such a product.
+    pub workgroup_max_side: usize,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct WorkgroupShape {
+    pub threads: usize,
+    /// What M, N and K must be multiples of.
+    pub granularity: [usize; 3],
+}
+
+impl Matrices {
+    pub(super) fn query(adapter: &Adapter) -> Option<Self> {
+        let needs = [
+            adapter.features_11.storage_buffer16_bit_access,
+            adapter.features_12.shader_float16,
+            adapter.features_12.vulkan_memory_model,
+            adapter.features_12.vulkan_memory_model_device_scope,
+            adapter.features_13.maintenance4,
+        ];
+        if needs.contains(&vk::FALSE)
+            || !adapter.has(ash::khr::cooperative_matrix::NAME)
+            || adapter.query_features::<vk::PhysicalDeviceCooperativeMatrixFeaturesKHR>().cooperative_matrix
+                == vk::FALSE
+        {
+            return None;
+        }
+        let extension = ash::khr::cooperative_matrix::Instance::new(&adapter.instance.entry, &adapter.instance.raw);
+        // SAFETY: the device is live and has the extension.
+        let offers = unsafe { extension.get_physical_device_cooperative_matrix_properties(adapter.raw) }.ok()?;
+        let shapes = offers
+            .iter()
+            .filter(|offer| offer.scope == vk::ScopeKHR::SUBGROUP)
+            .filter(|offer| sums_halves([offer.a_type, offer.b_type, offer.c_type, offer.result_type]))
+            .map(|offer| [offer.m_size, offer.n_size, offer.k_size].map(|side| side as usize))
+            .filter(|shape| shape.iter().all(|side| [8, 16].contains(side)));
+        let (workgroup_shapes, workgroup_max_side) = workgroup_shapes(adapter).unwrap_or_default();
+        Some(Self {
+            subgroup_size: adapter.subgroup_size()? as usize,
+            subgroup_shape: shapes.max()?,
+            workgroup_shapes,
+            workgroup_max_side,
+        })
+    }
+
+    /// Whether a group of `threads` can multiply matrices whose M, N and K are these.
+    pub fn has_workgroup_shape(&self, threads: usize, shape: [usize; 3]) -> bool {
+        let divides = |offer: &WorkgroupShape| (0..3).all(|axis| shape[axis].is_multiple_of(offer.granularity[axis]));
+        shape.iter().all(|&side| side <= self.workgroup_max_side)
+            && self.workgroup_shapes.iter().any(|offer| offer.threads == threads && divides(offer))
+    }
+}
+
+fn sums_halves(types: [vk::ComponentTypeKHR; 4]) -> bool {
+    let (half, single) = (vk::ComponentTypeKHR::FLOAT16, vk::ComponentTypeKHR::FLOAT32);
+    types == [half, half, single, single]
+}
+
+fn workgroup_shapes(adapter: &Adapter) -> Option<(Vec<WorkgroupShape>, usize)> {
+    if !adapter.has(SECOND_VERSION) || adapter.query_features::<SecondFeatures>().body.used.contains(&vk::FALSE) {
+        return None;
+    }
+    type List = unsafe extern "system" fn(vk::PhysicalDevice, *mut u32, *mut FlexibleDimensions) -> vk::Result;
+    let name = c"vkGetPhysicalDeviceCooperativeMatrixFlexibleDimensionsPropertiesNV";
+    // SAFETY: the instance is live, and the function of this name has this type.
+    let list: List = unsafe {
+        let function = adapter.instance.entry.get_instance_proc_addr(adapter.instance.raw.handle(), name.as_ptr())?;
+        mem::transmute::<unsafe extern "system" fn(), List>(function)
+    };
+    let mut count = 0;
+    // SAFETY: with no array, it writes only the count.
+    unsafe { list(adapter.raw, &mut count, ptr::null_mut()) }.result().ok()?;
+    let mut offers: Vec<FlexibleDimensions> = (0..count).map(|_| Default::default()).collect();
+    // SAFETY: the array has that many elements.
+    unsafe { list(adapter.raw, &mut count, offers.as_mut_ptr()) }.result().ok()?;
+
+    let shapes = offers
+        .iter()
+        .map(|offer| &offer.body)
+        .filter(|offer| offer.scope == vk::ScopeKHR::WORKGROUP && sums_halves(offer.types))
+        .map(|offer| WorkgroupShape {
+            threads: offer.invocations as usize,
+            granularity: offer.granularity.map(|side| side as usize),
+        });
+    Some((shapes.collect(), adapter.query_properties::<SecondProperties>().body.max_dimension as usize))
+}
+
+/// A structure of an extension: the header that all have, and its own members.
+#[repr(C)]
+pub(super) struct Chained<const TYPE: i32, Body> {
+    structure_type: vk::StructureType,
+    next: *mut c_void,
+    body: Body,
+}
+
+impl<const TYPE: i32, Body: Default> Default for Chained<TYPE, Body> {
+    fn default() -> Self {
+        Self { structure_type: vk::StructureType::from_raw(TYPE), next: ptr::null_mut(), body: Body::default() }
+    }
+}
+
+pub(super) type SecondFeatures = Chained<1_000_593_000, Features>;
+type FlexibleDimensions = Chained<1_000_593_001, Dimensions>;
+type SecondProperties = Chained<1_000_593_002, Properties>;
+
+#[derive(Default)]
+#[repr(C)]
+pub(super) struct Features {
+    /// Workgroup scope, flexible dimensions, reductions, conversions, per-element operations and tensor addressing.
+    used: [vk::Bool32; 6],
+    block_loads: vk::Bool32,
+}
+
+#[derive(Default)]
+#[repr(C)]
+struct Dimensions {
+    granularity: [u32; 3],
+    types: [vk::ComponentTypeKHR; 4],
+    saturates: vk::Bool32,
+    scope: vk::ScopeKHR,
+    invocations: u32,
+}
+
+#[derive(Default)]
+#[repr(C)]
+struct Properties {
+    max_workgroup_size: u32,
+    max_dimension: u32,
+    reserved_shared_bytes: u32,
+}
+
+// SAFETY: it has the layout of `VkPhysicalDeviceCooperativeMatrix2FeaturesNV`, which extends this structure.
+unsafe impl vk::ExtendsPhysicalDeviceFeatures2 for SecondFeatures {}
+// SAFETY: as above.
+unsafe impl vk::ExtendsDeviceCreateInfo for SecondFeatures {}
+// SAFETY: it has the layout of `VkPhysicalDeviceCooperativeMatrix2PropertiesNV`, which extends this structure.
+unsafe impl vk::ExtendsPhysicalDeviceProperties2 for SecondProperties {}

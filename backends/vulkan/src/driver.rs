@@ -1,0 +1,211 @@
+//! One Vulkan device as a driver.
+
+use std::ptr::NonNull;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use abreast_hal::{ArtifactCache, DeviceInfo, Error, ImageType, Language, Result};
+use abreast_kernels::{Command, Driver, Placement, Planner, Source, Target, Task};
+
+use crate::api::{Adapter, Buffer, Context, Location, Pipeline, Staging};
+use crate::command::{self, Recording};
+use crate::compiler::{self, Library};
+use crate::encoded::Encoded;
+use crate::memory::Memory;
+use crate::operation::Operation;
+use crate::ops::Limits;
+use crate::program::Program;
+use crate::stream::{Event, Stream};
+use crate::tuner::Choices;
+use crate::{Tuning, blob, device, graph, spirv};
+
+pub(crate) struct Gpu {
+    pub adapter: Arc<Adapter>,
+    pub limits: Limits,
+    pub tuning: Tuning,
+    pub library: Library,
+    pub choices: Choices,
+    info: DeviceInfo,
+    target: Target,
+    streams: AtomicUsize,
+    opened: OnceLock<Result<Opened>>,
+}
+
+struct Opened {
+    context: Arc<Context>,
+    staging: Staging,
+}
+
+impl Gpu {
+    pub fn new(adapter: Adapter, target: Target, uses_matrices: bool, tuning: Tuning, cache: &ArtifactCache) -> Self {
+        Self {
+            limits: Limits {
+                matrices: adapter.matrices.clone().filter(|_| uses_matrices),
+                compute_units: target.compute_units,
+                max_group_size: target.max_group_size,
+                max_groups: target.max_groups,
+                shared_bytes: target.shared_bytes,
+                buffer_range: adapter.limits().max_storage_buffer_range as usize,
+            },
+            tuning,
+            library: Library::new(cache.clone(), target.fingerprint.clone()),
+            choices: Choices::new(cache.clone(), target.fingerprint.clone()),
+            info: device::describe(&adapter),
+            target,
+            streams: 0.into(),
+            opened: OnceLock::new(),
+            adapter: Arc::new(adapter),
+        }
+    }
+
+    fn opened(&self) -> Result<&Opened> {
+        let open = || Context::new(&self.adapter).map(|context| Opened { staging: Staging::new(&context), context });
+        self.opened.get_or_init(open).as_ref().map_err(Clone::clone)
+    }
+
+    pub fn context(&self) -> Result<&Arc<Context>> {
+        Ok(&self.opened()?.context)
+    }
+
+    /// Builds these programs side by side, before they are asked for one by one.
+    pub fn prepare(&self, programs: impl Iterator<Item = Program>) -> Result<()> {
+        self.library.prepare(self.context()?, programs);
+        Ok(())
+    }
+}
+
+impl Driver for Gpu {
+    type Memory = Memory;
+    type Kernel = Pipeline;
+    type Native = Operation;
+    type Stream = Stream;
+    type Recording = Recording;
+    type Event = Event;
+
+    fn info(&self) -> &DeviceInfo {
+        &self.info
+    }
+
+    fn target(&self) -> &Target {
+        &self.target
+    }
+
+    fn memory_free(&self) -> Option<u64> {
+        self.adapter.memory_free()
+    }
+
+    fn allocate(&self, bytes: usize, placement: Placement) -> Result<Memory> {
+        let location = match placement {
+            Placement::Device => Location::Device,
+            Placement::Host => Location::Host,
+            Placement::Shared => return Err(Error::Unsupported("memory at one address for host and device".into())),
+        };
+        Buffer::new(self.context()?, bytes, location).map(Memory::Buffer)
+    }
+
+    #[allow(unsafe_code)]
+    unsafe fn import_host(&self, memory: NonNull<[u8]>) -> Result<Memory> {
+        // SAFETY: the caller makes the same promise.
+        unsafe { Buffer::import(self.context()?, memory) }.map(Memory::Buffer)
+    }
+
+    fn allocate_image(&self, ty: ImageType) -> Result<Memory> {
+        self.opened()?.staging.create_image(ty).map(Memory::Image)
+    }
+
+    fn write(&self, memory: &Memory, offset: usize, data: &[u8]) -> Result<()> {
+        match memory {
+            Memory::Buffer(buffer) => self.opened()?.staging.write(buffer, offset, data),
+            Memory::Image(image) => self.opened()?.staging.write_image(image, data),
+        }
+    }
+
+    fn read(&self, memory: &Memory, offset: usize, data: &mut [u8]) -> Result<()> {
+        match memory {
+            Memory::Buffer(buffer) => self.opened()?.staging.read(buffer, offset, data),
+            Memory::Image(image) => self.opened()?.staging.read_image(image, data),
+        }
+    }
+
+    fn map(&self, memory: &Memory, offset: usize, len: usize, visit: &mut dyn FnMut(&[u8])) -> Result<()> {
+        memory.buffer()?.map(offset, len, visit)
+    }
+
+    fn map_mut(&self, memory: &Memory, offset: usize, len: usize, visit: &mut dyn FnMut(&mut [u8])) -> Result<()> {
+        memory.buffer()?.map_mut(offset, len, visit)
+    }
+
+    fn compile(&self, source: &Source) -> Result<(Pipeline, Vec<u8>)> {
+        compiler::compile(self.context()?, &source.text, spirv::BASELINE)
+    }
+
+    fn load(&self, _source: &Source, binary: &[u8]) -> Result<Pipeline> {
+        compiler::load(self.context()?, binary)
+    }
+
+    fn kernels_compiled(&self) -> u64 {
+        self.library.compiled.load(Ordering::Relaxed)
+    }
+
+    fn kernels_from_cache(&self) -> u64 {
+        self.library.loaded.load(Ordering::Relaxed)
+    }
+
+    fn language(&self) -> Option<Language> {
+        Some(Language::Glsl)
+    }
+
+    fn compile_application(&self, source: &Source) -> Result<(Pipeline, Vec<u8>)> {
+        match &source.name[..] {
+            "main" => self.compile(source),
+            other => Err(Error::Compile { log: format!("the entry point of a GLSL kernel is `main`, not `{other}`") }),
+        }
+    }
+
+    fn argument_alignment(&self) -> usize {
+        self.adapter.limits().min_storage_buffer_offset_alignment as usize
+    }
+
+    fn stream(&self) -> Result<Stream> {
+        Stream::new(self.context()?, self.streams.fetch_add(1, Ordering::Relaxed))
+    }
+
+    fn record(&self, _stream: &Stream, commands: Vec<Command<Self>>) -> Result<Recording> {
+        Recording::new(self, commands)
+    }
+
+    fn submit(&self, stream: &Stream, recording: &mut Recording) -> Result<Event> {
+        stream.submit(recording.next_run(self, stream)?)
+    }
+
+    fn wait(&self, event: &Event, timeout: Option<Duration>) -> Result<bool> {
+        event.ticket.wait(timeout)
+    }
+
+    fn run(&self, stream: &Stream, recording: &mut Recording) -> Result<()> {
+        let commands = recording.next_run(self, stream)?;
+        stream.timeline.submit(&mut [&mut *commands])?;
+        commands.finish()
+    }
+
+    fn elapsed(&self, event: &Event) -> Option<Duration> {
+        event.elapsed()
+    }
+
+    fn time(&self, stream: &Stream, commands: &[Command<Self>]) -> Result<Vec<Duration>> {
+        Encoded::timed(self.context()?, command::steps(self, commands)?)?.time(&stream.timeline)
+    }
+
+    fn take(&self, task: &Task, planner: &mut Planner<'_, Self>) -> Result<bool> {
+        graph::take(self, task, planner)
+    }
+
+    fn export_steps(&self, steps: &[&Operation]) -> Result<Vec<Vec<u8>>> {
+        blob::export(self, steps)
+    }
+
+    fn import_steps(&self, steps: &[&Operation], parts: &[&[u8]]) -> Result<()> {
+        blob::import(self, steps, parts)
+    }
+}

@@ -1,0 +1,197 @@
+//! Steps in a command buffer, with everything that it refers to.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use abreast_hal::{Error, Result};
+use abreast_kernels::Region;
+
+use crate::api::{Buffer, CommandBuffer, Context, Descriptor, DescriptorSets, Encoder, Location, Timeline, Timestamps};
+use crate::driver::Gpu;
+use crate::memory::Memory;
+use crate::step::{Dispatch, Step, Unordered};
+
+/// No device asks more of a descriptor's offset.
+const SLOT_ALIGNMENT: usize = 256;
+
+pub(crate) struct Encoded {
+    /// First, since dropping it waits until the rest is out of use.
+    pub commands: CommandBuffer,
+    timestamps: Option<Timestamps>,
+    _sets: DescriptorSets,
+    _constants: Option<Buffer>,
+    _steps: Vec<Step>,
+}
+
+/// What steps need in memory: long lists of parameters, addresses, and the ragged ends of fills.
+#[derive(Default)]
+struct Constants(Vec<u8>);
+
+impl Constants {
+    fn add(&mut self, bytes: &[u8]) -> Range<usize> {
+        let start = self.0.len();
+        self.0.extend(bytes);
+        self.0.resize(self.0.len().next_multiple_of(SLOT_ALIGNMENT), 0);
+        start..self.0.len()
+    }
+}
+
+/// A binding's contents, before the buffer of constants exists.
+enum Bound<'a> {
+    Direct(Descriptor<'a>),
+    Constant(Range<usize>),
+}
+
+/// A step with its buffers resolved.
+enum Resolved<'a> {
+    Copy {
+        from: (&'a Buffer, usize),
+        to: (&'a Buffer, usize),
+        len: usize,
+    },
+    /// `ends` is where the constants have a word of `byte`, if the fill needs one.
+    Fill {
+        buffer: &'a Buffer,
+        bytes: Range<usize>,
+        byte: u8,
+        ends: Option<usize>,
+    },
+    Dispatch {
+        dispatch: &'a Dispatch,
+        set: usize,
+    },
+}
+
+impl Encoded {
+    pub fn new(context: &Arc<Context>, steps: Vec<Step>) -> Result<Self> {
+        Self::encode(context, steps, None)
+    }
+
+    /// Steps that run one at a time, for [`time`](Self::time).
+    pub fn timed(context: &Arc<Context>, steps: Vec<Step>) -> Result<Self> {
+        let timestamps = Timestamps::new(context, steps.len() + 1)?;
+        Self::encode(context, steps, Some(timestamps))
+    }
+
+    /// Runs the steps and gives the time of each.
+    pub fn time(&mut self, timeline: &Arc<Timeline>) -> Result<Vec<Duration>> {
+        timeline.submit(&mut [&mut self.commands])?.wait(None)?;
+        self.timestamps.as_ref().map_or(Ok(Vec::new()), Timestamps::intervals)
+    }
+
+    fn encode(context: &Arc<Context>, steps: Vec<Step>, timestamps: Option<Timestamps>) -> Result<Self> {
+        let (mut pending, mut bound) = (Constants::default(), Vec::new());
+        let resolved = steps.iter().map(|step| resolve(context, step, &mut pending, &mut bound));
+        let resolved = resolved.collect::<Result<Vec<_>>>()?;
+        let constants = match pending.0.len() {
+            0 => None,
+            len => Some(Buffer::new(context, len, Location::Constants)?),
+        };
+        constants.iter().try_for_each(|buffer| buffer.write(0, &pending.0))?;
+
+        let describe = |bound| match bound {
+            Bound::Direct(descriptor) => Some(descriptor),
+            Bound::Constant(slot) => {
+                Some(Descriptor::Buffer { buffer: constants.as_ref()?, offset: slot.start, len: slot.len() })
+            }
+        };
+        let described = bound.into_iter().map(|(dispatch, bound): (&Dispatch, Vec<Bound>)| {
+            (&*dispatch.pipeline, bound.into_iter().filter_map(describe).collect())
+        });
+        let sets = DescriptorSets::new(context, &described.collect::<Vec<_>>())?;
+
+        let mut commands = CommandBuffer::new(context)?;
+        commands.record(|encoder| {
+            let only_dispatches = steps.iter().all(|step| matches!(step, Step::Dispatch(_)));
+            let mut unordered = Unordered::default();
+            encoder.order_all();
+            timestamps.iter().for_each(|timestamps| timestamps.take(encoder, 0));
+            for (index, (step, resolved)) in steps.iter().zip(&resolved).enumerate() {
+                match unordered.add(step) || timestamps.is_some() {
+                    true if only_dispatches => encoder.order_dispatches(),
+                    true => encoder.order_all(),
+                    false => {}
+                }
+                resolved.encode(encoder, &sets, constants.as_ref());
+                timestamps.iter().for_each(|timestamps| timestamps.take(encoder, index + 1));
+            }
+            encoder.show_host();
+        })?;
+        Ok(Self { commands, timestamps, _sets: sets, _constants: constants, _steps: steps })
+    }
+}
+
+fn resolve<'a>(
+    context: &Context,
+    step: &'a Step,
+    constants: &mut Constants,
+    bound: &mut Vec<(&'a Dispatch, Vec<Bound<'a>>)>,
+) -> Result<Resolved<'a>> {
+    Ok(match step {
+        Step::Copy { from, to } => Resolved::Copy {
+            from: (from.memory.buffer()?, from.offset),
+            to: (to.memory.buffer()?, to.offset),
+            len: to.len,
+        },
+        &Step::Fill { ref to, byte } => {
+            let is_ragged = !(to.offset | to.len).is_multiple_of(4);
+            let ends = is_ragged.then(|| constants.add(&[byte; 4]).start);
+            Resolved::Fill { buffer: to.memory.buffer()?, bytes: to.offset..to.offset + to.len, byte, ends }
+        }
+        Step::Dispatch(dispatch) => {
+            let bindings = dispatch.bindings.iter().map(|binding| bind(context, &binding.region, constants));
+            let mut bindings = bindings.collect::<Result<Vec<_>>>()?;
+            if has_uniform_parameters(dispatch) {
+                bindings.push(Bound::Constant(constants.add(&dispatch.parameters)));
+            }
+            bound.push((dispatch, bindings));
+            Resolved::Dispatch { dispatch, set: bound.len() - 1 }
+        }
+    })
+}
+
+fn has_uniform_parameters(dispatch: &Dispatch) -> bool {
+    dispatch.pipeline.interface.bindings.len() > dispatch.bindings.len()
+}
+
+/// A range that no descriptor can cover is bound as its address, as the portable kernels expect.
+fn bind<'a>(context: &Context, region: &'a Region<Gpu>, constants: &mut Constants) -> Result<Bound<'a>> {
+    let limit = context.adapter.limits().max_storage_buffer_range;
+    Ok(match &*region.memory {
+        Memory::Image(image) => Bound::Direct(Descriptor::Image(image)),
+        Memory::Buffer(buffer) if region.len <= limit as usize => {
+            Bound::Direct(Descriptor::Buffer { buffer, offset: region.offset, len: region.len })
+        }
+        Memory::Buffer(buffer) => {
+            let over =
+                Error::OverLimit { what: "a kernel's buffer", requested: region.len as u64, limit: limit.into() };
+            Bound::Constant(constants.add(&(buffer.address().ok_or(over)? + region.offset as u64).to_le_bytes()))
+        }
+    })
+}
+
+impl Resolved<'_> {
+    fn encode(&self, encoder: &Encoder, sets: &DescriptorSets, constants: Option<&Buffer>) {
+        match *self {
+            Self::Copy { from, to, len } => encoder.copy(from, to, len),
+            Self::Fill { buffer, ref bytes, byte, ends } => {
+                // Vulkan fills whole words only.
+                let first_word = bytes.start.next_multiple_of(4).min(bytes.end);
+                let words_end = (bytes.end / 4 * 4).max(first_word);
+                if words_end > first_word {
+                    encoder.fill(buffer, first_word, words_end - first_word, byte);
+                }
+                for end in [bytes.start..first_word, words_end..bytes.end] {
+                    if let Some(word) = constants.zip(ends).filter(|_| !end.is_empty()) {
+                        encoder.copy(word, (buffer, end.start), end.len());
+                    }
+                }
+            }
+            Self::Dispatch { dispatch, set } => {
+                let pushed = if has_uniform_parameters(dispatch) { &[][..] } else { &dispatch.parameters };
+                encoder.dispatch(&dispatch.pipeline, sets.sets[set], pushed, dispatch.groups);
+            }
+        }
+    }
+}

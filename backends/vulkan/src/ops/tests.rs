@@ -1,0 +1,84 @@
+//! The shaders compile, though no device with cooperative matrices may be here.
+
+use std::collections::HashSet;
+
+use abreast_graph::ops::Unary;
+
+use super::attention::Attention;
+use super::product::{Activation, Product, Rows, Windows};
+use super::{Limits, Problem};
+use crate::api::{Matrices, WorkgroupShape};
+use crate::spirv::{self, Interface};
+
+fn limits(subgroup_size: usize, subgroup_shape: [usize; 3], shared_bytes: usize) -> Limits {
+    let workgroup_shapes = [64, 128, 256].map(|threads| WorkgroupShape { threads, granularity: [32, 32, 16] }).into();
+    Limits {
+        matrices: Some(Matrices { subgroup_size, subgroup_shape, workgroup_shapes, workgroup_max_side: 256 }),
+        compute_units: 128,
+        max_group_size: 1024,
+        max_groups: [65535; 3],
+        shared_bytes,
+        buffer_range: 1 << 31,
+    }
+}
+
+/// Each with the number of its tensors.
+fn problems() -> Vec<(Box<dyn Problem>, usize)> {
+    let rows = Rows { start: 0, row: 768, batch: 0 };
+    let large = Product {
+        batch: 1,
+        extents: [4096, 768, 768],
+        a: rows,
+        b: rows,
+        result: rows,
+        bias: Some(Rows::default()),
+        residual: Some(0),
+        activation: Activation::of(Some(Unary::Gelu)).unwrap(),
+        windows: None,
+    };
+    let ones = [1; 2];
+    let windows =
+        Windows { channels: 768, taps: ones, input: ones, output: ones, strides: ones, dilations: ones, pads: ones };
+    let ragged = Product { extents: [49, 77, 768], windows: Some(windows), bias: None, residual: None, ..large };
+    let plain = Attention {
+        batch: 1,
+        heads: 1,
+        heads_a_group: 1,
+        queries: 128,
+        keys: 128,
+        features: [64; 2],
+        tensors: [[0; 4]; 4],
+        mask: None,
+        scale: 1.0,
+        zero_nan_rows: false,
+    };
+    let masked = Attention { features: [128, 40], mask: Some(([8; 4], 1)), ..plain };
+    vec![(Box::new(large), 5), (Box::new(ragged), 3), (Box::new(plain), 4), (Box::new(masked), 5)]
+}
+
+#[test]
+fn each_shader_compiles_for_each_problem_and_takes_its_parameters() {
+    let limits = limits(32, [16; 3], 48 << 10);
+    for (problem, tensors) in problems() {
+        assert!(problem.parameters().len() * 4 <= 128, "{}", problem.kind());
+        let mut seen = HashSet::new();
+        for method in problem.methods(&limits).into_iter().filter(|method| seen.insert(std::mem::discriminant(method)))
+        {
+            let text = problem.program(method, &limits).text();
+            let module = spirv::compile(&text, &["KEEPS_NAN", "ROUNDS_HALF"], spirv::WITH_MATRICES)
+                .unwrap_or_else(|error| panic!("{}, {method}: {error}", problem.kind()));
+            let interface = Interface::of(&module).unwrap();
+            assert_eq!(interface.bindings.len(), tensors, "{}, {method}", problem.kind());
+            assert!(interface.uses_subgroups && interface.group_size[0] > 1);
+        }
+    }
+}
+
+#[test]
+fn a_small_device_has_a_method_for_each_problem() {
+    for limits in [limits(64, [16; 3], 32 << 10), limits(16, [8, 16, 16], 32 << 10)] {
+        for (problem, _) in problems() {
+            assert!(!problem.methods(&limits).is_empty(), "{}", problem.kind());
+        }
+    }
+}

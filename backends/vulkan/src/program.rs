@@ -1,0 +1,57 @@
+//! One of the shaders in `shaders/`, with the macros that specialise it.
+
+use abreast_kernels::{Dialect, GlslLimits};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Shader {
+    ProductSubgroup,
+    ProductWorkgroup,
+    AttentionSubgroup,
+    AttentionWorkgroup,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Program {
+    shader: Shader,
+    numbers: Vec<(&'static str, usize)>,
+    /// The name of a function in `product.glsl`.
+    activation: Option<&'static str>,
+}
+
+macro_rules! shader {
+    ($($file:literal),+) => {
+        concat!($(include_str!(concat!("../shaders/", $file))),+)
+    };
+}
+
+impl Program {
+    pub fn new(shader: Shader, threads: usize) -> Self {
+        Self { shader, numbers: vec![("THREADS", threads)], activation: None }
+    }
+
+    pub fn define<const COUNT: usize>(
+        mut self,
+        names: [&'static str; COUNT],
+        values: [impl Into<usize>; COUNT],
+    ) -> Self {
+        self.numbers.extend(names.into_iter().zip(values.map(Into::into)));
+        self
+    }
+
+    pub fn activated_by(self, function: &'static str) -> Self {
+        Self { activation: Some(function), ..self }
+    }
+
+    pub fn text(&self) -> String {
+        let numbers = self.numbers.iter().map(|(name, value)| format!("#define {name} {value}\n"));
+        let macros: String =
+            numbers.chain(self.activation.map(|name| format!("#define ACTIVATION {name}\n"))).collect();
+        let body = match self.shader {
+            Shader::ProductSubgroup => shader!("common.glsl", "product.glsl", "product_subgroup.comp"),
+            Shader::ProductWorkgroup => shader!("common.glsl", "product.glsl", "product_workgroup.comp"),
+            Shader::AttentionSubgroup => shader!("common.glsl", "attention.glsl", "attention_subgroup.comp"),
+            Shader::AttentionWorkgroup => shader!("common.glsl", "attention.glsl", "attention_workgroup.comp"),
+        };
+        [Dialect::Glsl(GlslLimits::NONE).prelude(), &macros, body].concat()
+    }
+}

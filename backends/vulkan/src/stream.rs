@@ -1,0 +1,75 @@
+//! Streams, and the ends of their submissions.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use abreast_hal::Result;
+use parking_lot::Mutex;
+
+use crate::api::{CommandBuffer, Context, Ticket, Timeline, Timestamps};
+
+pub(crate) struct Stream {
+    pub timeline: Arc<Timeline>,
+    idle_stopwatches: Arc<Mutex<Vec<Stopwatch>>>,
+    context: Arc<Context>,
+}
+
+/// Commands to go before and after a submission's own, which may be submitted again while they run.
+struct Stopwatch {
+    start: CommandBuffer,
+    stop: CommandBuffer,
+    readings: Timestamps,
+}
+
+pub(crate) struct Event {
+    pub ticket: Ticket,
+    stopwatch: Option<Stopwatch>,
+    idle_stopwatches: Arc<Mutex<Vec<Stopwatch>>>,
+}
+
+impl Stopwatch {
+    fn new(context: &Arc<Context>) -> Result<Self> {
+        let readings = Timestamps::new(context, 2)?;
+        let (mut start, mut stop) = (CommandBuffer::new(context)?, CommandBuffer::new(context)?);
+        start.record(|encoder| readings.take(encoder, 0))?;
+        stop.record(|encoder| readings.take(encoder, 1))?;
+        Ok(Self { start, stop, readings })
+    }
+}
+
+impl Stream {
+    pub fn new(context: &Arc<Context>, number: usize) -> Result<Self> {
+        Ok(Self {
+            timeline: Timeline::for_stream(context, number)?,
+            idle_stopwatches: Arc::default(),
+            context: context.clone(),
+        })
+    }
+
+    pub fn submit(&self, commands: &mut CommandBuffer) -> Result<Event> {
+        let idle = self.idle_stopwatches.lock().pop();
+        let mut stopwatch = match idle {
+            None if self.context.adapter.has_timestamps() => Some(Stopwatch::new(&self.context)?),
+            idle => idle,
+        };
+        let ticket = match &mut stopwatch {
+            Some(Stopwatch { start, stop, .. }) => self.timeline.submit(&mut [start, commands, stop])?,
+            None => self.timeline.submit(&mut [commands])?,
+        };
+        Ok(Event { ticket, stopwatch, idle_stopwatches: self.idle_stopwatches.clone() })
+    }
+}
+
+impl Event {
+    /// How long the submission took. It has ended.
+    pub fn elapsed(&self) -> Option<Duration> {
+        self.stopwatch.as_ref()?.readings.intervals().ok()?.pop()
+    }
+}
+
+impl Drop for Event {
+    fn drop(&mut self) {
+        // Its next use is on the same stream, and so comes after this one.
+        self.idle_stopwatches.lock().extend(self.stopwatch.take());
+    }
+}

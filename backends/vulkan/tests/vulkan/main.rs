@@ -1,0 +1,71 @@
+//! What is particular to Vulkan, on its first device. The conformance suite covers the rest.
+
+#[path = "../../../opencl/tests/kernels/case.rs"]
+mod case;
+#[path = "../../../cuda/tests/gpu/cases.rs"]
+mod cases;
+#[path = "../../../opencl/tests/kernels/graphs.rs"]
+mod graphs;
+mod limits;
+mod maths;
+mod matrices;
+mod query;
+mod runner;
+mod validation;
+#[path = "../../../opencl/tests/kernels/windows.rs"]
+mod windows;
+
+use std::process::ExitCode;
+
+use abreast_conformance::is_required;
+use abreast_hal::backend::Settings;
+use abreast_hal::{ArtifactCache, Device, Result};
+use abreast_vulkan::VulkanBackend;
+use libtest_mimic::{Arguments, Failed, Trial};
+
+const QUICK_SEEDS: u64 = 1;
+const ALL_SEEDS: u64 = 30;
+
+type Test = fn(&Device) -> Result<(), Failed>;
+
+/// The first device, with these options.
+fn open(backend: VulkanBackend, options: &[(&str, &str)], cache: ArtifactCache) -> Result<Device> {
+    let mut settings = Settings::default();
+    settings.options = options.iter().map(|&(name, value)| (name.into(), value.into())).collect();
+    settings.cache = cache;
+    Ok(Device::list(&backend, &settings)?.remove(0))
+}
+
+/// A GPU's kernels on any device, with so few groups along an axis that launches fold into two.
+fn as_gpu() -> VulkanBackend {
+    VulkanBackend::with_target(|target| (target.cpu, target.max_groups[0]) = (false, 7))
+}
+
+fn main() -> ExitCode {
+    if std::env::args().any(|argument| argument == validation::PLANT_A_FAULT) {
+        return validation::plant_a_fault();
+    }
+    let arguments = Arguments::from_args();
+    let [device, as_gpu] =
+        [VulkanBackend::default(), as_gpu()].map(|backend| open(backend, &[], ArtifactCache::default()));
+
+    let mut trials = vec![query::trial(&device), validation::trial()];
+    for (name, test) in limits::TESTS.into_iter().chain(maths::TESTS) {
+        let device = device.clone();
+        trials.push(Trial::test(name, move || test(&device?)));
+    }
+    for (name, family) in graphs::FAMILIES {
+        for seed in 0..if arguments.include_ignored { ALL_SEEDS } else { QUICK_SEEDS } {
+            let device = if seed % 3 == 1 { device.clone() } else { as_gpu.clone() };
+            trials.push(Trial::test(format!("portable::{name}::{seed}"), move || case::check(&device?, family, seed)));
+        }
+    }
+    trials.extend(matrices::trials());
+
+    let is_absent = device.is_err() && !is_required("vulkan");
+    let trials = trials.into_iter().map(|trial| {
+        let is_ignored = is_absent || trial.has_ignored_flag();
+        trial.with_ignored_flag(is_ignored)
+    });
+    libtest_mimic::run(&arguments, trials.collect()).exit_code()
+}

@@ -1,0 +1,60 @@
+//! Runs one case again and again, and compares each result with the reference.
+
+use abreast_graph::{DataType, Tensor};
+use abreast_hal::{Buffer, Command, CommandList, Device, Executable, MemoryKind, Result};
+use libtest_mimic::Failed;
+
+use crate::cases::Case;
+
+pub struct Runner {
+    pub executable: Executable,
+    list: CommandList,
+    output: Buffer,
+    expected: Tensor,
+}
+
+impl Runner {
+    pub fn new(device: &Device, case: Case) -> Result<Self> {
+        Self::of(device.compile(&case.graph)?, &case)
+    }
+
+    pub fn of(executable: Executable, case: &Case) -> Result<Self> {
+        let device = executable.device();
+        let expected = case.graph.evaluate(&case.inputs)?.remove(0);
+        let output = device.allocate(expected.ty().bytes(), MemoryKind::Device)?;
+        let poison = Command::Fill { to: output.clone(), byte: 0x7b };
+        let execute = Command::Execute {
+            executable: executable.clone(),
+            inputs: case.inputs.iter().map(|input| device.upload(input)).collect::<Result<_>>()?,
+            outputs: vec![output.clone()],
+        };
+        Ok(Self { list: device.queue()?.record(vec![poison, execute])?, output, expected, executable })
+    }
+
+    /// The latest result.
+    pub fn output(&self) -> Result<Tensor> {
+        self.output.to_tensor(self.expected.ty())
+    }
+
+    pub fn check_runs(&self, runs: usize) -> Result<(), Failed> {
+        let expected = self.expected.to_wide::<f64>()?;
+        let finite = expected.iter().filter(|value| value.is_finite());
+        let typical = (finite.map(|value| value * value).sum::<f64>() / expected.len() as f64).sqrt();
+        // In f16 the reference rounds after every operator. In f32, TF32 would be a hundred times over.
+        let tolerance = if self.expected.dtype() == DataType::F16 { 4e-3 } else { 2e-5 };
+        let agree = |got: f64, wanted: f64| {
+            got == wanted
+                || got.is_nan() && wanted.is_nan()
+                || (got - wanted).abs() <= tolerance * (typical + wanted.abs())
+        };
+
+        for run in 1..=runs {
+            self.list.run()?;
+            let got = self.output()?.to_wide::<f64>()?;
+            if let Some(at) = (0..got.len()).find(|&at| !agree(got[at], expected[at])) {
+                return Err(format!("in run {run}, element {at} is {} and should be {}", got[at], expected[at]).into());
+            }
+        }
+        Ok(())
+    }
+}
