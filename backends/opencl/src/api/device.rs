@@ -1,11 +1,13 @@
 //! Platforms and devices, and their answers to queries. What a driver refuses to say is `None`.
 
+use std::collections::BTreeMap;
 use std::ffi::c_void;
 use std::ptr::null_mut;
 use std::sync::Arc;
 
 use abreast_hal::Result;
 use opencl_sys as sys;
+use parking_lot::Mutex;
 
 use super::{Handle, Library, answer, list_of, listed, text_of};
 
@@ -40,11 +42,11 @@ impl Platform {
         let found = listed(null_mut(), |room, place, count| unsafe {
             call!(self.library, clGetDeviceIDs(self.handle.raw, sys::CL_DEVICE_TYPE_ALL, room, place, count))
         });
-        found.unwrap_or_default().into_iter().map(|raw| self.root_device(raw)).collect()
+        found.unwrap_or_default().into_iter().map(|raw| self.device(raw)).collect()
     }
 
-    fn root_device(&self, raw: *mut c_void) -> Device {
-        Device { platform: self.clone(), handle: Arc::new(Handle { raw, release: None }), _parent: None }
+    fn device(&self, raw: *mut c_void) -> Device {
+        Device { platform: self.clone(), handle: Arc::new(Handle { raw, release: None }) }
     }
 }
 
@@ -52,7 +54,6 @@ impl Platform {
 pub(crate) struct Device {
     pub platform: Platform,
     pub(super) handle: Arc<Handle>,
-    _parent: Option<Arc<Device>>,
 }
 
 impl Device {
@@ -79,18 +80,23 @@ impl Device {
     }
 
     /// Splits it as `properties` say, a list that lacks only its closing zero.
+    ///
+    /// Sub-devices are never released, since PoCL's threads still use one after its last command has
+    /// ended. The same split gives the same ones again, so they don't pile up.
     pub fn split(&self, properties: &[sys::cl_device_partition_property]) -> Result<Vec<Self>> {
-        let (library, properties) = (self.library(), [properties, &[0]].concat());
+        type Request = (usize, Vec<sys::cl_device_partition_property>);
+        static MADE: Mutex<BTreeMap<Request, Vec<Device>>> = Mutex::new(BTreeMap::new());
+        let request = (self.handle.raw.addr(), [properties, &[0]].concat());
+        let mut made = MADE.lock();
+        if let Some(parts) = made.get(&request) {
+            return Ok(parts.clone());
+        }
         // SAFETY: the list is closed, and `listed` gives room for as many as it says.
         let parts = listed(null_mut(), |room, place, count| unsafe {
-            call!(library, clCreateSubDevices(self.handle.raw, properties.as_ptr(), room, place, count))
+            call!(self.library(), clCreateSubDevices(self.handle.raw, request.1.as_ptr(), room, place, count))
         });
-        let part = |raw| Self {
-            platform: self.platform.clone(),
-            handle: Arc::new(Handle { raw, release: library.clReleaseDevice }),
-            _parent: Some(Arc::new(self.clone())),
-        };
-        Ok(parts?.into_iter().map(part).collect())
+        let parts = parts?.into_iter().map(|raw| self.platform.device(raw)).collect();
+        Ok(made.entry(request).or_insert(parts).clone())
     }
 
     fn bytes(&self, what: sys::cl_device_info) -> Option<Vec<u8>> {

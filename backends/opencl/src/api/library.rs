@@ -84,7 +84,6 @@ functions! {
     clGetSupportedImageFormats: clGetSupportedImageFormats_t,
     clReleaseCommandQueue: clReleaseCommandQueue_t,
     clReleaseContext: clReleaseContext_t,
-    clReleaseDevice: clReleaseDevice_t,
     clReleaseEvent: clReleaseEvent_t,
     clReleaseKernel: clReleaseKernel_t,
     clReleaseMemObject: clReleaseMemObject_t,
