@@ -247,13 +247,11 @@ product_hopper(const __grid_constant__ Product p, const __grid_constant__ Tensor
             barrier_init(own.full(), 1);
             barrier_init(own.empty(), 4 * SHARERS * PAIR);
         }
-        if (SPLIT && threadIdx.x == 0) {
-            barrier_init(ring.inbox_full(), 1);
-            barrier_expect(ring.inbox_full(), INBOX_BYTES);
-        }
+        if (SPLIT && threadIdx.x == 0) barrier_init(ring.inbox_full(), 1);
         publish_barriers();
     }
     __syncthreads();
+    if (SPLIT && threadIdx.x == 0) barrier_expect(ring.inbox_full(), INBOX_BYTES);
     if (SPLIT || PAIRED) cluster_arrive();
     if (PAIRED) cluster_wait();
 

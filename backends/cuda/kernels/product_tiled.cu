@@ -148,7 +148,6 @@ product_tiled(const __grid_constant__ Product p) {
     u32 inbox_full = shared_address(shared + BUFFER_BYTES);
     if (threadIdx.x == 0) {
         barrier_init(inbox_full, 1);
-        barrier_expect(inbox_full, INBOX_BYTES);
         publish_barriers();
     }
 #endif
@@ -189,6 +188,7 @@ product_tiled(const __grid_constant__ Product p) {
 #if SPLIT
     // Every block must have done with its stages before the sums overwrite them.
     __syncthreads();
+    if (threadIdx.x == 0) barrier_expect(inbox_full, INBOX_BYTES);
     cluster_arrive();
     cluster_wait();
     sums.reduce_and_store<WARPS>(p, batch, part, shared, inbox_full, corner_of_warp);
