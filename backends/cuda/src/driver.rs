@@ -33,13 +33,14 @@ impl Gpu {
         let context = Context::new(ordinal)?;
         let compiler = Compiler::new(&context, nvrtc.clone(), cache.clone())?;
         let architecture = context.limits.architecture.min(options.newest_architecture);
+        let multiprocessors = context.limits.multiprocessors.min(options.most_multiprocessors);
         let setting = format!("tuning {} {} {options:?}", context.name, compiler.fingerprint());
         Ok(Self {
             info: device::info(&context, nvrtc)?,
             target: device::target(&context, compiler.fingerprint()),
             transfers: Transfers::new(&context),
             options: options.clone(),
-            limits: Limits { architecture, ..context.limits },
+            limits: Limits { architecture, multiprocessors, ..context.limits },
             tuner: Tuner::new(cache.clone(), setting),
             compiler,
             context,

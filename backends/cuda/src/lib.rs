@@ -53,6 +53,7 @@ pub struct CudaBackend {
     libraries: bool,
     tuning: Tuning,
     newest_architecture: u32,
+    most_multiprocessors: usize,
 }
 
 /// How an operator's method is chosen. Methods add in different orders, so their last bits differ.
@@ -70,7 +71,12 @@ pub enum Tuning {
 
 impl Default for CudaBackend {
     fn default() -> Self {
-        Self { libraries: true, tuning: Tuning::default(), newest_architecture: u32::MAX }
+        Self {
+            libraries: true,
+            tuning: Tuning::default(),
+            newest_architecture: u32::MAX,
+            most_multiprocessors: usize::MAX,
+        }
     }
 }
 
@@ -91,6 +97,12 @@ impl CudaBackend {
     #[must_use]
     pub fn newest_architecture(self, newest_architecture: u32) -> Self {
         Self { newest_architecture, ..self }
+    }
+
+    /// Sizes its own kernels' grids as for a GPU with no more multiprocessors than this, and at least two.
+    #[must_use]
+    pub fn most_multiprocessors(self, most: usize) -> Self {
+        Self { most_multiprocessors: most.max(2), ..self }
     }
 }
 

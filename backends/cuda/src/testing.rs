@@ -1,4 +1,4 @@
-//! Lets this crate's tests compile its kernels where there is no GPU.
+//! Lets this crate's tests compile its kernels where there is no GPU, and try every method where there is.
 
 use std::collections::HashSet;
 
@@ -18,6 +18,12 @@ use crate::program::{Float, Program};
 /// Whether NVRTC loads.
 pub fn probe_compiler() -> Result<()> {
     Nvrtc::load().map(drop)
+}
+
+/// Under [`Tuning::Rotate`](crate::Tuning), how many runs of this thread's last list try every method.
+/// Asked again, it gives zero.
+pub fn turns() -> usize {
+    crate::tuner::TURNS.take()
 }
 
 /// Compiles for a GPU of this compute capability.

@@ -6,6 +6,7 @@
 mod repeatable;
 mod stopwatch;
 
+use std::cell::Cell;
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -32,6 +33,11 @@ const NEIGHBOURS_EFFECT: Duration = Duration::from_micros(3);
 const FINALS_TIME: Duration = Duration::from_secs(3);
 
 type Rival = Arc<dyn Method>;
+
+thread_local! {
+    /// How many turns it takes for every rival to have one, in the script that this thread last rotated.
+    pub(crate) static TURNS: Cell<usize> = const { Cell::new(0) };
+}
 
 pub(crate) struct Tuner {
     cache: ArtifactCache,
@@ -93,6 +99,7 @@ impl Tuner {
     /// Gives each operation the method whose turn it is.
     pub fn rotate(&self, gpu: &Gpu, queue: &Queue, script: &mut Script, turn: usize) -> Result<()> {
         let members: Vec<_> = families(gpu, script).into_iter().flat_map(|family| family.members).collect();
+        TURNS.set(members.iter().map(|(_, rivals)| rivals.len()).max().unwrap_or(0));
         gpu.compiler.prepare(members.iter().flat_map(|(_, rivals)| rivals).map(|rival| rival.program()));
         for (index, rivals) in members.into_iter().filter(|(_, rivals)| !rivals.is_empty()) {
             let rival = &rivals[turn % rivals.len()];

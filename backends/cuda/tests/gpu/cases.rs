@@ -5,8 +5,9 @@ use abreast_graph::{Builder, DataType, Graph, Result, Tensor, TensorType, ValueI
 
 pub type Build = fn(&mut Draft) -> Result<ValueId>;
 
-pub const ALL: [(&str, Build); 31] = [
+pub const ALL: [(&str, Build); 32] = [
     ("linear_deep", |d| d.linear([150, 136, 1096], true, Unary::Gelu)),
+    ("linear_of_a_few_tiles", |d| d.linear([770, 200, 200], true, Unary::Gelu)),
     ("linear_of_many_tiles", |d| d.linear([5300, 776, 72], true, Unary::Gelu)),
     ("linear_narrow_of_many_tiles", |d| d.linear([44_001, 56, 136], true, Unary::Gelu)),
     ("linear_of_prime_sizes", |d| d.linear([67, 37, 131], false, Unary::Silu)),

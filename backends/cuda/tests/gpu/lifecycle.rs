@@ -1,28 +1,30 @@
-//! Tuning, caching, transfers, and the accuracy of the fused activations.
+//! Tuning, caching, blobs, transfers, the query, and the accuracy of the fused activations.
 
 use abreast_cuda::CudaBackend;
 use abreast_graph::ops::{MatMul, Unary};
 use abreast_graph::{Builder, DataType, Tensor, TensorType};
 use abreast_hal::{ArtifactCache, Command, Error, MemoryKind};
-use libtest_mimic::{Failed, Trial};
+use libtest_mimic::Failed;
 
-use crate::cases::{Case, Draft};
+use crate::Test;
+use crate::cases::{self, Case, Draft};
 use crate::runner::{Runner, device, device_with_cache};
 
 /// Enough to be tuned, captured and replayed.
 const RUNS: usize = 6;
 
-pub fn trials() -> Vec<Trial> {
-    vec![
-        Trial::test("tuned_with_libraries", || tuning_is_right_and_cached(true)),
-        Trial::test("tuned_without_libraries", || tuning_is_right_and_cached(false)),
-        Trial::test("tuning_leaves_fed_back_state_alone", tuning_leaves_fed_back_state_alone),
-        Trial::test("new_lengths_share_kernels", new_lengths_share_kernels),
-        Trial::test("activations_are_within_rounding", activations_are_within_rounding),
-        Trial::test("long_transfers_arrive_whole", long_transfers_arrive_whole),
-        Trial::test("too_large_an_allocation_is_an_error", too_large_an_allocation_is_an_error),
-    ]
-}
+pub const TESTS: [(&str, Test); 10] = [
+    ("tuned_with_libraries", || tuning_is_right_and_cached(true)),
+    ("tuned_without_libraries", || tuning_is_right_and_cached(false)),
+    ("tuning_leaves_fed_back_state_alone", tuning_leaves_fed_back_state_alone),
+    ("a_tuned_blob_repeats_its_bits", || a_blob_repeats_its_bits(RUNS)),
+    ("an_untuned_blob_repeats_its_bits", || a_blob_repeats_its_bits(1)),
+    ("new_lengths_share_kernels", new_lengths_share_kernels),
+    ("activations_are_within_rounding", activations_are_within_rounding),
+    ("long_transfers_arrive_whole", long_transfers_arrive_whole),
+    ("too_large_an_allocation_is_an_error", too_large_an_allocation_is_an_error),
+    ("the_query_agrees_with_nvidia_smi", the_query_agrees_with_nvidia_smi),
+];
 
 fn two_layers(draft: &mut Draft, rows: usize) -> abreast_graph::Result<abreast_graph::ValueId> {
     let hidden = draft.linear([rows, 256, 256], false, Unary::Relu)?;
@@ -61,6 +63,30 @@ fn tuning_leaves_fed_back_state_alone() -> Result<(), Failed> {
     }
     let (got, expected) = (state.to_tensor(expected[0].ty())?.to_wide::<f64>()?, expected[0].to_wide::<f64>()?);
     assert!(got.iter().zip(expected).all(|(got, wanted)| (got - wanted).abs() < 1e-3));
+    Ok(())
+}
+
+fn a_blob_repeats_its_bits(runs_before_export: usize) -> Result<(), Failed> {
+    let chosen = ["linear_deep", "linear_of_prime_sizes", "conv_3x3", "attention_plain", "layer_norm"];
+    let graphs = cases::ALL.iter().filter(|(name, _)| chosen.contains(name));
+    let mut previous: Option<Vec<u8>> = None;
+    for (name, build) in graphs {
+        let case = Case::new(DataType::F16, build)?;
+        let original = Runner::of(device(&CudaBackend::default())?.compile(&case.graph)?, &case)?;
+        original.check_runs(runs_before_export)?;
+        let blob = original.executable.export()?;
+
+        let fresh = device_with_cache(&CudaBackend::default(), ArtifactCache::default())?;
+        let imported = Runner::of(fresh.import(&case.graph, &blob)?, &case)?;
+        for run in 1..=RUNS {
+            imported.check_runs(1)?;
+            assert!(imported.output()?.bytes() == original.output()?.bytes(), "{name} differs in run {run}");
+        }
+        let statistics = fresh.compile_statistics();
+        assert!(statistics.compiled == 0 && statistics.from_cache > 0, "{name}: {statistics:?}");
+        let foreign = previous.replace(blob).map(|blob| fresh.import(&case.graph, &blob));
+        assert!(foreign.is_none_or(|outcome| outcome.is_err()), "{name} took another graph's blob");
+    }
     Ok(())
 }
 
@@ -128,5 +154,24 @@ fn too_large_an_allocation_is_an_error() -> Result<(), Failed> {
     let refusal = device.allocate(all, MemoryKind::Device).err();
     assert!(matches!(refusal, Some(Error::OutOfMemory { .. } | Error::OverLimit { .. })), "{refusal:?}");
     device.allocate(1024, MemoryKind::Device)?;
+    Ok(())
+}
+
+fn the_query_agrees_with_nvidia_smi() -> Result<(), Failed> {
+    let device = device(&CudaBackend::default())?;
+    let info = device.info();
+    let query = ["--query-gpu=name,uuid,compute_cap,pci.bus_id", "--format=csv,noheader"];
+    let printed = String::from_utf8(std::process::Command::new("nvidia-smi").args(query).output()?.stdout)?;
+    let ours = [
+        info.name.clone(),
+        format!("{:032x}", u128::from_be_bytes(info.uuid.ok_or("no UUID")?)),
+        info.architecture.clone().unwrap_or_default().replace("sm_", ", "),
+        info.details["pci_address"].clone(),
+    ];
+    let plain = |text: &str| text.to_lowercase().replace(['-', '.'], "");
+    assert!(
+        printed.lines().any(|gpu| ours.iter().all(|fact| plain(gpu).contains(&plain(fact)))),
+        "{ours:?}: {printed}"
+    );
     Ok(())
 }

@@ -1,5 +1,6 @@
 //! This back end's own kernels, tuning and transfers, on a GPU. The conformance suite covers the rest.
 
+mod application;
 mod cases;
 mod lifecycle;
 mod runner;
@@ -8,34 +9,57 @@ mod support;
 
 use std::process::ExitCode;
 
-use abreast_cuda::{CudaBackend, Tuning};
+use abreast_cuda::{CudaBackend, Tuning, testing};
 use abreast_graph::DataType;
-use libtest_mimic::Trial;
+use libtest_mimic::{Failed, Trial};
+use parking_lot::RwLock;
 
 use crate::runner::{Runner, device};
 
-/// More than any problem has rival methods.
-const TURNS: usize = 96;
+type Test = fn() -> Result<(), Failed>;
+
+/// Freeing memory waits for the whole GPU, so a test of what overlaps has it to itself.
+static GPU: RwLock<()> = RwLock::new(());
+
+fn sharing(name: impl Into<String>, test: impl FnOnce() -> Result<(), Failed> + Send + 'static) -> Trial {
+    Trial::test(name, || {
+        let _shared = GPU.read();
+        test()
+    })
+}
 
 fn main() -> ExitCode {
     let rotating = CudaBackend::default().tuning(Tuning::Rotate);
-    let older = |architecture| CudaBackend::default().libraries(false).newest_architecture(architecture);
+    let own = rotating.clone().libraries(false);
+    let turing = CudaBackend::default().libraries(false).newest_architecture(75);
+    // Each with the runs that it needs at least. On a small GPU, a small case makes blocks take several tiles.
     let modes = [
-        ("every_method", DataType::F16, rotating.clone(), TURNS),
-        ("every_method", DataType::F32, rotating, TURNS),
-        ("as_ampere", DataType::F16, older(80).tuning(Tuning::Rotate), 12),
-        ("as_turing", DataType::F16, older(75), 5),
-        ("as_turing", DataType::F32, older(75), 5),
+        ("every_method", DataType::F16, rotating.clone(), 1),
+        ("every_method", DataType::F32, rotating, 1),
+        ("as_small_gpu", DataType::F16, own.clone().most_multiprocessors(4), 1),
+        ("as_ampere", DataType::F16, own.newest_architecture(80), 1),
+        ("as_turing", DataType::F16, turing.clone(), 5),
+        ("as_turing", DataType::F32, turing, 5),
     ];
 
-    let mut trials = lifecycle::trials();
+    let mut trials = Vec::from(lifecycle::TESTS.map(|(name, test)| sharing(name, test)));
+    trials.push(sharing(
+        "tuning_never_runs_the_applications_kernel",
+        application::tuning_never_runs_the_applications_kernel,
+    ));
     for (mode, dtype, backend, runs) in modes {
         for (name, build) in cases::ALL {
             let backend = backend.clone();
-            trials.push(Trial::test(format!("{mode}::{dtype}::{name}"), move || {
-                Runner::new(&device(&backend)?, cases::Case::new(dtype, build)?)?.check_runs(runs)
+            trials.push(sharing(format!("{mode}::{dtype}::{name}"), move || {
+                let runner = Runner::new(&device(&backend)?, cases::Case::new(dtype, build)?)?;
+                runner.check_runs(runs)?;
+                runner.check_runs(testing::turns().saturating_sub(runs))
             }));
         }
     }
+    trials.push(Trial::test("transfers_and_queues_overlap_a_kernel", || {
+        let _alone = GPU.write();
+        application::transfers_and_queues_overlap_a_kernel()
+    }));
     support::run("cuda", device(&CudaBackend::default()).map(drop), trials)
 }

@@ -3,7 +3,7 @@
 use abreast_cuda::CudaBackend;
 use abreast_graph::{DataType, Tensor};
 use abreast_hal::backend::Settings;
-use abreast_hal::{ArtifactCache, Buffer, Command, CommandList, Device, MemoryKind, Result};
+use abreast_hal::{ArtifactCache, Buffer, Command, CommandList, Device, Executable, MemoryKind, Result};
 use libtest_mimic::Failed;
 
 use crate::cases::Case;
@@ -20,6 +20,7 @@ pub fn device_with_cache(backend: &CudaBackend, cache: ArtifactCache) -> Result<
 }
 
 pub struct Runner {
+    pub executable: Executable,
     list: CommandList,
     output: Buffer,
     expected: Tensor,
@@ -27,15 +28,25 @@ pub struct Runner {
 
 impl Runner {
     pub fn new(device: &Device, case: Case) -> Result<Self> {
+        Self::of(device.compile(&case.graph)?, &case)
+    }
+
+    pub fn of(executable: Executable, case: &Case) -> Result<Self> {
+        let device = executable.device();
         let expected = case.graph.evaluate(&case.inputs)?.remove(0);
         let output = device.allocate(expected.ty().bytes(), MemoryKind::Device)?;
         let poison = Command::Fill { to: output.clone(), byte: 0x7b };
         let execute = Command::Execute {
-            executable: device.compile(&case.graph)?,
+            executable: executable.clone(),
             inputs: case.inputs.iter().map(|input| device.upload(input)).collect::<Result<_>>()?,
             outputs: vec![output.clone()],
         };
-        Ok(Self { list: device.queue()?.record(vec![poison, execute])?, output, expected })
+        Ok(Self { list: device.queue()?.record(vec![poison, execute])?, output, expected, executable })
+    }
+
+    /// The latest result.
+    pub fn output(&self) -> Result<Tensor> {
+        self.output.to_tensor(self.expected.ty())
     }
 
     pub fn check_runs(&self, runs: usize) -> Result<(), Failed> {
@@ -52,7 +63,7 @@ impl Runner {
 
         for run in 1..=runs {
             self.list.run()?;
-            let got = self.output.to_tensor(self.expected.ty())?.to_wide::<f64>()?;
+            let got = self.output()?.to_wide::<f64>()?;
             if let Some(at) = (0..got.len()).find(|&at| !agree(got[at], expected[at])) {
                 return Err(format!("in run {run}, element {at} is {} and should be {}", got[at], expected[at]).into());
             }
