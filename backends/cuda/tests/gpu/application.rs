@@ -9,7 +9,7 @@ use abreast_hal::{Argument, ArtifactCache, Command, MemoryKind};
 use libtest_mimic::Failed;
 
 use crate::cases::Case;
-use crate::runner::{device, device_with_cache};
+use crate::{device, device_with_cache};
 
 const SOURCE: &str = include_str!("application.cu");
 

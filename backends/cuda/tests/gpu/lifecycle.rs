@@ -6,9 +6,9 @@ use abreast_graph::{Builder, DataType, Tensor, TensorType};
 use abreast_hal::{ArtifactCache, Command, Error, MemoryKind};
 use libtest_mimic::Failed;
 
-use crate::Test;
 use crate::cases::{self, Case, Draft};
-use crate::runner::{Runner, device, device_with_cache};
+use crate::runner::Runner;
+use crate::{Test, device, device_with_cache};
 
 /// Enough to be tuned, captured and replayed.
 const RUNS: usize = 6;

@@ -1,8 +1,10 @@
 //! This back end's own kernels, tuning and transfers, on a GPU. The conformance suite covers the rest.
 
 mod application;
+#[path = "../../../kernels/tests/shared/cases.rs"]
 mod cases;
 mod lifecycle;
+#[path = "../../../kernels/tests/shared/runner.rs"]
 mod runner;
 #[path = "../support/mod.rs"]
 mod support;
@@ -11,15 +13,28 @@ use std::process::ExitCode;
 
 use abreast_cuda::{CudaBackend, Tuning, testing};
 use abreast_graph::DataType;
+use abreast_hal::backend::Settings;
+use abreast_hal::{ArtifactCache, Device, Result};
 use libtest_mimic::{Failed, Trial};
 use parking_lot::RwLock;
 
-use crate::runner::{Runner, device};
+use crate::runner::Runner;
 
 type Test = fn() -> Result<(), Failed>;
 
 /// Freeing memory waits for the whole GPU, so a test of what overlaps has it to itself.
 static GPU: RwLock<()> = RwLock::new(());
+
+/// The first GPU. Its kernels and choices are kept between test runs.
+fn device(backend: &CudaBackend) -> Result<Device> {
+    device_with_cache(backend, ArtifactCache::at(concat!(env!("CARGO_TARGET_TMPDIR"), "/cuda")))
+}
+
+fn device_with_cache(backend: &CudaBackend, cache: ArtifactCache) -> Result<Device> {
+    let mut settings = Settings::default();
+    settings.cache = cache;
+    Ok(Device::list(backend, &settings)?.remove(0))
+}
 
 fn sharing(name: impl Into<String>, test: impl FnOnce() -> Result<(), Failed> + Send + 'static) -> Trial {
     Trial::test(name, || {

@@ -3,9 +3,12 @@
 //! Each family of seeded random graphs runs with the kernels that the device would get, or with those
 //! that a large GPU would. `--include-ignored` adds many more seeds, which take minutes to compile.
 
+#[path = "../../../kernels/tests/shared/case.rs"]
 mod case;
+#[path = "../../../kernels/tests/shared/graphs.rs"]
 mod graphs;
 mod runtime;
+#[path = "../../../kernels/tests/shared/windows.rs"]
 mod windows;
 
 use abreast_hal::backend::Settings;

@@ -1,23 +1,10 @@
 //! Runs one case again and again, and compares each result with the reference.
 
-use abreast_cuda::CudaBackend;
 use abreast_graph::{DataType, Tensor};
-use abreast_hal::backend::Settings;
-use abreast_hal::{ArtifactCache, Buffer, Command, CommandList, Device, Executable, MemoryKind, Result};
+use abreast_hal::{Buffer, Command, CommandList, Device, Executable, MemoryKind, Result};
 use libtest_mimic::Failed;
 
 use crate::cases::Case;
-
-/// The first GPU. Its kernels and choices are kept between test runs.
-pub fn device(backend: &CudaBackend) -> Result<Device> {
-    device_with_cache(backend, ArtifactCache::at(concat!(env!("CARGO_TARGET_TMPDIR"), "/cuda")))
-}
-
-pub fn device_with_cache(backend: &CudaBackend, cache: ArtifactCache) -> Result<Device> {
-    let mut settings = Settings::default();
-    settings.cache = cache;
-    Ok(Device::list(backend, &settings)?.remove(0))
-}
 
 pub struct Runner {
     pub executable: Executable,

@@ -1,4 +1,4 @@
-//! Small graphs that reach every path of this back end's kernels, at extents that fill no tile.
+//! Small graphs that reach every path of a back end's own kernels, at extents that fill no tile.
 
 use abreast_graph::ops::{Attention, Binary, Cast, Conv, LayerNorm, MatMul, Reshape, Slice, Unary, Window};
 use abreast_graph::{Builder, DataType, Graph, Result, Tensor, TensorType, ValueId};
