@@ -1,13 +1,17 @@
 //! A session's settings.
 
+use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use abreast_graph::rewrite::{self, Rewrite};
+use abreast_hal::Split;
 use abreast_hal::backend::Backend;
+use abreast_scheduler::Options;
 
-use crate::{NodePattern, Precision, Result, Selector};
+use crate::{NodePattern, Policy, Precision, ProgressListener, Result, Selector};
 
 /// Where and how a [`Session`](crate::Session) runs.
 ///
@@ -21,18 +25,35 @@ use crate::{NodePattern, Precision, Result, Selector};
 #[derive(Clone)]
 #[non_exhaustive]
 pub struct Config {
-    /// The devices to use, in order of preference. Each must be there. If none is named, all real
-    /// accelerators are used, and no software driver.
+    /// The devices to use, in order of preference. Each must be there. If none is named, the CPU
+    /// and all real accelerators are used, and no software driver.
     pub devices: Vec<Selector>,
-    /// Whether the CPU takes the nodes that none of `devices` does. True by default.
+    /// Whether the CPU takes the nodes that none of `devices` does, and a run goes on elsewhere after a
+    /// device fails. True by default.
     pub fallback: bool,
+    /// How nodes are shared among the devices. By default, by priority if any is named, and else by latency.
+    pub policy: Option<Policy>,
     /// Forced placements. A pin by name wins over one by operator, and then the later pin.
     pub pins: Vec<(NodePattern, Selector)>,
     /// The precision of `f32` arithmetic. The model's own by default.
     pub precision: Precision,
+    /// The most bytes that the model may take on a device. It is split so that it fits.
+    pub memory_limits: Vec<(Selector, u64)>,
+    /// How long a device other than the CPU may take over one partition before it counts as lost. No limit by default.
+    pub timeout: Option<Duration>,
+    /// How long a session may spend measuring, in all. A minute by default.
+    pub measuring_budget: Duration,
+    /// How many submitted runs may wait. 64 by default.
+    pub queue_depth: NonZeroUsize,
+    /// Told of measuring and comparing as they go.
+    pub progress: Option<ProgressListener>,
+    /// Devices to divide, so that selectors can name their sub-devices, as in `cpu:0.1`.
+    pub splits: Vec<(Selector, Split)>,
+    /// The back ends' own options, by `BACKEND.NAME`.
+    pub options: BTreeMap<String, String>,
     /// How many threads compute on the CPU. One for each core by default.
     pub threads: Option<NonZeroUsize>,
-    /// Where compiled kernels are kept: `abreast` in the user's cache folder by default, or nowhere.
+    /// Where compiled kernels and measurements are kept: `abreast` in the user's cache folder by default, or nowhere.
     pub cache_dir: Option<PathBuf>,
     /// What simplifies each graph. An application may add its own.
     pub rewrites: Vec<Arc<dyn Rewrite>>,
@@ -45,8 +66,16 @@ impl Default for Config {
         Self {
             devices: Vec::new(),
             fallback: true,
+            policy: None,
             pins: Vec::new(),
             precision: Precision::Model,
+            memory_limits: Vec::new(),
+            timeout: None,
+            measuring_budget: Options::MEASURING_BUDGET,
+            queue_depth: Options::QUEUE_DEPTH,
+            progress: None,
+            splits: Vec::new(),
+            options: BTreeMap::new(),
             threads: None,
             cache_dir: dirs::cache_dir().map(|folder| folder.join("abreast")),
             rewrites: rewrite::standard(),

@@ -29,6 +29,9 @@ pub enum Error {
     /// An input or output was named that the model lacks, or an input was left out or given twice.
     #[error("{0}")]
     Name(String),
+    /// A compiled file can't be read or written.
+    #[error("{0}")]
+    CompiledFile(String),
 }
 
 impl From<abreast_scheduler::Error> for Error {
@@ -46,8 +49,13 @@ impl Error {
         match self {
             Self::Graph(error) => matches!(error.cause(), abreast_graph::Error::OutOfMemory { .. }),
             Self::Hal(error) => !matches!(error, abreast_hal::Error::InvalidArgument(_)),
-            Self::Scheduler(error) => matches!(error, abreast_scheduler::Error::Device { .. }),
-            Self::NoDevice { .. } | Self::Name(_) => false,
+            Self::Scheduler(error) => match error {
+                abreast_scheduler::Error::Device { cause, .. } => {
+                    !matches!(cause, abreast_hal::Error::InvalidArgument(_))
+                }
+                other => matches!(other, abreast_scheduler::Error::Thread(_)),
+            },
+            Self::NoDevice { .. } | Self::Name(_) | Self::CompiledFile(_) => false,
         }
     }
 }

@@ -11,23 +11,33 @@
 //! # Ok::<(), abreast::Error>(())
 //! ```
 //!
-//! A [`Config`] chooses devices, pins and precision, and [`Outputs::plan`] says where each node ran
+//! A [`Config`] chooses devices, the policy, pins and precision, and [`Outputs::plan`] says where each node ran
 //! and why. The layers underneath are [`graph`], for operators and rewrites, and [`hal`], for devices.
 
+mod bound;
+mod compiled;
 mod config;
 mod error;
 mod machine;
 mod model;
+mod outputs;
 mod session;
 
 pub use abreast_graph as graph;
 pub use abreast_graph::{DataType, Dim, Port, Tensor, TensorType, Value};
 pub use abreast_hal as hal;
 pub use abreast_hal::{Device, Selector};
-pub use abreast_scheduler::{NodePattern, NodeReport, PartitionReport, Precision, Refusal, Report};
+pub use abreast_scheduler::{
+    Case, Cause, Comparison, DeviceTensor, Difference, Event, Input, NodePattern, NodeReport, NodeTime,
+    PartitionReport, PartitionTime, Policy, Precision, Profile, Progress, ProgressListener, Refusal, Report,
+    Statistics, TimingReport, TransferReport,
+};
 
+pub use crate::bound::{Bound, Resident};
+pub use crate::compiled::Compiled;
 pub use crate::config::Config;
 pub use crate::error::{Error, Result};
 pub use crate::machine::{Machine, Unavailable};
 pub use crate::model::Model;
-pub use crate::session::{Outputs, Resident, Session};
+pub use crate::outputs::{Outputs, Pending};
+pub use crate::session::Session;

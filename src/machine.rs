@@ -1,9 +1,10 @@
 //! The devices that are here.
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
-use abreast_hal::backend::{Backend, Settings};
-use abreast_hal::{ArtifactCache, DeviceKind};
+use abreast_hal::backend::{Backend, BackendOption, Settings};
+use abreast_hal::{ArtifactCache, DeviceKind, Split};
 
 use crate::{Config, Device, Error, Result, Selector};
 
@@ -25,7 +26,11 @@ fn built_in() -> Vec<Arc<dyn Backend>> {
 /// Finds devices. A back end's driver is loaded only when a question needs it.
 pub struct Machine {
     settings: Settings,
+    options: BTreeMap<String, String>,
     backends: Vec<Entry>,
+    splits: Vec<(Selector, Split)>,
+    /// Or what is wrong with the options or the splits.
+    sub_devices: OnceLock<Result<Vec<Device>>>,
 }
 
 struct Entry {
@@ -43,7 +48,7 @@ pub struct Unavailable {
 }
 
 impl Machine {
-    /// A view of the machine whose devices use the config's threads, cache and back ends.
+    /// A view of the machine whose devices use the config's threads, cache, options, splits and back ends.
     pub fn new(config: &Config) -> Self {
         let mut settings = Settings::default();
         settings.threads = config.threads;
@@ -57,17 +62,71 @@ impl Machine {
         }
         Self {
             settings,
+            options: config.options.clone(),
+            splits: config.splits.clone(),
+            sub_devices: OnceLock::new(),
             backends: backends.into_iter().map(|backend| Entry { backend, devices: OnceLock::new() }).collect(),
         }
     }
 
     fn list<'a>(&self, entry: &'a Entry) -> &'a abreast_hal::Result<Vec<Device>> {
-        entry.devices.get_or_init(|| Device::list(&*entry.backend, &self.settings))
+        entry.devices.get_or_init(|| Device::list(&*entry.backend, &self.settings_of(entry)))
     }
 
-    /// Every device of every back end.
-    pub fn devices(&self) -> Vec<Device> {
+    fn settings_of(&self, entry: &Entry) -> Settings {
+        let own = |(key, value): (&String, &String)| {
+            Some((key.strip_prefix(entry.backend.name())?.strip_prefix('.')?.into(), value.clone()))
+        };
+        let mut settings = self.settings.clone();
+        settings.options = self.options.iter().filter_map(own).collect();
+        settings
+    }
+
+    /// All that changes the devices' speed and is not in their descriptions.
+    pub(crate) fn device_settings(&self) -> String {
+        format!("{:?}", (self.settings.threads, &self.options))
+    }
+
+    /// Every back end's options, by `BACKEND.NAME`. It loads no driver.
+    pub fn options(&self) -> BTreeMap<String, BackendOption> {
+        let named = |entry: &Entry| {
+            let backend = entry.backend.name().to_owned();
+            entry.backend.options().into_iter().map(move |option| (format!("{backend}.{}", option.name), option))
+        };
+        self.backends.iter().flat_map(named).collect()
+    }
+
+    /// Checks the config's options and makes its sub-devices, once.
+    fn sub_devices(&self) -> Result<&[Device]> {
+        let make = || {
+            let known = self.options();
+            if let Some(unknown) = self.options.keys().find(|key| !known.contains_key(*key)) {
+                let names = if known.is_empty() { "none".into() } else { Vec::from_iter(known.into_keys()).join(", ") };
+                return Err(abreast_hal::Error::InvalidArgument(format!(
+                    "there is no option {unknown:?}; this build has {names}"
+                ))
+                .into());
+            }
+            let mut made = Vec::new();
+            for (selector, how) in &self.splits {
+                for device in self.select_among(selector, &made)? {
+                    let refusal =
+                        |cause| abreast_hal::Error::InvalidArgument(format!("cannot split {}: {cause}", device.id()));
+                    made.extend(device.split(how).map_err(refusal)?);
+                }
+            }
+            Ok(made)
+        };
+        self.sub_devices.get_or_init(make).as_deref().map_err(Clone::clone)
+    }
+
+    fn whole_devices(&self) -> Vec<Device> {
         self.backends.iter().flat_map(|entry| self.list(entry).iter().flatten().cloned()).collect()
+    }
+
+    /// Every device of every back end, then the sub-devices.
+    pub fn devices(&self) -> Vec<Device> {
+        [self.whole_devices(), self.sub_devices().unwrap_or_default().to_vec()].concat()
     }
 
     /// Every back end that has no device, with the reason.
@@ -79,15 +138,16 @@ impl Machine {
         self.backends.iter().filter_map(failure).collect()
     }
 
-    /// The built-in CPU.
+    /// The built-in CPU, unless the config's options or splits are wrong.
     pub fn host(&self) -> Result<Device> {
+        self.sub_devices()?;
         Ok(self.list(&self.backends[0]).as_ref().map_err(Clone::clone)?[0].clone())
     }
 
     /// The real accelerators, each once, through the most preferred back end that reaches it.
     pub fn accelerators(&self) -> Vec<Device> {
         let mut distinct: Vec<Device> = Vec::new();
-        for device in self.devices() {
+        for device in self.whole_devices() {
             let is_real = !device.info().software && device.info().kind != DeviceKind::Cpu;
             if is_real && !distinct.iter().any(|known| known.is_same_hardware(&device)) {
                 distinct.push(device);
@@ -103,9 +163,16 @@ impl Machine {
 
     /// The devices that a selector names: at least one, or an error that says what is missing.
     pub fn select(&self, selector: &Selector) -> Result<Vec<Device>> {
+        self.select_among(selector, self.sub_devices()?)
+    }
+
+    fn select_among(&self, selector: &Selector, sub_devices: &[Device]) -> Result<Vec<Device>> {
+        if let Some(device) = selector.device() {
+            return Ok(vec![device.clone()]);
+        }
         let no_device = |reason: String| Error::NoDevice { selector: selector.clone(), reason };
-        let candidates = match selector.backend() {
-            None => self.devices(),
+        let mut candidates = match selector.backend() {
+            None => self.whole_devices(),
             Some(name) => {
                 let entry = self.backends.iter().find(|entry| entry.backend.name() == name).ok_or_else(|| {
                     let names: Vec<_> = self.backends.iter().map(|entry| entry.backend.name()).collect();
@@ -114,6 +181,12 @@ impl Machine {
                 self.list(entry).clone().map_err(|cause| no_device(cause.to_string()))?
             }
         };
+        candidates.extend(
+            sub_devices
+                .iter()
+                .filter(|device| selector.backend().is_none_or(|name| name == device.id().backend))
+                .cloned(),
+        );
         let selected = selector.select(&candidates);
         if !selected.is_empty() {
             return Ok(selected);

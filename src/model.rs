@@ -3,14 +3,17 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use abreast_graph::{Program, Source};
+use abreast_graph::{Graph, Program, Source};
+use abreast_scheduler::Saved;
 
 use crate::{Error, Port, Result, Value};
 
 /// An ONNX model, checked but not yet tied to shapes or devices. Clones share it.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Model {
     pub(crate) program: Arc<Program>,
+    /// From the compiled file that it came in.
+    pub(crate) saved: Option<Arc<Saved>>,
 }
 
 impl Model {
@@ -19,12 +22,17 @@ impl Model {
     /// Large weights stay in the file, or in its data files, until a device needs them. The files may be
     /// deleted or replaced meanwhile, but not written over: that is an error when weights are next read.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
-        Ok(Self { program: Arc::new(Program::load(path)?) })
+        Ok(Arc::new(Program::load(path)?).into())
     }
 
     /// Reads a model that holds all its weights itself.
     pub fn from_bytes(bytes: impl Into<Vec<u8>>) -> Result<Self> {
-        Ok(Self { program: Arc::new(Program::from_bytes(bytes)?) })
+        Ok(Arc::new(Program::from_bytes(bytes)?).into())
+    }
+
+    /// A model that computes a graph built in Rust, with these names for its inputs and outputs.
+    pub fn from_graph(graph: &Graph, inputs: &[&str], outputs: &[&str]) -> Result<Self> {
+        Ok(Arc::new(Program::from_graph(graph, inputs, outputs)?).into())
     }
 
     /// What a run must be given.
@@ -52,30 +60,47 @@ impl Model {
         position("output", self.outputs(), name)
     }
 
-    /// Puts named inputs in the model's order.
+    /// Puts named inputs in the model's order. An optional one may be left out.
     pub(crate) fn arrange(
         &self,
         named: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Value>)>,
     ) -> Result<Vec<Value>> {
-        let mut given = vec![None; self.inputs().len()];
+        self.arrange_as(named, |port| port.optional.then_some(Value::Absent))
+    }
+
+    pub(crate) fn arrange_as<T>(
+        &self,
+        named: impl IntoIterator<Item = (impl AsRef<str>, impl Into<T>)>,
+        default: impl Fn(&Port) -> Option<T>,
+    ) -> Result<Vec<T>> {
+        let mut given: Vec<Option<T>> = self.inputs().iter().map(|_| None).collect();
         for (name, value) in named {
             if given[self.input_position(name.as_ref())?].replace(value.into()).is_some() {
                 return Err(Error::Name(format!("input {:?} is given twice", name.as_ref())));
             }
         }
-        let missing = self.inputs().iter().zip(&given).filter(|(port, value)| value.is_none() && !port.optional);
-        let missing: Vec<_> = missing.map(|(port, _)| port.to_string()).collect();
+        let mut missing = Vec::new();
+        for (port, value) in self.inputs().iter().zip(&mut given).filter(|(_, value)| value.is_none()) {
+            *value = default(port);
+            missing.extend(value.is_none().then(|| port.to_string()));
+        }
         match missing.len() {
-            0 => Ok(given.into_iter().map(|value| value.unwrap_or(Value::Absent)).collect()),
+            0 => Ok(given.into_iter().flatten().collect()),
             1 => Err(Error::Name(format!("input {} is missing", missing[0]))),
             _ => Err(Error::Name(format!("inputs {} are missing", missing.join(", ")))),
         }
     }
 }
 
+impl std::fmt::Debug for Model {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.program.fmt(f)
+    }
+}
+
 impl From<Arc<Program>> for Model {
     fn from(program: Arc<Program>) -> Self {
-        Self { program }
+        Self { program, saved: None }
     }
 }
 

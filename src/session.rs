@@ -1,9 +1,17 @@
 //! A model on devices.
 
-use abreast_hal::{DeviceId, StepTime};
-use abreast_scheduler::{Options, Pin, Run, Scheduler};
+use std::collections::VecDeque;
+use std::io::Write;
+use std::num::NonZeroUsize;
 
-use crate::{Config, Device, Machine, Model, Report, Result, Tensor, Value};
+use abreast_hal::{ArtifactCache, DeviceKind};
+use abreast_scheduler::{Options, Pin, Scheduler};
+
+use crate::compiled::{self, Settings};
+use crate::{
+    Bound, Comparison, Config, Device, Input, Machine, Model, Outputs, Pending, Policy, Profile, Report, Resident,
+    Result, Statistics, Value,
+};
 
 /// A model on a set of devices. Any number of threads may run it at once.
 ///
@@ -12,38 +20,46 @@ use crate::{Config, Device, Machine, Model, Report, Result, Tensor, Value};
 pub struct Session {
     model: Model,
     scheduler: Scheduler,
+    settings: Settings,
 }
 
 impl Session {
-    /// A session on the machine's accelerators, with the CPU as the last resort.
+    /// A session on whichever of the CPU and the machine's accelerators run the model soonest.
     pub fn new(model: &Model) -> Result<Self> {
         Self::with_config(model, &Config::default())
     }
 
     /// A session with these settings.
     pub fn with_config(model: &Model, config: &Config) -> Result<Self> {
-        Self::on_machine(model, config, &Machine::new(config))
+        let mut machine = Machine::new(config);
+        if let Some(threads) = threads_beside_accelerators(config, &machine)? {
+            machine = Machine::new(&Config { threads: Some(threads), ..config.clone() });
+        }
+        Self::on_machine(model, config, &machine)
     }
 
     /// Like [`with_config`](Self::with_config), on devices that other sessions may share: they
     /// then have one thread pool, and one copy of each kernel and of a model's weights.
     pub fn on_machine(model: &Model, config: &Config, machine: &Machine) -> Result<Self> {
-        let host = machine.host()?;
-        let mut devices = machine.select_all(&config.devices)?;
-        if devices.is_empty() {
-            devices = machine.accelerators();
-        }
-        if devices.is_empty() {
-            devices.push(host.clone());
-        }
-        let mut options = Options::new(devices, host);
+        let mut options = Options::new(devices(config, machine)?, machine.host()?);
         for (nodes, selector) in &config.pins {
             options.pins.push(Pin { nodes: nodes.clone(), device: machine.select(selector)?.swap_remove(0) });
         }
+        for (selector, bytes) in &config.memory_limits {
+            options.memory_limits.extend(machine.select(selector)?.into_iter().map(|device| (device, *bytes)));
+        }
         options.fallback = config.fallback;
+        options.policy = policy(config);
         options.precision = config.precision;
         options.rewrites = config.rewrites.clone();
-        Ok(Self { model: model.clone(), scheduler: Scheduler::new(model.program.clone(), options)? })
+        options.timeout = config.timeout;
+        options.measuring_budget = config.measuring_budget;
+        options.queue_depth = config.queue_depth;
+        options.cache = config.cache_dir.as_ref().map(ArtifactCache::at).unwrap_or_default();
+        options.device_settings = machine.device_settings();
+        options.progress = config.progress.clone();
+        let scheduler = Scheduler::new(model.program.clone(), options, model.saved.clone())?;
+        Ok(Self { model: model.clone(), scheduler, settings: Settings::of(config, machine)? })
     }
 
     /// The model that it runs.
@@ -56,23 +72,68 @@ impl Session {
         self.scheduler.devices()
     }
 
+    /// How it shares nodes among them.
+    pub fn policy(&self) -> Policy {
+        self.scheduler.options().policy
+    }
+
+    /// Whether it follows the plans of the compiled file that its model came in. Those suit only the
+    /// devices, drivers and settings that they were made with.
+    pub fn follows_compiled_plans(&self) -> bool {
+        self.scheduler.uses_saved()
+    }
+
+    /// What has been compiled and measured since it began. Other sessions on the same devices count too.
+    pub fn statistics(&self) -> Statistics {
+        self.scheduler.statistics()
+    }
+
     /// Runs the model on inputs given by name. They are checked before anything runs.
     pub fn run(&self, inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Value>)>) -> Result<Outputs> {
         Ok(Outputs { run: self.scheduler.run(self.model.arrange(inputs)?)?, model: self.model.clone() })
     }
 
-    /// Places and compiles the model for inputs of these shapes, so that the first run need not.
-    pub fn prepare(&self, inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Value>)>) -> Result<()> {
-        Ok(self.scheduler.prepare(&self.model.arrange(inputs)?)?)
+    /// Hands a run to the session's own threads. It waits only while [`Config::queue_depth`] others are waiting.
+    pub fn submit(&self, inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Value>)>) -> Result<Pending> {
+        Ok(Pending { run: self.scheduler.submit(self.model.arrange(inputs)?)?, model: self.model.clone() })
     }
 
-    /// Where each node would run for such inputs, and why. The model is run only if shapes inside
-    /// it depend on its data.
+    /// Runs each request, and gives the results in the same order. One that fails doesn't stop the rest.
+    ///
+    /// It reads up to [`Config::queue_depth`] requests ahead. Under [`Policy::Throughput`], they run on
+    /// all devices at once.
+    pub fn stream(
+        &self,
+        requests: impl IntoIterator<Item = impl IntoIterator<Item = (impl AsRef<str>, impl Into<Value>)>>,
+    ) -> impl Iterator<Item = Result<Outputs>> {
+        let (mut requests, mut pending) = (requests.into_iter().fuse(), VecDeque::new());
+        std::iter::from_fn(move || {
+            let room = self.scheduler.options().queue_depth.get() - pending.len();
+            pending.extend(requests.by_ref().take(room).map(|inputs| self.submit(inputs)));
+            Some(pending.pop_front()?.and_then(Pending::wait))
+        })
+    }
+
+    /// Places and compiles the model for inputs of these shapes, so that the first run need not.
+    pub fn prepare(&self, inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Value>)>) -> Result<()> {
+        Ok(self.scheduler.prepare(self.model.arrange(inputs)?)?)
+    }
+
+    /// Where each node would run for such inputs, and why. The model is run only to be measured, or
+    /// if shapes inside it depend on its data.
     pub fn plan(&self, inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Value>)>) -> Result<Report> {
         Ok(self.scheduler.plan(self.model.arrange(inputs)?)?)
     }
 
-    /// Leaves these inputs on their devices, for timing runs without the copies.
+    /// Ties the model to tensors on [its devices](Self::devices), which it then reads and writes in place.
+    ///
+    /// Nothing is measured: nodes go to the first tensor's device where they can. It is an error if the
+    /// host must see data during a run; an input that decides shapes can be given as a fixed [`Tensor`](crate::Tensor).
+    pub fn bind(&self, inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Input>)>) -> Result<Bound> {
+        Ok(Bound { inner: self.scheduler.bind(self.model.arrange_as(inputs, |_| None)?)?, model: self.model.clone() })
+    }
+
+    /// Leaves these inputs on their devices, for timing the plan that [`run`](Self::run) follows without the copies.
     pub fn resident(
         &self,
         inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Value>)>,
@@ -80,60 +141,57 @@ impl Session {
         Ok(Resident(self.scheduler.resident(self.model.arrange(inputs)?)?))
     }
 
-    /// Runs the model and times each kernel with its device's clock.
-    pub fn profile(
-        &self,
-        inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Value>)>,
-    ) -> Result<Vec<(DeviceId, StepTime)>> {
+    /// Runs the model, timing each partition with the host's clock and each kernel with its device's.
+    pub fn profile(&self, inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Value>)>) -> Result<Profile> {
         Ok(self.scheduler.profile(self.model.arrange(inputs)?)?)
     }
-}
 
-/// A model whose inputs and outputs stay on their devices.
-pub struct Resident<'a>(abreast_scheduler::Resident<'a>);
+    /// Runs the model on the reference and on each named device, and finds the first node at which each departs.
+    pub fn compare(
+        &self,
+        inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Value>)>,
+    ) -> Result<Vec<Comparison>> {
+        Ok(self.scheduler.compare(self.model.arrange(inputs)?)?)
+    }
 
-impl Resident<'_> {
-    /// Runs it and waits.
-    pub fn run(&mut self) -> Result<()> {
-        Ok(self.0.run()?)
+    /// Writes a [`Compiled`](crate::Compiled) file: the model, these settings, and the plans and native
+    /// blobs for the shapes of each of the `samples`.
+    pub fn compile(
+        &self,
+        samples: impl IntoIterator<Item = impl IntoIterator<Item = (impl AsRef<str>, impl Into<Value>)>>,
+        file: impl Write,
+    ) -> Result<()> {
+        let samples = samples.into_iter().map(|inputs| self.model.arrange(inputs));
+        let samples: Vec<_> = samples.collect::<Result<_>>()?;
+        let first = samples.first().cloned().unwrap_or_default();
+        compiled::write(file, &self.model, &self.settings, &first, &self.scheduler.save(samples)?)
     }
 }
 
-/// What one run gave.
-pub struct Outputs {
-    model: Model,
-    run: Run,
+fn policy(config: &Config) -> Policy {
+    config.policy.unwrap_or(if config.devices.is_empty() { Policy::Latency } else { Policy::Priority })
 }
 
-impl Outputs {
-    /// The output with this name.
-    pub fn value(&self, name: &str) -> Result<&Value> {
-        Ok(&self.run.outputs[self.model.output_position(name)?])
+/// The named devices; or else the accelerators, and the CPU if it is to be measured against them.
+fn devices(config: &Config, machine: &Machine) -> Result<Vec<Device>> {
+    if !config.devices.is_empty() {
+        return machine.select_all(&config.devices);
     }
-
-    /// The output with this name, which must be a tensor.
-    pub fn tensor(&self, name: &str) -> Result<&Tensor> {
-        Ok(self.value(name)?.tensor()?)
+    let mut devices = machine.accelerators();
+    if devices.is_empty() || config.fallback && policy(config) != Policy::Priority {
+        devices.push(machine.host()?);
     }
-
-    /// Every output, in the model's order.
-    pub fn values(&self) -> &[Value] {
-        &self.run.outputs
-    }
-
-    /// Every output with its name, in the model's order.
-    pub fn iter(&self) -> impl Iterator<Item = (&str, &Value)> {
-        self.model.outputs().iter().map(|port| port.name.as_str()).zip(self.values())
-    }
-
-    /// Where each node ran, and why.
-    pub fn plan(&self) -> Report {
-        self.run.report()
-    }
+    Ok(devices)
 }
 
-impl std::fmt::Debug for Outputs {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_map().entries(self.iter()).finish()
+/// In a stream, the threads that feed accelerators need cores too, or the CPU's own threads wait for them.
+fn threads_beside_accelerators(config: &Config, machine: &Machine) -> Result<Option<NonZeroUsize>> {
+    const FEEDERS: usize = 4;
+    if policy(config) != Policy::Throughput || config.threads.is_some() {
+        return Ok(None);
     }
+    let is_accelerator = |device: &Device| device.info().kind != DeviceKind::Cpu && !device.info().software;
+    let accelerators = devices(config, machine)?.into_iter().filter(is_accelerator).count();
+    let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
+    Ok(NonZeroUsize::new(cores - (FEEDERS * accelerators).min(cores / 4)).filter(|threads| threads.get() < cores))
 }

@@ -206,3 +206,17 @@ fn half_precision_keeps_masks_finite_and_sums_of_squares_wide() {
     assert_eq!(half.ty(product.output).dtype, DataType::F16);
     assert_agree(&graph, &half, 2e-3);
 }
+
+#[test]
+fn half_precision_leaves_sums_of_quantised_codes_wide() {
+    for outputs in [2, 64] {
+        let mut b = Builder::new();
+        let codes = b.input(TensorType::new(DataType::U8, [1, 16])).unwrap();
+        let weights = b.constant(Tensor::new([16, outputs], vec![127i8; 16 * outputs]).unwrap());
+        let [x, w] = [codes, weights].map(|codes| b.cast(codes, DataType::F32).unwrap());
+        let total = b.matmul(x, w, false, false).unwrap();
+        let half = rewrite::to_half_precision(&b.finish(&[total]).unwrap()).unwrap();
+        let totals = half.evaluate(&[Tensor::new([1, 16], vec![255u8; 16]).unwrap()]).unwrap();
+        assert_eq!(totals[0].as_slice::<f32>().unwrap(), vec![16.0 * 255.0 * 127.0; outputs]);
+    }
+}

@@ -58,7 +58,7 @@ impl Settings {
     }
 
     /// Refuses any option that the back end doesn't take. It loads no driver.
-    pub fn check_options(&self, backend: &dyn Backend) -> Result<()> {
+    pub(crate) fn check_options(&self, backend: &dyn Backend) -> Result<()> {
         let known: Vec<String> = backend.options().into_iter().map(|option| option.name).collect();
         let Some(unknown) = self.options.keys().find(|name| !known.contains(name)) else { return Ok(()) };
         let known = if known.is_empty() { "none".into() } else { known.join(", ") };

@@ -1,5 +1,6 @@
 //! The ways to divide a device into sub-devices.
 
+use std::fmt;
 use std::str::FromStr;
 
 use serde::Serialize;
@@ -57,6 +58,18 @@ impl Split {
         match limits.into_iter().find(|(_, requested, limit)| requested > limit) {
             Some((what, requested, limit)) => Err(Error::OverLimit { what, requested, limit }),
             None => Ok(()),
+        }
+    }
+}
+
+impl fmt::Display for Split {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Equally(units) => write!(f, "equally:{units}"),
+            Self::ByCounts(counts) => {
+                write!(f, "counts:{}", Vec::from_iter(counts.iter().map(u32::to_string)).join("+"))
+            }
+            Self::ByAffinity(shared) => write!(f, "affinity:{}", format!("{shared:?}").to_lowercase()),
         }
     }
 }

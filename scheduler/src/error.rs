@@ -1,8 +1,9 @@
 //! Why a model could not be placed or run.
 
-use std::fmt::Write;
+use std::fmt::{self, Write};
 
 use abreast_hal::DeviceId;
+use serde::Serialize;
 
 use crate::NodePattern;
 
@@ -33,6 +34,30 @@ pub enum Error {
     /// Tensors can't stay on their devices, since the host must see some of them in every run.
     #[error("the model's shapes or branches depend on its data, so it can't run with its tensors resident")]
     NotResident,
+    /// One device's queue can't run the model, since it is split.
+    #[error("the model is split over {0} partitions, so the host must run it: use `run`")]
+    Split(usize),
+    /// A thread could not be started, or ended before its work did.
+    #[error("a thread failed: {0}")]
+    Thread(String),
+}
+
+/// A device's failure, from which a run recovered by placing its nodes again.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Event {
+    /// Which device.
+    pub device: DeviceId,
+    /// How it failed.
+    pub cause: String,
+    /// Whether the session has stopped using it, and not only for these shapes.
+    pub lost: bool,
+}
+
+impl fmt::Display for Event {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} failed, and its nodes were placed again: {}", self.device, self.cause)
+    }
 }
 
 /// A node that has nowhere to run.

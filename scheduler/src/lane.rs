@@ -1,23 +1,25 @@
-//! What one run needs to itself, and the run.
+//! What one run needs to itself.
 
+use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
-use abreast_graph::Tensor;
-use abreast_hal::{Buffer, Command, CommandList, Device, DeviceId, MemoryKind, Queue, StepTime};
+use abreast_hal::{Buffer, Command, CommandList, Device, MemoryKind, Queue};
+use parking_lot::{Mutex, RwLock};
 
 use crate::Result;
 use crate::error::on;
-use crate::plan::{EdgeIndex, Export, Plan};
+use crate::plan::{EdgeIndex, Plan, Step};
 
 /// A queue and an allocation for edges on each device. All plans share them, so a new input shape
 /// takes no more memory unless it is the largest yet.
 pub(crate) struct Lane {
     number: usize,
     posts: Vec<Option<Post>>,
-    /// Counts the times that an allocation was replaced, which outdates every recording.
+    /// Counts the times that a post was replaced, which outdates every recording.
     generation: u64,
-    /// Where a tensor rests on its way between two devices.
-    staging: Vec<u8>,
+    /// Where tensors rest on their way between two devices.
+    pub staging: Vec<RwLock<Vec<u8>>>,
 }
 
 struct Post {
@@ -28,56 +30,74 @@ struct Post {
 /// A plan's commands, recorded on one lane.
 pub(crate) struct Recording {
     generation: u64,
-    edges: Vec<Buffer>,
-    lists: Vec<CommandList>,
+    pub edges: Vec<Buffer>,
+    pub lists: Vec<CommandList>,
 }
 
 impl Recording {
-    fn buffers(&self, edges: &[EdgeIndex]) -> Vec<Buffer> {
+    pub fn buffers(&self, edges: &[EdgeIndex]) -> Vec<Buffer> {
         edges.iter().map(|&edge| self.edges[edge].clone()).collect()
     }
 
-    fn write(&self, edges: &[EdgeIndex], bytes: &[u8]) -> Result<()> {
-        edges
-            .iter()
-            .map(|&edge| &self.edges[edge])
-            .try_for_each(|buffer| buffer.write(bytes).map_err(on(buffer.device())))
-    }
-
-    pub(crate) fn upload(&self, plan: &Plan, inputs: &[Tensor]) -> Result<()> {
-        plan.imports.iter().zip(inputs).try_for_each(|(edges, input)| self.write(edges, input.bytes()))
+    pub fn command(&self, step: &Step) -> Command {
+        let (inputs, outputs) = (self.buffers(&step.inputs), self.buffers(&step.outputs));
+        Command::Execute { executable: step.executable.clone(), inputs, outputs }
     }
 }
 
 impl Lane {
-    pub(crate) fn new(number: usize) -> Self {
-        Self { number, posts: Vec::new(), generation: 0, staging: Vec::new() }
+    pub fn new() -> Self {
+        static MADE: AtomicUsize = AtomicUsize::new(0);
+        Self { number: MADE.fetch_add(1, Ordering::Relaxed), posts: Vec::new(), generation: 0, staging: Vec::new() }
     }
 
-    pub(crate) fn recording(&mut self, plan: &Plan) -> Result<Arc<Recording>> {
-        if let Some(recording) =
-            plan.recordings.lock().get(&self.number).filter(|kept| kept.generation == self.generation)
-        {
-            return Ok(recording.clone());
+    /// Gives up its queues and memory, after a failure or to make room.
+    pub fn clear(&mut self) {
+        self.posts.clear();
+        self.generation += 1;
+    }
+
+    /// Drops its recording of a plan that will go on without it.
+    pub fn leave(&self, plan: &Plan) {
+        plan.recordings.lock().remove(&self.number);
+    }
+
+    pub fn recording(&mut self, plan: &Plan) -> Result<Arc<Recording>> {
+        if let Some(kept) = plan.recordings.lock().get(&self.number).filter(|kept| kept.generation == self.generation) {
+            return Ok(kept.clone());
         }
+        let recording = Arc::new(self.record(plan, &HashMap::new(), Vec::new())?);
+        plan.recordings.lock().insert(self.number, recording.clone());
+        Ok(recording)
+    }
+
+    /// Records a plan, with the `given` buffers for some of its edges. `earlier` lists of the same plan are reused.
+    pub fn record(
+        &mut self,
+        plan: &Plan,
+        given: &HashMap<EdgeIndex, Buffer>,
+        earlier: Vec<CommandList>,
+    ) -> Result<Recording> {
         let devices = &plan.placement.roster.devices;
         self.posts.resize_with(devices.len(), || None);
+        self.staging.resize_with(plan.staging_places.max(self.staging.len()), RwLock::default);
         let mut recording = Recording { generation: 0, edges: Vec::new(), lists: Vec::new() };
-        for edge in &plan.edges {
+        for (number, edge) in plan.edges.iter().enumerate() {
             let device = &devices[edge.device];
-            let post = self.post(edge.device, device, plan.edge_bytes[edge.device]).map_err(on(device))?;
-            recording.edges.push(post.edges.view(edge.offset, edge.bytes).map_err(on(device))?);
+            let own =
+                || self.post(edge.device, device, plan.edge_bytes[edge.device])?.edges.view(edge.offset, edge.bytes);
+            recording.edges.push(given.get(&number).cloned().map_or_else(own, Ok).map_err(on(device))?);
         }
+        let mut earlier = earlier.into_iter();
         for step in &plan.steps {
-            let (inputs, outputs) = (recording.buffers(&step.inputs), recording.buffers(&step.outputs));
-            let command = Command::Execute { executable: step.executable.clone(), inputs, outputs };
-            let device = &devices[step.device];
-            let list = self.post(step.device, device, 0).and_then(|post| post.queue.record(vec![command]));
+            let (device, commands) = (&devices[step.device], vec![recording.command(step)]);
+            let list = match earlier.next() {
+                Some(list) => list.rebind(commands),
+                None => self.post(step.device, device, 0).and_then(|post| post.queue.record(commands)),
+            };
             recording.lists.push(list.map_err(on(device))?);
         }
         recording.generation = self.generation;
-        let recording = Arc::new(recording);
-        plan.recordings.lock().insert(self.number, recording.clone());
         Ok(recording)
     }
 
@@ -95,60 +115,26 @@ impl Lane {
         };
         Ok(self.posts[index].insert(post))
     }
+}
 
-    /// Runs a plan from host tensors to host tensors.
-    pub(crate) fn run(&mut self, plan: &Plan, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
-        let recording = self.recording(plan)?;
-        recording.upload(plan, inputs)?;
-        let mut outputs = vec![None; plan.placement.graph.outputs().len()];
-        for (step, list) in plan.steps.iter().zip(&recording.lists) {
-            list.run().map_err(on(step.executable.device()))?;
-            for export in &step.exports {
-                let Some(position) = export.output else {
-                    self.transfer(&recording, export)?;
-                    continue;
-                };
-                let from = &recording.edges[export.from];
-                let tensor = from.to_tensor(&export.ty).map_err(on(from.device()))?;
-                recording.write(&export.to, tensor.bytes())?;
-                outputs[position] = Some(tensor);
-            }
-        }
-        Ok(outputs.into_iter().flatten().collect())
-    }
+/// The lanes that no run is using. There are as many as there have been runs at once.
+///
+/// Each serves one replica, so that it holds memory only on that replica's devices.
+#[derive(Default)]
+pub(crate) struct Lanes(Mutex<Vec<(usize, Lane)>>);
 
-    /// Runs a plan on the inputs already uploaded, and leaves the outputs on their devices.
-    pub(crate) fn run_resident(&mut self, plan: &Plan, recording: &Recording) -> Result<()> {
-        for (step, list) in plan.steps.iter().zip(&recording.lists) {
-            list.run().map_err(on(step.executable.device()))?;
-            step.exports.iter().try_for_each(|export| self.transfer(recording, export))?;
+impl Lanes {
+    pub fn with<T>(&self, replica: usize, work: impl FnOnce(&mut Lane) -> Result<T>) -> Result<T> {
+        let idle = {
+            let mut idle = self.0.lock();
+            idle.iter().rposition(|(serves, _)| *serves == replica).map(|position| idle.swap_remove(position).1)
+        };
+        let mut lane = idle.unwrap_or_else(Lane::new);
+        let outcome = work(&mut lane);
+        if matches!(outcome, Err(crate::Error::Device { .. })) {
+            lane.clear();
         }
-        Ok(())
-    }
-
-    /// Like [`run_resident`](Self::run_resident), timing each kernel.
-    pub(crate) fn profile(&mut self, plan: &Plan, recording: &Recording) -> Result<Vec<(DeviceId, StepTime)>> {
-        let mut times = Vec::new();
-        for step in &plan.steps {
-            let device = step.executable.device();
-            let own = step.executable.profile(&recording.buffers(&step.inputs), &recording.buffers(&step.outputs));
-            times.extend(own.map_err(on(device))?.into_iter().map(|time| (device.id().clone(), time)));
-            step.exports.iter().try_for_each(|export| self.transfer(recording, export))?;
-        }
-        Ok(times)
-    }
-
-    fn transfer(&mut self, recording: &Recording, export: &Export) -> Result<()> {
-        if export.to.is_empty() {
-            return Ok(());
-        }
-        let from = &recording.edges[export.from];
-        if let Some(more) = from.len().checked_sub(self.staging.len()) {
-            self.staging.try_reserve(more).map_err(|_| abreast_graph::Error::OutOfMemory { bytes: from.len() })?;
-            self.staging.resize(from.len(), 0);
-        }
-        let staged = &mut self.staging[..from.len()];
-        from.read(staged).map_err(on(from.device()))?;
-        recording.write(&export.to, staged)
+        self.0.lock().push((replica, lane));
+        outcome
     }
 }

@@ -8,11 +8,12 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use abreast_graph::{Graph, NodeId};
+use serde::{Deserialize, Serialize};
 
-use crate::placement::DeviceIndex;
+use crate::roster::DeviceIndex;
 
 /// Nodes that one device runs as one graph.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Partition {
     pub(crate) device: DeviceIndex,
     /// In ascending order.

@@ -1,106 +1,198 @@
-//! The `priority` policy: each node goes to the first device that takes it.
+//! From a choice of devices, and their answers, to a device for each node.
 
+use std::cell::OnceCell;
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use abreast_graph::{Graph, NodeId, Source};
-use abreast_hal::{Device, Support};
+use abreast_hal::Support;
+use serde::{Deserialize, Serialize};
 
-use crate::{Error, NodePattern, Options, Refusal, Result};
-
-/// A position in [`Roster::devices`].
-pub(crate) type DeviceIndex = usize;
-
-/// Every device that a session may use, numbered.
-pub(crate) struct Roster {
-    /// Those that the user listed, in order; then the host and those that only pins name.
-    pub(crate) devices: Vec<Device>,
-    pub(crate) host: DeviceIndex,
-    listed: usize,
-    fallback: bool,
-    pins: Vec<(NodePattern, DeviceIndex)>,
-}
-
-/// Where one node runs, and why.
-pub(crate) struct Decision {
-    pub(crate) device: DeviceIndex,
-    pub(crate) reason: Reason,
-    pub(crate) as_parts: bool,
-    pub(crate) declined: Vec<(DeviceIndex, String)>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Reason {
-    Preferred,
-    Pinned,
-    Fallback,
-}
+use crate::memory::{Footprint, Tally};
+use crate::roster::{DeviceIndex, Roster};
+use crate::{Error, Refusal, Result, work};
 
 /// Why no device but the host takes what the interpreter computes.
-const ONLY_ON_HOST: &str = "it runs only on the host, between graphs";
+pub(crate) const ONLY_ON_HOST: &str = "it runs only on the host, between graphs";
 
-impl Roster {
-    pub(crate) fn new(options: &Options) -> Self {
-        let mut devices = Vec::new();
-        let mut number = |device: &Device| {
-            devices.iter().position(|known| known == device).unwrap_or_else(|| {
-                devices.push(device.clone());
-                devices.len() - 1
-            })
-        };
-        let listed = options.devices.iter().map(&mut number).max().map_or(0, |last| last + 1);
-        let host = number(&options.host);
-        let pins = options.pins.iter().map(|pin| (pin.nodes.clone(), number(&pin.device))).collect();
-        Self { devices, host, listed, fallback: options.fallback, pins }
+/// Where a stage's nodes should go, in terms that hold for any input shapes.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Choice {
+    /// A node goes to the first of these that takes it, unless `nodes` has any.
+    pub order: Vec<DeviceIndex>,
+    /// By [`work::node_keys`]. A node that is missing goes with its first operand.
+    pub nodes: HashMap<String, DeviceIndex>,
+}
+
+impl Choice {
+    pub fn in_order(order: Vec<DeviceIndex>) -> Self {
+        Self { order, nodes: HashMap::new() }
     }
 
-    /// The device to which the work of these nodes is pinned.
-    pub(crate) fn pin_of(&self, sources: &[Arc<Source>]) -> Option<DeviceIndex> {
-        let matching = self.pins.iter().filter(|(pattern, _)| sources.iter().any(|source| pattern.matches(source)));
-        matching.max_by_key(|(pattern, _)| matches!(pattern, NodePattern::Name(_))).map(|(_, device)| *device)
+    /// `device` first, and then the user's order.
+    pub fn preferring(device: DeviceIndex, roster: &Roster) -> Self {
+        let others = roster.preference().into_iter().filter(|&other| other != device);
+        Self::in_order([device].into_iter().chain(others).collect())
+    }
+}
+
+/// Something that overrules a device's own answer: a failure, or a lack of room.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Setback {
+    pub device: DeviceIndex,
+    /// `None` for every node.
+    pub nodes: Option<Vec<NodeId>>,
+    pub reason: String,
+}
+
+/// What each device says of each node. A device is asked when a node first comes to it.
+pub(crate) struct Answers<'a> {
+    pub roster: &'a Roster,
+    pub graph: &'a Graph,
+    setbacks: &'a [Setback],
+    by_device: Vec<OnceCell<Vec<Support>>>,
+}
+
+impl<'a> Answers<'a> {
+    pub fn new(roster: &'a Roster, graph: &'a Graph, setbacks: &'a [Setback]) -> Self {
+        Self { roster, graph, setbacks, by_device: vec![OnceCell::new(); roster.devices.len()] }
     }
 
-    /// A decision for each node of `graph`, then for each of `on_host`.
-    pub(crate) fn place(&self, graph: &Graph, on_host: &[Arc<Source>]) -> Result<Vec<Decision>> {
-        let in_graph = |node: NodeId| {
-            let answer = |device: DeviceIndex| self.devices[device].supports(graph, node);
-            self.decide(graph[node].origin.pin, answer, &graph[node])
-        };
-        let interpreted = |source: &Arc<Source>| {
-            let answer = |device| if device == self.host { Support::Yes } else { Support::No(ONLY_ON_HOST.into()) };
-            self.decide(self.pin_of(std::slice::from_ref(source)), answer, source)
-        };
-        let (mut decisions, mut refusals) = (Vec::new(), Vec::new());
-        for outcome in (0..graph.nodes().len()).map(in_graph).chain(on_host.iter().map(interpreted)) {
-            match outcome {
-                Ok(decision) => decisions.push(decision),
-                Err(refusal) if refusals.last() == Some(&refusal) => {}
-                Err(refusal) => refusals.push(refusal),
+    pub fn of(&self, device: DeviceIndex) -> &[Support] {
+        self.by_device[device].get_or_init(|| {
+            let setbacks = || self.setbacks.iter().filter(|setback| setback.device == device);
+            if let Some(whole) = setbacks().find(|setback| setback.nodes.is_none()) {
+                return vec![Support::No(whole.reason.clone()); self.graph.nodes().len()];
             }
-        }
-        if refusals.is_empty() { Ok(decisions) } else { Err(Error::Unplaced(refusals)) }
-    }
-
-    fn decide(
-        &self,
-        pin: Option<DeviceIndex>,
-        answer: impl Fn(DeviceIndex) -> Support,
-        node: &dyn std::fmt::Display,
-    ) -> Result<Decision, Refusal> {
-        let listed = (0..self.listed).map(|device| (device, Reason::Preferred));
-        let last_resort = (self.fallback && self.host >= self.listed).then_some((self.host, Reason::Fallback));
-        let unpinned = listed.chain(last_resort).filter(|_| pin.is_none());
-        let mut declined = Vec::new();
-        for (device, reason) in pin.map(|device| (device, Reason::Pinned)).into_iter().chain(unpinned) {
-            match answer(device) {
-                Support::No(why) => declined.push((device, why)),
-                support => {
-                    let fell_back = device == self.host && !declined.is_empty();
-                    let reason = if fell_back { Reason::Fallback } else { reason };
-                    return Ok(Decision { device, reason, as_parts: support == Support::AsParts, declined });
+            let mut answers = self.roster.devices[device].survey(self.graph);
+            for setback in setbacks() {
+                for &node in setback.nodes.iter().flatten() {
+                    answers[node] = Support::No(setback.reason.clone());
                 }
             }
-        }
-        let reasons = declined.into_iter().map(|(device, why)| (self.devices[device].id().clone(), why)).collect();
-        Err(Refusal { node: node.to_string(), pinned: pin.is_some(), reasons })
+            answers
+        })
     }
+
+    pub fn refusal(&self, device: DeviceIndex, node: NodeId) -> Option<&str> {
+        if let Support::No(reason) = &self.of(device)[node] { Some(reason) } else { None }
+    }
+
+    /// Whether a device takes a node, and no pin keeps it away.
+    pub fn allows(&self, device: DeviceIndex, node: NodeId) -> bool {
+        self.graph[node].origin.pin.is_none_or(|pin| pin == device) && self.refusal(device, node).is_none()
+    }
+
+    /// The devices among which there is something to decide. The last resort is one only if it is needed.
+    pub fn contenders(&self, is_memory_tight: bool) -> Vec<DeviceIndex> {
+        let free = || (0..self.graph.nodes().len()).filter(|&node| self.graph[node].origin.pin.is_none());
+        let is_needed =
+            || is_memory_tight || free().any(|node| (0..self.roster.listed).all(|device| !self.allows(device, node)));
+        let mut devices = self.roster.preference();
+        if devices.len() > 1 {
+            devices.retain(|&device| device < self.roster.listed || is_needed());
+        }
+        if devices.len() > 1 {
+            devices.retain(|&device| free().any(|node| self.allows(device, node)));
+        }
+        devices
+    }
+}
+
+/// A device for each node, and the nodes for which a device had no room.
+pub(crate) struct Placed {
+    pub device_of: Vec<DeviceIndex>,
+    pub crowded_out: Vec<Setback>,
+}
+
+pub(crate) fn place(
+    answers: &Answers,
+    on_host: &[Arc<Source>],
+    choice: &Choice,
+    footprint: Option<&Footprint>,
+) -> Result<Placed> {
+    let (graph, roster) = (answers.graph, answers.roster);
+    let mut placer =
+        Placer { answers, tally: footprint.map(Footprint::tally), crowded_out: vec![Vec::new(); roster.devices.len()] };
+    let keys = if choice.nodes.is_empty() { Vec::new() } else { work::node_keys(graph) };
+    let mut device_of = vec![roster.host; graph.nodes().len()];
+    let mut refusals = Vec::new();
+    // Pinned nodes have nowhere else to go, so they have the first call on memory.
+    for node in 0..device_of.len() {
+        let Some(pin) = graph[node].origin.pin else { continue };
+        device_of[node] = pin;
+        if !placer.offer(node, pin, true) {
+            refusals.push(placer.refusal(node, &[pin]));
+        }
+    }
+    for node in (0..device_of.len()).filter(|&node| graph[node].origin.pin.is_none()) {
+        let with_operand = || graph[node].inputs.iter().find_map(|&input| Some(device_of[graph.producer(input)?]));
+        let wish = keys.get(node).and_then(|key| choice.nodes.get(key).copied().or_else(with_operand));
+        let candidates =
+            || wish.filter(|wish| choice.order.contains(wish)).into_iter().chain(choice.order.iter().copied());
+        let first = candidates().find(|&device| placer.offer(node, device, false));
+        match first.or_else(|| candidates().find(|&device| placer.offer(node, device, true))) {
+            Some(device) => device_of[node] = device,
+            None => refusals.push(placer.refusal(node, &choice.order)),
+        }
+    }
+    refusals.extend(on_host.iter().filter_map(|source| interpreter_refusal(roster, source)));
+    refusals.dedup();
+    if !refusals.is_empty() {
+        return Err(Error::Unplaced(refusals));
+    }
+    let crowded = placer.crowded_out.into_iter().enumerate().map(|(device, mut nodes)| {
+        nodes.retain(|&node| device_of[node] != device);
+        nodes.dedup();
+        (!nodes.is_empty()).then(|| Setback { device, nodes: Some(nodes), reason: no_room(roster, device) })
+    });
+    Ok(Placed { crowded_out: crowded.flatten().collect(), device_of })
+}
+
+struct Placer<'a> {
+    answers: &'a Answers<'a>,
+    tally: Option<Tally<'a>>,
+    crowded_out: Vec<Vec<NodeId>>,
+}
+
+impl Placer<'_> {
+    fn offer(&mut self, node: NodeId, device: DeviceIndex, must: bool) -> bool {
+        if self.answers.refusal(device, node).is_some() {
+            return false;
+        }
+        let has_room = self.tally.as_mut().is_none_or(|tally| tally.admit(node, device, must));
+        if !has_room {
+            self.crowded_out[device].push(node);
+        }
+        has_room
+    }
+
+    fn refusal(&self, node: NodeId, asked: &[DeviceIndex]) -> Refusal {
+        let Answers { graph, roster, .. } = self.answers;
+        let reason = |device| self.answers.refusal(device, node).map_or_else(|| no_room(roster, device), String::from);
+        Refusal {
+            node: graph[node].to_string(),
+            pinned: graph[node].origin.pin.is_some(),
+            reasons: asked.iter().map(|&device| (roster.id(device).clone(), reason(device))).collect(),
+        }
+    }
+}
+
+fn no_room(roster: &Roster, device: DeviceIndex) -> String {
+    match roster.limits[device] {
+        Some(limit) => format!("no room in its {:.1} MiB of memory", limit.bytes as f64 / f64::from(1 << 20)),
+        None => "no room in its memory".into(),
+    }
+}
+
+/// Why a node that the interpreter computes may not run on the host.
+fn interpreter_refusal(roster: &Roster, source: &Arc<Source>) -> Option<Refusal> {
+    let pin = roster.pin_of(std::slice::from_ref(source));
+    let allowed = pin.map_or_else(|| roster.preference(), |pin| vec![pin]);
+    let reasons = allowed.iter().map(|&device| (roster.id(device).clone(), ONLY_ON_HOST.into()));
+    (!allowed.contains(&roster.host)).then(|| Refusal {
+        node: source.to_string(),
+        pinned: pin.is_some(),
+        reasons: reasons.collect(),
+    })
 }

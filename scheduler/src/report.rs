@@ -3,23 +3,34 @@
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
-use abreast_graph::Source;
 use abreast_hal::DeviceId;
 use serde::Serialize;
 
-use crate::placement::{Decision, Reason};
-use crate::plan::Placement;
+use crate::explain::Explainer;
+use crate::placement::ONLY_ON_HOST;
+use crate::plan::{Placement, Transfer};
+use crate::{Event, Policy};
 
 /// Where each node runs, and why. The nodes are those left after simplifying.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Report {
-    /// In running order.
+    /// How the nodes were shared among the devices.
+    pub policy: Policy,
+    /// In an order in which they can run.
     pub partitions: Vec<PartitionReport>,
+    /// Each tensor's way into or out of a partition, if it is copied.
+    pub transfers: Vec<TransferReport>,
     /// Bytes copied in one run between the host and any other device, inputs and outputs included.
     pub transfer_bytes: usize,
     /// How many nodes run on the host because the devices before it declined them.
     pub fallback_nodes: usize,
+    /// How many of the model's nodes have become part of another.
+    pub fused_nodes: usize,
+    /// The placements that were timed whole, perhaps earlier and at a similar size.
+    pub timings: Vec<TimingReport>,
+    /// The failures from which the run recovered.
+    pub events: Vec<Event>,
     /// Every node.
     pub nodes: Vec<NodeReport>,
 }
@@ -30,8 +41,40 @@ pub struct Report {
 pub struct PartitionReport {
     /// Where they run.
     pub device: DeviceId,
+    /// Whether it starts as soon as its inputs are there, while other devices work.
+    pub concurrent: bool,
     /// Their names in [`Report::nodes`].
     pub nodes: Vec<String>,
+}
+
+/// A tensor that is copied.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct TransferReport {
+    /// The node that computes it, unless it is an input.
+    pub node: Option<String>,
+    /// Its element type and shape.
+    pub tensor: String,
+    /// Its size.
+    pub bytes: usize,
+    /// The position of the partition that it leaves, or `None` for the caller.
+    pub from: Option<usize>,
+    /// The position of the partition that it enters, or `None` for the caller.
+    pub to: Option<usize>,
+}
+
+/// One placement of a stage, timed whole.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct TimingReport {
+    /// Which of the run's stages, from 0. Most models have one.
+    pub stage: usize,
+    /// Its devices.
+    pub placement: String,
+    /// One run, from host to host.
+    pub ms: f64,
+    /// Whether it is in use.
+    pub chosen: bool,
 }
 
 /// One node's placement.
@@ -48,7 +91,10 @@ pub struct NodeReport {
     pub device: DeviceId,
     /// Why there.
     pub reason: String,
-    /// What each device that was asked first said.
+    /// A promise that the device can't keep for it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub caveat: Option<String>,
+    /// Why not on each other device.
     pub declined: BTreeMap<DeviceId, String>,
 }
 
@@ -56,31 +102,87 @@ impl Report {
     /// The stages of one run, in order.
     pub(crate) fn of(stages: &[Arc<Placement>]) -> Self {
         let (mut report, mut names) = (Self::default(), HashSet::new());
-        for stage in stages {
-            let device_id = |device: usize| stage.roster.devices[device].id().clone();
-            let in_graph = stage.graph.nodes().iter().map(|node| (node.op.name(), &node.origin.sources[..]));
-            let on_host = stage.on_host.iter().map(|source| (&source.op_type[..], std::slice::from_ref(source)));
-            let first = report.nodes.len();
-            for ((op, sources), decision) in in_graph.chain(on_host).zip(&stage.decisions) {
-                report.fallback_nodes += usize::from(decision.reason == Reason::Fallback);
-                report.nodes.push(NodeReport {
-                    name: unique(sources.first().map_or(op, |source| &source.name), &mut names),
-                    op: op.into(),
-                    sources: sources.iter().map(|source: &Arc<Source>| source.name.clone()).collect(),
-                    device: device_id(decision.device),
-                    reason: explain(decision),
-                    declined: decision.declined.iter().map(|(device, why)| (device_id(*device), why.clone())).collect(),
-                });
+        for (number, stage) in stages.iter().enumerate() {
+            let first_node = report.nodes.len();
+            report.policy = stage.policy;
+            report.add_graph_nodes(stage, &mut names);
+            report.add_transfers(stage, first_node);
+            for partition in &stage.layout.partitions {
+                let nodes = partition.nodes.iter().map(|node| report.nodes[first_node + node].name.clone()).collect();
+                let device = stage.roster.id(partition.device).clone();
+                report.partitions.push(PartitionReport { device, concurrent: stage.layout.concurrent, nodes });
             }
-            let interpreted = (stage.roster.host, (stage.graph.nodes().len()..stage.decisions.len()).collect());
-            let partitions = stage.partitions.iter().map(|partition| (partition.device, partition.nodes.clone()));
-            for (device, nodes) in partitions.chain([interpreted]).filter(|(_, nodes)| !nodes.is_empty()) {
-                let nodes = nodes.into_iter().map(|node| report.nodes[first + node].name.clone()).collect();
-                report.partitions.push(PartitionReport { device: device_id(device), nodes });
+            report.add_interpreted_nodes(stage, &mut names);
+            for timing in stage.verdict.iter().flat_map(|verdict| &verdict.timings) {
+                let (placement, ms) = (timing.label.clone(), timing.seconds * 1e3);
+                report.timings.push(TimingReport { stage: number, placement, ms, chosen: timing.chosen });
             }
-            report.transfer_bytes += stage.transfer_bytes;
         }
+        let main: HashSet<_> = report.nodes.iter().filter_map(|node| node.sources.first()).collect();
+        let others = report.nodes.iter().flat_map(|node| &node.sources).filter(|source| !main.contains(source));
+        report.fused_nodes = others.collect::<HashSet<_>>().len();
         report
+    }
+
+    fn add_graph_nodes(&mut self, stage: &Placement, names: &mut HashSet<String>) {
+        let (graph, explainer) = (&stage.stage.graph, Explainer::new(stage));
+        for (id, node) in graph.nodes().iter().enumerate() {
+            let device = &stage.roster.devices[explainer.device_of[id]];
+            self.fallback_nodes += usize::from(explainer.fell_back(id));
+            self.nodes.push(NodeReport {
+                name: unique(node.name(), names),
+                op: node.op.name().into(),
+                sources: node.origin.sources.iter().map(|source| source.name.clone()).collect(),
+                device: device.id().clone(),
+                reason: explainer.reason(id),
+                caveat: device.caveat(graph, id),
+                declined: explainer.declined(id),
+            });
+        }
+    }
+
+    fn add_interpreted_nodes(&mut self, stage: &Placement, names: &mut HashSet<String>) {
+        let (roster, first) = (&stage.roster, self.nodes.len());
+        let others = roster.preference().into_iter().filter(|&device| device != roster.host);
+        let declined: BTreeMap<_, _> = others.map(|device| (roster.id(device).clone(), ONLY_ON_HOST.into())).collect();
+        for source in &stage.stage.on_host {
+            let fell_back = roster.host != 0 && roster.pin_of(std::slice::from_ref(source)).is_none();
+            self.fallback_nodes += usize::from(fell_back);
+            self.nodes.push(NodeReport {
+                name: unique(&source.name, names),
+                op: source.op_type.clone(),
+                sources: vec![source.name.clone()],
+                device: roster.id(roster.host).clone(),
+                reason: if fell_back { "fallback: the devices before it declined" } else { ONLY_ON_HOST }.into(),
+                caveat: None,
+                declined: declined.clone(),
+            });
+        }
+        if self.nodes.len() > first {
+            let nodes = self.nodes[first..].iter().map(|node| node.name.clone()).collect();
+            self.partitions.push(PartitionReport { device: roster.id(roster.host).clone(), concurrent: false, nodes });
+        }
+    }
+
+    /// Comes before the stage's partitions are added. A tensor is read once, however many want it.
+    fn add_transfers(&mut self, stage: &Placement, first_node: usize) {
+        let (graph, first_partition, mut read) = (&stage.stage.graph, self.partitions.len(), HashSet::new());
+        let is_remote =
+            |turn: Option<usize>| turn.is_some_and(|turn| stage.layout.partitions[turn].device != stage.roster.host);
+        for &Transfer { value, from, to } in
+            stage.transfers.iter().filter(|way| is_remote(way.from) || is_remote(way.to))
+        {
+            let bytes = graph.ty(value).bytes();
+            self.transfer_bytes +=
+                bytes * (usize::from(is_remote(from) && read.insert(value)) + usize::from(is_remote(to)));
+            self.transfers.push(TransferReport {
+                node: graph.producer(value).map(|node| self.nodes[first_node + node].name.clone()),
+                tensor: graph.ty(value).to_string(),
+                bytes,
+                from: from.map(|turn| first_partition + turn),
+                to: to.map(|turn| first_partition + turn),
+            });
+        }
     }
 
     /// How many nodes run on each device that has any, in order of first use.
@@ -113,13 +215,4 @@ fn unique(name: &str, taken: &mut HashSet<String>) -> String {
     let numbered = format!("{name}#{free}");
     taken.insert(numbered.clone());
     numbered
-}
-
-fn explain(decision: &Decision) -> String {
-    let reason = match decision.reason {
-        Reason::Preferred => "the first device that takes it",
-        Reason::Pinned => "pinned",
-        Reason::Fallback => "fallback: the devices before it declined",
-    };
-    if decision.as_parts { format!("{reason}, as its parts") } else { reason.into() }
 }

@@ -1,168 +1,175 @@
 //! A model bound to devices.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
 
-use abreast_graph::rewrite::{self, Rewrite};
-use abreast_graph::{Engine, Graph, Interpreter, Program, Source, Tensor, Value};
-use abreast_hal::{Device, DeviceId, StepTime};
-use parking_lot::Mutex;
+use abreast_graph::{Program, Value};
+use abreast_hal::{CompileStatistics, Device};
+use serde::Serialize;
 
+use crate::engine::Core;
 use crate::lane::{Lane, Recording};
-use crate::placement::Roster;
-use crate::plan::{Placement, Plan};
-use crate::{Error, Options, Precision, Report, Result};
+use crate::plan::Placement;
+use crate::saved::SavedPlans;
+use crate::stage::Team;
+use crate::workers::Workers;
+use crate::{Error, Event, Options, Pending, Report, Result, Saved};
 
 /// Runs one model on a set of devices, from any number of threads.
+///
+/// Inputs are in the order of [`Program::inputs`].
 pub struct Scheduler {
-    interpreter: Interpreter<Plan>,
-    roster: Arc<Roster>,
-    precision: Precision,
-    rewrites: Vec<Arc<dyn Rewrite>>,
-    /// There are as many lanes as there have been runs at once.
-    idle_lanes: Mutex<Vec<Lane>>,
-    lanes_made: AtomicUsize,
+    workers: Workers,
+    pub(crate) core: Arc<Core>,
+    /// What each device's compiler had done before.
+    baseline: Vec<CompileStatistics>,
 }
 
 /// What one run gave, and how.
 pub struct Run {
     /// In the order of [`Program::outputs`].
     pub outputs: Vec<Value>,
-    stages: Vec<Arc<Placement>>,
+    /// The failures from which it recovered.
+    pub events: Vec<Event>,
+    /// How long it took, not counting any wait in the queue.
+    pub elapsed: Duration,
+    pub(crate) stages: Vec<Arc<Placement>>,
 }
 
 impl Run {
+    /// The device that began it.
+    pub fn first_device(&self) -> Option<&Device> {
+        let first = |stage: &Arc<Placement>| stage.layout.partitions.first().map(|partition| partition.device);
+        self.stages.iter().find_map(|stage| Some(&stage.roster.devices[first(stage)?]))
+    }
+
     /// The plan that it executed.
     pub fn report(&self) -> Report {
-        Report::of(&self.stages)
+        Report { events: self.events.clone(), ..Report::of(&self.stages) }
     }
+}
+
+/// The slow work that has been done since a session began.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Statistics {
+    /// Kernels, or graphs, that the devices' compilers built.
+    pub compiled: u64,
+    /// Those that came from the cache or a compiled file instead.
+    pub from_cache: u64,
+    /// How often each of a vendor compiler's fusions took effect.
+    pub fusions: BTreeMap<String, u64>,
+    /// Stages whose placements were measured.
+    pub measured: usize,
+    /// The time that measuring took.
+    pub measuring_ms: f64,
 }
 
 impl Scheduler {
     /// Checks the pins. Nothing is placed or compiled until input shapes are known.
-    pub fn new(program: Arc<Program>, options: Options) -> Result<Self> {
+    ///
+    /// What was `saved` is used if it is for this model on such devices with these options.
+    pub fn new(program: Arc<Program>, options: Options, saved: Option<Arc<Saved>>) -> Result<Self> {
         if let Some(pin) = options.pins.iter().find(|pin| !program.nodes().iter().any(|node| pin.nodes.matches(node))) {
             return Err(Error::UnmatchedPin(pin.nodes.clone()));
         }
-        Ok(Self {
-            interpreter: Interpreter::new(program),
-            roster: Arc::new(Roster::new(&options)),
-            precision: options.precision,
-            rewrites: options.rewrites,
-            idle_lanes: Mutex::default(),
-            lanes_made: AtomicUsize::new(0),
-        })
+        let mut core = Core::new(program, options);
+        core.saved = saved.and_then(|saved| SavedPlans::open(saved, &core));
+        let baseline = core.roster.devices.iter().map(Device::compile_statistics).collect();
+        let core = Arc::new(core);
+        Ok(Self { workers: Workers::new(&core), core, baseline })
     }
 
     /// Every device that it may use.
     pub fn devices(&self) -> &[Device] {
-        &self.roster.devices
+        &self.core.roster.devices
     }
 
-    /// Runs the model on inputs in the order of [`Program::inputs`].
+    /// The options that it was made with.
+    pub fn options(&self) -> &Options {
+        &self.core.options
+    }
+
+    /// Whether what was saved is in use.
+    pub fn uses_saved(&self) -> bool {
+        self.core.saved.is_some()
+    }
+
+    /// Runs the model.
     pub fn run(&self, inputs: Vec<Value>) -> Result<Run> {
-        let mut lease = self.lease();
-        let outputs = self.interpreter.run(&mut lease, inputs)?;
-        Ok(Run { outputs, stages: std::mem::take(&mut lease.stages) })
+        self.core.run(inputs)
     }
 
-    /// Places and compiles as much of the model as such inputs decide, without running it.
-    pub fn prepare(&self, inputs: &[Value]) -> Result<()> {
-        self.interpreter.prepare(&mut self.lease(), inputs).map(drop)
+    /// Queues a run for other threads. It waits only while the queue is full.
+    pub fn submit(&self, inputs: Vec<Value>) -> Result<Pending> {
+        self.core.program.check_inputs(&inputs)?;
+        self.workers.submit(inputs)
     }
 
-    /// Places and compiles the model for such inputs. It is run only if later shapes depend on its results.
+    /// Places and compiles as much of the model as such inputs decide. It is run only to be measured.
+    pub fn prepare(&self, inputs: Vec<Value>) -> Result<()> {
+        match self.core.prepare(&inputs)? {
+            Some(stage) if stage.current_team(&self.core.roster).is_none() => self.run(inputs).map(drop),
+            _ => Ok(()),
+        }
+    }
+
+    /// Places and compiles the model for such inputs. It is run only to be measured, or if later
+    /// shapes depend on its results.
     pub fn plan(&self, inputs: Vec<Value>) -> Result<Report> {
-        let whole = self.interpreter.prepare(&mut self.lease(), &inputs)?;
-        match whole {
-            Some(plan) => Ok(Report::of(std::slice::from_ref(&plan.placement))),
+        match self.core.prepare(&inputs)?.and_then(|stage| stage.current_team(&self.core.roster)) {
+            Some(team) => Ok(Report::of(std::slice::from_ref(&team.plans[0].placement))),
             None => self.run(inputs).map(|run| run.report()),
         }
     }
 
     /// Runs the model once and leaves its inputs on their devices, to be run again and again.
     pub fn resident(&self, inputs: Vec<Value>) -> Result<Resident<'_>> {
-        let mut lease = self.lease();
-        let plan = self.interpreter.prepare(&mut lease, &inputs)?;
-        let plan = plan.filter(|plan| plan.placement.on_host.is_empty()).ok_or(Error::NotResident)?;
-        self.interpreter.run(&mut lease, inputs)?;
-        Ok(Resident { recording: lease.lane().recording(&plan)?, plan, lease })
+        let stage = self.core.prepare(&inputs)?.ok_or(Error::NotResident)?;
+        let mut graph_inputs = Vec::new();
+        let keep_inputs = |_: &Core, _: &Team, inputs: &[_]| {
+            graph_inputs = inputs.to_vec();
+            Ok(())
+        };
+        self.core.run_with(inputs, keep_inputs)?;
+        let team = stage.current_team(&self.core.roster);
+        let team = team.filter(|team| team.plans[0].placement.stage.on_host.is_empty()).ok_or(Error::NotResident)?;
+        let mut lane = Lane::new();
+        let recording =
+            lane.run(&team.plans[0], &graph_inputs, self.core.manner()).and_then(|_| lane.recording(&team.plans[0]));
+        lane.leave(&team.plans[0]);
+        Ok(Resident { recording: recording?, team, lane, core: &self.core })
     }
 
-    /// Runs the model, timing each kernel with its device's clock.
-    pub fn profile(&self, inputs: Vec<Value>) -> Result<Vec<(DeviceId, StepTime)>> {
-        let mut lease = self.lease();
-        lease.times = Some(Vec::new());
-        self.interpreter.run(&mut lease, inputs)?;
-        Ok(lease.times.take().unwrap_or_default())
-    }
-
-    fn lease(&self) -> Lease<'_> {
-        Lease { scheduler: self, lane: None, stages: Vec::new(), times: None }
+    /// What has been compiled and measured so far. Other sessions on the same devices count too.
+    pub fn statistics(&self) -> Statistics {
+        let (measured, spent) = self.core.notebook.effort();
+        let mut sum = Statistics { measured, measuring_ms: spent.as_secs_f64() * 1e3, ..Statistics::default() };
+        for (device, before) in self.devices().iter().zip(&self.baseline) {
+            let now = device.compile_statistics();
+            sum.compiled += now.compiled.saturating_sub(before.compiled);
+            sum.from_cache += now.from_cache.saturating_sub(before.from_cache);
+            for (fusion, count) in now.fusions {
+                let added = count.saturating_sub(before.fusions.get(&fusion).copied().unwrap_or(0));
+                *sum.fusions.entry(fusion).or_default() += added;
+            }
+        }
+        sum
     }
 }
 
 /// A model whose inputs and outputs stay on their devices.
 pub struct Resident<'a> {
     recording: Arc<Recording>,
-    plan: Arc<Plan>,
-    lease: Lease<'a>,
+    team: Arc<Team>,
+    lane: Lane,
+    core: &'a Core,
 }
 
 impl Resident<'_> {
     /// Runs it and waits. Only tensors that pass between devices are copied.
     pub fn run(&mut self) -> Result<()> {
-        self.lease.lane().run_resident(&self.plan, &self.recording)
-    }
-}
-
-/// One caller's hold on a lane, and what it has run.
-struct Lease<'a> {
-    scheduler: &'a Scheduler,
-    lane: Option<Lane>,
-    stages: Vec<Arc<Placement>>,
-    times: Option<Vec<(DeviceId, StepTime)>>,
-}
-
-impl Lease<'_> {
-    fn lane(&mut self) -> &mut Lane {
-        let Scheduler { idle_lanes, lanes_made, .. } = self.scheduler;
-        let new = || Lane::new(lanes_made.fetch_add(1, Ordering::Relaxed));
-        self.lane.get_or_insert_with(|| idle_lanes.lock().pop().unwrap_or_else(new))
-    }
-}
-
-impl Drop for Lease<'_> {
-    fn drop(&mut self) {
-        self.scheduler.idle_lanes.lock().extend(self.lane.take());
-    }
-}
-
-impl Engine for Lease<'_> {
-    type Plan = Plan;
-    type Error = Error;
-
-    fn prepare(&mut self, mut graph: Graph, on_host: &[Arc<Source>]) -> Result<Plan> {
-        let Scheduler { roster, rewrites, precision, .. } = self.scheduler;
-        graph.pin(|node| roster.pin_of(&node.origin.sources));
-        let mut graph = rewrite::simplify(graph, rewrites)?;
-        if *precision == Precision::F16 {
-            graph = rewrite::to_half_precision(&graph)?;
-        }
-        Plan::new(roster, graph, on_host)
-    }
-
-    fn execute(&mut self, plan: &Arc<Plan>, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
-        // A loop's body is listed once, unless its shapes keep changing.
-        if !self.stages.iter().rev().take(64).any(|stage| Arc::ptr_eq(stage, &plan.placement)) {
-            self.stages.push(plan.placement.clone());
-        }
-        let outputs = self.lane().run(plan, inputs)?;
-        if let Some(mut times) = self.times.take() {
-            let recording = self.lane().recording(plan)?;
-            times.extend(self.lane().profile(plan, &recording)?);
-            self.times = Some(times);
-        }
-        Ok(outputs)
+        self.lane.run_resident(&self.team.plans[0], &self.recording, self.core.manner())
     }
 }

@@ -1,8 +1,17 @@
 //! The library and the command line, as their users meet them. Nothing here needs a driver.
 
+mod bound;
 mod command_line;
+mod compare;
+mod compiled;
 mod export;
+mod faults;
 mod files;
+mod latency;
+mod memory;
 mod placement;
+mod reports;
 mod session;
+mod stand_in;
+mod streams;
 mod support;

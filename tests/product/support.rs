@@ -4,9 +4,9 @@ use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
 
-use abreast::graph::ops::Binary;
+use abreast::graph::ops::{Binary, Unary};
 use abreast::graph::{Builder, Result, ValueId, onnx};
-use abreast::{DataType, TensorType};
+use abreast::{DataType, Model, Outputs, Report, Session, Tensor, TensorType};
 
 pub const CONFIGS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/configs");
 
@@ -25,6 +25,77 @@ pub fn model(
 /// A model that doubles its input.
 pub fn doubling(dtype: DataType, shape: &[usize]) -> Vec<u8> {
     model(&[(dtype, shape)], |b, x| Ok(vec![b.add(Binary::Add, &[x[0], x[0]])?]))
+}
+
+/// As in `picky:0 Relu | cpu:0 Tanh`.
+pub fn layout(plan: &Report) -> String {
+    let op = |name: &String| plan.nodes.iter().find(|node| node.name == *name).unwrap().op.clone();
+    let partitions = plan
+        .partitions
+        .iter()
+        .map(|part| format!("{} {}", part.device, part.nodes.iter().map(op).collect::<Vec<_>>().join(" ")));
+    partitions.collect::<Vec<_>>().join(" | ")
+}
+
+/// A graph from `x`, of floats in this shape, to `y`; with an input, and what the reference makes of it.
+pub struct Example {
+    pub model: Model,
+    pub input: Tensor,
+    expected: Tensor,
+}
+
+impl Example {
+    pub fn new(shape: &[usize], build: impl FnOnce(&mut Builder, ValueId) -> Result<ValueId>) -> Self {
+        let (mut builder, input) = (Builder::new(), wavy(shape, 1.0));
+        let x = builder.input(input.ty().clone()).unwrap();
+        let y = build(&mut builder, x).unwrap();
+        let graph = builder.finish(&[y]).unwrap();
+        let expected = graph.evaluate(std::slice::from_ref(&input)).unwrap().remove(0);
+        Self { model: Model::from_graph(&graph, &["x"], &["y"]).unwrap(), input, expected }
+    }
+
+    /// These operators, one after another, on sixteen floats.
+    pub fn chain(operators: impl IntoIterator<Item = Unary>) -> Self {
+        Self::new(&[16], |b, x| chain(b, x, operators))
+    }
+
+    pub fn inputs(&self) -> [(&'static str, Tensor); 1] {
+        [("x", self.input.clone())]
+    }
+
+    #[track_caller]
+    pub fn assert_right(&self, actual: &Tensor) {
+        let compared = abreast_conformance::Tolerance::norm(1e-5)
+            .compare(&[actual.clone().into()], &[self.expected.clone().into()]);
+        assert_eq!(compared, Ok(()));
+    }
+
+    /// Runs it, and checks the result if there is one.
+    #[track_caller]
+    pub fn run(&self, session: &Session) -> abreast::Result<Outputs> {
+        let outputs = session.run(self.inputs())?;
+        self.assert_right(outputs.tensor("y")?);
+        Ok(outputs)
+    }
+}
+
+pub fn chain(builder: &mut Builder, first: ValueId, operators: impl IntoIterator<Item = Unary>) -> Result<ValueId> {
+    operators.into_iter().try_fold(first, |value, op| builder.add(op, &[value]))
+}
+
+/// Floats within ±`size`, with no pattern that hides a misplaced one.
+pub fn wavy(shape: &[usize], size: f32) -> Tensor {
+    let mut random = fastrand::Rng::with_seed(shape.iter().product::<usize>() as u64);
+    Tensor::new(shape, (0..shape.iter().product()).map(|_| size * (2.0 * random.f32() - 1.0)).collect()).unwrap()
+}
+
+/// Products with square weights of this width, each followed by a Tanh.
+pub fn dense_layers(builder: &mut Builder, first: ValueId, width: usize, layers: usize) -> Result<ValueId> {
+    (0..layers).try_fold(first, |value, _| {
+        let weights = builder.constant(wavy(&[width, width], 2.0 / (width as f32).sqrt()));
+        let product = builder.matmul(value, weights, false, false)?;
+        builder.add(Unary::Tanh, &[product])
+    })
 }
 
 /// A folder with the quick start's files, in which the command runs.

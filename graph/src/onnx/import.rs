@@ -62,6 +62,7 @@ fn parse(bytes: Bytes, name: &str) -> Result<ModelProto> {
         _ if bytes.starts_with(b"version https://git-lfs") => {
             "it is a Git LFS pointer; run `git lfs pull` to get the model"
         }
+        _ if bytes.starts_with(b"ABREAST\0") => "it is a compiled file; name it .abreast, or load it as `Compiled`",
         _ if bytes.trim_ascii_start().starts_with(b"<") => "it is a web page; download the file itself",
         _ => "it is truncated, or another kind of file; download or export it again",
     };

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use crate::builder::Builder;
+use crate::constant::Constant;
 use crate::error::Result;
 use crate::graph::{Graph, Node, ValueId};
 use crate::ops::{Binary, Cast, Op, PoolKind, Reduction, Unary};
@@ -11,7 +12,8 @@ use crate::tensor::DataType::{self, F16, F32};
 /// The graph with its heavy `f32` arithmetic in `f16`. Inputs and outputs keep their types.
 ///
 /// Products, convolutions, attention and embedding tables become `f16`, and what follows them stays
-/// so. What easily overflows `f16` is computed in `f32`: squares, powers, exponentials and sums. So is
+/// so. What easily overflows `f16` is computed in `f32`: squares, powers, exponentials, sums, and
+/// products of quantised codes. So is
 /// whatever never meets a heavy operator, such as masks and positions. Finite values saturate, so a
 /// mask of −3.4e38 becomes −65504 and not −∞.
 pub fn to_half_precision(graph: &Graph) -> Result<Graph> {
@@ -72,6 +74,7 @@ impl Pass<'_> {
             .filter_map(|input| self.copies.get(input));
         let types: Vec<DataType> = computed.map(|&copy| self.builder.dtype(copy)).collect();
         let half = match &node.op {
+            Op::MatMul(_) | Op::Conv(_) if node.inputs[..2].iter().all(|&input| self.holds_codes(input)) => false,
             Op::MatMul(_) | Op::Conv(_) | Op::ConvTranspose(_) | Op::Attention(_) => true,
             Op::Gather(_) if types.is_empty() => self.graph.ty(node.inputs[0]).rank() > 1,
             Op::Unary(Unary::Exp | Unary::Reciprocal | Unary::Sinh | Unary::Cosh)
@@ -87,6 +90,19 @@ impl Pass<'_> {
         if half && !node.inputs.iter().any(|&input| self.underflows(node, input)) { F16 } else { F32 }
     }
 
+    /// Whether a value is quantised codes that are not scaled yet. Sums of their products reach millions.
+    fn holds_codes(&self, mut value: ValueId) -> bool {
+        loop {
+            let Some(node) = self.graph.producer(value).map(|node| &self.graph[node]) else {
+                return self.graph.constant(value).is_some_and(constant_holds_codes);
+            };
+            value = node.inputs[0];
+            if !keeps_codes(&node.op) || self.graph.ty(value).dtype.is_integer() {
+                return keeps_codes(&node.op);
+            }
+        }
+    }
+
     /// Whether the operand is a number that `f16` would lose, such as the 1e-12 that guards a division.
     fn underflows(&self, node: &Node, operand: ValueId) -> bool {
         let number = self
@@ -95,5 +111,22 @@ impl Pass<'_> {
             .filter(|_| matches!(node.op, Op::Binary(_)))
             .and_then(|constant| constant.scalar());
         number.is_some_and(|number| number != 0.0 && number.abs() < half::f16::MIN_POSITIVE.into())
+    }
+}
+
+fn keeps_codes(op: &Op) -> bool {
+    matches!(op, Op::Cast(_) | Op::Binary(Binary::Sub) | Op::Reshape(_) | Op::Transpose(_))
+}
+
+fn constant_holds_codes(constant: &Constant) -> bool {
+    let is_whole = |values: Vec<f64>| values.iter().all(|value| value.fract() == 0.0);
+    match constant.recipe() {
+        _ if constant.ty().dtype.is_integer() => true,
+        Some((op, operands)) => keeps_codes(op) && constant_holds_codes(&operands[0]),
+        // A small constant was computed at once, and has no recipe.
+        None => {
+            constant.ty().bytes() <= 1 << 10
+                && constant.tensor().and_then(|tensor| tensor.to_wide()).is_ok_and(is_whole)
+        }
     }
 }

@@ -4,10 +4,11 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use abreast::Selector;
+use abreast::hal::Split;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use serde::Deserialize;
 
-use crate::spelling::{Named, Shape};
+use crate::spelling::{Named, Seconds, Shape, Size};
 
 /// Runs one ONNX model across every accelerator in a machine.
 #[derive(Parser)]
@@ -18,7 +19,7 @@ pub struct Cli {
     /// Print one JSON document, and nothing else, on standard output
     #[arg(long, global = true)]
     pub json: bool,
-    /// Say more, on standard error
+    /// Say more: on standard error, and for `devices` all that each reports
     #[arg(short, long, global = true)]
     pub verbose: bool,
 }
@@ -29,12 +30,14 @@ pub enum Command {
     Devices {
         /// Only these, as in `cuda:0`, `opencl:gpu` or `gpu`
         selector: Option<Selector>,
+        #[command(flatten)]
+        setup: DeviceSetup,
     },
     /// Run a model, and summarise its outputs and where it ran
     Run {
         #[command(flatten)]
         target: Target,
-        /// Write every output to this file, under its own name
+        /// Write every output to this file, under its own name; for a folder of inputs, into this folder
         #[arg(long, value_name = "FILE.npz")]
         output: Option<PathBuf>,
     },
@@ -42,6 +45,9 @@ pub enum Command {
     Plan {
         #[command(flatten)]
         target: Target,
+        /// Also run it once, and write a page with the partitions, the transfers and a timeline
+        #[arg(long, value_name = "FILE")]
+        html: Option<PathBuf>,
     },
     /// Time a model
     Bench {
@@ -53,6 +59,22 @@ pub enum Command {
         #[arg(long, value_name = "FILE.npz")]
         output: Option<PathBuf>,
     },
+    /// Run on each device and on the reference, and name the first node that differs
+    Compare {
+        #[command(flatten)]
+        target: Target,
+        /// Write that node as an ONNX case in a new folder inside this one [default: differences]
+        #[arg(long, value_name = "DIR")]
+        output: Option<PathBuf>,
+    },
+    /// Save the model, its plan and its native code as one file
+    Compile {
+        #[command(flatten)]
+        target: Target,
+        /// The file to write
+        #[arg(long, value_name = "FILE.abreast")]
+        output: PathBuf,
+    },
     /// Check each device against the reference
     Conform {
         #[command(flatten)]
@@ -60,6 +82,9 @@ pub enum Command {
         /// Check the cases in this folder, in ONNX's test layout, instead of the suite's own
         #[arg(long, value_name = "DIR")]
         cases: Vec<PathBuf>,
+        /// Run float32 cases as `run --precision` would, at that precision's tolerance [default: model]
+        #[arg(long)]
+        precision: Option<Precision>,
     },
 }
 
@@ -72,23 +97,49 @@ pub struct MachineOptions {
     /// Threads that compute on the CPU [default: one for each core]
     #[arg(long, value_name = "N")]
     pub threads: Option<NonZeroUsize>,
-    /// Where compiled kernels are kept [default: `abreast` in your cache folder]
+    /// Where compiled kernels and measurements are kept [default: `abreast` in your cache folder]
     #[arg(long, value_name = "DIR")]
     pub cache_dir: Option<PathBuf>,
+    #[command(flatten)]
+    pub setup: DeviceSetup,
+}
+
+/// What changes which devices there are.
+#[derive(Args)]
+pub struct DeviceSetup {
+    /// Divide a device into sub-devices such as cpu:0.1, by equally:UNITS, counts:UNITS+UNITS or affinity:numa
+    #[arg(long = "split", value_name = "SEL=HOW")]
+    pub splits: Vec<Named<Split>>,
+    /// Set one of a back end's own options, which `devices -v` lists
+    #[arg(long = "option", value_name = "BACKEND.NAME=VALUE", value_parser = Named::up_to_first_equals)]
+    pub options: Vec<Named<String>>,
 }
 
 /// A model, its inputs and its placement.
 #[derive(Args)]
 pub struct Target {
-    /// An .onnx file, or a YAML run whose keys the options override
+    /// An .onnx file, or a YAML run or a compiled file whose settings the options override
     #[arg(value_name = "TARGET")]
     pub path: PathBuf,
     #[command(flatten)]
     pub machine: MachineOptions,
+    #[command(flatten)]
+    pub placing: Placing,
+    /// One input from .npy, .pb or an image, or as FILE.npz, all of them by name. A folder is a stream of requests
+    #[arg(long = "input", value_name = "NAME=FILE")]
+    pub inputs: Vec<String>,
+    /// The shape of an input that is to be made up
+    #[arg(long = "shape", value_name = "NAME=1x3x224x224")]
+    pub shapes: Vec<Named<Shape>>,
+}
+
+/// How nodes are shared among the devices.
+#[derive(Args)]
+pub struct Placing {
     /// Fail if no named device takes a node, instead of running it on the CPU
     #[arg(long)]
     pub no_fallback: bool,
-    /// How nodes are placed [default: priority]
+    /// How nodes are placed [default: priority if a device is named, else latency]
     #[arg(long)]
     pub policy: Option<Policy>,
     /// Force a node, or with op:TYPE every node of an operator, onto a device
@@ -97,12 +148,18 @@ pub struct Target {
     /// The precision of float32 arithmetic [default: model]
     #[arg(long)]
     pub precision: Option<Precision>,
-    /// One input from .npy, .pb or an image, or as FILE.npz, all of them by name
-    #[arg(long = "input", value_name = "NAME=FILE")]
-    pub inputs: Vec<String>,
-    /// The shape of an input that `plan` and `bench` make up
-    #[arg(long = "shape", value_name = "NAME=1x3x224x224")]
-    pub shapes: Vec<Named<Shape>>,
+    /// The most memory that the model may take on a device, as in opencl:0=64MiB
+    #[arg(long = "memory-limit", value_name = "SEL=SIZE")]
+    pub memory_limits: Vec<Named<Size>>,
+    /// Give up on a device that takes this long over one partition
+    #[arg(long, value_name = "SECONDS")]
+    pub timeout: Option<Seconds>,
+    /// How long measuring may go on [default: 60]
+    #[arg(long, value_name = "SECONDS")]
+    pub measuring_budget: Option<Seconds>,
+    /// How many requests of a stream may be under way [default: 64]
+    #[arg(long, value_name = "N")]
+    pub queue_depth: Option<NonZeroUsize>,
 }
 
 #[derive(Args)]
@@ -113,9 +170,12 @@ pub struct Timing {
     /// Leave inputs and outputs on the device
     #[arg(long)]
     pub resident: bool,
-    /// Also time each kernel
+    /// Also time each of the model's nodes, with the devices' clocks
     #[arg(long)]
     pub profile: bool,
+    /// Write that profile as a trace that Perfetto opens
+    #[arg(long, value_name = "FILE.json")]
+    pub trace: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, Deserialize, ValueEnum)]
@@ -123,6 +183,10 @@ pub struct Timing {
 pub enum Policy {
     /// Each node goes to the first device that takes it
     Priority,
+    /// Measure, and take the placement with which one run finishes soonest
+    Latency,
+    /// Measure, and run a stream of requests on all devices at once
+    Throughput,
 }
 
 #[derive(Clone, Copy, Deserialize, ValueEnum)]

@@ -8,6 +8,7 @@ use abreast::{Dim, Model, Port, Tensor, TensorType, Value};
 use crate::console::note;
 use crate::failure::{Result, in_file, refuse};
 use crate::files::{self, extension};
+use crate::requests::{Folder, Request, requests};
 use crate::run_file::{Input, InputEntry};
 use crate::spelling::{Named, Shape};
 
@@ -18,11 +19,14 @@ pub struct Inputs {
     given: Vec<Option<Value>>,
     /// Of the tensors given, and of those to be made up.
     shapes: Vec<Option<Vec<usize>>>,
+    /// Those that differ from request to request.
+    folders: Vec<Folder>,
 }
 
 impl Inputs {
     pub fn new(model: &Model) -> Self {
-        Self { model: model.clone(), given: vec![None; model.inputs().len()], shapes: vec![None; model.inputs().len()] }
+        let count = model.inputs().len();
+        Self { model: model.clone(), given: vec![None; count], shapes: vec![None; count], folders: Vec::new() }
     }
 
     /// Takes one source's files, whose paths are relative to `folder`, and its shapes. An input for
@@ -33,8 +37,14 @@ impl Inputs {
         shapes: Vec<Named<Shape>>,
         folder: &Path,
     ) -> Result<()> {
-        let settled: Vec<bool> =
-            self.given.iter().zip(&self.shapes).map(|(value, shape)| value.is_some() || shape.is_some()).collect();
+        let is_streamed =
+            |port: &Port| self.folders.iter().any(|folder| folder.name.as_ref().is_none_or(|name| *name == port.name));
+        let is_settled = |position: usize| {
+            self.given[position].is_some()
+                || self.shapes[position].is_some()
+                || is_streamed(&self.model.inputs()[position])
+        };
+        let settled: Vec<bool> = (0..self.given.len()).map(is_settled).collect();
         self.read(entries, folder, &settled)?;
         for Named { name, value: Shape(shape) } in shapes {
             let position = self.model.input_position(&name)?;
@@ -56,13 +66,19 @@ impl Inputs {
         for entry in entries {
             match entry {
                 InputEntry::Named(named) => singles.push(named),
-                InputEntry::Argument(text) => match self.split(&text)? {
+                InputEntry::Archive(path) => archives.push(path),
+                InputEntry::Argument(text) => match self.split(&text, folder)? {
                     Some(named) => singles.push(named),
                     None => archives.push(folder.join(text)),
                 },
             }
         }
         for path in archives {
+            if path.is_dir() {
+                self.folders
+                    .extend(settled.contains(&false).then(|| Folder { name: None, input: Input::of_file(path) }));
+                continue;
+            }
             for (name, tensor) in files::numpy::read_archive(&path)? {
                 let position = self.model.input_position(&name).map_err(in_file(&path))?;
                 if !settled[position] {
@@ -78,9 +94,15 @@ impl Inputs {
             if input.file.as_os_str().is_empty() {
                 refuse!("input {name:?} names no file");
             }
-            if !settled[position] {
-                self.given[position] =
-                    Some(files::read_input(&folder.join(&input.file), input, &self.model.inputs()[position])?);
+            let input = Input { file: folder.join(&input.file), ..input.clone() };
+            if settled[position] {
+                continue;
+            }
+            match input.file.is_dir() {
+                true => self.folders.push(Folder { name: Some(name.clone()), input }),
+                false => {
+                    self.given[position] = Some(files::read_input(&input.file, &input, &self.model.inputs()[position])?)
+                }
             }
         }
         Ok(())
@@ -88,7 +110,7 @@ impl Inputs {
 
     /// The input and the file that an argument names, or `None` for an archive of several.
     /// Both names and paths may hold `=`, so the model's own names decide where it divides.
-    fn split(&self, text: &str) -> Result<Option<Named<Input>>> {
+    fn split(&self, text: &str, folder: &Path) -> Result<Option<Named<Input>>> {
         let named = |name: &str, file: &str| Named { name: name.into(), value: Input::of_file(file) };
         let ports = self.model.inputs();
         let known =
@@ -96,20 +118,47 @@ impl Inputs {
         Ok(match (known.max_by_key(|named| named.name.len()), text.split_once('='), ports) {
             (Some(named), ..) => Some(named),
             _ if extension(Path::new(text)) == "npz" => None,
+            (None, _, [] | [_, _, ..]) if folder.join(text).is_dir() => None,
             (None, Some((name, file)), _) => Some(named(name, file)),
             (None, None, [only]) => Some(named(&only.name, text)),
             (None, None, _) => refuse!("say which input {text:?} is, as in NAME={text}"),
         })
     }
 
-    /// The inputs that were given, with their names.
-    pub fn given(&self) -> Vec<(&str, Value)> {
-        let named = self.model.inputs().iter().zip(&self.given);
-        named.filter_map(|(port, value)| Some((port.name.as_str(), value.clone()?))).collect()
+    /// The folders from which a stream's requests come; none for a single run.
+    pub fn folders(&self) -> &[Folder] {
+        &self.folders
     }
 
-    /// Every input, with seeded values for those that were not given.
-    pub fn completed(&self) -> Result<Vec<(&str, Value)>> {
+    /// The inputs of one request of a stream.
+    pub fn of_request(&self, request: &Request) -> Result<Self> {
+        let mut inputs = Self::new(&self.model);
+        let entry = |(folder, file): (&Folder, &std::path::PathBuf)| match &folder.name {
+            Some(name) => InputEntry::Named(Named {
+                name: name.clone(),
+                value: Input { file: file.clone(), ..folder.input.clone() },
+            }),
+            None => InputEntry::Archive(file.clone()),
+        };
+        inputs.add(self.folders.iter().zip(&request.files).map(entry), Vec::new(), Path::new(""))?;
+        for (position, shared) in self.given.iter().enumerate().filter(|(_, shared)| shared.is_some()) {
+            inputs.given[position] = shared.clone();
+        }
+        inputs.shapes.iter_mut().zip(&self.shapes).for_each(|(own, shared)| *own = shared.clone().or(own.take()));
+        Ok(inputs)
+    }
+
+    /// The inputs that were given, with their names.
+    pub fn given(&self) -> Vec<(String, Value)> {
+        let named = self.model.inputs().iter().zip(&self.given);
+        named.filter_map(|(port, value)| Some((port.name.clone(), value.clone()?))).collect()
+    }
+
+    /// Every input, with seeded values for those that were not given. Of a stream, the first request's.
+    pub fn completed(&self) -> Result<Vec<(String, Value)>> {
+        if let Some(first) = requests(&self.folders)?.first() {
+            return self.of_request(first)?.completed();
+        }
         let ports = self.model.inputs();
         let mut symbols = HashMap::new();
         for (port, shape) in ports.iter().zip(&self.shapes) {
@@ -124,7 +173,7 @@ impl Inputs {
             ports.iter().enumerate().filter(|(position, port)| self.given[*position].is_none() && !port.optional)
         {
             let shape = self.shapes[position].clone().map_or_else(|| implied_shape(port, &symbols), Ok)?;
-            all.push((&port.name, made_up(port, shape, position as u64)?.into()));
+            all.push((port.name.clone(), made_up(port, shape, position as u64)?.into()));
         }
         Ok(all)
     }

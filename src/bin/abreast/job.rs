@@ -1,24 +1,32 @@
-//! What to run: a YAML run, if there is one, with the command line laid over it.
+//! What to run: a compiled file's settings, a YAML run's, and the command line's, each laid over the last.
 
+use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use abreast::{Config, Model, Session};
+use abreast::{Compiled, Config, Machine, Model, Selector, Session};
 
-use crate::args::{MachineOptions, Policy, Precision, Target, Timing};
-use crate::console::Console;
-use crate::failure::Result;
+use crate::args::{DeviceSetup, MachineOptions, Placing, Policy, Precision, Target, Timing};
+use crate::console::{Console, note};
+use crate::failure::{Result, refuse};
 use crate::files::extension;
 use crate::inputs::Inputs;
+use crate::progress;
 use crate::run_file::{Display, InputEntry, RunFile};
-use crate::spelling::{Named, Yaml};
+use crate::spelling::{Named, Shape, Yaml};
+
+pub const COMPILED_EXTENSION: &str = "abreast";
 
 pub struct Job {
     pub session: Session,
+    /// The model's file name.
+    pub title: String,
     pub inputs: Inputs,
     pub displays: Vec<Named<Display>>,
+    pub queue_depth: NonZeroUsize,
     /// What the YAML run says of options that only some commands have.
     pub output: Option<PathBuf>,
+    pub html: Option<PathBuf>,
     pub timing: Timing,
     /// Reading the model and finding its devices.
     pub load_time: Duration,
@@ -30,61 +38,137 @@ fn listed<T>(list: Option<Yaml<Vec<T>>>) -> Vec<T> {
 
 impl Job {
     pub fn new(target: Target, console: &mut Console) -> Result<Self> {
-        let (file, folder) = match extension(&target.path).as_str() {
-            "yaml" | "yml" => (RunFile::read(&target.path)?, target.path.parent().unwrap_or(Path::new(""))),
-            _ => (RunFile { model: target.path.clone(), ..RunFile::default() }, Path::new("")),
+        let is_run_file = matches!(extension(&target.path).as_str(), "yaml" | "yml");
+        let (mut file, folder) = match is_run_file {
+            true => (RunFile::read(&target.path)?, target.path.parent().unwrap_or(Path::new(""))),
+            false => (RunFile { model: target.path.clone(), ..RunFile::default() }, Path::new("")),
         };
         console.json |= file.json.unwrap_or(false);
+        let within = |path: Option<PathBuf>| path.map(|path| folder.join(path));
 
-        let mut config = Config::default();
-        config.devices = listed(file.devices);
-        config.threads = file.threads;
-        config.cache_dir = file.cache_dir.map(|path| folder.join(path)).or(config.cache_dir);
-        target.machine.apply_to(&mut config);
-        config.fallback = !(target.no_fallback || file.no_fallback.unwrap_or(false));
-        let pins = listed(file.pins).into_iter().chain(target.pins);
-        config.pins = pins.map(|pin| (pin.name.as_str().into(), pin.value)).collect();
-        let Policy::Priority = target.policy.or(file.policy).unwrap_or(Policy::Priority);
-        config.precision = match target.precision.or(file.precision) {
-            Some(Precision::F16) => abreast::Precision::F16,
-            Some(Precision::Model) | None => abreast::Precision::Model,
+        let (started, path) = (Instant::now(), folder.join(&file.model));
+        let compiled = (extension(&path) == COMPILED_EXTENSION).then(|| Compiled::load(&path)).transpose()?;
+        // A run file from elsewhere must not bring code with it.
+        let compiled = compiled.map(|compiled| if is_run_file { compiled.without_native_code() } else { compiled });
+        let (model, mut config) = match &compiled {
+            Some(compiled) => (compiled.model().clone(), compiled.config(Config::default())),
+            None => (Model::load(&path)?, Config::default()),
         };
-
-        let started = Instant::now();
-        let model = Model::load(folder.join(&file.model))?;
+        apply_run_file(&mut file, folder, &mut config)?;
+        target.machine.apply_to(&mut config)?;
+        target.placing.apply_to(&mut config)?;
+        config.progress = Some(progress::listener());
         let session = Session::with_config(&model, &config)?;
         let load_time = started.elapsed();
+        if compiled.is_some() && !session.follows_compiled_plans() {
+            note(&format!(
+                "note: {} was compiled for other devices, drivers or settings; planning again",
+                path.display()
+            ));
+        }
 
         let mut inputs = Inputs::new(&model);
         inputs.add(target.inputs.into_iter().map(InputEntry::Argument), target.shapes, Path::new(""))?;
         inputs.add(listed(file.inputs), listed(file.shapes), folder)?;
+        let compiled_shapes = compiled.iter().flat_map(Compiled::shapes).cloned();
+        inputs.add([], compiled_shapes.map(|(name, shape)| Named { name, value: Shape(shape) }).collect(), folder)?;
         let mut displays = listed(file.outputs);
         for display in &mut displays {
             model.output_position(&display.name)?;
-            display.value.labels = display.value.labels.take().map(|path| folder.join(path));
+            display.value.labels = within(display.value.labels.take());
         }
         Ok(Self {
             session,
+            title: path.file_name().unwrap_or_default().to_string_lossy().into(),
             inputs,
             displays,
-            output: file.output.map(|path| folder.join(path)),
+            queue_depth: config.queue_depth,
+            output: within(file.output),
+            html: within(file.html),
             timing: Timing {
                 runs: file.runs,
                 resident: file.resident.unwrap_or(false),
                 profile: file.profile.unwrap_or(false),
+                trace: within(file.trace),
             },
             load_time,
         })
     }
 }
 
+/// Takes the keys that are also options, and applies them as the options would be.
+fn apply_run_file(file: &mut RunFile, folder: &Path, config: &mut Config) -> Result<()> {
+    let setup = DeviceSetup { splits: listed(file.splits.take()), options: listed(file.options.take()) };
+    let known = Machine::new(config).options();
+    if let Some(Named { name, .. }) =
+        setup.options.iter().find(|option| known.get(&option.name).is_some_and(|known| known.runs_code))
+    {
+        refuse!("{name} names code to run, so a run file may not set it: use --option {name}=…");
+    }
+    let cache_dir = file.cache_dir.take().map(|path| folder.join(path));
+    MachineOptions { devices: listed(file.devices.take()), threads: file.threads, cache_dir, setup }
+        .apply_to(config)?;
+    let placing = Placing {
+        no_fallback: false,
+        policy: file.policy,
+        pins: listed(file.pins.take()),
+        precision: file.precision,
+        memory_limits: listed(file.memory_limits.take()),
+        timeout: file.timeout.take().map(|time| time.0),
+        measuring_budget: file.measuring_budget.take().map(|time| time.0),
+        queue_depth: file.queue_depth,
+    };
+    config.fallback = file.no_fallback.map_or(config.fallback, |forbidden| !forbidden);
+    placing.apply_to(config)
+}
+
+fn by_selector<T, U>(entries: Vec<Named<T>>, convert: impl Fn(T) -> U) -> Result<Vec<(Selector, U)>> {
+    entries.into_iter().map(|entry| Ok((entry.name.parse()?, convert(entry.value)))).collect()
+}
+
+impl DeviceSetup {
+    /// Sets whatever was given.
+    pub fn apply_to(self, config: &mut Config) -> Result<()> {
+        if !self.splits.is_empty() {
+            config.splits = by_selector(self.splits, |how| how)?;
+        }
+        config.options.extend(self.options.into_iter().map(|option| (option.name, option.value)));
+        Ok(())
+    }
+}
+
 impl MachineOptions {
     /// Sets whatever was given.
-    pub fn apply_to(self, config: &mut Config) {
+    pub fn apply_to(self, config: &mut Config) -> Result<()> {
         if !self.devices.is_empty() {
             config.devices = self.devices;
         }
         config.threads = self.threads.or(config.threads);
         config.cache_dir = self.cache_dir.or(config.cache_dir.take());
+        self.setup.apply_to(config)
+    }
+}
+
+impl Placing {
+    /// Sets whatever was given.
+    fn apply_to(self, config: &mut Config) -> Result<()> {
+        config.fallback &= !self.no_fallback;
+        config.pins.extend(self.pins.into_iter().map(|pin| (pin.name.as_str().into(), pin.value)));
+        config.memory_limits.extend(by_selector(self.memory_limits, |size| size.0)?);
+        config.policy = match self.policy {
+            Some(Policy::Priority) => Some(abreast::Policy::Priority),
+            Some(Policy::Latency) => Some(abreast::Policy::Latency),
+            Some(Policy::Throughput) => Some(abreast::Policy::Throughput),
+            None => config.policy,
+        };
+        config.precision = match self.precision {
+            Some(Precision::F16) => abreast::Precision::F16,
+            Some(Precision::Model) => abreast::Precision::Model,
+            None => config.precision,
+        };
+        config.timeout = self.timeout.map(|time| time.0).or(config.timeout);
+        config.measuring_budget = self.measuring_budget.map_or(config.measuring_budget, |time| time.0);
+        config.queue_depth = self.queue_depth.unwrap_or(config.queue_depth);
+        Ok(())
     }
 }

@@ -7,6 +7,8 @@ mod failure;
 mod files;
 mod inputs;
 mod job;
+mod progress;
+mod requests;
 mod run_file;
 mod spelling;
 
@@ -23,20 +25,27 @@ use crate::job::Job;
 fn main() -> ExitCode {
     let cli = Cli::parse();
     let level = if cli.verbose { LevelFilter::DEBUG } else { LevelFilter::WARN };
-    tracing_subscriber::fmt().with_max_level(level).with_writer(std::io::stderr).init();
+    tracing_subscriber::fmt()
+        .with_max_level(level)
+        .with_writer(std::io::stderr)
+        .without_time()
+        .with_target(cli.verbose)
+        .init();
     let mut console = Console::new(cli.json);
-    let outcome = execute(cli.command, &mut console);
+    let outcome = execute(cli.command, cli.verbose, &mut console);
     console.finish(outcome)
 }
 
-fn execute(command: Command, console: &mut Console) -> Result<()> {
+fn execute(command: Command, verbose: bool, console: &mut Console) -> Result<()> {
     match command {
-        Command::Devices { selector } => commands::devices::list(selector.as_ref(), console),
+        Command::Devices { selector, setup } => commands::devices::list(selector.as_ref(), setup, verbose, console),
         Command::Run { target, output } => commands::run::run(&Job::new(target, console)?, output, console),
-        Command::Plan { target } => commands::plan::show(&Job::new(target, console)?, console),
+        Command::Plan { target, html } => commands::plan::show(&Job::new(target, console)?, html, console),
+        Command::Compare { target, output } => commands::compare::compare(&Job::new(target, console)?, output, console),
+        Command::Compile { target, output } => commands::compile::save(&Job::new(target, console)?, &output, console),
         Command::Bench { target, timing, output } => {
             commands::bench::time(&Job::new(target, console)?, timing, output, console)
         }
-        Command::Conform { machine, cases } => commands::conform::check(machine, &cases, console),
+        Command::Conform { machine, cases, precision } => commands::conform::check(machine, &cases, precision, console),
     }
 }

@@ -4,6 +4,7 @@ use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
 use abreast::Selector;
+use abreast::hal::Split;
 use serde::Deserialize;
 use serde::de::{MapAccess, SeqAccess};
 
@@ -11,7 +12,7 @@ use crate::args::{Policy, Precision};
 use crate::failure::{Result, in_file, refuse};
 use crate::files::image::{Color, Layout};
 use crate::files::read_text;
-use crate::spelling::{self, Named, Shape, Spelled, Yaml};
+use crate::spelling::{self, Named, Seconds, Shape, Size, Spelled, Yaml};
 
 /// A YAML run. Each option of the command line is a key, by its own name too.
 #[derive(Default, Deserialize)]
@@ -26,6 +27,17 @@ pub struct RunFile {
     #[serde(alias = "pin")]
     pub pins: Option<Yaml<Vec<Named<Selector>>>>,
     pub precision: Option<Precision>,
+    #[serde(alias = "memory_limit", alias = "memory-limit", alias = "memory-limits")]
+    pub memory_limits: Option<Yaml<Vec<Named<Size>>>>,
+    pub timeout: Option<Yaml<Seconds>>,
+    #[serde(alias = "measuring-budget")]
+    pub measuring_budget: Option<Yaml<Seconds>>,
+    #[serde(alias = "queue-depth")]
+    pub queue_depth: Option<NonZeroUsize>,
+    #[serde(alias = "split")]
+    pub splits: Option<Yaml<Vec<Named<Split>>>>,
+    #[serde(alias = "option")]
+    pub options: Option<Yaml<Vec<Named<String>>>>,
     #[serde(alias = "input")]
     pub inputs: Option<Yaml<Vec<InputEntry>>>,
     #[serde(alias = "shape")]
@@ -39,6 +51,8 @@ pub struct RunFile {
     pub runs: Option<NonZeroUsize>,
     pub resident: Option<bool>,
     pub profile: Option<bool>,
+    pub trace: Option<PathBuf>,
+    pub html: Option<PathBuf>,
 }
 
 impl RunFile {
@@ -61,12 +75,15 @@ pub enum InputEntry {
     /// As on the command line: `NAME=FILE`, or a file alone.
     Argument(String),
     Named(Named<Input>),
+    /// An `.npz` file of several.
+    Archive(PathBuf),
 }
 
-/// An input's file and, for an image, how it becomes a tensor.
-#[derive(Default, Deserialize)]
+/// An input's file, or folder of files, and, for an image, how it becomes a tensor.
+#[derive(Clone, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Input {
+    #[serde(alias = "folder")]
     pub file: PathBuf,
     /// Height and width.
     pub resize: Option<[u32; 2]>,

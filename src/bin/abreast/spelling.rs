@@ -3,6 +3,7 @@
 use std::fmt::{self, Display};
 use std::marker::PhantomData;
 use std::str::FromStr;
+use std::time::Duration;
 
 use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
 use serde::de::{Deserialize, Deserializer, Error, MapAccess, SeqAccess, Visitor};
@@ -20,6 +21,50 @@ impl<T: FromStr<Err: Display>> FromStr for Named<T> {
     fn from_str(text: &str) -> Result<Self, String> {
         let (name, value) = text.rsplit_once('=').ok_or_else(|| format!("{text:?} is not of the form NAME=VALUE"))?;
         Ok(Self { name: name.into(), value: value.parse().map_err(|cause: T::Err| cause.to_string())? })
+    }
+}
+
+impl Named<String> {
+    /// For a value that may itself hold `=`.
+    pub fn up_to_first_equals(text: &str) -> Result<Self, String> {
+        let (name, value) = text.split_once('=').ok_or_else(|| format!("{text:?} is not of the form NAME=VALUE"))?;
+        Ok(Self { name: name.into(), value: value.into() })
+    }
+}
+
+/// A number that is not negative, times what its unit stands for, in any letter case.
+fn quantity(text: &str, units: &[(&str, f64)]) -> Option<f64> {
+    let number = text.trim().trim_end_matches(char::is_alphabetic);
+    let (_, factor) = units.iter().find(|(unit, _)| unit.eq_ignore_ascii_case(&text.trim()[number.len()..]))?;
+    number.trim().parse().ok().filter(|number: &f64| *number >= 0.0).map(|number| number * factor)
+}
+
+/// Bytes, as in `64MiB` or `1.5GB`.
+#[derive(Clone)]
+pub struct Size(pub u64);
+
+impl FromStr for Size {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let decimal = [("", 1.0), ("B", 1.0), ("kB", 1e3), ("MB", 1e6), ("GB", 1e9), ("TB", 1e12)];
+        let binary = [("KiB", 10), ("MiB", 20), ("GiB", 30), ("TiB", 40)].map(|(unit, power)| (unit, 2f64.powi(power)));
+        let bytes = quantity(text, &[&decimal[..], &binary].concat());
+        bytes.map(|bytes| Self(bytes as u64)).ok_or_else(|| format!("{text:?} is not a size such as 64MiB or 2GB"))
+    }
+}
+
+/// A time, as in `2.5`, `2.5s` or `500ms`.
+#[derive(Clone)]
+pub struct Seconds(pub Duration);
+
+impl FromStr for Seconds {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let seconds = quantity(text, &[("", 1.0), ("s", 1.0), ("ms", 1e-3), ("min", 60.0)]);
+        let time = seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+        time.map(Self).ok_or_else(|| format!("{text:?} is not a time such as 2.5, 500ms or 1min"))
     }
 }
 
@@ -54,7 +99,7 @@ pub trait Spelled: Sized {
 }
 
 /// Deserializes anything [`Spelled`].
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Yaml<T>(pub T);
 
 impl<'de, T: Spelled> Deserialize<'de> for Yaml<T> {
@@ -74,6 +119,10 @@ impl<'de, T: Spelled> Visitor<'de> for SpelledVisitor<T> {
 
     fn visit_str<E: Error>(self, text: &str) -> Result<T, E> {
         T::from_text(text).map_err(E::custom)
+    }
+
+    fn visit_bool<E: Error>(self, truth: bool) -> Result<T, E> {
+        self.visit_str(&truth.to_string())
     }
 
     fn visit_u64<E: Error>(self, number: u64) -> Result<T, E> {
@@ -156,12 +205,25 @@ impl Spelled for Shape {
     }
 }
 
-impl Spelled for abreast::Selector {
-    const EXPECTED: &str = "a device such as cuda:0";
+/// Values that YAML spells just as the command line does.
+macro_rules! spelled_as_text {
+    ($($ty:ty: $expected:literal,)+) => {$(
+        impl Spelled for $ty {
+            const EXPECTED: &str = $expected;
 
-    fn from_text(text: &str) -> Result<Self, String> {
-        text.parse().map_err(|cause: abreast::hal::Error| cause.to_string())
-    }
+            fn from_text(text: &str) -> Result<Self, String> {
+                text.parse::<Self>().map_err(|cause| cause.to_string())
+            }
+        }
+    )+};
+}
+
+spelled_as_text! {
+    abreast::Selector: "a device such as cuda:0",
+    abreast::hal::Split: "a split such as equally:2",
+    Size: "a size such as 64MiB",
+    Seconds: "a time such as 2.5",
+    String: "text",
 }
 
 impl Spelled for Vec<abreast::Selector> {

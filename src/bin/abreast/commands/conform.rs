@@ -9,7 +9,7 @@ use indicatif::{ProgressBar, ProgressIterator};
 use serde::Serialize;
 use serde_json::json;
 
-use crate::args::MachineOptions;
+use crate::args::{MachineOptions, Precision};
 use crate::console::Console;
 use crate::failure::{Failure, Result, refuse};
 
@@ -34,9 +34,14 @@ struct CaseResult {
     reason: Option<String>,
 }
 
-pub fn check(options: MachineOptions, folders: &[PathBuf], console: &mut Console) -> Result<()> {
+pub fn check(
+    options: MachineOptions,
+    folders: &[PathBuf],
+    precision: Option<Precision>,
+    console: &mut Console,
+) -> Result<()> {
     let mut config = Config::default();
-    options.apply_to(&mut config);
+    options.apply_to(&mut config)?;
     let machine = Machine::new(&config);
     let mut devices = machine.select_all(&config.devices)?;
     if devices.is_empty() {
@@ -51,6 +56,9 @@ pub fn check(options: MachineOptions, folders: &[PathBuf], console: &mut Console
         checks.extend(found);
     }
 
+    if matches!(precision, Some(Precision::F16)) {
+        checks = checks.into_iter().map(Check::in_half_precision).collect();
+    }
     let tallies: Vec<Tally> = devices.iter().map(|device| tally(device, &checks)).collect();
     if console.json {
         console.document(&json!({"devices": tallies}));

@@ -1,10 +1,14 @@
 //! One module for each command.
 
 pub mod bench;
+pub mod compare;
+pub mod compile;
 pub mod conform;
 pub mod devices;
 pub mod plan;
 pub mod run;
+mod stream;
+mod summary;
 
 /// A size such as `588.0 KiB`.
 fn size(bytes: u64) -> String {

@@ -1,33 +1,76 @@
 //! `abreast plan`.
 
+use std::path::PathBuf;
+
 use abreast::{Report, Session};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{count, size};
 use crate::console::Console;
 use crate::failure::Result;
+use crate::files::{PendingFile, html};
 use crate::job::Job;
 
-pub fn show(job: &Job, console: &mut Console) -> Result<()> {
-    let report = job.session.plan(job.inputs.completed()?)?;
+/// Later runs are warm, and the timeline should show one of those.
+const RUNS_BEFORE_TIMELINE: usize = 4;
+
+pub fn show(job: &Job, page: Option<PathBuf>, console: &mut Console) -> Result<()> {
+    let page = page.as_deref().or(job.html.as_deref()).map(PendingFile::create).transpose()?;
+    let (session, inputs) = (&job.session, job.inputs.completed()?);
+    let report = session.plan(inputs.clone())?;
+    if let Some(page) = page {
+        (0..RUNS_BEFORE_TIMELINE).try_for_each(|_| session.run(inputs.clone()).map(drop))?;
+        page.write(html::of(&job.title, &session.profile(inputs)?, session.devices()))?;
+    }
     if console.json {
         console.document(&json!(report));
         return Ok(());
     }
     let rows = report.nodes.iter().map(|node| {
-        let declined: String = node.declined.iter().map(|(device, why)| format!(" ({device}: {why})")).collect();
-        let fused = if node.sources.len() > 1 { format!(" +{}", node.sources.len() - 1) } else { String::new() };
-        [
-            format!("{}{fused}", node.name),
-            node.op.clone(),
-            node.device.to_string(),
-            format!("{}{declined}", node.reason),
-        ]
+        let caveat = node.caveat.iter().map(|caveat| format!(", but {caveat}"));
+        let declined = node.declined.iter().map(|(device, why)| format!(" ({device}: {why})"));
+        let why = node.reason.clone() + &caveat.chain(declined).collect::<String>();
+        [and_more(&node.name, node.sources.len().saturating_sub(1)), node.op.clone(), node.device.to_string(), why]
     });
     console.table([["NODE", "OPERATOR", "DEVICE", "WHY"].map(String::from)].into_iter().chain(rows));
     console.line("");
-    summarize("Runs", &report, &job.session, console);
+    if !report.timings.is_empty() {
+        let is_staged = report.timings.iter().any(|timing| timing.stage > 0);
+        let rows = report.timings.iter().map(|timing| {
+            let stage = if is_staged { format!("stage {}: ", timing.stage + 1) } else { String::new() };
+            [format!("{:9.4}", timing.ms), stage + &timing.placement, if timing.chosen { "chosen" } else { "" }.into()]
+        });
+        console.table([["       MS", "TIMED WHOLE", ""].map(String::from)].into_iter().chain(rows));
+        console.line("");
+    }
+    summarize("Runs", &report, session, console);
     Ok(())
+}
+
+/// As in `conv1 +2`.
+pub fn and_more(first: &str, more: usize) -> String {
+    if more > 0 { format!("{first} +{more}") } else { first.into() }
+}
+
+pub fn statistics(report: &Report, session: &Session) -> Value {
+    let mut statistics = json!(session.statistics());
+    statistics["fused"] = report.fused_nodes.into();
+    statistics
+}
+
+pub fn print_statistics(report: &Report, session: &Session, console: &mut Console) {
+    let statistics = session.statistics();
+    let (compiled, fused) = (count(statistics.compiled as usize, "kernel"), count(report.fused_nodes, "node"));
+    console.line(format!(
+        "Compiled {compiled}, and took {} ready-made. Fused {fused} into others.",
+        statistics.from_cache
+    ));
+    for (fusion, times) in &statistics.fusions {
+        console.line(format!("The compiler applied {fusion} {}.", count(*times as usize, "time")));
+    }
+    if statistics.measured > 0 {
+        console.line(format!("Measuring took {:.0} ms.", statistics.measuring_ms));
+    }
 }
 
 /// Where the nodes are, what crosses between devices, and what fell back.
@@ -43,6 +86,14 @@ pub fn summarize(verb: &str, report: &Report, session: &Session, console: &mut C
         let partitions = count(report.partitions.len(), "partition");
         console.line(format!("{partitions}; {} copied to and from devices.", size(report.transfer_bytes as u64)));
     }
+    let caveats = report.nodes.iter().filter(|node| node.caveat.is_some()).count();
+    if caveats > 0 {
+        console.line(format!(
+            "For {}, the device can't keep a promise; `abreast plan` says which.",
+            count(caveats, "node")
+        ));
+    }
+    report.events.iter().for_each(|event| console.line(event.to_string()));
     if report.fallback_nodes > 0 {
         console
             .line(format!("{} fell back to the CPU; `abreast plan` says why.", count(report.fallback_nodes, "node")));

@@ -1,7 +1,10 @@
 //! The files that inputs come from and outputs go to.
 
+pub mod html;
 pub mod image;
 pub mod numpy;
+mod pending;
+pub mod trace;
 
 use std::fs;
 use std::io::ErrorKind;
@@ -9,6 +12,7 @@ use std::path::Path;
 
 use abreast::{Port, Value};
 
+pub use self::pending::PendingFile;
 use crate::failure::{Result, in_file, refuse};
 use crate::run_file::Input;
 
@@ -26,6 +30,9 @@ pub fn read_text(path: &Path) -> Result<String> {
         text => Ok(text.map_err(in_file(path))?.trim_start_matches('\u{feff}').into()),
     }
 }
+
+/// The kinds of file that [`read_input`] reads.
+pub const INPUT_EXTENSIONS: [&str; 6] = ["npy", "npz", "pb", "png", "jpg", "jpeg"];
 
 /// One input, from whichever kind of file its name says.
 pub fn read_input(path: &Path, input: &Input, port: &Port) -> Result<Value> {

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, BufReader, BufWriter, Read, Write};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use abreast::graph::ops::{Cast, Transpose};
 use abreast::graph::{Element, Op, f16};
@@ -11,7 +11,8 @@ use npyz::{AutoSerialize, DType, Deserialize, NpyFile, Order, TypeChar, WriteOpt
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
-use crate::failure::{Failure, Result, in_file, refuse};
+use super::PendingFile;
+use crate::failure::{Result, in_file};
 
 pub fn read_array(path: &Path) -> Result<Tensor> {
     File::open(path).and_then(|file| decode(NpyFile::new(BufReader::new(file))?)).map_err(in_file(path))
@@ -73,52 +74,18 @@ fn decode_as<T: Element + Deserialize, R: Read>(array: NpyFile<R>) -> io::Result
         .map_err(io::Error::other)
 }
 
-/// An archive on its way to a path. Nothing is there until it is whole.
-pub struct PendingArchive(PathBuf);
-
-impl PendingArchive {
-    /// Fails at once if the archive could not be written later.
-    pub fn create(path: &Path) -> Result<Self> {
-        // Moving the archive into place would replace a link, or a device such as /dev/null.
-        let archive = Self(path.canonicalize().unwrap_or_else(|_| path.into()));
-        if archive.0.exists() && !archive.0.is_file() {
-            refuse!("cannot write {}: it is not an ordinary file", path.display());
+pub fn write_archive(file: PendingFile, arrays: &[(String, &Tensor)]) -> Result<()> {
+    let fill = |file: &File| {
+        let mut archive = ZipWriter::new(BufWriter::new(file));
+        for (name, tensor) in arrays {
+            let stored = SimpleFileOptions::default().compression_method(CompressionMethod::Stored);
+            // Widening a type may quadruple its size.
+            archive.start_file(format!("{name}.npy"), stored.large_file(tensor.bytes().len() >= 1 << 29))?;
+            encode(&mut BufWriter::new(&mut archive), tensor)?;
         }
-        match archive.draft() {
-            Ok(_) => Ok(archive),
-            Err(cause) => refuse!("cannot write {}: {}", path.display(), cause.kind()),
-        }
-    }
-
-    fn draft(&self) -> io::Result<tempfile::NamedTempFile> {
-        let mut builder = tempfile::Builder::new();
-        // An ordinary file's permissions, which the umask then narrows.
-        #[cfg(unix)]
-        builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666));
-        let draft = builder.tempfile_in(self.0.parent().unwrap_or(Path::new("")))?;
-        if let Ok(earlier) = self.0.metadata() {
-            draft.as_file().set_permissions(earlier.permissions())?;
-        }
-        Ok(draft)
-    }
-
-    pub fn write(self, arrays: &[(String, &Tensor)]) -> Result<()> {
-        let fill = |file: &File| {
-            let mut archive = ZipWriter::new(BufWriter::new(file));
-            for (name, tensor) in arrays {
-                let stored = SimpleFileOptions::default().compression_method(CompressionMethod::Stored);
-                // Widening a type may quadruple its size.
-                archive.start_file(format!("{name}.npy"), stored.large_file(tensor.bytes().len() >= 1 << 29))?;
-                encode(&mut BufWriter::new(&mut archive), tensor)?;
-            }
-            archive.finish()?.flush()
-        };
-        let written = self.draft().and_then(|draft| {
-            fill(draft.as_file())?;
-            draft.persist(&self.0).map(drop).map_err(|failure| failure.error)
-        });
-        written.map_err(|cause| Failure::Run(format!("cannot write {}: {cause}", self.0.display())))
-    }
+        archive.finish()?.flush()
+    };
+    file.write_with(|draft| fill(draft).map_err(|cause| file.failure(cause)))
 }
 
 fn encode(file: &mut dyn Write, tensor: &Tensor) -> io::Result<()> {

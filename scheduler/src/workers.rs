@@ -1,0 +1,146 @@
+//! Runs that the caller doesn't wait for: a bounded queue, and the threads that serve it.
+
+use std::collections::VecDeque;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::pin::Pin;
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, Weak};
+use std::task::{Context, Poll, Waker};
+use std::thread::{self, JoinHandle};
+
+use abreast_graph::Value;
+use parking_lot::{Condvar, Mutex};
+
+use crate::engine::Core;
+use crate::{Error, Result, Run};
+
+/// Starts no thread until something is submitted. Dropping it waits for the runs that are still wanted.
+pub(crate) struct Workers(Arc<Shared>);
+
+struct Shared {
+    core: Arc<Core>,
+    state: Mutex<State>,
+    has_request: Condvar,
+    has_room: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    requests: VecDeque<(Vec<Value>, Weak<Promise>)>,
+    threads: Vec<JoinHandle<()>>,
+    is_closed: bool,
+}
+
+impl Workers {
+    pub fn new(core: &Arc<Core>) -> Self {
+        Self(Arc::new(Shared {
+            core: core.clone(),
+            state: Mutex::default(),
+            has_request: Condvar::new(),
+            has_room: Condvar::new(),
+        }))
+    }
+
+    pub fn submit(&self, inputs: Vec<Value>) -> Result<Pending> {
+        let mut state = self.0.state.lock();
+        self.0.hire(&mut state)?;
+        self.0.has_room.wait_while(&mut state, |state| state.requests.len() >= self.0.core.options.queue_depth.get());
+        let promise = Arc::new(Promise::default());
+        state.requests.push_back((inputs, Arc::downgrade(&promise)));
+        drop(state);
+        self.0.has_request.notify_one();
+        Ok(Pending(promise))
+    }
+}
+
+impl Shared {
+    /// Starts as many threads as the plans so far can keep busy. One more would hold a request and wait.
+    fn hire(self: &Arc<Self>, state: &mut State) -> Result<()> {
+        while !state.is_closed && state.threads.len() < self.core.runs_at_once.load(Ordering::Relaxed) {
+            let shared = self.clone();
+            match thread::Builder::new().name("abreast-worker".into()).spawn(move || shared.serve()) {
+                Ok(thread) => state.threads.push(thread),
+                Err(cause) if state.threads.is_empty() => return Err(Error::Thread(cause.to_string())),
+                Err(_) => break,
+            }
+        }
+        Ok(())
+    }
+
+    fn serve(self: Arc<Self>) {
+        loop {
+            let mut state = self.state.lock();
+            // This thread exists, so the queue is served whether or not another starts.
+            let _ = self.hire(&mut state);
+            self.has_request.wait_while(&mut state, |state| state.requests.is_empty() && !state.is_closed);
+            let Some((inputs, promise)) = state.requests.pop_front() else { return };
+            drop(state);
+            self.has_room.notify_one();
+            if let Some(promise) = promise.upgrade() {
+                let outcome = catch_unwind(AssertUnwindSafe(|| self.core.run(inputs)));
+                promise.keep(outcome.unwrap_or_else(|_| Err(Error::Thread("a back end panicked".into()))));
+            }
+        }
+    }
+}
+
+impl Drop for Workers {
+    fn drop(&mut self) {
+        let threads = {
+            let mut state = self.0.state.lock();
+            state.is_closed = true;
+            std::mem::take(&mut state.threads)
+        };
+        self.0.has_request.notify_all();
+        for thread in threads {
+            let _ = thread.join();
+        }
+    }
+}
+
+#[derive(Default)]
+struct Promise {
+    state: Mutex<(Option<Result<Run>>, Option<Waker>)>,
+    kept: Condvar,
+}
+
+impl Promise {
+    fn keep(&self, outcome: Result<Run>) {
+        let (_, waker) = std::mem::replace(&mut *self.state.lock(), (Some(outcome), None));
+        self.kept.notify_one();
+        if let Some(waker) = waker {
+            waker.wake();
+        }
+    }
+}
+
+/// A run that has been submitted. It is also a future. Dropping it cancels the run, unless that has started.
+pub struct Pending(Arc<Promise>);
+
+impl Pending {
+    /// Whether [`wait`](Self::wait) would return at once.
+    pub fn is_done(&self) -> bool {
+        self.0.state.lock().0.is_some()
+    }
+
+    /// Waits for the run.
+    pub fn wait(self) -> Result<Run> {
+        let mut state = self.0.state.lock();
+        loop {
+            if let Some(outcome) = state.0.take() {
+                return outcome;
+            }
+            self.0.kept.wait(&mut state);
+        }
+    }
+}
+
+impl Future for Pending {
+    type Output = Result<Run>;
+
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<Run>> {
+        let (outcome, waker) = &mut *self.0.state.lock();
+        *waker = Some(context.waker().clone());
+        outcome.take().map_or(Poll::Pending, Poll::Ready)
+    }
+}

@@ -1,0 +1,30 @@
+//! `abreast compile`.
+
+use std::io::BufWriter;
+use std::path::Path;
+
+use serde_json::json;
+
+use crate::console::Console;
+use crate::failure::{Result, refuse};
+use crate::files::{PendingFile, extension};
+use crate::job::{COMPILED_EXTENSION, Job};
+
+pub fn save(job: &Job, output: &Path, console: &mut Console) -> Result<()> {
+    if extension(output) != COMPILED_EXTENSION {
+        refuse!("a compiled file's name ends in .{COMPILED_EXTENSION}, and {} doesn't", output.display());
+    }
+    let (file, inputs) = (PendingFile::create(output)?, job.inputs.completed()?);
+    file.write_with(|draft| Ok(job.session.compile([inputs.clone()], BufWriter::new(draft))?))?;
+    let (plan, bytes) = (job.session.plan(inputs)?, output.metadata().map_or(0, |file| file.len()));
+    if console.json {
+        let statistics = super::plan::statistics(&plan, &job.session);
+        console.document(
+            &json!({"file": output.display().to_string(), "bytes": bytes, "plan": plan, "statistics": statistics}),
+        );
+        return Ok(());
+    }
+    console.line(format!("Wrote {} ({}).", output.display(), super::size(bytes)));
+    super::plan::summarize("It runs", &plan, &job.session, console);
+    Ok(())
+}

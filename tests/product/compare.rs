@@ -1,0 +1,146 @@
+//! Finding the node at which a device departs.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use abreast::graph::ops::{Binary, Unary};
+use abreast::graph::{Builder, Graph, NodeId};
+use abreast::{Cause, Comparison, Model, Precision, Session, Tensor};
+use abreast_conformance::OnnxCase;
+
+use crate::stand_in::{StandIn, config};
+use crate::support::{Example, Folder, dense_layers};
+
+/// A device whose result for the chosen nodes is this many times too large.
+fn off_by(factor: f64, chosen: impl Fn(&Graph, NodeId) -> bool + Send + Sync + 'static) -> StandIn {
+    let tamper = move |graph: &Graph| {
+        let (mut builder, mut copies) = (Builder::like(graph), HashMap::new());
+        for &input in graph.inputs() {
+            copies.insert(input, builder.input(graph.ty(input).clone())?);
+        }
+        for (id, node) in graph.nodes().iter().enumerate() {
+            let operand = |input| {
+                graph.constant(input).map_or_else(|| copies[&input], |constant| builder.constant(constant.clone()))
+            };
+            let operands: Vec<_> = node.inputs.iter().copied().map(operand).collect();
+            let result = builder.add(node.op.clone(), &operands)?;
+            copies.insert(node.output, if chosen(graph, id) { builder.scaled(result, factor)? } else { result });
+        }
+        Ok(builder.finish(&graph.outputs().iter().map(|output| copies[output]).collect::<Vec<_>>())?)
+    };
+    StandIn { tamper: Some(Arc::new(tamper)), ..StandIn::named("device") }
+}
+
+fn compare(example: &Example, device: &StandIn, precision: Precision) -> Comparison {
+    let mut config = config("device", &[device]);
+    config.precision = precision;
+    Session::with_config(&example.model, &config).unwrap().compare(example.inputs()).unwrap().remove(0)
+}
+
+fn finding(comparison: Comparison) -> Option<(String, Cause, usize)> {
+    comparison
+        .first_difference
+        .map(|difference| (difference.node, difference.cause, difference.case.graph.nodes().len()))
+}
+
+fn layers() -> Example {
+    Example::new(&[4, 32], |b, x| dense_layers(b, x, 32, 6))
+}
+
+#[test]
+fn a_right_device_agrees_in_both_precisions_with_what_it_declines_left_out() {
+    for precision in [Precision::Model, Precision::F16] {
+        let comparison = compare(&layers(), &StandIn { declines: &["Tanh"], ..StandIn::named("device") }, precision);
+        assert!(comparison.first_difference.is_none() && comparison.nodes_declined == 6, "{comparison:?}");
+    }
+}
+
+#[test]
+fn a_wrong_kernel_is_named_even_if_the_outputs_hide_it() {
+    let example = Example::new(&[4, 32], |b, x| dense_layers(b, x, 32, 3).and_then(|y| b.add(Unary::Sign, &[y])));
+    let comparison =
+        compare(&example, &off_by(1.001, |graph, node| graph[node].name() == "MatMul_4"), Precision::Model);
+    assert_eq!(comparison.relative_error, 0.0);
+    let case = comparison.first_difference.clone().unwrap().case;
+    assert_eq!(case.graph.evaluate(&case.inputs).unwrap(), case.expected);
+    assert_eq!(finding(comparison), Some(("MatMul_4".into(), Cause::WrongKernel, 1)));
+}
+
+#[test]
+fn a_fault_that_only_fusing_brings_out_is_found_with_both_nodes() {
+    let is_fused =
+        |graph: &Graph, node: NodeId| graph[node].name() == "Tanh_7" && graph.producer(graph[node].inputs[0]).is_some();
+    assert_eq!(
+        finding(compare(&layers(), &off_by(1.01, is_fused), Precision::Model)),
+        Some(("Tanh_7".into(), Cause::WrongFusion, 2))
+    );
+}
+
+#[test]
+fn rounding_that_builds_up_is_told_from_a_wrong_kernel() {
+    // A device that rounds a little differently, and a difference of near equals that magnifies it.
+    let example = Example::new(&[64], |b, x| {
+        let bent = b.add(Unary::Tanh, &[x])?;
+        let near = b.add(Unary::Atanh, &[bent])?;
+        let nearer = b.scaled(x, 1.0001)?;
+        b.add(Binary::Sub, &[near, nearer])
+    });
+    let comparison =
+        compare(&example, &off_by(1.0 + 4e-7, |graph, node| graph[node].op.name() == "Tanh"), Precision::Model);
+    assert_eq!(finding(comparison), Some(("Sub_3".into(), Cause::Rounding, 1)));
+}
+
+#[test]
+fn an_overflow_in_half_precision_is_traced_to_its_node() {
+    let example = Example::new(&[4, 32], |b, x| {
+        let small = dense_layers(b, x, 32, 1)?;
+        let large = b.constant(crate::support::wavy(&[32, 32], 5e4));
+        let product = b.matmul(small, large, false, false)?;
+        b.scaled(product, 1e-4)
+    });
+    assert_eq!(
+        finding(compare(&example, &StandIn { declines: &["Mul"], ..StandIn::named("device") }, Precision::F16)),
+        Some(("MatMul_2".into(), Cause::Rounding, 1))
+    );
+}
+
+#[test]
+fn the_command_reports_agreement_and_writes_a_case_that_conform_runs() {
+    let folder = Folder::new();
+    let report = folder.json("compare quickstart.yaml --device cpu");
+    assert!(report["agree"] == true && report["first_difference"].is_null() && !folder.path("differences").exists());
+
+    let overflowing = crate::support::model(&[(abreast::DataType::F32, &[4, 64])], |b, x| {
+        let large = b.constant(Tensor::new([64, 64], vec![1e6f32; 4096])?);
+        Ok(vec![b.matmul(x[0], large, false, false)?])
+    });
+    folder.write("large.onnx", overflowing);
+    for number in 1..=2 {
+        let finished = folder.abreast("compare large.onnx --device cpu --precision f16 --json");
+        let report: serde_json::Value = serde_json::from_str(&finished.stdout).unwrap();
+        let first = &report["first_difference"];
+        assert!(finished.code == 1 && report["agree"] == false && first["max_abs_error"].is_number(), "{report}");
+        assert_eq!([&first["node"], &first["device"], &first["cause"]], ["MatMul", "cpu:0", "rounding"]);
+        assert_eq!(first["case"], format!("differences/cpu-0-case-{number}"));
+    }
+    assert_eq!(folder.json("conform --device cpu --cases differences")["devices"][0]["failed"], 0);
+}
+
+/// Run by `scripts/test --full`, which exports the model.
+#[test]
+#[ignore = "needs the exported BERT"]
+fn a_fault_planted_in_one_node_of_bert_is_found() {
+    let folder = std::path::Path::new(&std::env::var_os("ABREAST_TEST_DATA").unwrap()).join("models/bert-torchscript");
+    let model = Model::load(folder.join("model.onnx")).unwrap();
+    let inputs = OnnxCase::load(&folder).unwrap().sets.remove(0).inputs;
+    let products: Vec<_> =
+        model.nodes().iter().filter(|node| node.op_type == "MatMul" && node.name.contains("intermediate")).collect();
+    let planted = products[7].name.clone();
+    let device = off_by(1.002, {
+        let planted = planted.clone();
+        move |graph, node| graph[node].name() == planted
+    });
+    let session = Session::with_config(&model, &config("device,cpu", &[&device])).unwrap();
+    let comparisons = session.compare(model.inputs().iter().map(|port| &port.name).zip(inputs)).unwrap();
+    assert_eq!(Vec::from_iter(comparisons.into_iter().map(finding)), [Some((planted, Cause::WrongKernel, 1)), None]);
+}

@@ -1,0 +1,80 @@
+//! The plan's page, the profile and its trace, and the options that shape them.
+
+use std::sync::Arc;
+
+use abreast::DataType;
+use abreast::graph::ops::Unary;
+use abreast::graph::{Origin, Source};
+use serde_json::Value;
+
+use crate::support::{Folder, model};
+
+const HOSTILE: &str = "</script><img src=x onerror=alert(1)>\"/* script */";
+
+fn with_a_hostile_name() -> Vec<u8> {
+    model(&[(DataType::F32, &[64])], |b, x| {
+        let sources = [Arc::new(Source { name: HOSTILE.into(), op_type: "Tanh".into() })].into();
+        b.set_origin(Origin { sources, pin: None });
+        let bent = b.add(Unary::Tanh, x)?;
+        b.set_origin(Origin::default());
+        Ok(vec![b.add(Unary::Sin, &[bent])?])
+    })
+}
+
+const SPLIT: &str = "--split cpu=counts:1 --device cpu --pin op:Sin=cpu:0.0";
+
+#[test]
+fn the_page_holds_the_plan_and_names_stay_text() {
+    let folder = Folder::new();
+    let plan = folder.write("m.onnx", with_a_hostile_name()).json(&format!("plan m.onnx {SPLIT} --html plan.html"));
+    let page = String::from_utf8(folder.read("plan.html")).unwrap();
+    assert!(page.matches("</script>").count() == 2 && !page.contains("<img") && !page.contains("://"));
+    let data = page.split("type=\"application/json\">").nth(1).unwrap().split("</script>").next().unwrap();
+    let data: Value = serde_json::from_str(data).unwrap();
+    assert_eq!((&data["plan"]["nodes"], &data["plan"]["nodes"][0]["name"]), (&plan["nodes"], &Value::from(HOSTILE)));
+    assert_eq!((data["turns"].as_array().unwrap().len(), plan["transfers"].as_array().unwrap().len()), (2, 2));
+}
+
+#[test]
+fn the_profile_is_by_the_models_nodes_and_the_trace_has_no_overlap() {
+    let folder = Folder::new();
+    let report =
+        folder.write("m.onnx", with_a_hostile_name()).json(&format!("bench m.onnx {SPLIT} --runs 3 --trace t.json"));
+    let mut timed: Vec<_> =
+        report["profile"].as_array().unwrap().iter().map(|time| [&time["node"], &time["device"]]).collect();
+    timed.sort_by_key(|[_, device]| device.as_str());
+    assert_eq!(timed, [[HOSTILE, "cpu:0"], ["Sin", "cpu:0.0"]]);
+    assert!(["compiled", "from_cache", "fused", "measured"].iter().all(|key| report["statistics"][key].is_u64()));
+
+    let trace: Value = serde_json::from_slice(&folder.read("t.json")).unwrap();
+    let spans: Vec<_> = trace["traceEvents"].as_array().unwrap().iter().filter(|event| event["ph"] == "X").collect();
+    assert!(spans.len() == 8 && spans.iter().any(|span| span["name"] == HOSTILE));
+    for pair in spans.windows(2).filter(|pair| (&pair[0]["pid"], &pair[0]["tid"]) == (&pair[1]["pid"], &pair[1]["tid"]))
+    {
+        let [start, length, next] =
+            [&pair[0]["ts"], &pair[0]["dur"], &pair[1]["ts"]].map(|time| time.as_f64().unwrap());
+        assert!(start + length <= next + 1e-6);
+    }
+}
+
+#[test]
+fn the_scheduler_s_options_are_yaml_keys_too() {
+    let folder = Folder::new();
+    let yaml = "model: digits.onnx\nsplit: {cpu: 'counts:1'}\ndevices: cpu:0.0\npolicy: latency\ntimeout: 2.5\n\
+                measuring-budget: 500ms\nqueue_depth: 4\nmemory_limit: {'cpu:0.0': 1 kib}\nhtml: page.html\n";
+    let plan = folder.write("run.yaml", yaml).json("plan run.yaml");
+    assert!(plan["policy"] == "latency" && folder.path("page.html").exists(), "{plan}");
+    assert_ne!(folder.json("plan run.yaml --policy priority")["fallback_nodes"], 0);
+    assert_eq!(folder.json("plan run.yaml --memory-limit cpu:0.0=1GB")["fallback_nodes"], 0);
+    folder.refuses("plan digits.onnx --memory-limit cpu=lots", &["not a size"]);
+    folder.refuses("plan digits.onnx --timeout soon", &["not a time"]);
+    folder.refuses("plan digits.onnx --split cpu=equally:100000", &["cannot split cpu:0", "limit"]);
+    folder.refuses("devices --option cpu.colour=blue", &["no option \"cpu.colour\""]);
+}
+
+#[cfg(feature = "opencl")]
+#[test]
+fn a_run_file_may_not_name_a_library() {
+    let yaml = "model: digits.onnx\noptions: {opencl.library: ./mine.so}\n";
+    Folder::new().write("run.yaml", yaml).refuses("plan run.yaml", &["opencl.library", "--option"]);
+}

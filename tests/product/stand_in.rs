@@ -1,0 +1,297 @@
+//! A simulated accelerator, with its own memory and costs, that can be made to fail or to be wrong.
+//! The CPU's back end does its arithmetic.
+
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use abreast::graph::{Graph, Node, NodeId};
+use abreast::hal::backend::{
+    Accelerator, Backend, RawBuffer, RawCommandList, RawExecutable, RawFence, RawQueue, Settings,
+};
+use abreast::hal::{
+    Buffer, Command, CompileStatistics, DeviceInfo, DeviceKind, Error, MemoryKind, Result, StepTime, Support,
+};
+use abreast::{Config, Device, Tensor};
+use abreast_cpu::CpuBackend;
+
+/// Changes a graph as it is compiled.
+pub type Tamper = Arc<dyn Fn(&Graph) -> Result<Graph> + Send + Sync>;
+
+#[derive(Clone)]
+pub struct StandIn {
+    pub name: &'static str,
+    pub declines: &'static [&'static str],
+    pub software: bool,
+    pub uuid: Option<u8>,
+    /// How long a node takes. The device sleeps meanwhile, so several can work at once on any machine.
+    pub delay: fn(&Node) -> Duration,
+    pub launch: Duration,
+    /// What it really has, whatever it says.
+    pub memory: u64,
+    pub tamper: Option<Tamper>,
+    pub state: Arc<State>,
+}
+
+/// What tests see of it, and how they break it.
+#[derive(Default)]
+pub struct State {
+    pub calls: AtomicUsize,
+    /// The number of the call that fails, and how.
+    pub failure: Mutex<Option<(usize, Error)>>,
+    /// While set, submissions don't end.
+    pub hangs: AtomicBool,
+    pub runs: AtomicUsize,
+    pub compiles: AtomicUsize,
+    pub copies: AtomicUsize,
+    /// Buffers, executables and queues.
+    pub live: AtomicUsize,
+    pub bytes: AtomicU64,
+    pub most_bytes: AtomicU64,
+    free_at: Mutex<Option<Instant>>,
+}
+
+impl State {
+    fn call(&self) -> Result<()> {
+        let number = self.calls.fetch_add(1, SeqCst);
+        match &*self.failure.lock().unwrap() {
+            Some((first, lost @ Error::DeviceLost(_))) if number >= *first => Err(lost.clone()),
+            Some((only, error)) if number == *only => Err(error.clone()),
+            _ => Ok(()),
+        }
+    }
+
+    pub fn fail_from_now(&self, error: Error) {
+        *self.failure.lock().unwrap() = Some((self.calls.load(SeqCst), error));
+    }
+}
+
+impl StandIn {
+    pub fn named(name: &'static str) -> Self {
+        Self {
+            name,
+            declines: &[],
+            software: false,
+            uuid: None,
+            delay: |_| Duration::ZERO,
+            launch: Duration::ZERO,
+            memory: u64::MAX,
+            tamper: None,
+            state: Arc::default(),
+        }
+    }
+
+    fn hold(&self, bytes: usize) -> Result<Held> {
+        self.state.call()?;
+        let total = self.state.bytes.fetch_add(bytes as u64, SeqCst) + bytes as u64;
+        self.state.live.fetch_add(1, SeqCst);
+        let held = Held(self.state.clone(), bytes as u64);
+        if total > self.memory {
+            return Err(Error::OutOfMemory { requested: bytes });
+        }
+        self.state.most_bytes.fetch_max(total, SeqCst);
+        Ok(held)
+    }
+}
+
+/// A config with these stand-ins, on the named devices, with no cache.
+pub fn config(devices: &str, stand_ins: &[&StandIn]) -> Config {
+    let mut config = if devices.is_empty() { Config::default() } else { Config::default().on(devices).unwrap() };
+    config.backends = stand_ins.iter().map(|&stand_in| Arc::new(stand_in.clone()) as Arc<dyn Backend>).collect();
+    (config.cache_dir, config.threads) = (None, 1.try_into().ok());
+    config
+}
+
+struct Held(Arc<State>, u64);
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        self.0.live.fetch_sub(1, SeqCst);
+        self.0.bytes.fetch_sub(self.1, SeqCst);
+    }
+}
+
+struct Simulated {
+    manner: StandIn,
+    info: DeviceInfo,
+    cpu: Device,
+}
+
+impl Backend for StandIn {
+    fn name(&self) -> &str {
+        self.name
+    }
+
+    fn devices(&self, settings: &Settings) -> Result<Vec<Arc<dyn Accelerator>>> {
+        let mut info = DeviceInfo::new("stand-in", DeviceKind::Npu);
+        (info.software, info.uuid) = (self.software, self.uuid.map(|byte| [byte; 16]));
+        let cpu = Device::list(&CpuBackend::default(), settings)?.remove(0);
+        Ok(vec![Arc::new(Simulated { manner: self.clone(), info, cpu })])
+    }
+}
+
+const BLOB: &[u8] = b"the stand-in's native code";
+
+impl Accelerator for Simulated {
+    fn info(&self) -> &DeviceInfo {
+        &self.info
+    }
+
+    fn memory_in_use(&self) -> Option<u64> {
+        Some(self.manner.state.bytes.load(SeqCst))
+    }
+
+    fn compile_statistics(&self) -> CompileStatistics {
+        let mut statistics = CompileStatistics::default();
+        statistics.compiled = self.manner.state.compiles.load(SeqCst) as u64;
+        statistics
+    }
+
+    fn allocate(&self, bytes: usize, _: MemoryKind) -> Result<Box<dyn RawBuffer>> {
+        Ok(Box::new(Memory { held: self.manner.hold(bytes)?, bytes: Mutex::new(vec![0xA5; bytes]) }))
+    }
+
+    fn supports(&self, graph: &Graph, node: NodeId) -> Support {
+        let op = graph[node].op.name();
+        if self.manner.declines.contains(&op) { Support::No(format!("no {op}")) } else { Support::Yes }
+    }
+
+    fn compile(&self, graph: &Graph) -> Result<Box<dyn RawExecutable>> {
+        self.manner.state.compiles.fetch_add(1, SeqCst);
+        self.import(graph, BLOB)
+    }
+
+    fn import(&self, graph: &Graph, blob: &[u8]) -> Result<Box<dyn RawExecutable>> {
+        assert!(blob == BLOB && (0..graph.nodes().len()).all(|node| self.supports(graph, node) == Support::Yes));
+        let constants = graph.nodes().iter().flat_map(|node| &node.inputs).filter_map(|&input| graph.constant(input));
+        let held = self.manner.hold(constants.map(|constant| constant.ty().bytes()).sum())?;
+        let step = |node: &Node| StepTime {
+            label: "kernel".into(),
+            sources: node.origin.sources.to_vec(),
+            duration: (self.manner.delay)(node),
+        };
+        Ok(Box::new(Compiled {
+            steps: graph.nodes().iter().map(step).collect(),
+            graph: self.manner.tamper.as_ref().map_or_else(|| Ok(graph.clone()), |tamper| tamper(graph))?,
+            launch: self.manner.launch,
+            cpu: self.cpu.clone(),
+            held,
+        }))
+    }
+
+    fn queue(&self) -> Result<Box<dyn RawQueue>> {
+        Ok(Box::new(Queue(self.manner.hold(0)?)))
+    }
+}
+
+struct Memory {
+    bytes: Mutex<Vec<u8>>,
+    held: Held,
+}
+
+impl RawBuffer for Memory {
+    fn write(&self, offset: usize, data: &[u8]) -> Result<()> {
+        self.held.0.call()?;
+        self.held.0.copies.fetch_add(1, SeqCst);
+        self.bytes.lock().unwrap()[offset..][..data.len()].copy_from_slice(data);
+        Ok(())
+    }
+
+    fn read(&self, offset: usize, data: &mut [u8]) -> Result<()> {
+        self.held.0.call()?;
+        self.held.0.copies.fetch_add(1, SeqCst);
+        data.copy_from_slice(&self.bytes.lock().unwrap()[offset..][..data.len()]);
+        Ok(())
+    }
+}
+
+fn with_bytes<T>(buffer: &Buffer, visit: impl FnOnce(&mut [u8]) -> T) -> T {
+    visit(&mut buffer.raw::<Memory>().unwrap().bytes.lock().unwrap()[buffer.offset()..][..buffer.len()])
+}
+
+struct Compiled {
+    graph: Graph,
+    steps: Vec<StepTime>,
+    launch: Duration,
+    cpu: Device,
+    held: Held,
+}
+
+impl Compiled {
+    /// Gives the time that the device would take.
+    fn compute(&self, inputs: &[Buffer], outputs: &[Buffer]) -> Result<Duration> {
+        let tensor =
+            |(&value, buffer)| with_bytes(buffer, |bytes| Tensor::from_bytes(self.graph.ty(value).clone(), bytes));
+        let inputs = self.graph.inputs().iter().zip(inputs).map(tensor).collect::<Result<Vec<_>, _>>()?;
+        for (buffer, result) in outputs.iter().zip(self.cpu.evaluate(&self.graph, &inputs)?) {
+            with_bytes(buffer, |bytes| bytes.copy_from_slice(result.bytes()));
+        }
+        self.held.0.runs.fetch_add(1, SeqCst);
+        Ok(self.launch + self.steps.iter().map(|step| step.duration).sum::<Duration>())
+    }
+}
+
+impl RawExecutable for Compiled {
+    fn profile(&self, inputs: &[Buffer], outputs: &[Buffer]) -> Result<Vec<StepTime>> {
+        self.held.0.call()?;
+        self.compute(inputs, outputs).map(|_| self.steps.clone())
+    }
+
+    fn export(&self) -> Result<Vec<u8>> {
+        self.held.0.call().map(|()| BLOB.into())
+    }
+}
+
+struct Queue(Held);
+
+impl RawQueue for Queue {
+    fn record(&mut self, commands: &[Command]) -> Result<Box<dyn RawCommandList>> {
+        self.0.0.call()?;
+        Ok(Box::new(List { commands: commands.to_vec(), state: self.0.0.clone() }))
+    }
+}
+
+struct List {
+    commands: Vec<Command>,
+    state: Arc<State>,
+}
+
+impl RawCommandList for List {
+    fn submit(&mut self) -> Result<Box<dyn RawFence>> {
+        self.state.call()?;
+        let (started, mut takes) = (Instant::now(), Duration::ZERO);
+        for command in &self.commands {
+            match command {
+                Command::Execute { executable, inputs, outputs } => {
+                    takes += executable.raw::<Compiled>()?.compute(inputs, outputs)?
+                }
+                Command::Fill { to, byte } => with_bytes(to, |bytes| bytes.fill(*byte)),
+                other => unimplemented!("{other:?}"),
+            }
+        }
+        // All its queues share one engine.
+        let mut free_at = self.state.free_at.lock().unwrap();
+        let ends = free_at.map_or(started, |free_at| free_at.max(started)) + takes;
+        *free_at = Some(ends);
+        Ok(Box::new(Fence { ends, state: self.state.clone() }))
+    }
+}
+
+struct Fence {
+    ends: Instant,
+    state: Arc<State>,
+}
+
+impl RawFence for Fence {
+    fn wait(&self, timeout: Option<Duration>) -> Result<()> {
+        let deadline = timeout.map(|timeout| Instant::now() + timeout);
+        while self.state.hangs.load(SeqCst) || Instant::now() < self.ends {
+            if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
+                return Err(Error::Timeout);
+            }
+            let wakes = deadline.map_or(self.ends, |deadline| deadline.min(self.ends));
+            std::thread::sleep(wakes.saturating_duration_since(Instant::now()).max(Duration::from_micros(50)));
+        }
+        self.state.call()
+    }
+}
