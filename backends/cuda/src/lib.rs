@@ -31,9 +31,10 @@ pub mod testing;
 mod threads;
 mod tuner;
 
+use std::str::FromStr;
 use std::sync::Arc;
 
-use abreast_hal::backend::{Accelerator, Backend, Settings};
+use abreast_hal::backend::{Accelerator, Backend, BackendOption, Settings};
 use abreast_hal::{Error, Result};
 use abreast_kernels::KernelDevice;
 
@@ -67,6 +68,18 @@ pub enum Tuning {
     Off,
     /// Each run takes the next rival, so that a test can check them all.
     Rotate,
+}
+
+impl FromStr for Tuning {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text {
+            "measure" => Ok(Self::Measure),
+            "off" => Ok(Self::Off),
+            _ => Err("write measure or off"),
+        }
+    }
 }
 
 impl Default for CudaBackend {
@@ -111,12 +124,30 @@ impl Backend for CudaBackend {
         "cuda"
     }
 
+    fn options(&self) -> Vec<BackendOption> {
+        vec![
+            BackendOption::new(
+                "tuning",
+                "`measure` (the default) times rival kernels; `off` gives the same bits in every run",
+            ),
+            BackendOption::new(
+                "libraries",
+                "whether cuBLASLt and cuDNN are among the rivals: `true` (the default) or `false`",
+            ),
+        ]
+    }
+
     fn devices(&self, settings: &Settings) -> Result<Vec<Arc<dyn Accelerator>>> {
+        let options = Self {
+            tuning: settings.option("tuning")?.unwrap_or(self.tuning),
+            libraries: settings.option("libraries")?.unwrap_or(self.libraries),
+            ..*self
+        };
         let count = api::device_count().map_err(unavailable)?;
         let nvrtc = Nvrtc::load().map_err(unavailable)?;
         let (mut devices, mut reason) = (Vec::<Arc<dyn Accelerator>>::new(), None);
         for ordinal in 0..count {
-            match Gpu::new(ordinal, &nvrtc, self, &settings.cache) {
+            match Gpu::new(ordinal, &nvrtc, &options, &settings.cache) {
                 Ok(gpu) => devices.push(Arc::new(KernelDevice::new(gpu, settings))),
                 Err(error) => {
                     tracing::warn!(%error, "passing over NVIDIA GPU {ordinal}");
