@@ -17,8 +17,9 @@ const HOPPER: u32 = 90;
 const FUTURE: u32 = 990;
 
 /// The repository's other CUDA C, by entry point.
-const APPLICATIONS: [(&str, &str); 2] = [
+const APPLICATIONS: [(&str, &str); 3] = [
     ("affine", include_str!("../../../conformance-suite/src/contract/kernels/affine.cu")),
+    ("shrink", include_str!("../../../examples/frame_pipeline/shrink.cu")),
     ("linger", include_str!("gpu/application.cu")),
 ];
 
