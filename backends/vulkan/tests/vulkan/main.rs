@@ -1,10 +1,10 @@
 //! What is particular to Vulkan, on its first device. The conformance suite covers the rest.
 
-#[path = "../../../opencl/tests/kernels/case.rs"]
+#[path = "../../../kernels/tests/shared/case.rs"]
 mod case;
-#[path = "../../../cuda/tests/gpu/cases.rs"]
+#[path = "../../../kernels/tests/shared/cases.rs"]
 mod cases;
-#[path = "../../../opencl/tests/kernels/graphs.rs"]
+#[path = "../../../kernels/tests/shared/graphs.rs"]
 mod graphs;
 mod limits;
 mod maths;
@@ -12,7 +12,7 @@ mod matrices;
 mod query;
 mod runner;
 mod validation;
-#[path = "../../../opencl/tests/kernels/windows.rs"]
+#[path = "../../../kernels/tests/shared/windows.rs"]
 mod windows;
 
 use std::process::ExitCode;
