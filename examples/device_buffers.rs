@@ -9,6 +9,7 @@ use abreast::{Config, DataType, DeviceTensor, Model, Session, TensorType};
 
 use self::shared::{DIGITS, MODEL, Result, SIDE, config_from_arguments, image, likeliest};
 
+/// What the model reads in each image.
 pub fn read_digits(config: &Config) -> Result<Vec<usize>> {
     let session = Session::with_config(&Model::load(MODEL)?, config)?;
     let device = &session.devices()[0];

@@ -9,6 +9,7 @@ use abreast::{Config, Device, Machine, Selector};
 
 use self::shared::Result;
 
+/// Lists the devices, and gives the one with the best score.
 pub fn choose() -> Result<Device> {
     let machine = Machine::new(&Config::default());
     for device in machine.devices() {

@@ -28,6 +28,7 @@ fn edge_detector() -> Result<Graph> {
     Ok(builder.finish(&[edges])?)
 }
 
+/// The strength of the edges in an image of 1 × 1 × 8 × 8.
 pub fn find_edges(config: &Config, image: Tensor) -> Result<Tensor> {
     let model = Model::from_graph(&edge_detector()?, &["image"], &["edges"])?;
     let outputs = Session::with_config(&model, config)?.run([("image", image)])?;

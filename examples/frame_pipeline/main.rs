@@ -70,6 +70,7 @@ fn capture(index: usize, frame: &mut [u8]) {
     }
 }
 
+/// What the model reads in each of so many frames.
 pub fn read_frames(config: &Config, frames: usize) -> Result<Vec<usize>> {
     let session = Session::with_config(&Model::load(MODEL)?, config)?;
     let device = &session.devices()[0];
