@@ -23,10 +23,15 @@ float rounded_quotient(float x, float y) {
 }
 
 float rounded_sqrt(float x) {
-    precise float estimate = sqrt(x);
-    precise float correction = residual(x, estimate, estimate) / (2.0 * estimate);
-    precise float corrected = estimate + correction;
-    return x < 0.0 ? F32_NAN : abs(correction) < estimate ? corrected : estimate;
+    bool is_tiny = x < 1e-20;
+    precise float square = is_tiny ? x * 18446744073709551616.0 : x;
+    precise float root = sqrt(square);
+    root += residual(square, root, root) / (2.0 * root);
+    // Tuckerman's test: the right root, times each of its neighbours, brackets the square.
+    float below = f32_from_bits(f32_to_bits(root) - 1u);
+    float above = f32_from_bits(f32_to_bits(root) + 1u);
+    root = residual(square, root, below) <= 0.0 ? below : residual(square, root, above) > 0.0 ? above : root;
+    return x < 0.0 ? F32_NAN : x == 0.0 || isinf(x) ? x : is_tiny ? root / 4294967296.0 : root;
 }
 
 #undef QUOTIENT
