@@ -10,6 +10,7 @@ mod limits;
 mod maths;
 mod matrices;
 mod query;
+#[path = "../../../kernels/tests/shared/runner.rs"]
 mod runner;
 mod validation;
 #[path = "../../../kernels/tests/shared/windows.rs"]
