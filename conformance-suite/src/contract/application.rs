@@ -137,7 +137,8 @@ fn images(device: &Device) -> Verdict<()> {
     for (at, value) in written.as_slice::<f32>()?.iter().enumerate() {
         let (x, y, channel) = (at / 4 / HEIGHT as usize, at / 4 % HEIGHT as usize, at % 4);
         let expected = f32::from(given[(y * WIDTH as usize + x) * 4 + channel]) / 255.0;
-        require!((value - expected).abs() < 1e-6, "channel {channel} of pixel ({x}, {y}) is {value}, not {expected}");
+        let is_close = (value - expected).abs() < 1e-6;
+        require!(is_close, "channel {channel} of pixel ({x}, {y}) is {value}, not {expected}");
     }
     Ok(())
 }

@@ -29,8 +29,7 @@ pub fn run() -> Result<Vec<Answers>, Failed> {
     Ok(devices)
 }
 
-pub fn agrees() -> Result<(), Failed> {
-    let printed = run()?;
+pub fn agrees(printed: &[Answers]) -> Result<(), Failed> {
     for device in crate::devices_of(None)? {
         let named = printed.iter().filter(|answers| answers.get("NAME") == Some(&device.info().name));
         // Two cards of one model differ in their UUIDs.

@@ -26,11 +26,14 @@ fn a_wrong_library_is_named() -> Result<(), Failed> {
 }
 
 fn main() {
+    // First, since a loader may cut short the list of drivers in this process's environment as it reads it.
+    let printed = clinfo::run();
+    let no_clinfo = printed.is_err() && !is_required("clinfo");
     let absent = devices_of(None).is_err() && !is_required("opencl");
-    let no_clinfo = clinfo::run().is_err() && !is_required("clinfo");
     let mut trials = vec![
         Trial::test("a_wrong_library_is_named", a_wrong_library_is_named),
-        Trial::test("the_query_agrees_with_clinfo", clinfo::agrees).with_ignored_flag(absent || no_clinfo),
+        Trial::test("the_query_agrees_with_clinfo", move || clinfo::agrees(&printed?))
+            .with_ignored_flag(absent || no_clinfo),
     ];
     for (name, test) in stand_ins::TESTS {
         trials.push(Trial::test(name, test).with_ignored_flag(absent || !cfg!(target_os = "linux")));
