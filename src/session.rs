@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::io::Write;
 use std::num::NonZeroUsize;
+use std::time::Duration;
 
 use abreast_hal::{ArtifactCache, DeviceKind};
 use abreast_scheduler::{Options, Pin, Scheduler};
@@ -12,6 +13,9 @@ use crate::{
     Bound, Comparison, Config, Device, Input, Machine, Model, Outputs, Pending, Policy, Profile, Report, Resident,
     Result, Statistics, Value,
 };
+
+/// Waking a thread costs as much as a small model's run, so a stream waits for this long's worth of runs at once.
+const BATCHED_WAIT: Duration = Duration::from_millis(2);
 
 /// A model on a set of devices. Any number of threads may run it at once.
 ///
@@ -106,11 +110,18 @@ impl Session {
         &self,
         requests: impl IntoIterator<Item = impl IntoIterator<Item = (impl AsRef<str>, impl Into<Value>)>>,
     ) -> impl Iterator<Item = Result<Outputs>> {
-        let (mut requests, mut pending) = (requests.into_iter().fuse(), VecDeque::new());
+        let (mut requests, depth) = (requests.into_iter().fuse(), self.scheduler.options().queue_depth.get());
+        let (mut pending, mut latest) = (VecDeque::<Result<Pending>>::new(), BATCHED_WAIT);
         std::iter::from_fn(move || {
-            let room = self.scheduler.options().queue_depth.get() - pending.len();
+            let room = depth - pending.len();
             pending.extend(requests.by_ref().take(room).map(|inputs| self.submit(inputs)));
-            Some(pending.pop_front()?.and_then(Pending::wait))
+            let batch = (BATCHED_WAIT.div_duration_f64(latest) as usize).min(pending.len() / 4);
+            if let (Some(Ok(first)), Some(Ok(later))) = (pending.front(), pending.get(batch))
+                && !first.is_done()
+            {
+                later.run.await_end();
+            }
+            Some(pending.pop_front()?.and_then(Pending::wait).inspect(|outputs| latest = outputs.elapsed()))
         })
     }
 

@@ -57,19 +57,14 @@ impl Core {
         Manner { timeout: self.options.timeout, turnstiles: &self.turnstiles }
     }
 
-    pub fn run(&self, inputs: Vec<Value>) -> Result<Run> {
-        self.run_with(inputs, |_, _, _| Ok(()))
+    /// Runs the model; from the numbered seat, where that is free.
+    pub fn run(&self, inputs: Vec<Value>, seat: Option<usize>) -> Result<Run> {
+        Engine { seat, ..Engine::new(self, |_, _, _| Ok(())) }.run(inputs)
     }
 
     /// Runs the model, and calls `after` with each stage's plans and inputs the first time that it has run.
-    pub fn run_with(
-        &self,
-        inputs: Vec<Value>,
-        after: impl FnMut(&Self, &Team, &[Tensor]) -> Result<()>,
-    ) -> Result<Run> {
-        let (started, mut engine) = (Instant::now(), Engine::new(self, after));
-        let outputs = self.interpreter.run(&mut engine, inputs)?;
-        Ok(Run { outputs, events: engine.events, elapsed: started.elapsed(), stages: engine.stages })
+    pub fn run_with(&self, inputs: Vec<Value>, after: impl FnMut(&Self, &Team, &[Tensor]) -> Result<()>) -> Result<Run> {
+        Engine::new(self, after).run(inputs)
     }
 
     /// The model's only stage, if it has no other. It has a plan unless it must be measured first.
@@ -160,13 +155,20 @@ impl Core {
 struct Engine<'a, F> {
     core: &'a Core,
     after: F,
+    seat: Option<usize>,
     stages: Vec<Arc<Placement>>,
     events: Vec<Event>,
 }
 
 impl<'a, F: FnMut(&Core, &Team, &[Tensor]) -> Result<()>> Engine<'a, F> {
     fn new(core: &'a Core, after: F) -> Self {
-        Self { core, after, stages: Vec::new(), events: Vec::new() }
+        Self { core, after, seat: None, stages: Vec::new(), events: Vec::new() }
+    }
+
+    fn run(mut self, inputs: Vec<Value>) -> Result<Run> {
+        let started = Instant::now();
+        let outputs = self.core.interpreter.run(&mut self, inputs)?;
+        Ok(Run { outputs, events: self.events, elapsed: started.elapsed(), stages: self.stages })
     }
 
     /// Tries until it works or no device can be blamed. Each failure takes a device out, so this ends.
@@ -182,7 +184,7 @@ impl<'a, F: FnMut(&Core, &Team, &[Tensor]) -> Result<()>> Engine<'a, F> {
     fn attempt(&mut self, stage: &Stage, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
         let core = self.core;
         let team = core.team(stage, Some(inputs))?.ok_or(Error::NotResident)?;
-        let seat = team.take_seat();
+        let seat = team.take_seat(self.seat);
         let plan = &team.plans[seat.replica];
         let outputs = core.lanes.with(seat.replica, |lane| lane.run(plan, inputs, core.manner()))?;
         // A loop's body is listed once, unless its shapes keep changing.

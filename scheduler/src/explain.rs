@@ -90,7 +90,7 @@ impl<'a> Explainer<'a> {
         if verdict.choices.len() > 1 && verdict.choices.iter().any(is_replica) {
             return Some("it runs a replica of its own".into());
         }
-        self.slower(verdict, node, device).or_else(|| is_named.then(|| "the whole run was no faster with it".into()))
+        self.slower(verdict, node, device).or_else(|| is_named.then(|| "no faster when timed whole".into()))
     }
 
     fn slower(&self, verdict: &Verdict, node: NodeId, device: DeviceIndex) -> Option<String> {

@@ -98,7 +98,7 @@ impl Scheduler {
 
     /// Runs the model.
     pub fn run(&self, inputs: Vec<Value>) -> Result<Run> {
-        self.core.run(inputs)
+        self.core.run(inputs, None)
     }
 
     /// Queues a run for other threads. It waits only while the queue is full.

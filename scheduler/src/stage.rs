@@ -44,6 +44,7 @@ pub(crate) struct Team {
     /// How many more runs each plan may have, if that is limited.
     free_seats: Option<Mutex<Vec<usize>>>,
     freed: Condvar,
+    replica_of_seat: Vec<usize>,
 }
 
 /// The right to run one of a team's plans.
@@ -54,21 +55,25 @@ pub(crate) struct Seat<'a> {
 
 impl Team {
     pub fn new(plans: Vec<Plan>, policy: Policy, losses: usize) -> Self {
-        let free_seats = (policy == Policy::Throughput).then(|| Mutex::new(plans.iter().map(seats).collect()));
-        Self { plans, losses, free_seats, freed: Condvar::new() }
+        let seats: Option<Vec<usize>> = (policy == Policy::Throughput).then(|| plans.iter().map(seats).collect());
+        let numbered = seats.iter().flatten().enumerate();
+        let replica_of_seat = numbered.flat_map(|(replica, &count)| std::iter::repeat_n(replica, count)).collect();
+        Self { plans, losses, free_seats: seats.map(Mutex::new), freed: Condvar::new(), replica_of_seat }
     }
 
     /// How many runs at once keep its devices busy.
     pub fn runs_at_once(&self) -> usize {
-        if self.free_seats.is_some() { self.plans.iter().map(seats).sum() } else { 1 }
+        self.replica_of_seat.len().max(1)
     }
 
-    /// The fastest plan that has room for another run, waiting for one if need be.
-    pub fn take_seat(&self) -> Seat<'_> {
+    /// A plan that has room for another run, waiting for one if need be: that of the numbered seat if it
+    /// has, and else the fastest.
+    pub fn take_seat(&self, usual: Option<usize>) -> Seat<'_> {
         let Some(free_seats) = &self.free_seats else { return Seat { team: self, replica: 0 } };
+        let usual = usual.and_then(|seat| self.replica_of_seat.get(seat).copied());
         let mut free = free_seats.lock();
         loop {
-            if let Some(replica) = free.iter().position(|&seats| seats > 0) {
+            if let Some(replica) = usual.into_iter().chain(0..free.len()).find(|&replica| free[replica] > 0) {
                 free[replica] -= 1;
                 return Seat { team: self, replica };
             }

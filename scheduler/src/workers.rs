@@ -57,8 +57,8 @@ impl Shared {
     /// Starts as many threads as the plans so far can keep busy. One more would hold a request and wait.
     fn hire(self: &Arc<Self>, state: &mut State) -> Result<()> {
         while !state.is_closed && state.threads.len() < self.core.runs_at_once.load(Ordering::Relaxed) {
-            let shared = self.clone();
-            match thread::Builder::new().name("abreast-worker".into()).spawn(move || shared.serve()) {
+            let (shared, seat) = (self.clone(), state.threads.len());
+            match thread::Builder::new().name("abreast-worker".into()).spawn(move || shared.serve(seat)) {
                 Ok(thread) => state.threads.push(thread),
                 Err(cause) if state.threads.is_empty() => return Err(Error::Thread(cause.to_string())),
                 Err(_) => break,
@@ -67,17 +67,20 @@ impl Shared {
         Ok(())
     }
 
-    fn serve(self: Arc<Self>) {
+    fn serve(self: Arc<Self>, seat: usize) {
         loop {
             let mut state = self.state.lock();
             // This thread exists, so the queue is served whether or not another starts.
             let _ = self.hire(&mut state);
             self.has_request.wait_while(&mut state, |state| state.requests.is_empty() && !state.is_closed);
             let Some((inputs, promise)) = state.requests.pop_front() else { return };
+            // A thread that keeps to one replica keeps its weights in one core's cache. But a request that
+            // comes alone is best served by the fastest.
+            let seat = (!state.requests.is_empty()).then_some(seat);
             drop(state);
             self.has_room.notify_one();
             if let Some(promise) = promise.upgrade() {
-                let outcome = catch_unwind(AssertUnwindSafe(|| self.core.run(inputs)));
+                let outcome = catch_unwind(AssertUnwindSafe(|| self.core.run(inputs, seat)));
                 promise.keep(outcome.unwrap_or_else(|_| Err(Error::Thread("a back end panicked".into()))));
             }
         }
@@ -107,7 +110,7 @@ struct Promise {
 impl Promise {
     fn keep(&self, outcome: Result<Run>) {
         let (_, waker) = std::mem::replace(&mut *self.state.lock(), (Some(outcome), None));
-        self.kept.notify_one();
+        self.kept.notify_all();
         if let Some(waker) = waker {
             waker.wake();
         }
@@ -121,6 +124,11 @@ impl Pending {
     /// Whether [`wait`](Self::wait) would return at once.
     pub fn is_done(&self) -> bool {
         self.0.state.lock().0.is_some()
+    }
+
+    /// Waits for the run, and leaves its outcome to be taken.
+    pub fn await_end(&self) {
+        self.0.kept.wait_while(&mut self.0.state.lock(), |(outcome, _)| outcome.is_none());
     }
 
     /// Waits for the run.

@@ -56,7 +56,7 @@ impl Search<'_> {
             return Candidate { seconds: f64::INFINITY, device_of };
         }
         let timeline = timeline(self.flow, self.costs, &device_of);
-        Candidate { seconds: if self.goal == Goal::Finish { timeline.finish } else { timeline.period() }, device_of }
+        Candidate { seconds: if self.goal == Goal::Finish { timeline.seconds() } else { timeline.period() }, device_of }
     }
 
     /// The best placement found, which is no worse than any of `starts`; then the best plain one, which

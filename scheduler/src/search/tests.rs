@@ -33,7 +33,7 @@ fn link(launch: f64, per_byte: f64) -> Link {
 /// slower, differ from node to node, and decline a fifth of them.
 fn random_costs(nodes: usize, devices: usize, random: &mut Rng) -> Costs {
     let mut between = |low: f64, high: f64| low * (high / low).powf(random.f64());
-    let work: Vec<f64> = (0..nodes).map(|_| between(1e-5, 3e-3)).collect();
+    let work: Vec<f64> = (0..nodes).map(|_| between(1e-5, 1e-2)).collect();
     let (mut links, mut seconds) = (vec![link(1e-6, 1e-10)], vec![work.clone()]);
     for _ in 1..devices {
         links.push(link(between(5e-6, 2e-4), between(1e-10, 3e-8)));
@@ -45,7 +45,8 @@ fn random_costs(nodes: usize, devices: usize, random: &mut Rng) -> Costs {
 }
 
 /// When the partitions end if run as the executor runs them, worked out apart from the search's own timeline.
-fn finishing_time(graph: &Graph, costs: &Costs, partitions: &[Partition]) -> f64 {
+fn finishing_time(graph: &Graph, costs: &Costs, timeline: &timeline::Timeline) -> f64 {
+    let partitions = &timeline.partitions();
     let mut free_at = vec![0.0f64; costs.devices()];
     let mut ran = vec![None; graph.nodes().len()];
     let mut copied = HashSet::new();
@@ -67,6 +68,9 @@ fn finishing_time(graph: &Graph, costs: &Costs, partitions: &[Partition]) -> f64
                 |reader| partitions.iter().any(|other| other.device == *device && other.nodes.contains(reader));
             let leaves = graph.is_output(result) || !graph.consumers(result).iter().all(is_here);
             seconds += costs.seconds[*device][node] + if leaves { link.read.of(graph.ty(result).bytes()) } else { 0.0 };
+        }
+        if !timeline.overlaps() {
+            start = free_at.iter().copied().fold(0.0, f64::max);
         }
         free_at[*device] = start + seconds;
         nodes.iter().for_each(|&node| ran[node] = Some((*device, start + seconds)));
@@ -102,7 +106,7 @@ fn comes_within_five_percent_of_brute_force_and_never_loses_to_one_device() {
         let every = (0..devices.pow(nodes as u32)).map(|number| search.predict(placement(number)).seconds);
         let least = every.fold(f64::INFINITY, f64::min);
 
-        let time = |device_of: &[_]| finishing_time(&graph, &costs, &timeline(&flow, &costs, device_of).partitions());
+        let time = |device_of: &[_]| finishing_time(&graph, &costs, &timeline(&flow, &costs, device_of));
         let found = time(&best(&flow, &costs, Goal::Finish).device_of);
         assert!(single_devices(&costs).iter().all(|single| found <= time(single) * (1.0 + 1e-9)), "seed {seed}");
         close += usize::from(found <= 1.05 * least);

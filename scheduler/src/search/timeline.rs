@@ -12,15 +12,15 @@ use super::{Costs, Flow};
 use crate::partition::Partition;
 use crate::roster::DeviceIndex;
 
-/// Less overlap than this doesn't pay for a thread.
-const LEAST_OVERLAP: f64 = 0.02;
+/// Less overlap than this, in seconds, doesn't pay for starting and waking threads.
+const LEAST_OVERLAP: f64 = 1.5e-4;
 
 pub(crate) struct Timeline {
     /// The nodes, turn after turn.
     order: Vec<NodeId>,
     /// Each turn's device, and where its nodes end in `order`.
     turns: Vec<(DeviceIndex, usize)>,
-    pub finish: f64,
+    finish: f64,
     /// By hardware.
     busy: Vec<f64>,
 }
@@ -31,7 +31,12 @@ impl Timeline {
     }
 
     pub fn overlaps(&self) -> bool {
-        self.finish < (1.0 - LEAST_OVERLAP) * self.busy.iter().sum::<f64>()
+        self.finish + LEAST_OVERLAP < self.busy.iter().sum()
+    }
+
+    /// How long a run takes: side by side if that pays, and else one turn after another.
+    pub fn seconds(&self) -> f64 {
+        if self.overlaps() { self.finish } else { self.busy.iter().sum() }
     }
 
     pub fn partitions(&self) -> Vec<Partition> {
@@ -50,7 +55,7 @@ pub(crate) fn timeline(flow: &Flow, costs: &Costs, device_of: &[DeviceIndex]) ->
     let urgency = urgencies(flow, costs, device_of);
     let (eager, was_cut) = Player::new(flow, costs, device_of, &urgency).play(true);
     let thrifty = was_cut.then(|| Player::new(flow, costs, device_of, &urgency).play(false).0);
-    thrifty.filter(|thrifty| thrifty.finish <= eager.finish).unwrap_or(eager)
+    thrifty.filter(|thrifty| thrifty.seconds() <= eager.seconds()).unwrap_or(eager)
 }
 
 /// For each node, the longest way from its start to the end of the run.

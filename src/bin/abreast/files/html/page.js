@@ -98,7 +98,8 @@ function showTimeline() {
           onclick: () => choosePartition(turn.partition),
         });
         Object.assign(span.style, { left: `${(100 * start) / finish}%`, width: `${(100 * ms) / finish}%` });
-        track.append(coloured(span, id));
+        // A copy too short to see would only hide the run beside it.
+        if (doing === "running" || ms > finish / 1000) track.append(coloured(span, id));
         start += ms;
       }
     }
