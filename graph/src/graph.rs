@@ -80,16 +80,34 @@ impl fmt::Display for Node {
 }
 
 #[derive(Clone, Debug)]
-pub(crate) struct Value {
-    pub(crate) ty: TensorType,
-    pub(crate) definition: Definition,
+pub(crate) enum Value {
+    Input(TensorType),
+    Constant(Constant),
+    Result(NodeId, TensorType),
 }
 
-#[derive(Clone, Debug)]
-pub(crate) enum Definition {
-    Input,
-    Constant(Constant),
-    Node(NodeId),
+impl Value {
+    pub(crate) fn ty(&self) -> &TensorType {
+        match self {
+            Self::Input(ty) | Self::Result(_, ty) => ty,
+            Self::Constant(constant) => constant.ty(),
+        }
+    }
+
+    pub(crate) fn constant(&self) -> Option<&Constant> {
+        if let Self::Constant(constant) = self { Some(constant) } else { None }
+    }
+
+    pub(crate) fn producer(&self) -> Option<NodeId> {
+        if let Self::Result(node, _) = self { Some(*node) } else { None }
+    }
+
+    /// Follows its producer to a new position.
+    pub(crate) fn renumber(&mut self, position: NodeId) {
+        if let Self::Result(node, _) = self {
+            *node = position;
+        }
+    }
 }
 
 /// An immutable computation on tensors of known shapes, made by a [`Builder`].
@@ -146,23 +164,17 @@ impl Graph {
 
     /// A value's element type and shape.
     pub fn ty(&self, value: ValueId) -> &TensorType {
-        &self.values[value.index()].ty
+        self.values[value.index()].ty()
     }
 
     /// The constant that a value is, if it is one.
     pub fn constant(&self, value: ValueId) -> Option<&Constant> {
-        match &self.values[value.index()].definition {
-            Definition::Constant(constant) => Some(constant),
-            _ => None,
-        }
+        self.values[value.index()].constant()
     }
 
     /// The node that computes a value, if one does.
     pub fn producer(&self, value: ValueId) -> Option<NodeId> {
-        match self.values[value.index()].definition {
-            Definition::Node(node) => Some(node),
-            _ => None,
-        }
+        self.values[value.index()].producer()
     }
 
     /// The nodes that read a value, in order, once for each operand that it is.
@@ -262,7 +274,7 @@ impl Graph {
             };
         }
         for (copy, value) in copies.iter_mut().zip(&self.values) {
-            if let Definition::Constant(constant) = &value.definition {
+            if let Some(constant) = value.constant() {
                 *copy = builder.constant(constant.clone());
             }
         }

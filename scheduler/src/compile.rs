@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 
-use abreast_graph::{Graph, Subgraph};
+use abreast_graph::{Graph, ValueId};
 use abreast_hal::{self as hal, Executable};
 
 use crate::partition::Partition;
@@ -15,25 +15,37 @@ use crate::roster::Roster;
 /// Executables that a later attempt at the same graph can take up.
 pub(crate) type Compiled = HashMap<Partition, Executable>;
 
-/// Each partition as a graph, with its executable or its failure. `blobs` may have one for each.
+/// A partition's executable, with the values of the whole graph that it reads and writes.
+pub(crate) struct Part {
+    pub executable: Executable,
+    pub inputs: Vec<ValueId>,
+    pub outputs: Vec<ValueId>,
+}
+
+/// Each partition, compiled, or its failure. `blobs` may have one for each.
 pub(crate) fn compile(
     roster: &Roster,
     graph: &Graph,
     partitions: &[Partition],
     earlier: &Compiled,
     blobs: &[Option<&[u8]>],
-) -> Vec<hal::Result<(Subgraph, Executable)>> {
+) -> Vec<hal::Result<Part>> {
     let one = |turn: usize| {
         let partition = &partitions[turn];
-        let (part, device) = (graph.subgraph(&partition.nodes)?, &roster.devices[partition.device]);
+        let is_whole = partitions.len() == 1 && graph.inputs().iter().all(|&input| !graph.consumers(input).is_empty());
+        let (cut, device) =
+            ((!is_whole).then(|| graph.subgraph(&partition.nodes)).transpose()?, &roster.devices[partition.device]);
+        let (part, inputs, outputs) = match &cut {
+            Some(cut) => (&cut.graph, &cut.inputs[..], &cut.outputs[..]),
+            None => (graph, graph.inputs(), graph.outputs()),
+        };
         // A blob that the driver no longer takes is only stale.
         let imported = || {
-            let imported = device.import(&part.graph, blobs.get(turn).copied().flatten()?);
+            let imported = device.import(part, blobs.get(turn).copied().flatten()?);
             imported.inspect_err(|cause| tracing::debug!("{} refused a saved blob: {cause}", device.id())).ok()
         };
-        let executable =
-            earlier.get(partition).cloned().or_else(imported).map_or_else(|| device.compile(&part.graph), Ok)?;
-        Ok((part, executable))
+        let executable = earlier.get(partition).cloned().or_else(imported).map_or_else(|| device.compile(part), Ok)?;
+        Ok(Part { executable, inputs: inputs.to_vec(), outputs: outputs.to_vec() })
     };
     if partitions.len() < 2 {
         return (0..partitions.len()).map(one).collect();

@@ -63,7 +63,11 @@ impl Core {
     }
 
     /// Runs the model, and calls `after` with each stage's plans and inputs the first time that it has run.
-    pub fn run_with(&self, inputs: Vec<Value>, after: impl FnMut(&Self, &Team, &[Tensor]) -> Result<()>) -> Result<Run> {
+    pub fn run_with(
+        &self,
+        inputs: Vec<Value>,
+        after: impl FnMut(&Self, &Team, &[Tensor]) -> Result<()>,
+    ) -> Result<Run> {
         Engine::new(self, after).run(inputs)
     }
 

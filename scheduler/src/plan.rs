@@ -3,13 +3,14 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use abreast_graph::{Graph, Subgraph, TensorType, ValueId};
+use abreast_graph::{Graph, TensorType, ValueId};
 use abreast_hal::Executable;
 use abreast_hal::arena::{self, Block};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::Policy;
+use crate::compile::Part;
 use crate::lane::Recording;
 use crate::measure::Verdict;
 use crate::partition::Partition;
@@ -119,11 +120,10 @@ pub(crate) struct Plan {
 
 impl Plan {
     /// Joins the compiled partitions of `placement`, whose transfers this fills in.
-    pub fn new(mut placement: Placement, parts: Vec<(Subgraph, Executable)>) -> Self {
+    pub fn new(mut placement: Placement, parts: Vec<Part>) -> Self {
         let (stage, layout) = (placement.stage.clone(), &placement.layout);
         let mut router = Router::new(&stage.graph, layout);
-        let steps =
-            parts.into_iter().enumerate().map(|(turn, (part, executable))| router.step(turn, &part, executable));
+        let steps = parts.into_iter().enumerate().map(|(turn, part)| router.step(turn, part));
         let steps = steps.collect();
         let (edges, edge_bytes) = router.lay_out(placement.roster.devices.len());
         let staging_places = router.staging_places;
@@ -174,7 +174,7 @@ impl<'a> Router<'a> {
         }
     }
 
-    fn step(&mut self, turn: usize, part: &Subgraph, executable: Executable) -> Step {
+    fn step(&mut self, turn: usize, part: Part) -> Step {
         let device = self.layout.partitions[turn].device;
         let (mut inputs, mut imports, mut awaits) = (Vec::new(), Vec::new(), Vec::new());
         for &value in &part.inputs {
@@ -190,7 +190,7 @@ impl<'a> Router<'a> {
         }
         let outputs: Vec<_> = part.outputs.iter().map(|&value| self.edge(value, device, turn)).collect();
         let exports = part.outputs.iter().zip(&outputs).filter_map(|(&value, &edge)| self.export(value, edge, turn));
-        Step { device, executable, exports: exports.collect(), inputs, outputs, imports, awaits }
+        Step { device, exports: exports.collect(), executable: part.executable, inputs, outputs, imports, awaits }
     }
 
     fn edge(&mut self, value: ValueId, device: DeviceIndex, turn: usize) -> EdgeIndex {

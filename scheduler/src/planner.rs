@@ -80,7 +80,7 @@ impl Planner {
                 }
             }
             if !failures.is_empty() {
-                compiled.extend(parts.into_iter().map(|(partition, (_, executable))| (partition.clone(), executable)));
+                compiled.extend(parts.into_iter().map(|(partition, part)| (partition.clone(), part.executable)));
                 for (partition, cause) in failures {
                     compiled.retain(|kept, _| kept.device != partition.device || !is_lack_of_room(&cause));
                     self.after_failed_compile(&layout, partition, cause)?;

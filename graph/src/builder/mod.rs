@@ -4,7 +4,7 @@ mod shorthand;
 
 use crate::constant::Constant;
 use crate::error::{Result, ensure};
-use crate::graph::{Definition, Graph, Node, NodeId, Origin, Value, ValueId};
+use crate::graph::{Graph, Node, NodeId, Origin, Value, ValueId};
 use crate::ops::{Op, Reshape};
 use crate::tensor::{Tensor, TensorType};
 
@@ -47,18 +47,23 @@ impl Builder {
         Self { allows_half: graph.allows_half, ..Self::default() }
     }
 
+    /// Makes room for what this many of a model's nodes usually become.
+    pub(crate) fn reserve(&mut self, statements: usize) {
+        self.nodes.reserve(statements / 2);
+        self.values.reserve(3 * statements);
+    }
+
     /// Adds an input. A run takes its inputs in the order in which they were added.
     pub fn input(&mut self, ty: TensorType) -> Result<ValueId> {
         ty.validate()?;
-        let value = self.define(ty, Definition::Input);
+        let value = self.define(Value::Input(ty));
         self.inputs.push(value);
         Ok(value)
     }
 
     /// Adds a constant.
     pub fn constant(&mut self, constant: impl Into<Constant>) -> ValueId {
-        let constant = constant.into();
-        self.define(constant.ty().clone(), Definition::Constant(constant))
+        self.define(Value::Constant(constant.into()))
     }
 
     /// Applies an operator and returns its result.
@@ -102,22 +107,16 @@ impl Builder {
     /// # Panics
     /// If the value belongs to another builder.
     pub fn ty(&self, value: ValueId) -> &TensorType {
-        &self.values[value.index()].ty
+        self.values[value.index()].ty()
     }
 
     /// The constant that a value is, if it is one.
     pub fn as_constant(&self, value: ValueId) -> Option<&Constant> {
-        match &self.values.get(value.index())?.definition {
-            Definition::Constant(constant) => Some(constant),
-            _ => None,
-        }
+        self.values.get(value.index())?.constant()
     }
 
     pub(crate) fn producer(&self, value: ValueId) -> Option<NodeId> {
-        match self.values[value.index()].definition {
-            Definition::Node(node) => Some(node),
-            _ => None,
-        }
+        self.values[value.index()].producer()
     }
 
     /// The graph that computes `outputs`, without whatever they don't need.
@@ -144,7 +143,7 @@ impl Builder {
         for mut node in self.nodes.into_iter().filter(|node| needed[node.output.index()]) {
             let id = graph.nodes.len();
             node.output = renamed[node.output.index()];
-            graph.values[node.output.index()].definition = Definition::Node(id);
+            graph.values[node.output.index()].renumber(id);
             for input in &mut node.inputs {
                 *input = renamed[input.index()];
                 graph.consumers[input.index()].push(id);
@@ -190,13 +189,13 @@ impl Builder {
 
     /// Adds a node that has passed its shape rule, as it is.
     pub(crate) fn push(&mut self, op: Op, inputs: Vec<ValueId>, ty: TensorType) -> ValueId {
-        let output = self.define(ty, Definition::Node(self.nodes.len()));
+        let output = self.define(Value::Result(self.nodes.len(), ty));
         self.nodes.push(Node { op, inputs, output, origin: self.origin.clone() });
         output
     }
 
-    fn define(&mut self, ty: TensorType, definition: Definition) -> ValueId {
-        self.values.push(Value { ty, definition });
+    fn define(&mut self, value: Value) -> ValueId {
+        self.values.push(value);
         ValueId(self.values.len() as u32 - 1)
     }
 

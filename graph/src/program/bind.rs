@@ -6,6 +6,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use super::task::{Body, Outline, Task};
 use super::{Program, Slot, Statement, Value};
 use crate::builder::Builder;
 use crate::constant::Constant;
@@ -13,31 +14,6 @@ use crate::error::{Result, ensure, invalid};
 use crate::graph::{Graph, Origin, ValueId};
 use crate::lower::{Call, Known, Semantics, check_understood};
 use crate::tensor::{DataType, Tensor, TensorType};
-
-/// Statements still to run, as a function of some slots.
-pub(crate) struct Task {
-    pub(crate) statements: Vec<Arc<Statement>>,
-    pub(crate) parameters: Vec<Slot>,
-    /// What earlier stages have folded.
-    constants: Vec<(Slot, Constant)>,
-    outputs: Vec<Slot>,
-    pub(super) site: Site,
-}
-
-/// A task's first statement and how many it has: the same whatever shapes led to it.
-pub(super) type Site = (usize, usize);
-
-impl Task {
-    pub(super) fn new(
-        statements: Vec<Arc<Statement>>,
-        parameters: Vec<Slot>,
-        constants: Vec<(Slot, Constant)>,
-        outputs: Vec<Slot>,
-    ) -> Self {
-        let site = (statements.first().map_or(0, |first| Arc::as_ptr(first).addr()), statements.len());
-        Self { statements, parameters, constants, outputs, site }
-    }
-}
 
 /// Where a stage finds a value as it runs.
 ///
@@ -81,15 +57,33 @@ enum Binding {
 }
 
 pub(super) fn bind(program: &Program, task: &Task, arguments: &[Value]) -> Result<(Graph, Wiring)> {
-    let mut binder = Binder::new(program, arguments);
-    for (index, slot) in task.parameters.iter().enumerate() {
-        binder.bindings[slot.0] = Binding::Argument(index);
+    let start = || {
+        let mut binder = Binder::new(program, arguments);
+        for (index, slot) in task.parameters.iter().enumerate() {
+            binder.bindings[slot.0] = Binding::Argument(index);
+        }
+        for (slot, constant) in &task.constants {
+            binder.bindings[slot.0] = Binding::Constant(constant.clone());
+        }
+        binder
+    };
+    if let Some(outline) = task.body.outline.get() {
+        let mut binder = start();
+        binder.builder.reserve(outline.tried.len());
+        if binder.follow(outline)? {
+            return binder.finish(&task.outputs, Some(outline));
+        }
     }
-    for (slot, constant) in &task.constants {
-        binder.bindings[slot.0] = Binding::Constant(constant.clone());
+    let mut binder = start();
+    binder.builder.reserve(task.body.statements.len());
+    binder.statements(&task.body.statements)?;
+    let outline = binder.outline(&task.outputs);
+    let is_repeatable = !binder.has_branched;
+    let bound = binder.finish(&task.outputs, outline.as_ref());
+    if let Some(outline) = outline.filter(|_| is_repeatable) {
+        task.body.outline.get_or_init(|| outline);
     }
-    binder.statements(&task.statements)?;
-    binder.finish(&task.outputs)
+    bound
 }
 
 /// What is known of one of a model's inputs before any run.
@@ -134,7 +128,7 @@ impl Program {
                 Given::Value(tensor) => Binding::Constant(tensor.clone().into()),
             };
         }
-        binder.statements(&task.statements)?;
+        binder.statements(&task.body.statements)?;
         if let Some(statement) = binder.steps.first().or(binder.deferred.first()) {
             let error = invalid!("the host must see its data in every run, so the model is not one graph");
             return Err(error.at(statement.source()));
@@ -158,6 +152,9 @@ struct Binder<'a> {
     steps: Vec<Arc<Statement>>,
     step_results: usize,
     deferred: Vec<Arc<Statement>>,
+    /// The statements that read nothing deferred, and whether each could be bound.
+    tried: Vec<(Arc<Statement>, bool)>,
+    has_branched: bool,
 }
 
 impl<'a> Binder<'a> {
@@ -174,6 +171,8 @@ impl<'a> Binder<'a> {
             steps: Vec::new(),
             step_results: 0,
             deferred: Vec::new(),
+            tried: Vec::new(),
+            has_branched: false,
         }
     }
 
@@ -186,12 +185,43 @@ impl<'a> Binder<'a> {
 
     fn statements(&mut self, statements: &[Arc<Statement>]) -> Result<()> {
         for statement in statements {
-            if !self.statement(statement).map_err(|error| error.at(statement.source()))? {
+            let is_deferred = |slot: Slot| matches!(self.bindings[slot.0], Binding::Deferred);
+            // Only its condition holds up an If: the branch that it picks is sorted statement by statement.
+            let needed = if matches!(statement.semantics, Semantics::If) { 1 } else { usize::MAX };
+            let is_tried = !statement.reads().take(needed).any(is_deferred);
+            let is_bound = is_tried && self.statement(statement).map_err(|error| error.at(statement.source()))?;
+            self.tried.extend(is_tried.then(|| (statement.clone(), is_bound)));
+            if !is_bound {
                 statement.writes().for_each(|slot| self.bindings[slot.0] = Binding::Deferred);
                 self.deferred.push(statement.clone());
             }
         }
         Ok(())
+    }
+
+    /// Binds only what was tried for other shapes. False if any of it turns out otherwise for these.
+    fn follow(&mut self, outline: &Outline) -> Result<bool> {
+        for (statement, was_bound) in &outline.tried {
+            if self.statement(statement).map_err(|error| error.at(statement.source()))? != *was_bound {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// How this stage divided its statements, if any are needed of a later one.
+    fn outline(&mut self, outputs: &[Slot]) -> Option<Outline> {
+        outputs.iter().find(|slot| matches!(self.bindings[slot.0], Binding::Deferred))?;
+        let reads = self.deferred.iter().flat_map(|statement| statement.reads()).chain(outputs.iter().copied());
+        let mut handed_on: Vec<Slot> =
+            reads.filter(|slot| !matches!(self.bindings[slot.0], Binding::Deferred | Binding::Unset)).collect();
+        handed_on.sort_unstable();
+        handed_on.dedup();
+        Some(Outline {
+            tried: std::mem::take(&mut self.tried),
+            handed_on,
+            rest: Body::new(std::mem::take(&mut self.deferred)),
+        })
     }
 
     /// Returns false if the statement must wait for a later stage.
@@ -200,7 +230,6 @@ impl<'a> Binder<'a> {
         let first = || statement.inputs.first().copied().flatten().ok_or_else(|| invalid!("its input is missing"));
         match statement.semantics {
             Semantics::If => return self.branch(statement, first()?),
-            _ if reads(|binding| matches!(binding, Binding::Deferred)) => return Ok(false),
             Semantics::Identity => {
                 if let Some(slot) = statement.writes().next() {
                     self.bindings[slot.0] = self.binding(first()?);
@@ -235,8 +264,9 @@ impl<'a> Binder<'a> {
             }
             _ => return Ok(false),
         };
+        self.has_branched = true;
         let name = if super::control::truth(&condition)? { "then_branch" } else { "else_branch" };
-        self.statements(&statement.attributes.block(name)?.task.statements)?;
+        self.statements(&statement.attributes.block(name)?.task.body.statements)?;
         Ok(true)
     }
 
@@ -300,28 +330,18 @@ impl<'a> Binder<'a> {
         self.builder.input(ty)
     }
 
-    /// The slots that the deferred statements and `outputs` need from this stage.
-    fn handed_on(&self, outputs: &[Slot]) -> Vec<Slot> {
-        let reads = self.deferred.iter().flat_map(|statement| statement.reads()).chain(outputs.iter().copied());
-        let mut slots: Vec<Slot> =
-            reads.filter(|slot| !matches!(self.bindings[slot.0], Binding::Deferred | Binding::Unset)).collect();
-        slots.sort_unstable();
-        slots.dedup();
-        slots
-    }
-
-    fn finish(self, outputs: &[Slot]) -> Result<(Graph, Wiring)> {
+    fn finish(self, outputs: &[Slot], outline: Option<&Outline>) -> Result<(Graph, Wiring)> {
         let (mut results, mut next) = (outputs.to_vec(), None);
-        if outputs.iter().any(|slot| matches!(self.bindings[slot.0], Binding::Deferred)) {
+        if let Some(outline) = outline {
             let mut constants = Vec::new();
             results.clear();
-            for slot in self.handed_on(outputs) {
+            for &slot in &outline.handed_on {
                 match self.binding(slot) {
                     Binding::Constant(constant) => constants.push((slot, constant)),
                     _ => results.push(slot),
                 }
             }
-            next = Some(Arc::new(Task::new(self.deferred.clone(), results.clone(), constants, outputs.to_vec())));
+            next = Some(Arc::new(Task::new(outline.rest.clone(), results.clone(), constants, outputs.to_vec())));
         }
 
         let (mut graph_outputs, mut registers) = (Vec::new(), HashMap::new());

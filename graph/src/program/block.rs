@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::bind::Task;
+use super::task::{Body, Task};
 use super::{Attributes, Port};
 use crate::error::{Result, invalid};
 use crate::graph::Source;
@@ -72,7 +72,7 @@ impl Block {
         ports: Vec<Port>,
     ) -> Result<Self> {
         parameters.extend(&captures);
-        let task = Task::new(in_running_order(statements)?, parameters, Vec::new(), outputs);
+        let task = Task::new(Body::new(in_running_order(statements)?), parameters, Vec::new(), outputs);
         Ok(Self { task: Arc::new(task), captures, ports })
     }
 

@@ -6,7 +6,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
 
-use super::bind::{Operand, Site, Step, Task, Wiring, bind};
+use super::bind::{Operand, Step, Wiring, bind};
+use super::task::{Site, Task};
 use super::{Program, Value, control};
 use crate::error::{Error, Result, ensure, invalid};
 use crate::graph::{Graph, Source};
@@ -81,11 +82,6 @@ impl<P> Interpreter<P> {
     /// An interpreter with nothing bound yet.
     pub fn new(program: Arc<Program>) -> Self {
         Self { program, stages: Mutex::default(), next_seed: AtomicU64::new(0) }
-    }
-
-    /// Forgets every binding, so that each stage is prepared again when it is next needed.
-    pub fn forget(&self) {
-        let _stages = std::mem::take(&mut *self.stages.lock());
     }
 
     /// Checks the inputs, which are in the order of [`Program::inputs`], and runs the program.
@@ -180,7 +176,7 @@ impl<P> Interpreter<P> {
         task: &Arc<Task>,
         arguments: &[Value],
     ) -> Result<Arc<Stage<P>>, E::Error> {
-        if let Some(kept) = self.stages.lock().get_mut(&task.site)
+        if let Some(kept) = self.stages.lock().get_mut(&task.site())
             && let Some(position) = kept.iter().position(|stage| stage.serves(task, arguments))
         {
             kept.make_contiguous()[..=position].rotate_right(1);
@@ -199,7 +195,7 @@ impl<P> Interpreter<P> {
         // Freeing a plan can wait on its device, so it happens after the lock is released.
         let _evicted = {
             let mut stages = self.stages.lock();
-            let kept = stages.entry(task.site).or_default();
+            let kept = stages.entry(task.site()).or_default();
             kept.push_front(stage.clone());
             kept.split_off(kept.len().min(KEPT_BINDINGS))
         };

@@ -7,6 +7,7 @@ mod control;
 mod from_graph;
 mod interpreter;
 mod port;
+mod task;
 mod value;
 
 use std::sync::Arc;

@@ -21,7 +21,7 @@ pub use self::site::Site;
 use crate::builder::Builder;
 use crate::constant::Constant;
 use crate::error::{Result, ensure};
-use crate::graph::{Definition, Graph, Node, NodeId, Source, ValueId};
+use crate::graph::{Graph, Node, NodeId, Source, ValueId};
 
 /// Rewrites that never settle are stopped after this many passes.
 const MAX_PASSES: usize = 12;
@@ -89,7 +89,7 @@ impl Pass {
         for mut node in graph.nodes {
             node.inputs.iter_mut().for_each(|input| *input = pass.current(*input));
             let root = pass.builder.nodes.len();
-            pass.builder.values[node.output.index()].definition = Definition::Node(root);
+            pass.builder.values[node.output.index()].renumber(root);
             pass.builder.set_origin(node.origin.clone());
             // The copy that makes an output distinct would only be made again.
             let is_copy = node.op.is_identity_when_type_is_kept()

@@ -7,6 +7,7 @@ mod tensor_type;
 mod wide;
 
 use std::fmt;
+use std::sync::Arc;
 
 use bytes::Bytes;
 
@@ -17,11 +18,20 @@ pub use self::wide::Wide;
 use crate::error::{Error, Result, ensure, invalid};
 
 /// A dense, row-major, immutable tensor in host memory. Clones share the elements.
-#[derive(Clone, PartialEq, Eq)]
-pub struct Tensor {
-    ty: TensorType,
+#[derive(Clone)]
+pub struct Tensor(Arc<(TensorType, Storage)>);
+
+/// Binding a model makes thousands of tensors that hold a shape, and those need no allocation of their own.
+const INLINE_WORDS: usize = 4;
+
+#[derive(Clone)]
+enum Storage {
+    Inline {
+        words: [u64; INLINE_WORDS],
+        len: usize,
+    },
     /// Aligned for the element type, unless empty.
-    bytes: Bytes,
+    Shared(Bytes),
 }
 
 /// Lends a vector's elements as bytes.
@@ -34,39 +44,54 @@ impl<T: Element> AsRef<[u8]> for Elements<T> {
 }
 
 impl Tensor {
+    fn of<T: Element>(ty: TensorType, elements: Vec<T>) -> Self {
+        Self(Arc::new((ty, Storage::Shared(Bytes::from_owner(Elements(elements))))))
+    }
+
     /// A tensor of these elements, in row-major order. The vector is not copied.
     pub fn new<T: Element>(shape: impl Into<Vec<usize>>, elements: Vec<T>) -> Result<Self> {
         let ty = TensorType::new(T::TYPE, shape);
         check_count(&ty, elements.len())?;
-        Ok(Self { ty, bytes: Bytes::from_owner(Elements(elements)) })
+        Ok(Self::of(ty, elements))
     }
 
     /// A tensor of one axis.
     pub fn vector<T: Element>(elements: Vec<T>) -> Self {
         let ty = TensorType::new(T::TYPE, [elements.len()]);
-        Self { ty, bytes: Bytes::from_owner(Elements(elements)) }
+        Self::of(ty, elements)
     }
 
     /// A tensor of no axes.
     pub fn scalar<T: Element>(element: T) -> Self {
         let ty = TensorType::new(T::TYPE, []);
-        Self { ty, bytes: Bytes::from_owner(Elements(vec![element])) }
+        Self::of(ty, vec![element])
     }
 
     /// A tensor whose bytes `fill` writes. They start as zeros, aligned for any element type.
     pub fn build<E: From<Error>>(ty: TensorType, fill: impl FnOnce(&mut [u8]) -> Result<(), E>) -> Result<Self, E> {
         ty.validate()?;
-        let size = ty.bytes();
-        let mut words =
-            bytemuck::try_zeroed_vec::<u64>(size.div_ceil(8)).map_err(|()| Error::OutOfMemory { bytes: size })?;
-        let written = &mut bytemuck::cast_slice_mut(&mut words)[..size];
-        fill(written)?;
-        if ty.dtype == DataType::Bool {
-            written.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
-        }
-        let mut bytes = Bytes::from_owner(Elements(words));
-        bytes.truncate(size);
-        Ok(Self { ty, bytes })
+        let len = ty.bytes();
+        let write = |words: &mut [u64]| {
+            let written = &mut bytemuck::cast_slice_mut(words)[..len];
+            fill(written)?;
+            if ty.dtype == DataType::Bool {
+                written.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
+            }
+            Ok::<_, E>(())
+        };
+        let storage = if len <= 8 * INLINE_WORDS {
+            let mut words = [0; INLINE_WORDS];
+            write(&mut words)?;
+            Storage::Inline { words, len }
+        } else {
+            let mut words =
+                bytemuck::try_zeroed_vec(len.div_ceil(8)).map_err(|()| Error::OutOfMemory { bytes: len })?;
+            write(&mut words)?;
+            let mut bytes = Bytes::from_owner(Elements(words));
+            bytes.truncate(len);
+            Storage::Shared(bytes)
+        };
+        Ok(Self(Arc::new((ty, storage))))
     }
 
     /// A tensor of zeros.
@@ -95,43 +120,46 @@ impl Tensor {
 
     /// The element type and the shape.
     pub fn ty(&self) -> &TensorType {
-        &self.ty
+        &self.0.0
     }
 
     /// The element type.
     pub fn dtype(&self) -> DataType {
-        self.ty.dtype
+        self.ty().dtype
     }
 
     /// The extent of each axis.
     pub fn shape(&self) -> &[usize] {
-        &self.ty.shape
+        &self.ty().shape
     }
 
     /// The number of elements.
     pub fn elements(&self) -> usize {
-        self.bytes.len() / self.dtype().size()
+        self.bytes().len() / self.dtype().size()
     }
 
     /// The elements as bytes, aligned for their type.
     pub fn bytes(&self) -> &[u8] {
-        &self.bytes
+        match &self.0.1 {
+            Storage::Inline { words, len } => &bytemuck::cast_slice(words)[..*len],
+            Storage::Shared(bytes) => bytes,
+        }
     }
 
     /// The elements, which must be of type `T`.
     pub fn as_slice<T: Element>(&self) -> Result<&[T]> {
         ensure!(T::TYPE == self.dtype(), "the tensor holds {}, not {}", self.dtype(), T::TYPE);
-        if self.bytes.is_empty() {
+        if self.bytes().is_empty() {
             return Ok(&[]);
         }
-        bytemuck::checked::try_cast_slice(&self.bytes)
+        bytemuck::checked::try_cast_slice(self.bytes())
             .map_err(|cause| invalid!("a tensor's bytes are unusable: {cause}"))
     }
 
     /// The elements, whatever their type, as `f64` or `i128`.
     pub fn to_wide<W: Wide>(&self) -> Result<Vec<W>> {
         let mut values = try_filled(W::default(), self.elements())?;
-        W::decode(self.dtype(), &self.bytes, &mut values);
+        W::decode(self.dtype(), self.bytes(), &mut values);
         Ok(values)
     }
 
@@ -139,7 +167,7 @@ impl Tensor {
     pub fn reshape(&self, shape: impl Into<Vec<usize>>) -> Result<Self> {
         let ty = TensorType::new(self.dtype(), shape);
         check_count(&ty, self.elements())?;
-        Ok(Self { ty, bytes: self.bytes.clone() })
+        Ok(Self(Arc::new((ty, self.0.1.clone()))))
     }
 }
 
@@ -158,12 +186,20 @@ pub(crate) fn try_filled<T: Clone>(value: T, count: usize) -> Result<Vec<T>> {
     Ok(values)
 }
 
+impl PartialEq for Tensor {
+    fn eq(&self, other: &Self) -> bool {
+        self.ty() == other.ty() && self.bytes() == other.bytes()
+    }
+}
+
+impl Eq for Tensor {}
+
 impl fmt::Debug for Tensor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         const SHOWN: usize = 8;
         let mut first = vec![0.0; self.elements().min(SHOWN)];
-        f64::decode(self.dtype(), &self.bytes, &mut first);
+        f64::decode(self.dtype(), self.bytes(), &mut first);
         let more = if self.elements() > SHOWN { "…" } else { "" };
-        write!(f, "{} {first:?}{more}", self.ty)
+        write!(f, "{} {first:?}{more}", self.ty())
     }
 }

@@ -1,0 +1,56 @@
+//! What is left to run of a block, before its shapes are known.
+
+use std::sync::{Arc, OnceLock};
+
+use super::{Slot, Statement};
+use crate::constant::Constant;
+
+/// Statements still to run, as a function of some slots.
+pub(crate) struct Task {
+    pub(super) body: Arc<Body>,
+    pub(super) parameters: Vec<Slot>,
+    /// What earlier stages have folded.
+    pub(super) constants: Vec<(Slot, Constant)>,
+    pub(super) outputs: Vec<Slot>,
+}
+
+/// A task's first statement and how many it has: the same whatever shapes led to it.
+pub(super) type Site = (usize, usize);
+
+impl Task {
+    pub(super) fn new(
+        body: Arc<Body>,
+        parameters: Vec<Slot>,
+        constants: Vec<(Slot, Constant)>,
+        outputs: Vec<Slot>,
+    ) -> Self {
+        Self { body, parameters, constants, outputs }
+    }
+
+    pub(super) fn site(&self) -> Site {
+        let statements = &self.body.statements;
+        (statements.first().map_or(0, |first| Arc::as_ptr(first).addr()), statements.len())
+    }
+}
+
+/// The part of a task that all input shapes share.
+pub(super) struct Body {
+    pub(super) statements: Vec<Arc<Statement>>,
+    /// From its first binding. It spares each later one a walk over all that waits for later stages.
+    pub(super) outline: OnceLock<Outline>,
+}
+
+impl Body {
+    pub(super) fn new(statements: Vec<Arc<Statement>>) -> Arc<Self> {
+        Arc::new(Self { statements, outline: OnceLock::new() })
+    }
+}
+
+/// How a stage divided a body's statements.
+pub(super) struct Outline {
+    /// Those that read nothing of a later stage, and whether each could be bound in this one.
+    pub(super) tried: Vec<(Arc<Statement>, bool)>,
+    /// The slots that later stages need from this one.
+    pub(super) handed_on: Vec<Slot>,
+    pub(super) rest: Arc<Body>,
+}
