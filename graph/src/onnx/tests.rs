@@ -219,6 +219,32 @@ fn a_stage_is_bound_again_only_for_a_new_shape_or_a_new_deciding_value() {
     }
 }
 
+/// With an empty `x`, the Reshape's target folds to a constant, and so needs no stage of its own.
+fn reshaped_by_a_count() -> Program {
+    let nodes = [node("count = ReduceSum x"), node("flat = Reshape x count"), node("y = Neg flat")];
+    load(&model(graph("x", nodes, "y"))).unwrap()
+}
+
+#[test]
+fn shapes_that_divide_the_stages_differently_each_get_their_own() {
+    for lengths in [[2, 0, 3, 0], [0, 2, 0, 3]] {
+        let interpreter = Interpreter::new(Arc::new(reshaped_by_a_count()));
+        for length in lengths {
+            let outputs = interpreter.run(&mut Reference, vec![Tensor::vector(vec![1i64; length]).into()]).unwrap();
+            assert_eq!(outputs, [Tensor::vector(vec![-1i64; length]).into()]);
+        }
+    }
+}
+
+#[test]
+fn a_model_is_one_graph_only_if_what_decides_its_shapes_is_given() {
+    let ones = Tensor::vector(vec![1i64; 3]);
+    let error = reshaped_by_a_count().to_graph(&[ones.ty().clone().into()]).unwrap_err().to_string();
+    assert!(error.contains("(Reshape)") && error.contains("not one graph"), "{error}");
+    let graph = reshaped_by_a_count().to_graph(&[ones.into()]).unwrap();
+    assert_eq!(graph.evaluate(&[]).unwrap(), [Tensor::vector(vec![-1i64; 3])]);
+}
+
 #[test]
 fn random_numbers_follow_their_distribution_and_repeat_from_session_to_session() {
     let proto = model(graph(
