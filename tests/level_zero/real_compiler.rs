@@ -27,8 +27,16 @@ fn check(compiler: &Path) -> Outcome {
     }
     let mut inputs = fs::read_dir(&recorded)?.map(|entry| Ok(entry?.path())).collect::<Outcome<Vec<_>>>()?;
     inputs.retain(|path| path.extension().is_some_and(|extension| extension == "ir"));
+    // An input is named by its hash, so what has compiled once need not be compiled again.
+    let accepted = compiler.join("accepted");
+    fs::create_dir_all(&accepted)?;
+    let remembered = |result: &Path| accepted.join(result.file_name().unwrap_or_default());
     let mut refusals = String::new();
     for [platform, pci_id, tiles] in PLATFORMS {
+        let results: Vec<_> = inputs.iter().map(|input| input.with_extension(pci_id)).collect();
+        for result in results.iter().filter(|result| remembered(result).exists()) {
+            fs::copy(remembered(result), result)?;
+        }
         let mut host = Command::new("wine");
         host.arg(compiler.join("host.exe")).arg(compiler.join("openvino_intel_npu_compiler_loader.dll"));
         host.arg(recorded.path()).args([pci_id, tiles]).stdout(Stdio::null()).stderr(Stdio::null());
@@ -38,11 +46,11 @@ fn check(compiler: &Path) -> Outcome {
                 break;
             }
         }
-        for input in &inputs {
-            let result = String::from_utf8_lossy(&fs::read(input.with_extension(pci_id))?).into_owned();
-            if !result.starts_with("ok") {
-                let result = if result.is_empty() { "it crashed or hung" } else { &result };
-                refusals += &format!("\n{platform}, {}: {result}", input.display());
+        for result in &results {
+            match &String::from_utf8_lossy(&fs::read(result)?)[..] {
+                "" => refusals += &format!("\n{platform}, {}: it crashed or hung", result.display()),
+                text if text.starts_with("ok") => fs::write(remembered(result), text)?,
+                text => refusals += &format!("\n{platform}, {}: {text}", result.display()),
             }
         }
     }

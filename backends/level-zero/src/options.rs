@@ -45,6 +45,8 @@ impl FromStr for CompilerOptions {
         let in_key = |letter: char| letter.is_ascii_alphanumeric() || letter == '_';
         let in_value = |letter: char| letter != '"' && !letter.is_control();
         let pair = |entry: &str| match entry.split_once('=') {
+            // Such a blob runs only as part of a profile.
+            Some(("PERF_COUNT", _)) => Err("a profile sets PERF_COUNT by itself".to_owned()),
             Some((key, value)) if !key.is_empty() && key.chars().all(in_key) && value.chars().all(in_value) => {
                 Ok((key.to_owned(), value.to_owned()))
             }
@@ -83,7 +85,7 @@ mod tests {
     fn compiler_options_cannot_break_out_of_their_quotes() {
         let pairs = vec![("A".into(), "x=1 y=2".into()), ("B_2".into(), "YES".into())];
         assert_eq!("A=x=1 y=2; B_2=YES;".parse(), Ok(CompilerOptions(pairs)));
-        for bad in ["A", "=1", "A B=1", "A=1\" B=\"2", "A=\0"] {
+        for bad in ["A", "PERF_COUNT=YES", "=1", "A B=1", "A=1\" B=\"2", "A=\0"] {
             assert!(bad.parse::<CompilerOptions>().is_err(), "{bad}");
         }
     }

@@ -9,8 +9,16 @@ use crate::ir::{Kind, Port, list};
 
 impl Lowering<'_> {
     pub(super) fn transpose(&mut self, x: Port, perm: &[usize]) -> Port {
-        let (old, order) = (self.net.shape(x), self.net.integers(perm));
+        let old = self.net.shape(x);
         let shape: Vec<usize> = perm.iter().map(|&axis| old[axis]).collect();
+        // Meteor Lake's compiler fails on some transposes that move a first axis of one element.
+        if old[0] == 1 && perm[0] != 0 {
+            let others: Vec<usize> = perm.iter().filter_map(|axis| axis.checked_sub(1)).collect();
+            let x = self.net.reshape(x, &old[1..]);
+            let moved = if others.is_sorted() { x } else { self.transpose(x, &others) };
+            return self.net.reshape(moved, &shape);
+        }
+        let order = self.net.integers(perm);
         self.net.add(Kind("Transpose", 1), "", &[x, order], &shape)
     }
 
@@ -28,11 +36,16 @@ impl Lowering<'_> {
     pub(super) fn slice(&mut self, mut x: Port, slice: &Slice) -> Port {
         let mut forward = Slice::whole(&slice.shape);
         for (axis, (&start, &step)) in slice.starts.iter().zip(&slice.steps).enumerate() {
+            // The NPU's slices run only forward, and stride only through whole steps of up to four axes.
+            let can_stride = slice.shape.len() <= 4 && self.net.shape(x)[axis].is_multiple_of(step.unsigned_abs());
             match slice.shape[axis] {
                 1 => forward.starts[axis] = start,
-                _ if step > 0 => (forward.starts[axis], forward.steps[axis]) = (start, step),
-                // The NPU's slices only run forward.
-                count => x = self.pick(x, axis, (0..count).map(|index| start - index * step.unsigned_abs())),
+                _ if step == 1 || (step > 0 && can_stride) => {
+                    (forward.starts[axis], forward.steps[axis]) = (start, step)
+                }
+                count => {
+                    x = self.pick(x, axis, (0..count).map(|index| start.wrapping_add_signed(index as isize * step)))
+                }
             }
         }
         if self.net.shape(x) == slice.shape {
@@ -54,10 +67,6 @@ impl Lowering<'_> {
     }
 
     pub(super) fn pad(&mut self, mut x: Port, pad: &Pad, value: ValueId) -> Result<Port> {
-        let fixed = self.graph.constant(value).and_then(|constant| constant.scalar());
-        if let Some(number) = fixed.filter(|_| pad.mode == PadMode::Constant && self.net.dtype(x).is_float()) {
-            return Ok(self.pad_with(x, &pad.before, &pad.after, number));
-        }
         for (axis, (&before, &after)) in pad.before.iter().zip(&pad.after).enumerate() {
             let mut shape = self.net.shape(x);
             let extent = shape[axis];
@@ -69,7 +78,7 @@ impl Lowering<'_> {
                 x = self.pick(x, axis, positions.filter_map(|position| pad.mode.source(position, extent)));
                 continue;
             }
-            // The `Pad` layer takes only a constant, so a computed value is joined on.
+            // The `Pad` layer takes no computed value, and Lunar Lake's compiler fails on some that pad two axes.
             let value = self.operand(value)?;
             let [start, end] = [before, after].map(|count| {
                 shape[axis] = count;
@@ -80,10 +89,10 @@ impl Lowering<'_> {
         Ok(x)
     }
 
-    pub(super) fn pad_with(&mut self, x: Port, before: &[usize], after: &[usize], number: f64) -> Port {
+    pub(super) fn pad_with_zeros(&mut self, x: Port, before: &[usize], after: &[usize]) -> Port {
         let old = self.net.shape(x);
         let shape: Vec<usize> = (0..old.len()).map(|axis| before[axis] + old[axis] + after[axis]).collect();
-        let value = self.net.scalar(self.net.dtype(x), number);
+        let value = self.net.scalar(self.net.dtype(x), 0.0);
         let inputs = [x, self.net.integers(before), self.net.integers(after), value];
         self.net.add(Kind("Pad", 1), r#"pad_mode="constant""#, &inputs, &shape)
     }

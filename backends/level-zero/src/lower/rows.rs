@@ -70,12 +70,16 @@ impl Lowering<'_> {
         })
     }
 
-    pub(super) fn matmul(&mut self, a: Port, mut b: Port, product: MatMul, shape: &[usize]) -> Port {
-        // The compiler knows a dense layer by its weights' two axes.
+    pub(super) fn matmul(&mut self, mut a: Port, mut b: Port, product: MatMul, shape: &[usize]) -> Port {
         let stored = self.net.shape(b);
         let (batch, matrix) = stored.split_at(stored.len() - 2);
         if batch.iter().all(|&extent| extent == 1) {
+            // The compiler knows a dense layer by its weights' two axes.
             b = self.net.reshape(b, matrix);
+        } else {
+            // It broadcasts batches wrongly, and fails.
+            [a, b] =
+                [a, b].map(|x| self.expand(x, &[&shape[..batch.len()], &self.net.shape(x)[batch.len()..]].concat()));
         }
         let attributes = format!(r#"transpose_a="{}" transpose_b="{}""#, product.transpose_a, product.transpose_b);
         self.net.add(Kind("MatMul", 1), &attributes, &[a, b], shape)

@@ -10,6 +10,9 @@ use super::elementwise::{binary_layer, has_unary};
 use super::quantized::{ScaledProduct, integer_product_behind};
 use super::{Bounds, MAX_RANK};
 
+/// The compiler unrolls a batch of products, and doesn't finish a very long one.
+const MAX_PRODUCTS: usize = 1024;
+
 /// Nothing, or the reason for declining.
 type Answer = Result<(), String>;
 
@@ -58,8 +61,16 @@ fn check_type(graph: &Graph, dtype: DataType) -> Answer {
 
 fn check_operator(graph: &Graph, node: &Node) -> Answer {
     let dtype = graph.ty(node.inputs[0]).dtype;
+    let output = &graph.ty(node.output).shape;
     let takes = |accepted: bool| require(accepted, &format!("no {} of {dtype}", node.op.name()));
     match &node.op {
+        Op::Conv(_) | Op::ConvTranspose(_) | Op::Pool(_) if output.len() > 4 => {
+            Err("no windows over three axes".into())
+        }
+        // These can crash the compiler, and with it the process.
+        Op::ConvTranspose(conv) if conv.groups > 1 && conv.output_padding.iter().any(|&added| added > 0) => {
+            Err("no output padding on a grouped ConvTranspose".into())
+        }
         Op::Reshape(_) | Op::Transpose(_) | Op::Expand(_) | Op::Slice(_) | Op::Concat(_) | Op::Pad(_) => Ok(()),
         Op::Where(_) => Ok(()),
         Op::Cast(cast) => require(!dtype.is_integer() || !cast.to.is_integer(), "no conversions that wrap"),
@@ -76,10 +87,20 @@ fn check_operator(graph: &Graph, node: &Node) -> Answer {
         }
         Op::Cumulative(running) => takes(dtype.is_float()).and(require(!running.product, "no running products")),
         Op::Pool(pool) => takes(dtype.is_float()).and(check_pool(graph, node, pool)),
-        Op::Conv(_) | Op::ConvTranspose(_) | Op::MatMul(_) | Op::TopK(_) | Op::Resample(_) => takes(dtype.is_float()),
-        Op::Softmax(_) | Op::LayerNorm(_) | Op::Attention(_) => Ok(()),
+        Op::Conv(_) | Op::ConvTranspose(_) | Op::TopK(_) | Op::Resample(_) => takes(dtype.is_float()),
+        Op::MatMul(_) => {
+            let stored = &graph.ty(node.inputs[1]).shape;
+            let is_dense = stored.iter().rev().skip(2).all(|&extent| extent == 1);
+            takes(dtype.is_float()).and(check_batch(if is_dense { 1 } else { output.iter().rev().skip(2).product() }))
+        }
+        Op::Attention(_) => check_batch(output[0] * output[2]),
+        Op::Softmax(_) | Op::LayerNorm(_) => Ok(()),
         other => Err(format!("no {}", other.name())),
     }
+}
+
+fn check_batch(products: usize) -> Answer {
+    require(products <= MAX_PRODUCTS, &format!("no batches of over {MAX_PRODUCTS} matrix products"))
 }
 
 fn check_pool(graph: &Graph, node: &Node, pool: &Pool) -> Answer {
@@ -107,13 +128,9 @@ fn check_indices(graph: &Graph, node: &Node, bounds: &Bounds) -> Answer {
 
 /// What the plan says of a node that the NPU takes.
 pub fn caveat(graph: &Graph, node: &Node) -> Option<String> {
-    let computes = !matches!(
-        node.op,
-        Op::Reshape(_) | Op::Transpose(_) | Op::Expand(_) | Op::Slice(_) | Op::Concat(_) | Op::Cast(_)
-    );
     let is_single = node.inputs.iter().chain([&node.output]).any(|&value| graph.ty(value).dtype == F32);
     let mut caveats = Vec::new();
-    if is_single && computes {
+    if is_single && !matches!(node.op, Op::Cast(_)) {
         caveats.push("float32 is computed in f16, which ends at 65504");
     }
     match &node.op {

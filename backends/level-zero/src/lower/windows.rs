@@ -63,7 +63,7 @@ impl Lowering<'_> {
             PoolKind::Average { count_padding: true } if overhangs => {
                 let [before, after] =
                     [&window.pads_before, &pool.window.pads_after].map(|pads| [&[0, 0], &pads[..]].concat());
-                x = self.pad_with(x, &before, &after, 0.0);
+                x = self.pad_with_zeros(x, &before, &after);
                 window.pads_before.fill(0);
                 window = covering(&window, &self.net.shape(x), shape);
                 ("AvgPool", r#"exclude-pad="true""#)
