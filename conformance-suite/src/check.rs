@@ -61,6 +61,8 @@ impl From<abreast_hal::Error> for Outcome {
     }
 }
 
+type Body = dyn Fn(&Device, Precision) -> Verdict + Send + Sync;
+
 /// One named check.
 pub struct Check {
     /// The part of the suite that it belongs to.
@@ -68,7 +70,7 @@ pub struct Check {
     /// Unique within that part.
     pub name: String,
     precision: Precision,
-    body: Box<dyn Fn(&Device, Precision) -> Verdict + Send + Sync>,
+    body: Box<Body>,
 }
 
 /// The precision that a check asks for.
