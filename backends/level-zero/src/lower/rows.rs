@@ -70,19 +70,28 @@ impl Lowering<'_> {
         })
     }
 
-    pub(super) fn matmul(&mut self, mut a: Port, mut b: Port, product: MatMul, shape: &[usize]) -> Port {
-        let stored = self.net.shape(b);
-        let (batch, matrix) = stored.split_at(stored.len() - 2);
-        if batch.iter().all(|&extent| extent == 1) {
-            // The compiler knows a dense layer by its weights' two axes.
-            b = self.net.reshape(b, matrix);
-        } else {
-            // It broadcasts batches wrongly, and fails.
-            [a, b] =
-                [a, b].map(|x| self.expand(x, &[&shape[..batch.len()], &self.net.shape(x)[batch.len()..]].concat()));
-        }
+    pub(super) fn matmul(&mut self, a: Port, b: Port, product: MatMul, shape: &[usize]) -> Port {
         let attributes = format!(r#"transpose_a="{}" transpose_b="{}""#, product.transpose_a, product.transpose_b);
-        self.net.add(Kind("MatMul", 1), &attributes, &[a, b], shape)
+        let kind = Kind("MatMul", 1);
+        let stored = self.net.shape(b);
+        let (b_batch, matrix) = stored.split_at(stored.len() - 2);
+        if b_batch.iter().all(|&extent| extent == 1) {
+            // The compiler knows a dense layer by its weights' two axes.
+            let weights = self.net.reshape(b, matrix);
+            return self.net.add(kind, &attributes, &[a, weights], shape);
+        }
+        let (batch, result) = shape.split_at(b_batch.len());
+        if b_batch == batch && self.net.shape(a).starts_with(batch) {
+            return self.net.add(kind, &attributes, &[a, b], shape);
+        }
+        // Meteor Lake's compiler fails on batches that broadcast, even in a layer before, unless they have one axis.
+        let count = [batch.iter().product()];
+        let operands = [a, b].map(|x| {
+            let matrix = self.net.shape(x).split_off(batch.len());
+            let repeated = self.expand(x, &[batch, &matrix].concat());
+            self.net.reshape(repeated, &[&count, &matrix[..]].concat())
+        });
+        self.net.add(kind, &attributes, &operands, &[&count, result].concat())
     }
 
     /// Spelled out, which every compiler takes and the newer ones fuse again.
