@@ -17,6 +17,10 @@
 // Correctly rounded, where `/` may not be.
 #define QUOTIENT(x, y) ((x) / (y))
 
+#ifndef f16_rounded
+#define f16_rounded(x) f16_from_bits(f16_to_bits(x))
+#endif
+
 #define JOIN_WORDS(low, high) (CAST(u64, high) << 32 | CAST(u64, low))
 
 // `n / p.by` for 0 <= n < 2^31, by the multiplier and shift that the host worked out.

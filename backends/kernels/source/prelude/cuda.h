@@ -38,8 +38,9 @@ typedef unsigned long long u64;
 #define COMPARE_EXCHANGE(buffer, at, expected, desired) \
     atomicCAS((uint*)(buffer) + (at), expected, desired)
 
-#define SHARED_LOAD_FLOAT4(array, at) (*(const float4*)&array[at])
-#define SHARED_STORE_FLOAT4(array, at, a, b, c, d) *(float4*)&array[at] = make_float4(a, b, c, d)
+#define FLOAT4 make_float4
+#define SHARED_FLOAT(array, start, offset) array[(start) + (offset)]
+#define SHARED_FLOAT4(array, start, offset) (*(float4*)&array[(start) + (offset)])
 
 #define multiply_high(a, b) __umulhi(a, b)
 #define f32_from_bits(bits) __uint_as_float(bits)

@@ -52,9 +52,10 @@ spirv_execution_mode(capabilities = [4467], 4462, 16);
 #define ATOMIC_MAX(name, at, a) atomicMax(name##_4[at], a)
 #define COMPARE_EXCHANGE(name, at, expected, desired) atomicCompSwap(name##_4[at], expected, desired)
 
-#define SHARED_LOAD_FLOAT4(array, at) vec4(array[at], array[(at) + 1], array[(at) + 2], array[(at) + 3])
-#define SHARED_STORE_FLOAT4(array, at, a, b, c, d) \
-    array[at] = (a), array[(at) + 1] = (b), array[(at) + 2] = (c), array[(at) + 3] = (d)
+// There are no casts between pointers, so a tile of floats is declared as one of vectors.
+#define FLOAT4 vec4
+#define SHARED_FLOAT(array, start, offset) SHARED_FLOAT4(array, start, offset)[(start) & 3]
+#define SHARED_FLOAT4(array, start, offset) array[((start) >> 2) + (offset) / 4]
 
 #define f32_from_bits(bits) uintBitsToFloat(bits)
 #define f32_to_bits(x) floatBitsToUint(x)
@@ -69,29 +70,32 @@ float with_sign_of(float size, float x) {
     return uintBitsToFloat(floatBitsToUint(size) | floatBitsToUint(x) & 0x80000000u);
 }
 
+// Without float controls, the built-in conversions may round either way, and may flush subnormal numbers.
+
+float f16_from_bits(uint bits) {
 #ifdef ROUNDS_HALF
-float f16_from_bits(uint bits) {
     return float(unpackFloat2x16(bits).x);
-}
-
-uint f16_to_bits(float x) {
-    return packFloat2x16(f16vec2(x, 0.0));
-}
 #else
-// The built-in conversions may round either way, and may flush subnormal numbers.
-
-float f16_from_bits(uint bits) {
     float tiny = with_sign_of(float(bits & 0x3ffu) / 16777216.0, uintBitsToFloat(bits << 16));
     return (bits & 0x7c00u) == 0u ? tiny : unpackHalf2x16(bits).x;
+#endif
 }
 
-uint f16_to_bits(float x) {
+uint nearest_f16(float x) {
     uint size = floatBitsToUint(x) & 0x7fffffffu;
     uint tiny = uint(roundEven(min(abs(x), 1.0) * 16777216.0));
     uint normal = min((size - 0x38000000u + 0xfffu + (size >> 13 & 1u)) >> 13, 0x7c00u);
     return floatBitsToUint(x) >> 16 & 0x8000u | (size > 0x7f800000u ? 0x7e00u : size < 0x38800000u ? tiny : normal);
 }
+
+#ifdef ROUNDS_HALF
+#define f16_to_bits(x) packFloat2x16(f16vec2(x, 0.0))
+#else
+#define f16_to_bits nearest_f16
 #endif
+
+// NVIDIA's compiler drops a built-in conversion that is undone at once.
+#define f16_rounded(x) f16_from_bits(nearest_f16(x))
 
 // The rest of C's maths library is in `glsl/`, whose files are added to the kernels that call them.
 #define fabs abs

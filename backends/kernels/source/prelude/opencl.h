@@ -33,8 +33,9 @@ typedef ulong u64;
 #define COMPARE_EXCHANGE(buffer, at, expected, desired) \
     atomic_cmpxchg((volatile global uint*)(buffer) + (at), expected, desired)
 
-#define SHARED_LOAD_FLOAT4(array, at) (*(local const float4*)&array[at])
-#define SHARED_STORE_FLOAT4(array, at, a, b, c, d) *(local float4*)&array[at] = (float4)(a, b, c, d)
+#define FLOAT4 (float4)
+#define SHARED_FLOAT(array, start, offset) array[(start) + (offset)]
+#define SHARED_FLOAT4(array, start, offset) (*(local float4*)&array[(start) + (offset)])
 
 #define multiply_high(a, b) mul_hi(a, b)
 #define f32_from_bits(bits) as_float(bits)

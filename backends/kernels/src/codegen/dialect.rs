@@ -58,7 +58,7 @@ pub(super) fn each_buffer(kernel: &Kernel, text: impl Fn(usize) -> String) -> St
     (0..kernel.buffers.len()).map(text).collect()
 }
 
-pub(super) fn each_shared(kernel: &Kernel, text: impl Fn(&str, &str, usize) -> String) -> String {
+fn each_shared(kernel: &Kernel, text: impl Fn(&str, &str, usize) -> String) -> String {
     kernel.shared.iter().map(|array| text(array.ty.name(), &array.name, array.length)).collect()
 }
 

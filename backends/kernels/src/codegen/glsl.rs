@@ -1,7 +1,7 @@
 //! How a GLSL kernel declares its buffers, and the functions that it needs beyond the language's own.
 
-use super::dialect::{each_buffer, each_shared};
-use super::{Buffer, Kernel};
+use super::dialect::each_buffer;
+use super::{Buffer, Kernel, SharedArray};
 
 /// Vulkan promises this many bytes of push constants.
 const PUSH_CONSTANT_BYTES: usize = 128;
@@ -52,7 +52,7 @@ pub(super) fn assemble(kernel: &Kernel, limits: GlslLimits, fields: &str, run: &
         true => "push_constant".into(),
         false => format!("std140, binding = {}", kernel.buffers.len()),
     };
-    let shared = each_shared(kernel, |ty, name, length| format!("shared {ty} {name}[{length}];\n"));
+    let shared: String = kernel.shared.iter().map(shared_array).collect();
     let is_called = |name: &&str| calls(&kernel.body, name);
     let maths: String = MATHS.iter().filter(|(names, _)| names.iter().any(is_called)).map(|(_, text)| *text).collect();
     let declarations = format!(
@@ -64,6 +64,13 @@ pub(super) fn assemble(kernel: &Kernel, limits: GlslLimits, fields: &str, run: &
          {maths}"
     );
     (declarations, format!("void main() {{\n{run}}}\n"))
+}
+
+fn shared_array(SharedArray { name, ty, length, is_quads }: &SharedArray) -> String {
+    match is_quads {
+        true => format!("shared vec4 {name}[{}];\n", length / 4),
+        false => format!("shared {} {name}[{length}];\n", ty.name()),
+    }
 }
 
 fn calls(text: &str, function: &str) -> bool {

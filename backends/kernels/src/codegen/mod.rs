@@ -45,6 +45,8 @@ struct SharedArray {
     name: String,
     ty: Compute,
     length: usize,
+    /// Whether kernels reach it through `SHARED_FLOAT` and `SHARED_FLOAT4`.
+    is_quads: bool,
 }
 
 /// One launch's source and arguments, under construction.
@@ -132,7 +134,13 @@ impl Kernel {
     }
 
     pub fn shared(&mut self, name: &str, dtype: DataType, length: usize) {
-        self.shared.push(SharedArray { name: name.into(), ty: Compute::of(dtype), length });
+        self.shared.push(SharedArray { name: name.into(), ty: Compute::of(dtype), length, is_quads: false });
+    }
+
+    /// A shared array whose length is a multiple of four, for `parts/shared_quad`.
+    pub fn shared_quads(&mut self, name: &str, dtype: DataType, length: usize) {
+        let ty = Compute::of(dtype);
+        self.shared.push(SharedArray { name: name.into(), ty, length, is_quads: ty == Compute::Float });
     }
 
     /// The name of the binding for a storage, which is accessed `size` bytes at a time.

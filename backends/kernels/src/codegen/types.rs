@@ -93,7 +93,11 @@ pub(super) fn small_float(dtype: DataType) -> Option<&'static str> {
 
 /// A float, rounded to the precision that its type has.
 pub(super) fn rounded(dtype: DataType, value: &str) -> String {
-    small_float(dtype).map_or_else(|| value.into(), |name| format!("{name}_from_bits({name}_to_bits({value}))"))
+    match small_float(dtype) {
+        None => value.into(),
+        Some("f16") => format!("f16_rounded({value})"),
+        Some(name) => format!("{name}_from_bits({name}_to_bits({value}))"),
+    }
 }
 
 /// The element whose bits are the low ones of `words`.

@@ -158,7 +158,7 @@ pub(super) fn define_arithmetic(kernel: &mut Kernel, dtype: DataType) {
 
 /// Adds the shared array `tile` of `VALUE`s, and the functions that reach it.
 pub(super) fn add_tile(kernel: &mut Kernel, dtype: DataType, elements: usize) {
-    kernel.shared("tile", dtype, elements);
+    kernel.shared_quads("tile", dtype, elements);
     kernel.include(source!("parts/shared_quad"), &[]);
 }
 

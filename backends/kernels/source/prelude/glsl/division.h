@@ -13,13 +13,18 @@ float residual(float c, float a, float b) {
 
 float rounded_quotient(float x, float y) {
     // A reciprocal must not underflow, nor a residual.
-    float scale = abs(y) > 1e30 ? 0.00390625 : abs(x) < 1e-25 && abs(y) < 1e10 ? 4294967296.0 : 1.0;
+    float scale = abs(y) > 1e30 ? 0.00390625 : abs(x) < 1e-20 && abs(y) < 1e15 ? 18446744073709551616.0 : 1.0;
     precise float dividend = x * scale;
     precise float divisor = y * scale;
     precise float estimate = dividend / divisor;
     precise float correction = residual(dividend, estimate, divisor) / divisor;
-    precise float corrected = estimate + correction;
-    return abs(correction) < abs(estimate) ? corrected : estimate;
+    precise float near = estimate + correction;
+    // Next to a tie that may still be the wrong one of two.
+    float error = residual(dividend, near, divisor);
+    bool is_short = int(f32_to_bits(error) ^ f32_to_bits(dividend)) >= 0;
+    float other = f32_from_bits(f32_to_bits(near) + (is_short ? 1u : ~0u));
+    float nearest = abs(residual(dividend, other, divisor)) < abs(error) ? other : near;
+    return abs(correction) < abs(estimate) ? nearest : estimate;
 }
 
 float rounded_sqrt(float x) {
