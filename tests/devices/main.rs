@@ -6,6 +6,7 @@
 //! - `ABREAST_REQUIRE_DRIVERS`: drivers whose absence is a failure.
 
 mod models;
+mod one_card;
 mod operator_page;
 mod splits;
 
@@ -84,7 +85,9 @@ fn onnx_cases(bench: &Bench, backend: &'static str, folder: &'static str) -> Tri
             Err(format!("{passed} passed\n{}", failures.join("\n")).into())
         }
     });
-    ignored_if(bench.data.is_none() || bench.is_too_slow_on(backend), trial)
+    // Lavapipe compiles a kernel several times faster than PoCL does.
+    let is_quick = (backend, folder) == ("vulkan", "onnx/node");
+    ignored_if(bench.data.is_none() || (bench.is_too_slow_on(backend) && !is_quick), trial)
 }
 
 fn main() {
@@ -121,6 +124,7 @@ fn main() {
         all.extend(models::trials(&bench, backend));
     }
     all.extend(["cuda", "vulkan", "opencl"].into_iter().flat_map(|backend| splits::trials(&bench, backend)));
+    all.extend(one_card::trials(&bench));
     all.push(operator_page::trial(&bench));
     libtest_mimic::run(&Arguments::from_args(), all).exit();
 }

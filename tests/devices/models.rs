@@ -36,12 +36,14 @@ pub fn trials(bench: &Bench, backend: &'static str) -> Vec<Trial> {
         let skipped = bench.data.is_none()
             || (!bench.full && !SMALL.contains(&&name[..]))
             || (name != "minilm" && bench.is_too_slow_on(backend));
+        // Lavapipe takes half a minute over each.
+        let variants_skipped = skipped || (backend == "vulkan" && bench.is_too_slow_on(backend));
         let mut add = |variant: &str, configure: fn(&mut Config, &Model)| {
             let (folder, machine) = (folder.clone(), bench.machine.clone());
             let trial = bench.on(backend, &format!("models::{name}{variant}"), move |device| {
                 check(&folder, &machine, &device, configure)
             });
-            trials.push(ignored_if(skipped, trial));
+            trials.push(ignored_if(if variant.is_empty() { skipped } else { variants_skipped }, trial));
         };
         // Piper has nodes whose data decide their shapes, which only the host computes.
         add("", if name == "piper" { |_, _| () } else { |config, _| config.fallback = false });
@@ -52,7 +54,7 @@ pub fn trials(bench: &Bench, backend: &'static str) -> Vec<Trial> {
             add("::f16", |config, _| (config.fallback, config.precision) = (false, Precision::F16));
             let machine = bench.machine.clone();
             trials.push(ignored_if(
-                skipped,
+                variants_skipped,
                 bench.on(backend, "models::minilm::new_lengths", move |_| new_lengths(folder, &machine, backend)),
             ));
         }

@@ -24,8 +24,8 @@ use abreast_hal::{ArtifactCache, Device, Result};
 use abreast_vulkan::VulkanBackend;
 use libtest_mimic::{Arguments, Failed, Trial};
 
-const QUICK_SEEDS: u64 = 1;
-const ALL_SEEDS: u64 = 30;
+/// For each family of random graphs.
+const SEEDS: u64 = 30;
 
 type Test = fn(&Device) -> Result<(), Failed>;
 
@@ -55,8 +55,10 @@ fn main() -> ExitCode {
         let device = device.clone();
         trials.push(Trial::test(name, move || test(&device?)));
     }
+    // Lavapipe takes minutes to compile a GPU's tiled kernels.
+    let quick_seeds = if device.as_ref().is_ok_and(|device| device.info().software) { 0 } else { 3 };
     for (name, family) in graphs::FAMILIES {
-        for seed in 0..if arguments.include_ignored { ALL_SEEDS } else { QUICK_SEEDS } {
+        for seed in 0..if arguments.include_ignored { SEEDS } else { quick_seeds } {
             let device = if seed % 3 == 1 { device.clone() } else { as_gpu.clone() };
             trials.push(Trial::test(format!("portable::{name}::{seed}"), move || case::check(&device?, family, seed)));
         }
