@@ -2,6 +2,8 @@
 # Sourced by the scripts that set up tests: where their data and their Python live, outside the checkout.
 export ABREAST_TEST_DATA="${ABREAST_TEST_DATA:-${XDG_CACHE_HOME:-$HOME/.cache}/abreast-test-data}"
 python="$ABREAST_TEST_DATA/venv/bin/python"
+# Otherwise ONNX Runtime, which tests use as a reference, reports its use to Microsoft.
+export ORT_DISABLE_TELEMETRY=1
 
 # Makes the tests' Python, if it is missing.
 ensure_python() {
