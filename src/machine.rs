@@ -20,6 +20,8 @@ fn built_in() -> Vec<Arc<dyn Backend>> {
         Arc::new(abreast_opencl::OpenClBackend::default()),
         #[cfg(feature = "level-zero")]
         Arc::new(abreast_level_zero::LevelZeroBackend::default()),
+        #[cfg(feature = "ascend")]
+        Arc::new(abreast_ascend::AscendBackend::default()),
     ]
 }
 

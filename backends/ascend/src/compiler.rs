@@ -1,0 +1,194 @@
+//! From a graph to a loaded model: one that is loaded already, one from the cache, or a new one from `atc`.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::{self, Read, Seek, Write};
+use std::sync::{Arc, Weak};
+
+use abreast_graph::{Graph, Source};
+use abreast_hal::backend::{RawCommandList, RawExecutable};
+use abreast_hal::{ArtifactCache, Buffer, CompileStatistics, Error, Result, StepTime};
+use parking_lot::Mutex;
+
+use crate::atc::Atc;
+use crate::command::{CommandList, Step};
+use crate::context::Context;
+use crate::execution::Execution;
+use crate::model::{Model, Slot};
+use crate::network::{Network, Signature, ranges};
+use crate::options::Batches;
+use crate::stream::Stream;
+
+/// A loaded model. With a range of batch sizes, it serves several graphs.
+pub struct Build {
+    pub model: Model,
+    /// The `.om` file, which has no name. It is as large as the weights, and is seldom wanted again.
+    blob: Mutex<File>,
+    log: String,
+}
+
+/// A build, as one graph uses it.
+pub struct Program {
+    pub build: Arc<Build>,
+    pub signature: Signature,
+    /// For its inputs, and for its outputs.
+    pub slots: [Vec<Slot>; 2],
+    /// Stands for the network and the chip.
+    fingerprint: blake3::Hash,
+}
+
+/// Held while its model is built, so that threads which want the same one run one `atc`.
+type Shelf = Arc<Mutex<Weak<Build>>>;
+
+pub struct Compiler {
+    atc: Arc<Atc>,
+    batches: Option<Batches>,
+    cache: ArtifactCache,
+    loaded: Mutex<HashMap<blake3::Hash, Shelf>>,
+    pub statistics: Mutex<CompileStatistics>,
+}
+
+impl Compiler {
+    pub fn new(atc: Arc<Atc>, batches: Option<Batches>, cache: ArtifactCache) -> Self {
+        Self { atc, batches, cache, loaded: Mutex::default(), statistics: Mutex::default() }
+    }
+
+    pub fn compile(&self, context: &Arc<Context>, graph: &Graph) -> Result<Executable> {
+        let attempt = |batches| {
+            let build = |network: &Network, fingerprint| self.build(context, network, fingerprint);
+            let program = Network::of(graph, batches)?.map(|network| self.program(network, build)).transpose()?;
+            Ok(Executable::new(graph, program))
+        };
+        let open = |batches| {
+            ranges::check(graph, batches).inspect_err(|reason| tracing::info!("one build for one batch size: {reason}"))
+        };
+        let batches = self.batches.filter(|&batches| open(batches).is_ok());
+        match attempt(batches) {
+            // Not every kernel takes open shapes.
+            Err(Error::Compile { log }) if batches.is_some() => {
+                tracing::warn!("atc refused the range of batch sizes, so this one is built by itself: {log}");
+                attempt(None)
+            }
+            outcome => outcome,
+        }
+    }
+
+    /// `exported` is a line with the range of batch sizes, the `.om` file, and a checksum that only this graph gives.
+    pub fn import(&self, context: &Arc<Context>, graph: &Graph, exported: &[u8]) -> Result<Executable> {
+        let foreign = || Error::InvalidArgument("the blob is damaged, or is for another graph or chip".into());
+        let line = exported.iter().position(|&byte| byte == b'\n').ok_or_else(foreign)?;
+        let batches = String::from_utf8_lossy(&exported[..line]).parse().ok();
+        batches.map_or(Ok(()), |batches| ranges::check(graph, batches)).map_err(Error::InvalidArgument)?;
+        let Some(network) = Network::of(graph, batches)? else { return Ok(Executable::new(graph, None)) };
+        let (blob, checksum) = exported[line + 1..].split_last_chunk().ok_or_else(foreign)?;
+        if blake3::keyed_hash(self.fingerprint(&network).as_bytes(), blob) != *checksum {
+            return Err(foreign());
+        }
+        let load = |network: &Network, _| {
+            Build::load(context, network, blob, String::new()).inspect(|_| self.statistics.lock().from_cache += 1)
+        };
+        Ok(Executable::new(graph, Some(self.program(network, load)?)))
+    }
+
+    fn fingerprint(&self, network: &Network) -> blake3::Hash {
+        let target = format!("{} {:?}\n", self.atc.soc, network.signature.input_shapes());
+        blake3::Hasher::new().update(target.as_bytes()).update(&network.onnx).finalize()
+    }
+
+    /// Calls `make` unless the network's model is loaded already.
+    fn program(&self, network: Network, make: impl FnOnce(&Network, blake3::Hash) -> Result<Build>) -> Result<Program> {
+        let fingerprint = self.fingerprint(&network);
+        let shelf = {
+            let mut loaded = self.loaded.lock();
+            loaded.retain(|_, shelf| Arc::strong_count(shelf) > 1 || shelf.lock().strong_count() > 0);
+            loaded.entry(fingerprint).or_default().clone()
+        };
+        let mut shelf = shelf.lock();
+        let shared = shelf.upgrade().inspect(|_| self.statistics.lock().from_cache += 1);
+        let build = shared.map_or_else(|| make(&network, fingerprint).map(Arc::new), Ok)?;
+        *shelf = Arc::downgrade(&build);
+        Ok(Program { slots: build.model.slots(&network.signature)?, build, signature: network.signature, fingerprint })
+    }
+
+    fn build(&self, context: &Arc<Context>, network: &Network, fingerprint: blake3::Hash) -> Result<Build> {
+        let flags = self.atc.build_identity();
+        let key = [b"ascend model", flags.as_bytes(), fingerprint.as_bytes()];
+        match self.cache.get(&key).map(|blob| Build::load(context, network, &blob, String::new())) {
+            Some(Ok(build)) => {
+                self.statistics.lock().from_cache += 1;
+                return Ok(build);
+            }
+            Some(Err(error @ (Error::OutOfMemory { .. } | Error::DeviceLost(_)))) => return Err(error),
+            Some(Err(error)) => tracing::debug!("a cached model no longer loads: {error}"),
+            None => {}
+        }
+        let built = self.atc.build(network).map_err(|log| Error::Compile { log })?;
+        let build = Build::load(context, network, &built.blob, built.log).map_err(|error| match error {
+            Error::Driver { .. } => Error::Compile { log: format!("what atc wrote doesn't load: {error}") },
+            other => other,
+        })?;
+        self.cache.put(&key, &built.blob);
+        let mut statistics = self.statistics.lock();
+        statistics.compiled += 1;
+        for (pass, count) in built.fusions {
+            let total = statistics.fusions.entry(pass).or_default();
+            *total = total.saturating_add(count);
+        }
+        Ok(build)
+    }
+}
+
+fn unkept(cause: io::Error) -> Error {
+    Error::Driver { call: "keeping the model in a temporary file", message: cause.to_string() }
+}
+
+impl Build {
+    fn load(context: &Arc<Context>, network: &Network, blob: &[u8], log: String) -> Result<Self> {
+        let model = Model::load(context, blob)?;
+        model.slots(&network.signature)?;
+        let mut file = tempfile::tempfile().map_err(unkept)?;
+        file.write_all(blob).map_err(unkept)?;
+        Ok(Self { model, blob: Mutex::new(file), log })
+    }
+}
+
+pub struct Executable {
+    /// `None` if every output is empty, which the compiler is never shown.
+    pub program: Option<Arc<Program>>,
+    sources: Vec<Arc<Source>>,
+}
+
+impl Executable {
+    fn new(graph: &Graph, program: Option<Program>) -> Self {
+        let sources = graph.nodes().iter().flat_map(|node| node.origin.sources.iter().cloned()).collect();
+        Self { program: program.map(Arc::new), sources }
+    }
+}
+
+impl RawExecutable for Executable {
+    /// Events can time only a whole model.
+    fn profile(&self, inputs: &[Buffer], outputs: &[Buffer]) -> Result<Vec<StepTime>> {
+        let Some(program) = &self.program else { return Ok(Vec::new()) };
+        let step = Step::Execute(Box::new(Execution::record(program.clone(), inputs, outputs)?));
+        let mut list = CommandList::new(Stream::new(&program.build.model.context)?, vec![step]);
+        let fence = list.submit()?;
+        fence.wait(None)?;
+        let duration = fence.elapsed().ok_or_else(|| Error::Unsupported("timing its events".into()))?;
+        Ok(vec![StepTime { label: "offline model".into(), sources: self.sources.clone(), duration }])
+    }
+
+    fn export(&self) -> Result<Vec<u8>> {
+        let Some(program) = &self.program else { return Ok(b"\n".into()) };
+        let range = program.signature.batches.map(|batches| batches.to_string()).unwrap_or_default();
+        let mut exported = format!("{range}\n").into_bytes();
+        let mut file = program.build.blob.lock();
+        file.rewind().and_then(|()| file.read_to_end(&mut exported)).map_err(unkept)?;
+        let checksum = blake3::keyed_hash(program.fingerprint.as_bytes(), &exported[range.len() + 1..]);
+        exported.extend(checksum.as_bytes());
+        Ok(exported)
+    }
+
+    fn build_log(&self) -> String {
+        self.program.as_ref().map(|program| program.build.log.clone()).unwrap_or_default()
+    }
+}
