@@ -9,7 +9,7 @@ loader="$level_zero/loader-$loader_version"
 openvino="$level_zero/openvino-$openvino_version"
 npu_compiler="$level_zero/compiler-$openvino_version"
 
-# Distributions' loaders are often too old to have mutable command lists, or to check handles' lifetimes.
+# Distributions' loaders are often too old to have mutable command lists.
 install_loader() {
     local conda work
     if ! conda=$(command -v micromamba || command -v mamba || command -v conda); then
@@ -51,7 +51,8 @@ export LD_LIBRARY_PATH="$loader${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
 ZE_ENABLE_ALT_DRIVERS=$(realpath "${CARGO_TARGET_DIR:-target}/debug/libabreast_test_npu.so")
 TEST_NPU_OPENVINO=$(echo "$openvino"/libopenvino_c.so*)
 export ZE_ENABLE_ALT_DRIVERS TEST_NPU_OPENVINO
-export ZE_ENABLE_VALIDATION_LAYER=1 ZE_ENABLE_PARAMETER_VALIDATION=1 ZE_ENABLE_HANDLE_LIFETIME=1
+# The layer's check of lifetimes has no lock, so threads corrupt it. The test driver checks them instead.
+export ZE_ENABLE_VALIDATION_LAYER=1 ZE_ENABLE_PARAMETER_VALIDATION=1
 
 if [[ -n "${ABREAST_TEST_FULL:-}" ]]; then
     command -v wine >/dev/null || install_packages wine wine64
