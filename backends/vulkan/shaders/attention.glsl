@@ -26,7 +26,7 @@ TENSOR(3 + MASKED, writeonly, result);
 
 #define FIRST_QUERY (int(gl_WorkGroupID.x) * QUERIES)
 #define HEAD int(gl_WorkGroupID.y)
-#define KEY_HEAD (HEAD / p.heads_a_group)
+#define KEY_HEAD int(uint(HEAD) / uint(p.heads_a_group))
 
 int head_start(Strides strides, int head) {
     return strides.start + int(gl_WorkGroupID.z) * strides.batch_stride + head * strides.head_stride;
@@ -37,8 +37,8 @@ int mask_row(int query) {
 }
 
 // A score as a power of two.
-float exponent_of(float product, float masking, int key) {
-    return key < p.keys ? fma(product, p.scale * LOG2_E, masking * LOG2_E) : -F32_INFINITY;
+float exponent_of(float product, float masking) {
+    return fma(product, p.scale * LOG2_E, masking * LOG2_E);
 }
 
 // While every key so far is masked, there is nothing to subtract.

@@ -28,9 +28,14 @@
         if (KEYS * (features) / 8 % THREADS == 0 || row < KEYS) statement; \
     }
 
-#define TOKEN_VECTOR(name, head, token, tokens, column, features) \
-    ((token) < (tokens) && (column) * 8 < (features)              \
-        ? name##_vectors[(head_start(p.name, head) + (token) * p.name.token_stride >> 3) + (column)] : uvec4(0u))
+// Tokens past the end repeat the last, and features past the end are zero.
+#define TOKEN_VECTOR(name, start, token, tokens, column, features)                                         \
+    (PADDED != 0 && (column) * 8 >= (features)                                                             \
+        ? uvec4(0u)                                                                                        \
+        : name##_vectors[(start) + min(token, (tokens) - 1) * (p.name.token_stride >> 3) + (column)])
+
+// In vectors.
+int k_start, v_start;
 
 uvec4 next_k[PASSES(DEPTH)];
 uvec4 next_v[PASSES(WIDTH)];
@@ -40,8 +45,8 @@ float greatest = -F32_INFINITY;
 float sum = 0.0;
 
 void fetch(int first) {
-    EACH_VECTOR(DEPTH, next_k[pass] = TOKEN_VECTOR(k, KEY_HEAD, first + row, p.keys, column, p.depth))
-    EACH_VECTOR(WIDTH, next_v[pass] = TOKEN_VECTOR(v, KEY_HEAD, first + row, p.keys, column, p.width))
+    EACH_VECTOR(DEPTH, next_k[pass] = TOKEN_VECTOR(k, k_start, first + row, p.keys, column, p.depth))
+    EACH_VECTOR(WIDTH, next_v[pass] = TOKEN_VECTOR(v, v_start, first + row, p.keys, column, p.width))
 }
 
 void stash() {
@@ -50,11 +55,12 @@ void stash() {
 }
 
 void load_queries() {
-    FOR(pass, (DEPTH / 8 + LANES - 1) / LANES) {
-        int column = pass * LANES + LANE;
-        if (column < DEPTH / 8) {
-            tile[OWN_START + ROW * K_PITCH + column] = TOKEN_VECTOR(q, HEAD, QUERY, p.queries, column, p.depth);
-        }
+    int start = head_start(p.q, HEAD) >> 3;
+    FOR(pass, MMA_M * DEPTH / 8 / SUBGROUP) {
+        int row = (pass * SUBGROUP + int(gl_SubgroupInvocationID)) / (DEPTH / 8);
+        int column = (pass * SUBGROUP + int(gl_SubgroupInvocationID)) % (DEPTH / 8);
+        int query = QUERY - ROW + row;
+        tile[OWN_START + row * K_PITCH + column] = TOKEN_VECTOR(q, start, query, p.queries, column, p.depth);
     }
     SUBGROUP_BARRIER();
     FOR(d, DEPTH / MMA_K) coopMatLoad(queries[d], tile, OWN_START + d * MMA_K / 8, K_PITCH, ROW_MAJOR);
@@ -92,11 +98,12 @@ void weigh(int first) {
         load_masking(first + key, masking);
         FOR(i, 8) scores[run][i] = -0.0;
         add_shared_floats(OWN_START + ROW * SCORE_PITCH + key / 4, scores[run]);
-        FOR(i, 8) {
-            scores[run][i] = exponent_of(scores[run][i], masking[i], first + key + i);
-            peak = max(peak, scores[run][i]);
-        }
+        FOR(i, 8) scores[run][i] = exponent_of(scores[run][i], masking[i]);
     }
+    if (first + KEYS > p.keys) {
+        FOR(run, RUNS) FOR(i, 8) if (first + (run * LANES + LANE) * 8 + i >= p.keys) scores[run][i] = -F32_INFINITY;
+    }
+    FOR(run, RUNS) FOR(i, 8) peak = max(peak, scores[run][i]);
     UNROLL for (int other = MMA_M; other < SUBGROUP; other *= 2) peak = max(peak, SHUFFLE_XOR(peak, other));
     float decay = shifted(greatest, peak);
     greatest = peak;
@@ -106,8 +113,9 @@ void weigh(int first) {
         FOR(i, 8) sum += scores[run][i] = shifted(scores[run][i], peak);
         tile[OWN_START + ROW * WEIGHT_PITCH + run * LANES + LANE] = pack_vector(scores[run]);
     }
-    for (int part = LANE; part < MMA_N / 4; part += LANES) {
-        tile[DECAY_START + ROW * DECAY_PITCH + part] = uvec4(floatBitsToUint(decay));
+    FOR(pass, (MMA_N / 4 + LANES - 1) / LANES) {
+        int part = pass * LANES + LANE;
+        if (part < MMA_N / 4) tile[DECAY_START + ROW * DECAY_PITCH + part] = uvec4(floatBitsToUint(decay));
     }
 }
 
@@ -145,6 +153,8 @@ void finish() {
 }
 
 void main() {
+    k_start = head_start(p.k, KEY_HEAD) >> 3;
+    v_start = head_start(p.v, KEY_HEAD) >> 3;
     fetch(0);
     load_queries();
     FOR(j, WIDTH / MMA_N) totals[j] = Total(0.0);

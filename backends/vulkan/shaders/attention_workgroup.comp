@@ -1,5 +1,8 @@
 // Attention on NV_cooperative_matrix2, whose reductions and conversions keep the scores in registers.
 // A statistic of each query is a matrix whose columns are all alike.
+//
+// Loads that need no clamping are much the fastest. So with RAGGED, a tile that would cross the end moves
+// back: its repeated keys are masked, and its repeated queries are not stored.
 
 #extension GL_NV_cooperative_matrix2 : require
 
@@ -7,19 +10,15 @@
 #define Scores Matrix(float, QUERIES, KEYS, Accumulator)
 #define Totals Matrix(float, QUERIES, WIDTH, Accumulator)
 
-// Without RAGGED, every tile lies inside its tensor.
-#if RAGGED
-#define CLAMPING gl_CooperativeMatrixClampModeConstantNV
-#else
-#define CLAMPING gl_CooperativeMatrixClampModeUndefinedNV
-#endif
-#define Layout tensorLayoutNV<2, CLAMPING>
+// Tells the compiler that an offset or a stride is whole vectors.
+#define ALIGNED(elements) (uint(elements) & ~7u)
 
-#define START(name, head) (uint(head_start(p.name, head)) & ~7u)
+#define TOP_QUERY (RAGGED != 0 ? min(FIRST_QUERY, p.queries - QUERIES) : FIRST_QUERY)
 
-Layout tokens(int count, int features, Strides strides) {
-    Layout whole = setTensorLayoutDimensionNV(createTensorLayoutNV(2, CLAMPING), count, features);
-    return setTensorLayoutStrideNV(whole, uint(strides.token_stride) & ~7u, 1);
+tensorLayoutNV<2> tokens(int first, int count, int features, Strides strides) {
+    tensorLayoutNV<2> whole = setTensorLayoutDimensionNV(createTensorLayoutNV(2), first + count, features);
+    whole = setTensorLayoutStrideNV(whole, ALIGNED(strides.token_stride), 1);
+    return sliceTensorLayoutNV(whole, first, count, 0, features);
 }
 
 float greater(const in float x, const in float y) {
@@ -34,14 +33,17 @@ float either(const in float x, const in float y) {
     return x;
 }
 
-float each_exponent(const in uint row, const in uint column, const in float product, const in int first) {
-    int key = first + int(column);
-    float masking = 0.0;
+float each_exponent(const in uint row, const in uint column, const in float product, const in int top) {
 #if MASKED
     int step = MASK_VECTORS != 0 ? 1 : p.mask_key;
-    masking = float(mask[mask_row(FIRST_QUERY + int(row)) + (RAGGED != 0 ? min(key, p.keys - 1) : key) * step]);
+    return exponent_of(product, float(mask[mask_row(TOP_QUERY + int(row)) + (top + int(column)) * step]));
+#else
+    return exponent_of(product, 0.0);
 #endif
-    return exponent_of(product, masking, RAGGED != 0 ? key : 0);
+}
+
+float each_new(const in uint row, const in uint column, const in float exponent, const in int repeated) {
+    return int(column) < repeated ? -F32_INFINITY : exponent;
 }
 
 float each_greater(const in uint row, const in uint column, const in float x, const in float y) {
@@ -56,27 +58,39 @@ float each_averaged(const in uint row, const in uint column, const in float tota
     return averaged(total, sum);
 }
 
-void main() {
-    int depth = PADDED != 0 ? p.depth : DEPTH;
-    int width = PADDED != 0 ? p.width : WIDTH;
-    Layout q_layout = sliceTensorLayoutNV(tokens(p.queries, depth, p.q), FIRST_QUERY, QUERIES, 0, DEPTH);
-    Layout k_layout = tokens(p.keys, depth, p.k);
-    Layout v_layout = tokens(p.keys, width, p.v);
-    tensorViewNV<2, false, 1, 0> transposed = createTensorViewNV(2, false, 1, 0);
+void store(Totals totals) {
+    Matrix(float16_t, QUERIES, WIDTH, Accumulator) rounded = Matrix(float16_t, QUERIES, WIDTH, Accumulator)(totals);
+    uint start = ALIGNED(head_start(p.result, HEAD) + FIRST_QUERY * p.result.token_stride);
+    if (TOP_QUERY == FIRST_QUERY) {
+        coopMatStoreTensorNV(rounded, result, start, tokens(0, QUERIES, WIDTH, p.result));
+        return;
+    }
+    tensorLayoutNV<2, gl_CooperativeMatrixClampModeConstantNV> rest =
+        createTensorLayoutNV(2, gl_CooperativeMatrixClampModeConstantNV);
+    rest = setTensorLayoutDimensionNV(rest, p.queries - FIRST_QUERY, WIDTH);
+    rest = setTensorLayoutStrideNV(rest, ALIGNED(p.result.token_stride), 1);
+    coopMatStoreTensorNV(rounded, result, start, sliceTensorLayoutNV(rest, TOP_QUERY - FIRST_QUERY, QUERIES, 0, WIDTH));
+}
 
+void main() {
+    uint k_start = ALIGNED(head_start(p.k, KEY_HEAD));
+    uint v_start = ALIGNED(head_start(p.v, KEY_HEAD));
+    tensorViewNV<2, false, 1, 0> transposed = createTensorViewNV(2, false, 1, 0);
     Matrix(float16_t, QUERIES, DEPTH, A) queries;
-    coopMatLoadTensorNV(queries, q, START(q, HEAD), q_layout);
+    coopMatLoadTensorNV(queries, q, ALIGNED(head_start(p.q, HEAD)), tokens(TOP_QUERY, QUERIES, DEPTH, p.q));
     Scores greatest = Scores(-F32_INFINITY);
     Totals totals = Totals(0.0);
     Totals sums = Totals(0.0);
 
     [[dont_unroll]] for (int first = 0; first < p.keys; first += KEYS) {
+        int top = RAGGED != 0 ? min(first, p.keys - KEYS) : first;
         Matrix(float16_t, DEPTH, KEYS, B) keys;
         Matrix(float16_t, KEYS, WIDTH, B) values;
-        coopMatLoadTensorNV(keys, k, START(k, KEY_HEAD), sliceTensorLayoutNV(k_layout, first, KEYS, 0, DEPTH), transposed);
-        coopMatLoadTensorNV(values, v, START(v, KEY_HEAD), sliceTensorLayoutNV(v_layout, first, KEYS, 0, WIDTH));
+        coopMatLoadTensorNV(keys, k, k_start, tokens(top, KEYS, DEPTH, p.k), transposed);
+        coopMatLoadTensorNV(values, v, v_start, tokens(top, KEYS, WIDTH, p.v));
         Scores scores = coopMatMulAdd(queries, keys, Scores(0.0));
-        coopMatPerElementNV(scores, scores, each_exponent, first);
+        coopMatPerElementNV(scores, scores, each_exponent, top);
+        if (top < first) coopMatPerElementNV(scores, scores, each_new, first - top);
 
         Scores peak, decay;
         coopMatReduceNV(peak, scores, gl_CooperativeMatrixReduceRowNV, greater);
@@ -93,6 +107,5 @@ void main() {
     }
 
     coopMatPerElementNV(totals, totals, each_averaged, sums);
-    Layout place = sliceTensorLayoutNV(tokens(p.queries, width, p.result), FIRST_QUERY, QUERIES, 0, WIDTH);
-    coopMatStoreTensorNV(Matrix(float16_t, QUERIES, WIDTH, Accumulator)(totals), result, START(result, HEAD), place);
+    store(totals);
 }

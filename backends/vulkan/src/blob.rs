@@ -1,4 +1,4 @@
-//! This back end's share of a native blob: each operation's method by name, then each program's digest, then its binary.
+//! This back end's share of a native blob: the operations' methods, then the programs' digests and binaries.
 
 use abreast_hal::{Error, Result};
 

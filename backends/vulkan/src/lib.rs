@@ -85,7 +85,7 @@ impl Backend for VulkanBackend {
             ),
             BackendOption::new(
                 "matrices",
-                "whether f16 uses cooperative matrices, if the device has them: true or false; by default, on hardware",
+                "whether f16 runs on the matrix units, if there are any: true (the default) or false",
             ),
         ]
     }
@@ -95,7 +95,7 @@ impl Backend for VulkanBackend {
         let accelerator = |adapter: api::Adapter| {
             let mut target = device::target(&adapter);
             self.adjust.inspect(|adjust| adjust(&mut target));
-            let uses_matrices = matrices.unwrap_or(!adapter.is_software());
+            let uses_matrices = matrices.unwrap_or(true) && !adapter.is_software();
             let gpu = Gpu::new(adapter, target, uses_matrices, tuning, &settings.cache);
             Arc::new(KernelDevice::new(gpu, settings)) as Arc<dyn Accelerator>
         };

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use abreast_hal::Result;
+use abreast_hal::{Error, Result};
 use abreast_kernels::{Binding, Region};
 use parking_lot::Mutex;
 
@@ -64,11 +64,17 @@ impl Operation {
             writes: *writes,
         };
         let built = gpu.library.get(gpu.context()?, &self.program(method, &gpu.limits), None)?;
+        let address = |Binding { region, .. }: &Binding<Gpu>| -> Result<u64> {
+            let start =
+                region.memory.buffer()?.address().ok_or_else(|| Error::Unsupported("buffer addresses".into()))?;
+            Ok(start + region.offset as u64)
+        };
+        let parameters = self.problem.parameters([address(&bindings[0])?, address(&bindings[1])?]);
         Ok(Dispatch {
             pipeline: built.pipeline.clone(),
             groups: self.problem.groups(method).map(|count| count as u32),
             bindings: bindings.iter().map(in_range).collect(),
-            parameters: bytemuck::cast_slice(&self.problem.parameters()).to_vec(),
+            parameters: bytemuck::cast_slice(&parameters).to_vec(),
         })
     }
 }

@@ -4,8 +4,7 @@ use abreast_kernels::{Dialect, GlslLimits};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Shader {
-    ProductSubgroup,
-    ProductWorkgroup,
+    Product,
     AttentionSubgroup,
     AttentionWorkgroup,
 }
@@ -14,7 +13,7 @@ pub(crate) enum Shader {
 pub(crate) struct Program {
     shader: Shader,
     numbers: Vec<(&'static str, usize)>,
-    /// The name of a function in `product.glsl`.
+    /// The name of a function in `activation.glsl`.
     activation: Option<&'static str>,
 }
 
@@ -47,8 +46,7 @@ impl Program {
         let macros: String =
             numbers.chain(self.activation.map(|name| format!("#define ACTIVATION {name}\n"))).collect();
         let body = match self.shader {
-            Shader::ProductSubgroup => shader!("common.glsl", "product.glsl", "product_subgroup.comp"),
-            Shader::ProductWorkgroup => shader!("common.glsl", "product.glsl", "product_workgroup.comp"),
+            Shader::Product => shader!("common.glsl", "product.glsl", "activation.glsl", "product.comp"),
             Shader::AttentionSubgroup => shader!("common.glsl", "attention.glsl", "attention_subgroup.comp"),
             Shader::AttentionWorkgroup => shader!("common.glsl", "attention.glsl", "attention_workgroup.comp"),
         };

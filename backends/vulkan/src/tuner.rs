@@ -6,7 +6,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use abreast_hal::{ArtifactCache, Result};
 use abreast_kernels::{Binding, Command, Driver, Placement, Region};
@@ -19,8 +19,11 @@ use crate::ops::{Method, Problem};
 use crate::step::Step;
 use crate::stream::Stream;
 
-/// Each step's best time of this many runs counts.
-const REPEATS: usize = 5;
+/// All rounds are run in turn this often at least, and each step's best time counts.
+const PASSES: usize = 4;
+
+/// And for this long, since a GPU's clock has fallen while the rivals were compiled.
+const LEAST_TIME: Duration = Duration::from_millis(150);
 
 /// The name of the method that has won for each kind of problem, in this process or an earlier one.
 pub(crate) struct Choices {
@@ -120,6 +123,7 @@ fn race(gpu: &Gpu, stream: &Stream, entrants: &[Entrant]) -> Result<HashMap<Stri
             .flat_map(|entrant| entrant.rivals.iter().map(|&rival| entrant.operation.program(rival, &gpu.limits))),
     )?;
 
+    let mut rounds = Vec::new();
     for round in 0..entrants.iter().map(|entrant| entrant.rivals.len()).max().unwrap_or(0) {
         let (mut runners, mut steps) = (Vec::new(), Vec::new());
         for entrant in entrants {
@@ -133,11 +137,18 @@ fn race(gpu: &Gpu, stream: &Stream, entrants: &[Entrant]) -> Result<HashMap<Stri
                 Err(cause) => tracing::debug!("{}: passing over {method}: {cause}", entrant.kind),
             }
         }
-        let mut encoded = Encoded::timed(gpu.context()?, steps)?;
-        let mut best = vec![Duration::MAX; runners.len()];
-        for _ in 0..REPEATS {
+        let best = vec![Duration::MAX; runners.len()];
+        rounds.push((Encoded::timed(gpu.context()?, steps)?, runners, best));
+    }
+
+    let (start, mut passes) = (Instant::now(), 0);
+    while passes < PASSES || start.elapsed() < LEAST_TIME {
+        for (encoded, _, best) in &mut rounds {
             best.iter_mut().zip(encoded.time(&stream.timeline)?).for_each(|(best, time)| *best = time.min(*best));
         }
+        passes += 1;
+    }
+    for (_, runners, best) in rounds {
         for ((kind, method), time) in runners.into_iter().zip(best) {
             let rivals = records.entry(kind.clone()).or_default();
             match rivals.iter_mut().find(|rival| rival.method == method) {

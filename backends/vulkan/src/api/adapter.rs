@@ -153,16 +153,15 @@ impl Adapter {
         is_controlled.then(|| USUAL_SUBGROUP_SIZE.max(sizes.min_subgroup_size).min(sizes.max_subgroup_size))
     }
 
-    /// Whether buffers have addresses, through which kernels reach those that no descriptor can cover.
+    /// Whether buffers have addresses, by which kernels reach more than a descriptor covers, and without its checks.
     pub fn uses_addresses(&self) -> bool {
         self.features_12.buffer_device_address == vk::TRUE
-            && u64::from(self.limits().max_storage_buffer_range) < ADDRESSED_BYTES
     }
 
     /// The largest range that a kernel can reach.
     pub fn max_binding_bytes(&self) -> u64 {
-        let reach = if self.uses_addresses() { ADDRESSED_BYTES } else { self.limits().max_storage_buffer_range.into() };
-        reach.min(self.max_allocation_bytes())
+        let addressed = if self.uses_addresses() { ADDRESSED_BYTES } else { 0 };
+        addressed.max(self.limits().max_storage_buffer_range.into()).min(self.max_allocation_bytes())
     }
 
     pub fn max_allocation_bytes(&self) -> u64 {

@@ -33,6 +33,8 @@ impl Matrices {
     pub(super) fn query(adapter: &Adapter) -> Option<Self> {
         let needs = [
             adapter.features_11.storage_buffer16_bit_access,
+            adapter.features.shader_int64,
+            adapter.features_12.buffer_device_address,
             adapter.features_12.shader_float16,
             adapter.features_12.vulkan_memory_model,
             adapter.features_12.vulkan_memory_model_device_scope,

@@ -24,18 +24,18 @@ fn as_vectors(view: &View, planner: Planner) -> Result<View> {
     if is_vectors(view) && (view.shape[rank - 2] == 1 || step(view, rank - 2) >= len) {
         return Ok(view.clone());
     }
-    dense_vectors(view, planner)
+    dense_vectors(view, &[0, 1, 2], planner)
 }
 
-/// Like [`as_vectors`], and dense.
-fn dense_vectors(view: &View, planner: Planner) -> Result<View> {
-    let (order, last) = (Vec::from_iter(0..view.shape.len()), view.shape.len() - 1);
+/// Like [`as_vectors`], and dense, for the view with its axes in `order`.
+fn dense_vectors(view: &View, order: &[usize], planner: Planner) -> Result<View> {
+    let innermost = order[order.len() - 1];
     let (before, mut after, mut shape) = (vec![0; order.len()], vec![0; order.len()], view.shape.clone());
-    shape[last] = shape[last].next_multiple_of(VECTOR);
-    after[last] = shape[last] - view.shape[last];
+    shape[innermost] = shape[innermost].next_multiple_of(VECTOR);
+    after[innermost] = shape[innermost] - view.shape[innermost];
     // A dense view that only starts badly would stay where it is, unless it grew.
-    after[0] += usize::from(view.is_dense(&order) && !(view.offset as usize).is_multiple_of(VECTOR));
-    Ok(View { shape, ..planner.arrange_padded(view, &order, &before, &after)? })
+    after[order[0]] += usize::from(view.is_dense(order) && !(view.offset as usize).is_multiple_of(VECTOR));
+    Ok(View { shape, ..planner.arrange_padded(view, order, &before, &after)? }.transposed(order))
 }
 
 fn rows_of(matrices: &View) -> Rows {
@@ -73,8 +73,8 @@ pub(super) fn of_conv(task: &Conv, planner: Planner) -> Result<Option<Taken>> {
     else {
         return Ok(None);
     };
-    let input = dense_vectors(&task.input.transposed(&CHANNELS_LAST), planner)?;
-    let weight = dense_vectors(&task.weight.transposed(&CHANNELS_LAST), planner)?;
+    let input = dense_vectors(&task.input, &CHANNELS_LAST, planner)?;
+    let weight = dense_vectors(&task.weight, &CHANNELS_LAST, planner)?;
     let (n, k) = (filters / groups, weight.elements() / filters);
     let product = Product {
         batch: groups,
@@ -110,8 +110,7 @@ fn windows_of(task: &Conv) -> Option<Windows> {
 /// The product with its bias and residual.
 fn finished(name: &str, mut product: Product, operands: [View; 2], epilogue: &Epilogue, output: &View) -> Taken {
     let [m, n, k] = product.extents;
-    let bias_batch = if product.windows.is_some() { n } else { 0 };
-    product.bias = epilogue.bias.as_ref().map(|bias| Rows { start: bias.offset as usize, row: 0, batch: bias_batch });
+    product.bias = epilogue.bias.as_ref().map(|bias| bias.offset as usize);
     product.residual = epilogue.residual.as_ref().map(|residual| residual.offset as usize);
     let rest = epilogue.bias.iter().chain(&epilogue.residual).chain([output]).cloned();
     Taken {

@@ -11,19 +11,10 @@ pub(crate) const MAX_FEATURES: usize = 128;
 const FEATURE_STEP: usize = 32;
 
 /// For subgroups: how many are in a group, and the keys that it takes at a time.
-const SUBGROUP_SHAPES: [(usize, usize); 6] = [(4, 64), (4, 32), (2, 64), (8, 32), (2, 32), (1, 32)];
+const SUBGROUP_SHAPES: [(usize, usize); 5] = [(4, 32), (4, 64), (2, 64), (2, 32), (1, 32)];
 
 /// For whole groups: the queries, the keys and the threads.
-const WORKGROUP_SHAPES: [[usize; 3]; 8] = [
-    [64, 64, 128],
-    [64, 32, 128],
-    [64, 128, 128],
-    [128, 64, 128],
-    [128, 32, 128],
-    [128, 64, 256],
-    [32, 64, 64],
-    [32, 64, 128],
-];
+const WORKGROUP_SHAPES: [[usize; 3]; 4] = [[64, 64, 128], [64, 32, 128], [32, 64, 64], [32, 64, 128]];
 
 /// Where a tensor starts, and its strides from one batch, head and token to the next. All count elements.
 pub(crate) type Strides = [usize; 4];
@@ -66,11 +57,15 @@ impl Attention {
         let suits = match method {
             Method::Subgroup { .. } => {
                 let lanes = matrices.subgroup_size / matrices.subgroup_shape[0];
-                lanes > 0 && keys.is_multiple_of(lanes * VECTOR)
+                lanes > 0 && keys.is_multiple_of(lanes * VECTOR) && depth.is_multiple_of(lanes * VECTOR)
             }
-            Method::Workgroup { .. } => [[queries, keys, depth], [queries, width, keys]]
-                .iter()
-                .all(|&shape| matrices.has_workgroup_shape(threads, shape)),
+            Method::Workgroup { .. } => {
+                let products = [[queries, keys, depth], [queries, width, keys]];
+                products.iter().all(|&shape| matrices.has_workgroup_shape(threads, shape))
+                    && self.features == [depth, width]
+                    && self.queries >= queries
+                    && self.keys >= keys
+            }
         };
         suits && limits.allows(threads, self.shared_vectors(method, matrices)[1], self.groups(method))
     }
@@ -96,12 +91,10 @@ impl Problem for Attention {
             tile: [warps * matrices.subgroup_shape[0], keys, depth],
             warps: [warps, 1, 1],
             stages: 1,
+            ahead: 1,
         });
-        let by_workgroups = WORKGROUP_SHAPES.map(|[queries, keys, threads]| Method::Workgroup {
-            tile: [queries, keys, depth],
-            threads,
-            steps: 1,
-        });
+        let by_workgroups = WORKGROUP_SHAPES
+            .map(|[queries, keys, threads]| Method::Workgroup { tile: [queries, keys, depth], threads });
         by_subgroups
             .into_iter()
             .chain(by_workgroups)
@@ -118,12 +111,11 @@ impl Problem for Attention {
         let program = match method {
             Method::Subgroup { .. } => {
                 with_subgroup_matrices(Program::new(Shader::AttentionSubgroup, threads), limits, shared)
-                    .define(["OWN_VECTORS"], [own])
+                    .define(["OWN_VECTORS", "PADDED"], [own, (self.padded_features() != self.features).into()])
             }
             Method::Workgroup { .. } => {
-                let is_padded = self.padded_features() != self.features;
-                let is_ragged = is_padded || !self.queries.is_multiple_of(queries) || !self.keys.is_multiple_of(keys);
-                Program::new(Shader::AttentionWorkgroup, threads).define(["PADDED", "RAGGED"], [is_padded, is_ragged])
+                let is_ragged = !self.queries.is_multiple_of(queries) || !self.keys.is_multiple_of(keys);
+                Program::new(Shader::AttentionWorkgroup, threads).define(["RAGGED"], [is_ragged])
             }
         };
         program
@@ -136,7 +128,7 @@ impl Problem for Attention {
         [self.queries.div_ceil(method.tile()[0]), self.heads, self.batch]
     }
 
-    fn parameters(&self) -> Vec<u32> {
+    fn parameters(&self, _: [u64; 2]) -> Vec<u32> {
         let (mask, key_stride) = self.mask.unwrap_or_default();
         let mut words =
             [self.tensors.as_flattened(), &mask, &[key_stride, self.queries, self.keys], &self.features].concat();

@@ -33,10 +33,11 @@ impl Limits {
 /// How a group shares out its tile: rows, columns and depth of a product, or queries and keys of attention.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Method {
-    /// Each subgroup multiplies small matrices. `warps` are the subgroups along each side of the tile.
-    Subgroup { tile: [usize; 3], warps: [usize; 3], stages: usize },
-    /// The whole group multiplies the tile, `steps` times in each round of its loop.
-    Workgroup { tile: [usize; 3], threads: usize, steps: usize },
+    /// Each subgroup multiplies small matrices. `warps` are the subgroups along each side of the tile. Shared
+    /// memory holds `stages` steps of the sum, and registers those that are `ahead`.
+    Subgroup { tile: [usize; 3], warps: [usize; 3], stages: usize, ahead: usize },
+    /// The whole group multiplies the tile.
+    Workgroup { tile: [usize; 3], threads: usize },
 }
 
 impl Method {
@@ -58,8 +59,10 @@ impl fmt::Display for Method {
         let [rows, columns, depth] = self.tile();
         write!(f, "{rows}x{columns}x{depth} ")?;
         match self {
-            Self::Subgroup { warps: [m, n, k], stages, .. } => write!(f, "by {m}x{n}x{k} subgroups, {stages}-stage"),
-            Self::Workgroup { threads, steps, .. } => write!(f, "by {threads} threads, {steps}-step"),
+            Self::Subgroup { warps: [m, n, k], stages, ahead, .. } => {
+                write!(f, "by {m}x{n}x{k} subgroups, {stages}+{ahead} steps")
+            }
+            Self::Workgroup { threads, .. } => write!(f, "by {threads} threads"),
         }
     }
 }
@@ -77,8 +80,8 @@ pub(crate) trait Problem: Send + Sync {
 
     fn groups(&self, method: Method) -> [usize; 3];
 
-    /// The shader's push constants.
-    fn parameters(&self) -> Vec<u32>;
+    /// The shader's push constants, given the device addresses of its first two bindings.
+    fn parameters(&self, addresses: [u64; 2]) -> Vec<u32>;
 }
 
 /// A count with only its leading bits, rounded up, so that similar sizes tune once.

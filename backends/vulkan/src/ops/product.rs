@@ -1,4 +1,4 @@
-//! Launches `shaders/product_*.comp`: `activation(a * transpose(b) + bias + residual)`.
+//! Launches `shaders/product.comp`: `activation(a * transpose(b) + bias + residual)`.
 
 use abreast_graph::ops::Unary;
 
@@ -6,56 +6,43 @@ use super::{Limits, Method, Problem, VECTOR, roughly, with_subgroup_matrices};
 use crate::api::Matrices;
 use crate::program::{Program, Shader};
 
-const fn subgroups(tile: [usize; 3], warps: [usize; 3], stages: usize) -> Method {
-    Method::Subgroup { tile, warps, stages }
-}
-
-const fn workgroup(tile: [usize; 3], threads: usize, steps: usize) -> Method {
-    Method::Workgroup { tile, threads, steps }
+const fn tiling(tile: [usize; 3], warps: [usize; 3], stages: usize, ahead: usize) -> Method {
+    Method::Subgroup { tile, warps, stages, ahead }
 }
 
 /// What an untuned product runs by: the first of these that gives every multiprocessor a tile.
 const USUAL: [Method; 3] = [
-    subgroups([128, 128, 32], [2, 2, 1], 2),
-    subgroups([64, 64, 64], [2, 2, 1], 1),
-    subgroups([32, 32, 128], [1, 1, 4], 1),
+    tiling([128, 128, 64], [2, 2, 1], 1, 1),
+    tiling([64, 64, 64], [2, 2, 1], 1, 1),
+    tiling([32, 32, 128], [1, 1, 4], 1, 1),
 ];
 
 const OTHERS: &[Method] = &[
-    subgroups([128, 256, 32], [2, 4, 1], 1),
-    subgroups([256, 128, 32], [4, 2, 1], 1),
-    subgroups([192, 128, 64], [4, 2, 1], 1),
-    subgroups([128, 128, 64], [2, 2, 1], 1),
-    subgroups([128, 128, 32], [2, 4, 1], 2),
-    subgroups([128, 128, 64], [2, 4, 1], 1),
-    subgroups([256, 64, 32], [4, 1, 1], 1),
-    subgroups([128, 64, 32], [2, 2, 1], 2),
-    subgroups([128, 64, 64], [2, 2, 1], 1),
-    subgroups([64, 128, 64], [1, 4, 1], 1),
-    subgroups([64, 64, 64], [2, 2, 1], 2),
-    subgroups([64, 64, 128], [2, 2, 2], 1),
-    subgroups([64, 32, 128], [2, 1, 4], 1),
-    subgroups([32, 64, 128], [1, 2, 4], 1),
-    subgroups([32, 32, 64], [2, 2, 1], 2),
-    subgroups([32, 32, 256], [1, 1, 8], 1),
-    subgroups([16, 32, 256], [1, 1, 8], 1),
-    subgroups([16, 16, 512], [1, 1, 8], 1),
-    workgroup([128, 256, 64], 256, 1),
-    workgroup([128, 256, 64], 256, 2),
-    workgroup([128, 256, 64], 256, 6),
-    workgroup([128, 256, 32], 256, 4),
-    workgroup([256, 128, 64], 256, 2),
-    workgroup([128, 128, 64], 256, 1),
-    workgroup([128, 128, 64], 256, 2),
-    workgroup([128, 128, 64], 128, 2),
-    workgroup([128, 128, 32], 128, 4),
-    workgroup([128, 64, 64], 128, 1),
-    workgroup([64, 64, 64], 128, 2),
-    workgroup([32, 32, 128], 128, 3),
+    tiling([192, 128, 64], [4, 2, 1], 1, 1),
+    tiling([160, 128, 32], [2, 2, 1], 2, 1),
+    tiling([128, 128, 32], [2, 2, 1], 2, 1),
+    tiling([96, 128, 64], [2, 2, 1], 1, 1),
+    tiling([128, 64, 32], [2, 2, 1], 2, 1),
+    tiling([128, 64, 64], [2, 2, 1], 1, 1),
+    tiling([128, 64, 64], [2, 2, 1], 1, 2),
+    tiling([64, 64, 64], [2, 2, 1], 2, 1),
+    tiling([64, 64, 64], [2, 2, 1], 2, 3),
+    tiling([64, 64, 128], [2, 2, 2], 1, 1),
+    tiling([64, 32, 128], [2, 1, 4], 1, 1),
+    tiling([64, 32, 128], [2, 1, 4], 1, 3),
+    tiling([32, 64, 128], [1, 2, 4], 1, 1),
+    tiling([32, 32, 64], [2, 2, 1], 2, 1),
+    tiling([32, 32, 128], [1, 1, 4], 2, 3),
+    tiling([32, 32, 256], [1, 1, 8], 1, 1),
+    tiling([32, 32, 256], [1, 1, 8], 1, 3),
+    tiling([16, 32, 256], [1, 1, 8], 1, 1),
+    tiling([16, 32, 256], [1, 1, 8], 1, 3),
+    tiling([16, 16, 512], [1, 1, 8], 1, 1),
+    tiling([16, 16, 256], [1, 1, 8], 2, 3),
 ];
 
 /// A batch of matrices whose rows are contiguous. Everything counts elements.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct Rows {
     pub start: usize,
     pub row: usize,
@@ -75,7 +62,7 @@ pub(crate) struct Windows {
     pub pads: [usize; 2],
 }
 
-/// A function of `product.glsl`, and its `alpha` and `beta`.
+/// A function of `activation.glsl`, and its `alpha` and `beta`.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Activation(&'static str, [f32; 2]);
 
@@ -107,7 +94,8 @@ pub(crate) struct Product {
     pub a: Rows,
     pub b: Rows,
     pub result: Rows,
-    pub bias: Option<Rows>,
+    /// Where it starts. Each group of a convolution has its own.
+    pub bias: Option<usize>,
     /// Where it starts. Its strides are the result's.
     pub residual: Option<usize>,
     pub activation: Activation,
@@ -117,30 +105,26 @@ pub(crate) struct Product {
 impl Product {
     /// Whether the epilogue can move whole vectors.
     fn has_whole_vectors(&self) -> bool {
-        let tensors = [self.result].into_iter().chain(self.bias).flat_map(|rows| [rows.start, rows.row, rows.batch]);
-        tensors.chain(self.residual).chain([self.extents[1]]).all(|elements| elements.is_multiple_of(VECTOR))
+        let Rows { start, row, batch } = self.result;
+        let mut offsets = [start, row, batch, self.extents[1]].into_iter().chain(self.bias).chain(self.residual);
+        offsets.all(|elements| elements.is_multiple_of(VECTOR))
     }
 
     fn shared_vectors(method: Method, matrices: &Matrices) -> usize {
-        let Method::Subgroup { tile: [m, n, k], warps, stages } = method else { return 0 };
+        let Method::Subgroup { tile: [m, n, k], warps, stages, .. } = method else { return 0 };
         let operands = stages * (m + n) * (k / VECTOR + 1);
         operands.max(warps[2] * warps[0] * matrices.subgroup_shape[0] * (n / 4 + 1))
     }
 
     fn is_possible(&self, method: Method, limits: &Limits, matrices: &Matrices) -> bool {
-        let ([m, n, k], tile, threads) = (self.extents, method.tile(), method.threads(matrices));
-        let suits = match method {
-            Method::Subgroup { .. } => threads.is_multiple_of(tile[1].max(tile[2]) / VECTOR),
-            Method::Workgroup { steps, .. } => {
-                matrices.has_workgroup_shape(threads, tile)
-                    && self.windows.is_none()
-                    && self.has_whole_vectors()
-                    && m >= tile[0]
-                    && n >= tile[1]
-                    && k.is_multiple_of(tile[2] * steps)
-            }
-        };
-        suits && limits.allows(threads, Self::shared_vectors(method, matrices), self.groups(method))
+        let ([_, columns, depth], threads) = (method.tile(), method.threads(matrices));
+        threads.is_multiple_of(columns.max(depth) / VECTOR)
+            && limits.allows(threads, Self::shared_vectors(method, matrices), self.groups(method))
+    }
+
+    /// The columns of the operands that are on their way at once.
+    fn depth_in_flight(method: Method) -> usize {
+        method.tile()[2] * if let Method::Subgroup { ahead, .. } = method { ahead } else { 1 }
     }
 
     fn tiles(&self, method: Method) -> usize {
@@ -151,7 +135,8 @@ impl Product {
     fn is_worth_timing(&self, method: Method, limits: &Limits) -> bool {
         let (tile, tiles) = (method.tile(), self.tiles(method));
         let area = tile[0] * tile[1];
-        (0..3).all(|axis| tile[axis] <= 64 || tile[axis] < 2 * self.extents[axis])
+        let reach = [tile[0], tile[1], Self::depth_in_flight(method)];
+        (0..3).all(|axis| reach[axis] <= 64 || reach[axis] < 2 * self.extents[axis])
             && (tiles * 4 >= limits.compute_units || area <= 32 * 32)
             && (tiles <= limits.compute_units * 8 || area >= 64 * 64)
     }
@@ -192,19 +177,18 @@ impl Problem for Product {
     fn program(&self, method: Method, limits: &Limits) -> Program {
         let (threads, shared_vectors) =
             limits.matrices.as_ref().map_or((0, 0), |each| (method.threads(each), Self::shared_vectors(method, each)));
-        let program = match method {
-            Method::Subgroup { warps, stages, .. } => {
-                with_subgroup_matrices(Program::new(Shader::ProductSubgroup, threads), limits, shared_vectors)
-                    .define(["WARPS_M", "WARPS_N", "SLICES"], warps)
-                    .define(["STAGES", "WHOLE_VECTORS"], [stages, self.has_whole_vectors().into()])
-            }
-            Method::Workgroup { steps, .. } => {
-                Program::new(Shader::ProductWorkgroup, threads).define(["STEPS"], [steps])
-            }
+        let (warps, stages) = match method {
+            Method::Subgroup { warps, stages, .. } => (warps, stages),
+            Method::Workgroup { .. } => ([1; 3], 1),
         };
+        let in_flight = Self::depth_in_flight(method);
+        let wholes = [self.has_whole_vectors(), self.extents[2].is_multiple_of(in_flight)];
         let parts = [self.windows.is_some(), self.bias.is_some(), self.residual.is_some()];
-        program
+        with_subgroup_matrices(Program::new(Shader::Product, threads), limits, shared_vectors)
             .define(["TILE_M", "TILE_N", "TILE_K"], method.tile())
+            .define(["WARPS_M", "WARPS_N", "SLICES"], warps)
+            .define(["STAGES", "AHEAD"], [stages, in_flight / method.tile()[2]])
+            .define(["WHOLE_VECTORS", "WHOLE_DEPTH"], wholes)
             .define(["WINDOWS", "BIAS", "RESIDUAL"], parts)
             .activated_by(self.activation.0)
     }
@@ -214,16 +198,17 @@ impl Problem for Product {
         [n.div_ceil(tile[1]), m.div_ceil(tile[0]), self.batch]
     }
 
-    fn parameters(&self) -> Vec<u32> {
-        let bias = self.bias.unwrap_or_default();
+    fn parameters(&self, addresses: [u64; 2]) -> Vec<u32> {
+        let Self { a, b, result, .. } = self;
+        let starts = [addresses[0] + 2 * a.start as u64, addresses[1] + 2 * b.start as u64];
         let mut words = self.extents.to_vec();
-        words.extend([self.a, self.b, self.result].iter().flat_map(|rows| [rows.start, rows.row, rows.batch]));
-        words.extend([bias.start, bias.batch, self.residual.unwrap_or(0)]);
+        words.extend([a.row, a.batch, b.row, b.batch, result.start, result.row, result.batch]);
+        words.extend([self.bias, self.residual].map(Option::unwrap_or_default));
         words.extend(self.activation.1.map(|constant| constant.to_bits() as usize));
         if let Some(Windows { channels, taps, input, output, strides, dilations, pads }) = self.windows {
             words.extend([channels, reciprocal(channels), taps[1], reciprocal(taps[1])]);
             words.extend([input, output, strides, dilations, pads].as_flattened());
         }
-        words.into_iter().map(|word| word as u32).collect()
+        bytemuck::cast_slice(&starts).iter().copied().chain(words.into_iter().map(|word| word as u32)).collect()
     }
 }

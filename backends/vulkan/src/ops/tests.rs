@@ -31,7 +31,7 @@ fn problems() -> Vec<(Box<dyn Problem>, usize)> {
         a: rows,
         b: rows,
         result: rows,
-        bias: Some(Rows::default()),
+        bias: Some(0),
         residual: Some(0),
         activation: Activation::of(Some(Unary::Gelu)).unwrap(),
         windows: None,
@@ -60,7 +60,7 @@ fn problems() -> Vec<(Box<dyn Problem>, usize)> {
 fn each_shader_compiles_for_each_problem_and_takes_its_parameters() {
     let limits = limits(32, [16; 3], 48 << 10);
     for (problem, tensors) in problems() {
-        assert!(problem.parameters().len() * 4 <= 128, "{}", problem.kind());
+        assert!(problem.parameters([0; 2]).len() * 4 <= 128, "{}", problem.kind());
         let mut seen = HashSet::new();
         for method in problem.methods(&limits).into_iter().filter(|method| seen.insert(std::mem::discriminant(method)))
         {

@@ -2,7 +2,7 @@
 
 use abreast_graph::DataType;
 use abreast_graph::ops::Unary;
-use abreast_hal::{ArtifactCache, Device, Result};
+use abreast_hal::{ArtifactCache, Aspect, Device, Result};
 use abreast_vulkan::VulkanBackend;
 use libtest_mimic::{Failed, Trial};
 
@@ -10,9 +10,9 @@ use crate::cases::{self, Build, Case};
 use crate::runner::Runner;
 
 /// More than any problem has rival methods.
-const TURNS: usize = 34;
+const TURNS: usize = 24;
 
-/// Sums of whole tiles, which the methods for whole groups need; the shared cases fill none.
+/// Sums of whole tiles, for which the product has a shorter loop; the shared cases fill none.
 const WHOLE_DEPTH: [(&str, Build); 2] = [
     ("linear_of_whole_depth", |draft| draft.linear([300, 264, 768], true, Unary::Gelu)),
     ("linear_of_whole_tiles", |draft| draft.linear([256, 256, 128], false, Unary::Relu)),
@@ -21,7 +21,7 @@ const WHOLE_DEPTH: [(&str, Build); 2] = [
 /// Told of few multiprocessors, so that large tiles are among the rivals of these small problems.
 fn device(tuning: &str, cache: ArtifactCache) -> Result<Device> {
     let backend = VulkanBackend::with_target(|target| target.compute_units = 16);
-    crate::open(backend, &[("matrices", "true"), ("tuning", tuning)], cache)
+    crate::open(backend, &[("tuning", tuning)], cache)
 }
 
 pub fn trials() -> Vec<Trial> {
@@ -32,7 +32,8 @@ pub fn trials() -> Vec<Trial> {
         let test = move || Runner::new(&device?, Case::new(DataType::F16, build)?)?.check_runs(TURNS);
         trials.push(Trial::test(format!("matrices::{name}"), test));
     }
-    let has_matrices = rotating.is_ok_and(|device| device.info().details.contains_key("cooperative_matrix"));
+    // Newer versions of lavapipe imitate them, but take many minutes to compile one shader.
+    let has_matrices = rotating.is_ok_and(|device| device.info().aspects.contains(&Aspect::MatrixUnits));
     trials.into_iter().map(|trial| trial.with_ignored_flag(!has_matrices)).collect()
 }
 

@@ -1,10 +1,11 @@
 // MatMul and Conv in f16, on KHR_cooperative_matrix. With WINDOWS, a row of `a` is one window of a
 // channels-last image.
 //
-// A group computes TILE_M by TILE_N results, with WARPS_M by WARPS_N subgroups. The next TILE_K columns of
-// both operands load into registers while the last ones, in shared memory, are multiplied. With several
-// SLICES, that many sets of subgroups each take a part of those columns, which keeps the few groups of a
-// small product busy. Results leave through shared memory, since a matrix's layout in registers is unknown.
+// A group computes TILE_M by TILE_N results, with WARPS_M by WARPS_N subgroups. It takes TILE_K columns of
+// both operands a step. The next AHEAD steps load into registers while the last one, in shared memory, is
+// multiplied. With several SLICES, that many sets of subgroups each take a part of a step, which keeps the few
+// groups of a small product busy. Results leave through shared memory, since a matrix's layout in registers is
+// unknown. With WHOLE_DEPTH, K is a multiple of AHEAD steps.
 
 #define ROW_VECTORS (TILE_K / 8)
 #define PITCH (ROW_VECTORS + 1)
@@ -31,8 +32,8 @@ int b_rows[B_PASSES];
 ivec2 corners[A_PASSES];
 #endif
 
-uvec4 next_a[A_PASSES];
-uvec4 next_b[B_PASSES];
+uvec4 next_a[AHEAD][A_PASSES];
+uvec4 next_b[AHEAD][B_PASSES];
 Total totals[COUNT_M][COUNT_N];
 
 int copied_row(int pass) {
@@ -55,18 +56,18 @@ void find_rows() {
         corners[pass] = ivec2(x, y);
         row = uint((int(image) * p.input_height + y) * p.input_width + x);
 #endif
-        a_rows[pass] = (p.a_start + BATCH * p.a_batch >> 3) + int(row) * (p.a_row >> 3);
+        a_rows[pass] = (BATCH * p.a_batch >> 3) + int(row) * (p.a_row >> 3);
     }
     FOR(pass, B_PASSES) {
         int row = min(FIRST_COLUMN + copied_row(pass), p.n - 1);
-        b_rows[pass] = p.b_start + BATCH * p.b_batch + row * p.b_row >> 3;
+        b_rows[pass] = BATCH * p.b_batch + row * p.b_row >> 3;
     }
 }
 
-// Reads TILE_K columns from `first` on, with zeros past the end and outside the image.
-void fetch(int first) {
+// Reads the step that starts at the column `first`, with zeros past the end and outside the image.
+void fetch(int slot, int first) {
     int k = first + THREAD % ROW_VECTORS * 8;
-    bool exists = k < p.k;
+    bool exists = WHOLE_DEPTH != 0 || k < p.k;
 #if WINDOWS
     int tap = int(multiply_high(uint(2 * k), uint(p.channels_reciprocal)));
     int line = int(multiply_high(uint(2 * tap), uint(p.taps_x_reciprocal)));
@@ -80,25 +81,25 @@ void fetch(int first) {
 #if WINDOWS
         inside = inside && all(lessThan(uvec2(corners[pass] + step), uvec2(p.input_width, p.input_height)));
 #endif
-        next_a[pass] = uvec4(0u);
-        if (inside) next_a[pass] = a_vectors[a_rows[pass] + offset];
+        next_a[slot][pass] = uvec4(0u);
+        if (inside) next_a[slot][pass] = Operand(p.a_address).vectors[uint(a_rows[pass] + offset)];
     }
     FOR(pass, B_PASSES) {
         bool inside = exists && (TILE_N % ROWS_A_PASS == 0 || copied_row(pass) < TILE_N);
-        next_b[pass] = uvec4(0u);
-        if (inside) next_b[pass] = b_vectors[b_rows[pass] + (k >> 3)];
+        next_b[slot][pass] = uvec4(0u);
+        if (inside) next_b[slot][pass] = Operand(p.b_address).vectors[uint(b_rows[pass] + (k >> 3))];
     }
 }
 
-void stash(int stage) {
-    int start = stage + THREAD % ROW_VECTORS;
+void stash(int slot, int stage) {
+    int start = stage + copied_row(0) * PITCH + THREAD % ROW_VECTORS;
     FOR(pass, A_PASSES) {
-        int row = copied_row(pass);
-        if (TILE_M % ROWS_A_PASS == 0 || row < TILE_M) tile[start + row * PITCH] = next_a[pass];
+        bool inside = TILE_M % ROWS_A_PASS == 0 || copied_row(pass) < TILE_M;
+        if (inside) tile[start + pass * ROWS_A_PASS * PITCH] = next_a[slot][pass];
     }
     FOR(pass, B_PASSES) {
-        int row = copied_row(pass);
-        if (TILE_N % ROWS_A_PASS == 0 || row < TILE_N) tile[start + (TILE_M + row) * PITCH] = next_b[pass];
+        bool inside = TILE_N % ROWS_A_PASS == 0 || copied_row(pass) < TILE_N;
+        if (inside) tile[start + (TILE_M + pass * ROWS_A_PASS) * PITCH] = next_b[slot][pass];
     }
 }
 
@@ -137,67 +138,113 @@ void multiply(int stage) {
     }
 #endif
 
-void store_run(int row, float values[8]) {
-    int at = p.result_start + BATCH * p.result_batch + row * p.result_row + COLUMN;
-#if WHOLE_VECTORS
-    if (COLUMN < p.n) result_vectors[at >> 3] = pack_vector(values);
-#else
-    FOR(i, 8) if (COLUMN + i < p.n) result[at + i] = float16_t(values[i]);
+uvec4 bias_run = uvec4(0u);
+#if RESIDUAL
+uvec4 residual_runs[COUNT_M][STRIP_PASSES];
+#endif
+
+// Where a row that the thread finishes starts, from the start of the result or the residual.
+int row_start(int row) {
+    return BATCH * p.result_batch + row * p.result_row;
+}
+
+void fetch_addends() {
+#if BIAS
+    LOAD_RUN(bias_run, bias, p.bias_start + (WINDOWS != 0 ? BATCH * p.n : 0));
+#endif
+#if RESIDUAL
+    FOR(strip, COUNT_M) FOR(pass, STRIP_PASSES) {
+        int row = min(FIRST_ROW + strip * STRIP_ROWS + ROW_IN_STRIP(pass), p.m - 1);
+        LOAD_RUN(residual_runs[strip][pass], residual, p.residual_start + row_start(row));
+    }
 #endif
 }
 
-void finish() {
-    uvec4 bias_run = uvec4(0u);
-#if BIAS
-    LOAD_RUN(bias_run, bias, p.bias_start + BATCH * p.bias_batch);
+void store_run(int row, float values[8]) {
+    int at = p.result_start + row_start(row) + COLUMN;
+#if WHOLE_VECTORS
+    uvec4 vector = pack_vector(values);
+    if (row < p.m && COLUMN < p.n) result_vectors[at >> 3] = vector;
+#else
+    FOR(i, 8) if (row < p.m && COLUMN + i < p.n) result[at + i] = float16_t(values[i]);
 #endif
+}
+
+void finish_run(int strip, int pass, float biases[8]) {
+    float values[8] = biases;
+    int at = ROW_IN_STRIP(pass) * STRIP_PITCH + THREAD % RUNS_A_ROW * 2;
+    FOR(slice, SLICES) add_shared_floats(at + slice * STRIP_ROWS * STRIP_PITCH, values);
 #if RESIDUAL
-    // All are asked for at once, and arrive while the totals pass through shared memory.
-    uvec4 residual_runs[COUNT_M][STRIP_PASSES];
-    FOR(strip, COUNT_M) FOR(pass, STRIP_PASSES) {
-        int row = min(FIRST_ROW + strip * STRIP_ROWS + ROW_IN_STRIP(pass), p.m - 1);
-        LOAD_RUN(residual_runs[strip][pass], residual, p.residual_start + BATCH * p.result_batch + row * p.result_row);
-    }
+    float addends[8];
+    unpack_vector(residual_runs[strip][pass], addends);
+    FOR(i, 8) values[i] += addends[i];
 #endif
+    FOR(i, 8) values[i] = ACTIVATION(values[i]);
+    store_run(FIRST_ROW + strip * STRIP_ROWS + ROW_IN_STRIP(pass), values);
+}
+
+void finish() {
+    float biases[8];
+    unpack_vector(bias_run, biases);
     int own = (SLICE * STRIP_ROWS + WARP_M * MMA_M) * STRIP_PITCH + WARP_N * COUNT_N * MMA_N / 4;
     FOR(strip, COUNT_M) {
         barrier();
         FOR(j, COUNT_N) coopMatStore(totals[strip][j], tile, own + j * MMA_N / 4, STRIP_PITCH, ROW_MAJOR);
         barrier();
         FOR(pass, STRIP_PASSES) {
-            int row = FIRST_ROW + strip * STRIP_ROWS + ROW_IN_STRIP(pass);
-            if (row < p.m && (STRIP_ROWS % FINISHED_A_PASS == 0 || ROW_IN_STRIP(pass) < STRIP_ROWS)) {
-                float values[8];
-                unpack_vector(bias_run, values);
-                int at = ROW_IN_STRIP(pass) * STRIP_PITCH + THREAD % RUNS_A_ROW * 2;
-                FOR(slice, SLICES) add_shared_floats(at + slice * STRIP_ROWS * STRIP_PITCH, values);
-#if RESIDUAL
-                float addends[8];
-                unpack_vector(residual_runs[strip][pass], addends);
-                FOR(i, 8) values[i] += addends[i];
-#endif
-                FOR(i, 8) values[i] = ACTIVATION(values[i]);
-                store_run(row, values);
-            }
+            if (STRIP_ROWS % FINISHED_A_PASS == 0 || ROW_IN_STRIP(pass) < STRIP_ROWS) finish_run(strip, pass, biases);
         }
     }
 }
 
+int stage = 0;
+
+// With one stage of shared memory the next step must wait for this one; with two it takes the other.
+void end_step() {
+#if STAGES == 1
+    barrier();
+#else
+    stage = STAGE_VECTORS - stage;
+#endif
+}
+
+// A step of the round that starts at the column `k`.
+void take_step(int slot, int k) {
+    stash(slot, stage);
+    barrier();
+    fetch(slot, k + (AHEAD + slot) * TILE_K);
+    multiply(stage);
+    end_step();
+}
+
+// The last round has nothing to fetch, so the epilogue's operands arrive meanwhile.
+void take_last_step(int slot, int k) {
+    if (slot == 0 || WHOLE_DEPTH != 0 || k + slot * TILE_K < p.k) {
+        if (slot > 0) end_step();
+        stash(slot, stage);
+        barrier();
+        if (slot == 0) fetch_addends();
+        multiply(stage);
+    }
+}
+
+// Spelled out: if a compiler left this a loop, the steps ahead would be in memory rather than registers.
+#if AHEAD == 1
+#define ROUND(step, k) step(0, k)
+#elif AHEAD == 2
+#define ROUND(step, k) step(0, k), step(1, k)
+#elif AHEAD == 3
+#define ROUND(step, k) step(0, k), step(1, k), step(2, k)
+#endif
+
 void main() {
     find_rows();
-    fetch(0);
+    FOR(slot, AHEAD) fetch(slot, slot * TILE_K);
     FOR(i, COUNT_M) FOR(j, COUNT_N) totals[i][j] = Total(0.0);
-    int stage = 0;
-    [[dont_unroll]] for (int k = 0; k < p.k; k += TILE_K) {
-        stash(stage);
-        barrier();
-        fetch(k + TILE_K);
-        multiply(stage);
-#if STAGES == 1
-        barrier();
-#else
-        stage = STAGE_VECTORS - stage;
-#endif
+    int k = 0;
+    [[dont_unroll]] for (; k + AHEAD * TILE_K < p.k; k += AHEAD * TILE_K) {
+        ROUND(take_step, k);
     }
+    ROUND(take_last_step, k);
     finish();
 }
