@@ -89,8 +89,10 @@ fn a_graph_that_mixes_items_gets_no_range() -> Outcome {
 
 fn a_refused_range_is_built_for_one_size() -> Outcome {
     let toolkit = Toolkit::new("no ranges", &[("batch", "1~8")])?;
-    Sample::new(3)?.check(&toolkit.open()?)?;
-    assert_eq!(toolkit.runs()?.1, 2);
+    for _start in 0..2 {
+        Sample::new(3)?.check(&toolkit.open()?)?;
+        assert_eq!(toolkit.runs()?.1, 2);
+    }
     Ok(())
 }
 

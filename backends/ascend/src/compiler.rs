@@ -54,23 +54,32 @@ impl Compiler {
     }
 
     pub fn compile(&self, context: &Arc<Context>, graph: &Graph) -> Result<Executable> {
-        let attempt = |batches| {
-            let build = |network: &Network, fingerprint| self.build(context, network, fingerprint);
-            let program = Network::of(graph, batches)?.map(|network| self.program(network, build)).transpose()?;
-            Ok(Executable::new(graph, program))
-        };
-        let open = |batches| {
-            ranges::check(graph, batches).inspect_err(|reason| tracing::info!("one build for one batch size: {reason}"))
-        };
-        let batches = self.batches.filter(|&batches| open(batches).is_ok());
-        match attempt(batches) {
-            // Not every kernel takes open shapes.
-            Err(Error::Compile { log }) if batches.is_some() => {
-                tracing::warn!("atc refused the range of batch sizes, so this one is built by itself: {log}");
-                attempt(None)
-            }
-            outcome => outcome,
+        let build = |network| self.program(network, |network, fingerprint| self.build(context, network, fingerprint));
+        let for_one_size = || Ok(Executable::new(graph, Network::of(graph, None)?.map(build).transpose()?));
+        let Some(network) = self.ranged(graph)? else { return for_one_size() };
+        let (flags, fingerprint) = (self.atc.build_identity(), self.fingerprint(&network));
+        let refusal = [b"ascend refused range", flags.as_bytes(), fingerprint.as_bytes()];
+        if self.cache.get(&refusal).is_some() {
+            return for_one_size();
         }
+        match build(network) {
+            // Not every kernel takes open shapes. It was the range's fault if one size does build.
+            Err(Error::Compile { log }) => for_one_size().inspect(|_| {
+                tracing::warn!("atc refused the range of batch sizes, so each is built by itself: {log}");
+                self.cache.put(&refusal, log.as_bytes());
+            }),
+            outcome => Ok(Executable::new(graph, Some(outcome?))),
+        }
+    }
+
+    /// The graph's network for the user's range of batch sizes, if it has one.
+    fn ranged(&self, graph: &Graph) -> Result<Option<Network>> {
+        let Some(batches) = self.batches else { return Ok(None) };
+        if let Err(reason) = ranges::check(graph, batches) {
+            tracing::info!("a build for one batch size, since {reason}");
+            return Ok(None);
+        }
+        Network::of(graph, Some(batches))
     }
 
     /// `exported` is a line with the range of batch sizes, the `.om` file, and a checksum that only this graph gives.

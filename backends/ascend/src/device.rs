@@ -52,7 +52,7 @@ impl Backend for AscendBackend {
         let surveyor = Arc::new(Surveyor::new(atc.clone(), options.opp, settings.cache.clone()));
         let device = |index| -> Arc<dyn Accelerator> {
             Arc::new(Npu {
-                info: describe(api, index, &atc, &version),
+                info: describe(api, index, &soc, &version),
                 api,
                 index,
                 context: OnceLock::new(),
@@ -73,26 +73,23 @@ fn soc_name(api: &'static Api) -> Result<String> {
     name.ok_or_else(|| Error::Unavailable("AscendCL doesn't name the chip".into()))
 }
 
-fn describe(api: &Api, index: u32, atc: &Atc, version: &str) -> DeviceInfo {
+/// It says nothing of `atc`, so that a compiled file also suits a machine that has only the runtime.
+fn describe(api: &Api, index: u32, soc: &str, version: &str) -> DeviceInfo {
     let attribute = |attribute| {
         let mut value = 0;
         // SAFETY: the library is initialised.
         let status = unsafe { api.aclrtGetDeviceInfo?(index, attribute, &mut value) };
         (status == ACL_SUCCESS && value > 0).then_some(value as u64)
     };
-    let mut info = DeviceInfo::new(&atc.soc, DeviceKind::Npu);
-    info.software = !atc.soc.starts_with("Ascend");
+    let mut info = DeviceInfo::new(soc, DeviceKind::Npu);
+    info.software = !soc.starts_with("Ascend");
     info.vendor = (!info.software).then(|| "Huawei".into());
     info.platform = Some("CANN".into());
     info.driver_version = Some(version.into());
-    info.architecture = Some(atc.soc.clone());
+    info.architecture = Some(soc.into());
     info.compute_units = attribute(ACL_DEV_ATTR_AICORE_CORE_NUM).map(|cores| cores as u32);
     info.memory_bytes = attribute(ACL_DEV_ATTR_TOTAL_GLOBAL_MEM_SIZE);
     info.aspects.extend([Aspect::F16, Aspect::Int64, Aspect::MatrixUnits, Aspect::Timers]);
-    if let Ok(program) = &atc.program {
-        info.aspects.insert(Aspect::Compiler);
-        info.details.insert("atc".into(), program.display().to_string());
-    }
     info
 }
 

@@ -27,7 +27,7 @@ pub struct Built {
 
 /// Errors are messages for the user.
 pub struct Atc {
-    pub program: Result<PathBuf, String>,
+    program: Result<PathBuf, String>,
     pub soc: String,
     /// Changes with the chip and with the installation. Asking `atc` for its version would take seconds.
     pub identity: String,
@@ -49,6 +49,10 @@ impl Atc {
             fusion_switches: options.fusion_switches.clone(),
             pool: Pool::new(options.jobs, options.timeout),
         }
+    }
+
+    pub fn is_installed(&self) -> bool {
+        self.program.is_ok()
     }
 
     /// All that a build depends on but its network.

@@ -131,6 +131,12 @@ fn restate_node(builder: &mut Builder, graph: &Graph, node: &Node, mut operands:
             }
             node.op.clone()
         }
+        // A ranking kernel may give `int32` whatever ONNX says, so the result's type is spelt out.
+        Op::ArgReduce(_) | Op::TopK(_) => {
+            let indices = builder.add(node.op.clone(), &operands)?;
+            let indices = builder.cast(indices, DataType::I32)?;
+            return Ok(builder.cast(indices, DataType::I64)?);
+        }
         other => other.clone(),
     };
     Ok(builder.add(op, &operands)?)

@@ -57,7 +57,7 @@ impl Surveyor {
                     refusals.insert(operator.clone(), String::from_utf8_lossy(&cached.unwrap_or_default()).into());
                 }
             }
-            samples.extend(is_new.then_some(node));
+            samples.extend((is_new && self.atc.is_installed()).then_some(node));
         }
         if let Err(problem) = self.precheck(graph, &samples, &mut refusals) {
             tracing::warn!("no precheck, so the build will tell: {problem}");

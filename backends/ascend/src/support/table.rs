@@ -31,6 +31,7 @@ pub fn check(graph: &Graph, node: &Node) -> Answer {
     for ty in node.inputs.iter().chain([&node.output]).map(|&value| graph.ty(value)) {
         provided(sys::data_type(ty.dtype).is_some(), &format!("no {}", ty.dtype))?;
         provided(ty.elements() > 0, "no empty operands")?;
+        provided(ty.shape.iter().all(|&extent| i32::try_from(extent).is_ok()), "no axes of 2³¹ elements or more")?;
         provided(ty.rank() <= MAX_RANK, &format!("no tensors of over {MAX_RANK} axes"))?;
     }
     // They might form a partition by themselves, and a model must have an input.

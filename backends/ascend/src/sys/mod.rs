@@ -108,9 +108,10 @@ impl From<Failure> for Error {
     fn from(Failure { call, code, explanation }: Failure) -> Self {
         let message = format!("error {} {explanation}", code.0).trim_end().to_owned();
         match code {
-            ACL_ERROR_RT_AICORE_TIMEOUT | ACL_ERROR_RT_AICORE_EXCEPTION | ACL_ERROR_RT_AICPU_EXCEPTION => {
-                Self::DeviceLost(format!("{call} gave {message}"))
-            }
+            ACL_ERROR_RT_MODEL_EXECUTE
+            | ACL_ERROR_RT_AICORE_TIMEOUT
+            | ACL_ERROR_RT_AICORE_EXCEPTION
+            | ACL_ERROR_RT_AICPU_EXCEPTION => Self::DeviceLost(format!("{call} gave {message}")),
             _ => Self::Driver { call, message },
         }
     }
