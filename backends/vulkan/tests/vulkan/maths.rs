@@ -59,7 +59,8 @@ fn functions_are_accurate_everywhere(device: &Device) -> Result<(), Failed> {
     let close = [Log, Erf, Sin, Cos, Tan, Asin, Acos, Atan, Tanh, Asinh, Acosh, Atanh].map(|unary| (unary, 1e-6));
     // The rounding of an exponent near 128 is this much of its power.
     let growing = [Exp, Sinh, Cosh, Softplus].map(|unary| (unary, 2e-5));
-    let unaries = close.into_iter().chain(growing).map(|(unary, error)| check(device, unary, &[x.clone()], error));
+    let unaries =
+        close.into_iter().chain(growing).map(|(unary, error)| check(device, unary, std::slice::from_ref(&x), error));
     all(unaries.chain([check(device, Binary::Pow, &[x.clone(), y], 3e-5)]))
 }
 
