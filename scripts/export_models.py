@@ -26,6 +26,10 @@ class Keywords(torch.nn.Module):
         return self.model(**dict(zip(self.names, inputs, strict=True)), **self.fixed)[0]
 
 
+def resnet18(seeded: bool) -> torch.nn.Module:
+    return timm.create_model("resnet18.a1_in1k", pretrained=not seeded)
+
+
 def resnet50(seeded: bool) -> torch.nn.Module:
     if not seeded:
         return timm.create_model("resnet50.a1_in1k", pretrained=True)
@@ -68,6 +72,7 @@ TEXT_AXES = {0: "batch", 1: "length"}
 
 # How to build each model, its data sets, and the axes that vary.
 MODELS: dict[str, tuple[Callable[[bool], torch.nn.Module], list[onnx_case.Feeds], dict[int, str]]] = {
+    "resnet18": (resnet18, images((1, 3, 64, 64)), {0: "batch", 2: "height", 3: "width"}),
     "resnet50": (resnet50, images((1, 3, 224, 224), (2, 3, 160, 192)), {0: "batch", 2: "height", 3: "width"}),
     "bert": (bert, TEXT, TEXT_AXES),
     "vit": (vit, images((1, 3, 224, 224), (2, 3, 224, 224)), {0: "batch"}),

@@ -22,6 +22,8 @@ fn built_in() -> Vec<Arc<dyn Backend>> {
         Arc::new(abreast_level_zero::LevelZeroBackend::default()),
         #[cfg(feature = "ascend")]
         Arc::new(abreast_ascend::AscendBackend::default()),
+        #[cfg(feature = "openvx")]
+        Arc::new(abreast_openvx::OpenVxBackend::default()),
     ]
 }
 

@@ -130,11 +130,8 @@ impl<'a> Player<'a> {
                 let node = self.timeline.order[position];
                 left -= seconds[node];
                 let is_last = position + 1 == end;
-                if is_last
-                    || hands_over_early
-                        && left > 2.0 * self.costs.links[device].launch
-                        && self.is_wanted_elsewhere(node)
-                {
+                let is_worth_a_launch = hands_over_early && left > 2.0 * self.costs.links[device].launch;
+                if is_last || is_worth_a_launch && self.is_wanted_elsewhere(node) {
                     now = self.take_turn(device, first..position + 1, now);
                     (first, was_cut) = (position + 1, was_cut || !is_last);
                 }

@@ -1,0 +1,88 @@
+//! Finding and opening the driver's library.
+#![allow(unsafe_code)]
+
+use std::ffi::c_void;
+use std::sync::Arc;
+
+use abreast_hal::backend::{Accelerator, Backend, BackendOption, Settings};
+use abreast_hal::{Error, Result};
+use dlopen2::raw::Library;
+
+use crate::context::Context;
+use crate::device::VxDevice;
+use crate::dialect::Dialect;
+use crate::nna::Nna;
+use crate::sys::Functions;
+
+const LIBRARIES: &[&str] =
+    if cfg!(windows) { &["openvx.dll"] } else { &["libOpenVX.so.1", "libOpenVX.so", "libopenvx.so"] };
+/// Where MIVisionX and the NNA keep their layers.
+const LAYER_LIBRARIES: &[&str] = if cfg!(windows) { &["vx_nn.dll"] } else { &["libvx_nn.so", "libopenvx-nn.so"] };
+/// Only VeriSilicon's emulator, which its driver links in place of a kernel module, has this.
+const EMULATOR_SYMBOL: &str = "CreateEmulator";
+
+/// Reaches the device behind the system's OpenVX library.
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub struct OpenVxBackend {}
+
+impl Backend for OpenVxBackend {
+    fn name(&self) -> &str {
+        "openvx"
+    }
+
+    fn options(&self) -> Vec<BackendOption> {
+        vec![
+            BackendOption::path_to_code(
+                "library",
+                "The OpenVX library to open, by name or path [default: the system's]",
+            ),
+            BackendOption::new(
+                "vendor_calls",
+                "Whether Vivante's own layers are used beside the standard's [default: true]",
+            ),
+            BackendOption::new("frequency_mhz", "The NNA's clock [default: as it is]"),
+            BackendOption::new("timeout_ms", "How long the NNA's driver waits for the hardware [default: as it is]"),
+            BackendOption::new(
+                "schedule",
+                "Whether a graph is scheduled and then awaited, not processed in one call [default: false]",
+            ),
+        ]
+    }
+
+    fn devices(&self, settings: &Settings) -> Result<Vec<Arc<dyn Accelerator>>> {
+        let main = open(settings.option::<String>("library")?.as_deref())?;
+        // SAFETY: only whether the symbol is there is used.
+        let has = |symbol: &str| unsafe { main.symbol::<*const c_void>(symbol) }.is_ok();
+        let layers = LAYER_LIBRARIES.iter().filter(|_| !has("vxConvolutionLayer")).find_map(|name| load(name).ok());
+        if !has("vxCreateContext") || layers.is_none() && !has("vxConvolutionLayer") {
+            return Err(Error::Unavailable("the OpenVX library lacks the neural network extension, vx_khr_nn".into()));
+        }
+        // SAFETY: these are an OpenVX driver's libraries, and the context finds whose.
+        let api = unsafe { Functions::of(&Vec::from_iter([main].into_iter().chain(layers))) };
+        let mut context = Context::new(api, settings.option("schedule")?.unwrap_or(false))
+            .map_err(|cause| Error::Unavailable(format!("the OpenVX driver did not start: {cause}")))?;
+        if context.dialect == Dialect::Nna {
+            context.nna = Some(Nna::new(&context, settings)?);
+        }
+        Ok(vec![Arc::new(VxDevice::new(
+            context,
+            settings.option("vendor_calls")?.unwrap_or(true),
+            has(EMULATOR_SYMBOL),
+        )?)])
+    }
+}
+
+/// Drivers leave threads and exit handlers behind, so a library is never closed.
+fn load(name: &str) -> Result<&'static Library, dlopen2::Error> {
+    Library::open(name).map(|library| &*Box::leak(Box::new(library)))
+}
+
+fn open(chosen: Option<&str>) -> Result<&'static Library> {
+    let names = chosen.as_ref().map_or(LIBRARIES, std::slice::from_ref);
+    load(names[0]).or_else(|cause| names[1..].iter().find_map(|name| load(name).ok()).ok_or(cause)).map_err(|cause| {
+        Error::Unavailable(format!(
+            "no OpenVX library loaded ({cause}); install your board's NPU driver or MIVisionX, or name one with the option openvx.library"
+        ))
+    })
+}

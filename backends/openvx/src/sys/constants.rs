@@ -1,0 +1,54 @@
+//! Constants, by the headers' own names.
+
+macro_rules! constants {
+    ($($name:ident = $value:expr;)+) => {
+        $(pub const $name: i32 = $value;)+
+
+        #[cfg(test)]
+        pub const CONSTANTS: &[(&str, i32)] = &[$((stringify!($name), $name)),+];
+    };
+}
+
+constants! {
+    VX_ERROR_NO_MEMORY = -8;
+
+    VX_ID_VIVANTE = 0x7;
+    VX_ID_AMD = 0xD;
+
+    VX_TYPE_FLOAT32 = 0xA;
+    VX_TYPE_FLOAT16 = 0xF;
+
+    VX_READ_ONLY = 0x11001;
+    VX_WRITE_ONLY = 0x11002;
+    VX_MEMORY_TYPE_HOST = 0xE001;
+
+    VX_CONVERT_POLICY_WRAP = 0xA000;
+    VX_ROUND_POLICY_TO_NEAREST_EVEN = 0x12002;
+    VX_NN_DS_SIZE_ROUNDING_FLOOR = 0x1A000;
+    VX_PAD_CONSTANT = 0x70C000;
+
+    VX_NN_POOLING_MAX = 0x1B000;
+    VX_NN_POOLING_AVG = 0x1B001;
+    VX_NN_POOLING_AVG_ANDROID = 0x71B001;
+
+    VX_NN_ACTIVATION_LOGISTIC = 0x1D000;
+    VX_NN_ACTIVATION_HYPERBOLIC_TAN = 0x1D001;
+    VX_NN_ACTIVATION_RELU = 0x1D002;
+    VX_NN_ACTIVATION_BRELU = 0x1D003;
+    VX_NN_ACTIVATION_ABS = 0x1D005;
+    VX_NN_ACTIVATION_SQUARE = 0x1D006;
+    VX_NN_ACTIVATION_SQRT = 0x1D007;
+    VX_NN_ACTIVATION_LINEAR = 0x1D008;
+
+    VX_CONTEXT_VENDOR_ID = 0x80100;
+    VX_CONTEXT_VERSION = 0x80101;
+    VX_CONTEXT_UNIQUE_KERNELS = 0x80102;
+    VX_CONTEXT_IMPLEMENTATION = 0x80105;
+    VX_CONTEXT_MAX_TENSOR_DIMS = 0x8010E;
+    VX_GRAPH_VSI_TRANSFORM_OPTIONS = 0x78020C;
+    VX_NODE_PERFORMANCE = 0x80301;
+    VX_DIRECTIVE_ENABLE_PERFORMANCE = 0x3003;
+}
+
+/// AMD's and the NNA's, whose headers the SDK lacks.
+pub const AMD_ACTIVATION_LEAKY_RELU: i32 = VX_ID_AMD << 20 | 0x1D009;

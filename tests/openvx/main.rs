@@ -1,0 +1,82 @@
+//! The OpenVX back end, on VeriSilicon's driver and emulator, and on stand-ins over it:
+//!
+//! ```sh
+//! scripts/with-driver openvx cargo test --workspace --test openvx
+//! ```
+//!
+//! Without that driver, the tests are ignored. `ABREAST_TEST_FULL` adds ResNet-18, and the node cases in every dialect.
+
+mod features;
+mod models;
+mod sweep;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use abreast::hal::Device;
+use abreast::hal::backend::{Backend, Settings};
+use abreast_conformance::{OnnxCase, Outcome, is_required};
+use abreast_openvx::OpenVxBackend;
+use libtest_mimic::{Arguments, Failed, Trial};
+
+type Verdict<T = ()> = Result<T, Failed>;
+
+/// Each way in which the back end is run, and how many node cases it must pass.
+const DIALECTS: [(&str, usize); 4] = [("vivante", 75), ("standard", 30), ("nna", 30), ("mivisionx", 20)];
+
+fn settings(dialect: &str) -> Settings {
+    let mut settings = Settings::default();
+    let library =
+        Path::new(&std::env::var_os("TEST_OPENVX_STAND_INS").unwrap_or_default()).join(format!("lib{dialect}.so"));
+    settings.options.extend(match dialect {
+        "vivante" => None,
+        "standard" => Some(("vendor_calls".into(), "false".into())),
+        _ => Some(("library".into(), library.display().to_string())),
+    });
+    settings
+}
+
+fn open(settings: &Settings) -> abreast::hal::Result<Device> {
+    Ok(Device::list(&OpenVxBackend::default(), settings)?.swap_remove(0))
+}
+
+fn is_full() -> bool {
+    std::env::var_os("ABREAST_TEST_FULL").is_some()
+}
+
+fn test_data() -> PathBuf {
+    std::env::var_os("ABREAST_TEST_DATA").map(PathBuf::from).unwrap_or_default()
+}
+
+fn node_cases(dialect: &str, least: usize) -> Verdict {
+    let (device, mut passed, mut failures) = (open(&settings(dialect))?, 0, String::new());
+    for check in OnnxCase::checks(&test_data().join("onnx/node"))? {
+        match check.run(&device) {
+            Outcome::Passed(_) => passed += 1,
+            Outcome::Failed(reason) => failures += &format!("\n{}: {reason}", check.name),
+            Outcome::Unsupported(_) => {}
+        }
+    }
+    println!("{passed} passed in the dialect {dialect}");
+    if failures.is_empty() && passed >= least { Ok(()) } else { Err(failures.into()) }
+}
+
+fn main() {
+    let backend: Arc<dyn Backend> = Arc::new(OpenVxBackend::default());
+    let mut trials = Vec::new();
+    if is_required(backend.name()) {
+        for (dialect, least) in DIALECTS {
+            let is_stand_in = settings(dialect).options.contains_key("library");
+            let mut own = abreast_conformance::trials(&backend, &settings(dialect), abreast_conformance::checks());
+            let cases = Trial::test("openvx::cases::onnx/node", move || node_cases(dialect, least));
+            own.push(cases.with_ignored_flag(is_stand_in && !is_full() || !test_data().join("onnx").exists()));
+            own.extend(sweep::trials(dialect));
+            trials.extend(own.into_iter().map(|trial| trial.with_kind(dialect)));
+        }
+        trials.extend([features::trials(), models::trials()].into_iter().flatten());
+    } else {
+        trials.push(Trial::test("needs_the_driver", || Err("see scripts/with-driver".into())).with_ignored_flag(true));
+    }
+    // The driver does one thing at a time anyway, and the stand-in's counts are the process's.
+    libtest_mimic::run(&Arguments { test_threads: Some(1), ..Arguments::from_args() }, trials).exit();
+}

@@ -1,0 +1,61 @@
+//! Whole models, through a session, against the CPU.
+
+use std::path::Path;
+
+use abreast::{Config, Model, Report, Session, Tensor};
+use abreast_conformance::Tolerance;
+use libtest_mimic::Trial;
+
+use crate::sweep::noise;
+use crate::{Verdict, is_full, settings, test_data};
+
+pub fn trials() -> Vec<Trial> {
+    let mut trials = Vec::new();
+    for dialect in ["vivante", "standard", "nna", "mivisionx"] {
+        let digits = move || every_conv_runs_there("configs/digits.onnx".as_ref(), dialect, [2, 1, 8, 8]);
+        trials.push(Trial::test(format!("models::digits::{dialect}"), digits));
+    }
+    let [resnet, minilm] =
+        ["resnet18-torchscript", "minilm"].map(|name| test_data().join("models").join(name).join("model.onnx"));
+    trials.push(
+        Trial::test("models::resnet18", move || every_conv_runs_there(&resnet, "vivante", [1, 3, 64, 64]))
+            .with_ignored_flag(!is_full()),
+    );
+    let is_missing = !minilm.exists();
+    trials.push(Trial::test("models::minilm", move || minilm_is_split(&minilm)).with_ignored_flag(is_missing));
+    trials
+}
+
+fn agrees_with_the_cpu(path: &Path, dialect: &str, inputs: Vec<Tensor>) -> Verdict<Report> {
+    let (model, mut config) = (Model::load(path)?, Config::default().on("openvx")?);
+    config.options.extend(settings(dialect).options.into_iter().map(|(name, value)| (format!("openvx.{name}"), value)));
+    let run = |config: &Config| {
+        Session::with_config(&model, config)?.run(model.inputs().iter().map(|port| &port.name).zip(inputs.clone()))
+    };
+    let (outputs, expected) = (run(&config)?, run(&Config::default().on("cpu")?)?);
+    Tolerance::norm(1e-4).compare(outputs.values(), expected.values())?;
+    let plan = outputs.plan();
+    let mut refusals = plan.nodes.iter().flat_map(|node| node.declined.values());
+    assert!(plan.events.is_empty() && !refusals.any(|reason| reason.contains("failed")), "{plan:?}");
+    Ok(plan)
+}
+
+fn assert_on_the_device(plan: &Report, is_chosen: impl Fn(&abreast::NodeReport) -> bool, least: usize) {
+    let chosen: Vec<_> = plan.nodes.iter().filter(|node| is_chosen(node)).collect();
+    assert!(chosen.len() >= least && chosen.iter().all(|node| node.device.backend == "openvx"), "{chosen:?}");
+}
+
+fn every_conv_runs_there(path: &Path, dialect: &str, shape: [usize; 4]) -> Verdict {
+    let plan = agrees_with_the_cpu(path, dialect, vec![noise(&shape, &mut fastrand::Rng::with_seed(0))?])?;
+    assert_on_the_device(&plan, |node| node.op == "Conv", 2);
+    Ok(())
+}
+
+fn minilm_is_split(path: &Path) -> Verdict {
+    let tokens = |id: fn(i64) -> i64| Tensor::new([1, 16], (0..16).map(id).collect());
+    let plan =
+        agrees_with_the_cpu(path, "vivante", vec![tokens(|place| 2000 + 97 * place)?, tokens(|_| 1)?, tokens(|_| 0)?])?;
+    assert_on_the_device(&plan, |node| node.op == "MatMul", 36);
+    assert!(plan.fallback_nodes > 0);
+    Ok(())
+}
