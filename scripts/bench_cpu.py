@@ -36,6 +36,8 @@ class Sample:
     """From opening the model to its first result."""
     peak_mib: float
     """For a peer, without the interpreter and the imported libraries."""
+    operations: float
+    """In the model's products. Only Abreast reports them."""
 
 
 def onnxruntime_loader() -> Loader:
@@ -95,6 +97,21 @@ def save_inputs(folder: str, inputs: str) -> None:
     np.savez(inputs, **read_tensors(folder, "input"))
 
 
+def write_product(folder: str) -> None:
+    """One product that is large enough to keep the processor at its peak, as a case."""
+    import numpy as np
+    from onnx import TensorProto, helper, numpy_helper, save, save_tensor
+
+    x, weights = np.random.default_rng(0).random((2, 1152, 1152), np.float32)
+    ports = [[helper.make_tensor_value_info(name, TensorProto.FLOAT, x.shape)] for name in "xy"]
+    product = helper.make_node("MatMul", ["x", "w"], ["y"])
+    graph = helper.make_graph([product], "product", ports[0], ports[1], [numpy_helper.from_array(weights, "w")])
+    Path(folder, "test_data_set_0").mkdir()
+    save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=9), f"{folder}/model.onnx")
+    save_tensor(numpy_helper.from_array(x, "x"), f"{folder}/test_data_set_0/input_0.pb")
+    save_tensor(numpy_helper.from_array(x @ weights, "y"), f"{folder}/test_data_set_0/output_0.pb")
+
+
 def relative_error(folder: str, outputs: str) -> float:
     import numpy as np
 
@@ -103,7 +120,7 @@ def relative_error(folder: str, outputs: str) -> float:
     return max(float(np.linalg.norm(ours - expected) / np.linalg.norm(expected)) for ours, expected in pairs)
 
 
-CHILDREN: dict[str, Callable[..., Any]] = {job.__name__: job for job in (time_peer, save_inputs, relative_error)}
+CHILDREN: dict[str, Callable[..., Any]] = {job.__name__: job for job in (time_peer, save_inputs, write_product, relative_error)}
 
 
 def child(job: Callable[..., Any], *arguments: object) -> list[object]:
@@ -123,7 +140,8 @@ def call(command: list[object]) -> tuple[Any, float]:
 
 def sample(command: list[object]) -> Sample:
     report, peak = call(command)
-    return Sample(report["median_ms"], report["load_ms"] + report["first_run_ms"], peak - report.get("baseline_mib", 0))
+    ready_ms, own_mib = report["load_ms"] + report["first_run_ms"], peak - report.get("baseline_mib", 0)
+    return Sample(report["median_ms"], ready_ms, own_mib, report.get("operations", 0))
 
 
 def measure(folder: Path, options: argparse.Namespace) -> tuple[dict[str, list[Sample]], float]:
@@ -148,6 +166,14 @@ def measure(folder: Path, options: argparse.Namespace) -> tuple[dict[str, list[S
         return samples, error
 
 
+def peak_rate(options: argparse.Namespace) -> float:
+    """Operations a millisecond: the best that any engine does in any round on one large product."""
+    with tempfile.TemporaryDirectory() as folder:
+        call(child(write_product, folder))
+        samples, _ = measure(Path(folder), options)
+    return samples["Abreast"][0].operations / min(each.median_ms for rounds in samples.values() for each in rounds)
+
+
 def print_table(header: list[str], rows: list[list[str]]) -> None:
     for row in [header, ["---"] + ["---:"] * (len(header) - 1), *rows]:
         print("| " + " | ".join(row) + " |")
@@ -166,6 +192,7 @@ def main() -> None:
 
     engines = ["Abreast", *(PEERS[peer] for peer in options.peers)]
     speed, cost, ratios = [], [], []
+    peak = peak_rate(options)
     for folder in options.folders:
         samples, error = measure(folder, options)
         times = [statistics.median(each.median_ms for each in samples[engine]) for engine in engines]
@@ -177,13 +204,15 @@ def main() -> None:
                 folder.name,
                 *(f"{ms:.1f}" if ms >= 10 else f"{ms:.3g}" for ms in times),
                 f"{ratios[-1]:.2f}",
+                f"{samples['Abreast'][0].operations / times[0] / peak:.0%}",
                 f"{error:.0e}",
             ]
         )
         cost.append([folder.name, *(f"{ms:.0f}" for ms in ready), *(f"{mib:.0f}" for mib in peaks)])
 
-    speed.append(["geometric mean", *[""] * len(engines), f"{statistics.geometric_mean(ratios):.2f}", ""])
-    print_table(["Model", *(f"{engine}, ms" for engine in engines), "Over the fastest peer", "Error"], speed)
+    speed.append(["geometric mean", *[""] * len(engines), f"{statistics.geometric_mean(ratios):.2f}", "", ""])
+    print(f"The peak is {peak / 1e6:.0f} GFLOP/s.\n")
+    print_table(["Model", *(f"{engine}, ms" for engine in engines), "Ratio", "Share of peak", "Error"], speed)
     print()
     columns = [f"{engine}, {unit}" for unit in ("ms to first result", "peak MiB") for engine in engines]
     print_table(["Model", *columns], cost)

@@ -40,6 +40,8 @@ Inputs = dict[str, torch.Tensor]
 class Timing:
     milliseconds: float
     error: float
+    operations: float = 0
+    """In the model's products. Only Abreast reports them."""
 
 
 @dataclass
@@ -169,7 +171,7 @@ def time_abreast(options: argparse.Namespace, folder: Path, precision: str, refe
     command += ["--device", options.device, "--no-fallback", "--resident", "--runs", str(RUNS), "--json"]
     command += ["--precision", "f16" if precision == "f16" else "model"]
     report = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
-    return Timing(report["median_ms"], relative_error(np.load(outputs)["output"], reference))
+    return Timing(report["median_ms"], relative_error(np.load(outputs)["output"], reference), report["operations"])
 
 
 def measure(options: argparse.Namespace, root: Path) -> list[Row]:
@@ -205,7 +207,24 @@ def measure(options: argparse.Namespace, root: Path) -> list[Row]:
     return rows
 
 
+def peak_rate(precision: str) -> float:
+    """Operations a millisecond, in the fastest of many large products through PyTorch."""
+    torch.backends.cuda.matmul.allow_tf32 = False
+    side = 8192
+    matrix = torch.randn(side, side, device="cuda", dtype=DTYPES[precision])
+    samples = []
+    for _ in range(20):
+        torch.cuda.synchronize()
+        start = time.perf_counter()
+        torch.matmul(matrix, matrix)
+        torch.cuda.synchronize()
+        samples.append((time.perf_counter() - start) * 1e3)
+    return float(2 * side**3 / min(samples))
+
+
 def print_table(precision: str, rows: list[Row]) -> None:
+    peak = peak_rate(precision)
+    print(f"\nThe peak in {precision} is {peak / 1e9:.0f} TFLOP/s.")
     peers = {"replayed": [row.replayed for row in rows], "compiled": [row.compiled for row in rows if row.compiled]}
     peers = {name: timings for name, timings in peers.items() if timings}
     ratios = {
@@ -217,14 +236,15 @@ def print_table(precision: str, rows: list[Row]) -> None:
     for name in peers:
         header += [f"PyTorch {name}, ms", "ratio"]
         footer += ["", f"**{statistics.geometric_mean(ratios[name]):.2f}**"]
-    lines = [[*header, "Abreast's error", "PyTorch's error"], ["---"] + ["---:"] * (len(header) + 1)]
+    lines = [[*header, "Share of peak", "Abreast's error", "PyTorch's error"], ["---"] + ["---:"] * (len(header) + 2)]
     for index, row in enumerate(rows):
         line = [row.case, f"{row.abreast.milliseconds:.3f}"]
         for name, timings in peers.items():
             line += [f"{timings[index].milliseconds:.3f}", f"{ratios[name][index]:.2f}"]
         verdict = "" if row.is_right() else " **wrong**"
+        line.append(f"{row.abreast.operations / row.abreast.milliseconds / peak:.0%}")
         lines.append([*line, f"{row.abreast.error:.1e}{verdict}", f"{row.replayed.error:.1e}"])
-    print("", *(f"| {' | '.join(line)} |" for line in [*lines, [*footer, "", ""]]), sep="\n")
+    print("", *(f"| {' | '.join(line)} |" for line in [*lines, [*footer, "", "", ""]]), sep="\n")
 
 
 def describe_machine() -> str:

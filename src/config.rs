@@ -41,6 +41,8 @@ pub struct Config {
     pub memory_limits: Vec<(Selector, u64)>,
     /// How long a device other than the CPU may take over one partition before it counts as lost. No limit by default.
     pub timeout: Option<Duration>,
+    /// How many passes one run may make through the model's loops, so that every run ends. A million by default.
+    pub loop_limit: u64,
     /// How long a session may spend measuring, in all. A minute by default.
     pub measuring_budget: Duration,
     /// How many submitted runs may wait. 64 by default.
@@ -71,6 +73,7 @@ impl Default for Config {
             precision: Precision::Model,
             memory_limits: Vec::new(),
             timeout: None,
+            loop_limit: abreast_graph::LOOP_LIMIT,
             measuring_budget: Options::MEASURING_BUDGET,
             queue_depth: Options::QUEUE_DEPTH,
             progress: None,

@@ -91,6 +91,11 @@ impl Machine {
         format!("{:?}", (self.settings.threads, &self.options))
     }
 
+    /// Every back end that it looks through. It loads no driver.
+    pub fn backends(&self) -> Vec<Arc<dyn Backend>> {
+        self.backends.iter().map(|entry| entry.backend.clone()).collect()
+    }
+
     /// Every back end's options, by `BACKEND.NAME`. It loads no driver.
     pub fn options(&self) -> BTreeMap<String, BackendOption> {
         let named = |entry: &Entry| {

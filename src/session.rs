@@ -57,6 +57,7 @@ impl Session {
         options.precision = config.precision;
         options.rewrites = config.rewrites.clone();
         options.timeout = config.timeout;
+        options.loop_limit = config.loop_limit;
         options.measuring_budget = config.measuring_budget;
         options.queue_depth = config.queue_depth;
         options.cache = config.cache_dir.as_ref().map(ArtifactCache::at).unwrap_or_default();

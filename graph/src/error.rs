@@ -22,6 +22,9 @@ pub enum Error {
     /// An index computed in a run lies outside its tensor.
     #[error("an index is out of range")]
     IndexOutOfRange,
+    /// A run's loops passed the limit that is given.
+    #[error("the model's loops went on past the limit of {0} passes; if they do end, raise `loop_limit`")]
+    LoopLimit(u64),
     /// The host can't hold a tensor.
     #[error("out of memory: a tensor of {bytes} bytes could not be allocated")]
     OutOfMemory {

@@ -18,6 +18,7 @@ mod builder;
 mod constant;
 mod error;
 mod graph;
+mod limits;
 mod lower;
 pub mod onnx;
 pub mod ops;
@@ -33,7 +34,7 @@ pub use crate::constant::{Constant, ConstantId};
 pub use crate::error::{Error, Result};
 pub use crate::graph::{Graph, Node, NodeId, Origin, Source, Subgraph, ValueId};
 pub use crate::ops::Op;
-pub use crate::program::{Dim, Engine, Given, Interpreter, Port, Program, Reference, Value};
+pub use crate::program::{Dim, Engine, Given, Interpreter, LOOP_LIMIT, Port, Program, Reference, Value};
 pub use crate::tensor::{
     DataType, Element, MAX_RANK, Strided, Tensor, TensorType, Wide, broadcast_shapes, broadcasts_to,
 };

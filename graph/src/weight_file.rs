@@ -60,9 +60,6 @@ struct Version {
 impl Version {
     fn of(file: &File) -> io::Result<Self> {
         let metadata = file.metadata()?;
-        if !metadata.is_file() {
-            return Err(io::Error::other("it is not a file"));
-        }
         Ok(Self { size: metadata.len(), modified: metadata.modified().ok() })
     }
 }
@@ -70,6 +67,10 @@ impl Version {
 impl WeightFile {
     pub(crate) fn open(path: &Path) -> Result<Self> {
         let open = || {
+            // Opening a named pipe would wait for ever.
+            if !path.metadata()?.is_file() {
+                return Err(io::Error::other("it is not a file"));
+            }
             let file = File::open(path)?;
             let version = Version::of(&file)?;
             Ok(Self { range: 0..version.size, store: Arc::new(Store::File { path: path.to_owned(), file, version }) })

@@ -41,7 +41,7 @@ impl Core {
         let turnstile =
             |device| (options.policy == Policy::Throughput && roster.uses_host_cores(device)).then(Mutex::default);
         Self {
-            interpreter: Interpreter::new(program.clone()),
+            interpreter: Interpreter::new(program.clone()).with_loop_limit(options.loop_limit),
             notebook: Notebook::new(&program, &roster, &options),
             turnstiles: (0..roster.devices.len()).map(turnstile).collect(),
             saved: None,

@@ -33,6 +33,8 @@ pub struct Options {
     pub memory_limits: Vec<(Device, u64)>,
     /// How long a device other than `host` may take over one partition.
     pub timeout: Option<Duration>,
+    /// How many passes one run may make through the model's loops.
+    pub loop_limit: u64,
     /// How long measuring may go on, in all.
     pub measuring_budget: Duration,
     /// How many submitted requests may wait.
@@ -63,6 +65,7 @@ impl Options {
             rewrites: rewrite::standard(),
             memory_limits: Vec::new(),
             timeout: None,
+            loop_limit: abreast_graph::LOOP_LIMIT,
             measuring_budget: Self::MEASURING_BUDGET,
             queue_depth: Self::QUEUE_DEPTH,
             cache: ArtifactCache::default(),

@@ -9,7 +9,7 @@ use serde::Serialize;
 use crate::explain::Explainer;
 use crate::placement::ONLY_ON_HOST;
 use crate::plan::{Placement, Transfer};
-use crate::{Event, Policy};
+use crate::{Event, Policy, work};
 
 /// Where each node runs, and why. The nodes are those left after simplifying.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -27,6 +27,8 @@ pub struct Report {
     pub fallback_nodes: usize,
     /// How many of the model's nodes have become part of another.
     pub fused_nodes: usize,
+    /// The multiplications and additions of its products, convolutions and attention. A loop's body counts once.
+    pub operations: f64,
     /// The placements that were timed whole, perhaps earlier and at a similar size.
     pub timings: Vec<TimingReport>,
     /// The failures from which the run recovered.
@@ -129,6 +131,7 @@ impl Report {
         for (id, node) in graph.nodes().iter().enumerate() {
             let device = &stage.roster.devices[explainer.device_of[id]];
             self.fallback_nodes += usize::from(explainer.fell_back(id));
+            self.operations += work::in_products(graph, node);
             self.nodes.push(NodeReport {
                 name: unique(node.name(), names),
                 op: node.op.name().into(),

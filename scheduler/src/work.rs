@@ -8,13 +8,12 @@ use abreast_graph::{Graph, Node, Op};
 const BYTE: f64 = 8.0;
 const OVERHEAD: f64 = 10_000.0;
 
-/// A rough size, in arithmetic operations. It shares a measured time among nodes, and never stands in for one.
-pub(crate) fn of_node(graph: &Graph, node: &Node) -> f64 {
+/// The multiplications and additions of a product, a convolution or attention, as its definition has them.
+pub(crate) fn in_products(graph: &Graph, node: &Node) -> f64 {
     let (result, operand) = (graph.ty(node.output), |position: usize| graph.ty(node.inputs[position]));
     let for_each_filter = || operand(1).elements() / operand(1).shape[0].max(1);
     let from_end = |axes: usize| operand(0).shape.iter().rev().nth(axes).copied().unwrap_or(1);
     let (sums, terms) = match &node.op {
-        Op::Reshape(_) => return 1.0,
         Op::MatMul(product) => (result.elements(), from_end(product.transpose_a.into())),
         Op::MatMulInteger(_) => (result.elements(), from_end(0)),
         Op::Conv(_) => (result.elements(), for_each_filter()),
@@ -22,11 +21,18 @@ pub(crate) fn of_node(graph: &Graph, node: &Node) -> f64 {
         Op::Attention(_) => (operand(0).elements(), 2 * operand(1).shape[1]),
         _ => (0, 0),
     };
+    2.0 * sums as f64 * terms as f64
+}
+
+/// A rough size, in arithmetic operations. It shares a measured time among nodes, and never stands in for one.
+pub(crate) fn of_node(graph: &Graph, node: &Node) -> f64 {
+    let result = graph.ty(node.output);
     let read = match node.op {
+        Op::Reshape(_) => return 1.0,
         Op::Gather(_) | Op::GatherNd(_) | Op::GatherElements(_) | Op::Slice(_) => result.bytes() as f64,
         _ => node.inputs.iter().map(|&input| graph.ty(input).bytes() as f64).sum(),
     };
-    2.0 * sums as f64 * terms as f64 + BYTE * (read + result.bytes() as f64) + OVERHEAD
+    in_products(graph, node) + BYTE * (read + result.bytes() as f64) + OVERHEAD
 }
 
 pub(crate) fn of_nodes(graph: &Graph) -> Vec<f64> {

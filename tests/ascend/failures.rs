@@ -44,7 +44,8 @@ const FAULT: &str = "TEST_ASCEND_FAIL";
 pub fn trials() -> Vec<Trial> {
     let compiler = |(fault, said)| Trial::test(format!("failures::atc::{fault}"), move || falls_back(fault, said));
     let library = |(fault, _)| Trial::test(format!("failures::library::{fault}"), move || in_a_new_process(fault));
-    COMPILER_FAULTS.map(compiler).into_iter().chain(LIBRARY_FAULTS.map(library)).collect()
+    let interruption = Trial::test("failures::ctrl_c", ctrl_c_ends_the_compiler);
+    COMPILER_FAULTS.map(compiler).into_iter().chain(LIBRARY_FAULTS.map(library)).chain([interruption]).collect()
 }
 
 /// The only test of a process in which the library is told to fail.
@@ -64,6 +65,29 @@ fn falls_back(fault: &str, said: &str) -> Outcome {
         assert!(node.device.backend == "cpu" && node.declined.values().any(|why| why.contains(said)), "{node:?}");
     }
 
+    assert_nothing_is_left(&toolkit)?;
+
+    // Nothing of the failure is remembered.
+    fs::write(toolkit.path("fault"), "")?;
+    Ok(sample.check(&toolkit.open()?)?)
+}
+
+fn ctrl_c_ends_the_compiler() -> Outcome {
+    let toolkit = Toolkit::new("hangs", &[])?;
+    let mut command = Command::new(env!("CARGO_BIN_EXE_abreast"));
+    command.args(["run", concat!(env!("CARGO_MANIFEST_DIR"), "/configs/quickstart.yaml"), "--device", "ascend"]);
+    command.args(toolkit.config()?.options.iter().map(|(name, value)| format!("--option={name}={value}")));
+    let mut child = command.arg("--cache-dir").arg(toolkit.path("cache")).spawn()?;
+    while toolkit.runs()?.1 == 0 || toolkit.logged("process ")?.len() <= toolkit.logged("start ")?.len() {
+        assert!(child.try_wait()?.is_none(), "it ended before it compiled anything");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+    assert!(Command::new("sh").args(["-c", "kill -INT $0", &child.id().to_string()]).status()?.success());
+    assert!(!child.wait()?.success());
+    assert_nothing_is_left(&toolkit)
+}
+
+fn assert_nothing_is_left(toolkit: &Toolkit) -> Outcome {
     let (runs, processes) = (toolkit.logged("start ")?, toolkit.logged("process ")?);
     assert!(!runs.is_empty() && processes.len() > runs.len());
     for run in runs {
@@ -76,10 +100,7 @@ fn falls_back(fault: &str, said: &str) -> Outcome {
         assert!(Instant::now() < deadline, "one of {processes:?} is still running");
         std::thread::sleep(Duration::from_millis(10));
     }
-
-    // Nothing of the failure is remembered.
-    fs::write(toolkit.path("fault"), "")?;
-    Ok(sample.check(&toolkit.open()?)?)
+    Ok(())
 }
 
 /// The library reads its variable once. Whatever the process leaves in its temporary folder is litter.

@@ -151,3 +151,62 @@ fn an_image_is_laid_out_and_normalised_as_asked() {
         );
     }
 }
+
+#[test]
+fn numpys_default_types_are_converted_unless_that_loses_more_than_rounding() {
+    let folder = Folder::new();
+    folder.write("floats.onnx", doubling(DataType::F32, &[1])).write("integers.onnx", doubling(DataType::I32, &[1]));
+    let save = |descr, bytes: [u8; 8]| folder.write("x.npy", npy(descr, false, "(1,)", &bytes));
+    let doubled = |model: &str| {
+        let finished = folder.abreast(&format!("run {model}.onnx --device cpu --input x.npy --output out.npz"));
+        assert!(finished.code == 0 && finished.stderr.contains("converting input \"input_0\""), "{}", finished.stderr);
+        let mut archive = zip::ZipArchive::new(Cursor::new(folder.read("out.npz"))).unwrap();
+        let bytes = std::io::Read::bytes(std::io::BufReader::new(archive.by_index(0).unwrap())).map(Result::unwrap);
+        *bytes.collect::<Vec<_>>().last_chunk::<4>().unwrap()
+    };
+    save("<f8", 0.1f64.to_le_bytes());
+    assert_eq!(doubled("floats"), 0.2f32.to_le_bytes());
+    folder.refuses("run integers.onnx --input x.npy", &["takes int32", "value 0.1"]);
+    save("<i8", (-21i64).to_le_bytes());
+    assert_eq!([doubled("floats"), doubled("integers")], [(-42f32).to_le_bytes(), (-42i32).to_le_bytes()]);
+
+    let losses = [
+        ("floats", "<f8", 1e300f64.to_le_bytes(), "1e300"),
+        ("floats", "<i8", 16_777_217i64.to_le_bytes(), "16777217"),
+        ("integers", "<i8", (1i64 << 32).to_le_bytes(), "4294967296"),
+        ("integers", "<f8", f64::NAN.to_le_bytes(), "NaN"),
+    ];
+    for (model, descr, bytes, value) in losses {
+        save(descr, bytes).refuses(&format!("run {model}.onnx --device cpu --input x.npy"), &["can't hold", value]);
+    }
+}
+
+#[test]
+fn a_palette_is_looked_up_and_a_photograph_is_turned_upright() {
+    let folder = Folder::new();
+    // Two pixels, of red and of a colour that is transparent.
+    folder
+        .write("palette.png", include_bytes!("palette.png"))
+        .write("row.onnx", doubling(DataType::F32, &[1, 3, 1, 2]));
+    assert_eq!(output(&folder, "row.onnx --input palette.png").1, [2.0, 2.0, 0.0, 2.0, 0.0, 2.0]);
+
+    // Black on the left as it is stored, and so on top once it is turned a quarter to the right.
+    let stored = image::GrayImage::from_fn(16, 8, |x, _| [if x < 8 { 0 } else { 255 }].into());
+    let mut jpeg = Cursor::new(Vec::new());
+    stored.write_to(&mut jpeg, ImageFormat::Jpeg).unwrap();
+    let exif = b"\xff\xe1\0\x22Exif\0\0MM\0\x2a\0\0\0\x08\0\x01\x01\x12\0\x03\0\0\0\x01\0\x06\0\0\0\0\0\0";
+    let (start, rest) = jpeg.get_ref().split_at(2);
+    folder.write("photo.JPG", [start, exif, rest].concat()).write("tall.onnx", doubling(DataType::F32, &[1, 1, 16, 8]));
+    let (_, levels) = output(&folder, "tall.onnx --input photo.JPG");
+    assert!(levels[..64].iter().all(|&level| level < 0.05) && levels[64..].iter().all(|&level| level > 1.95));
+}
+
+#[test]
+fn a_run_file_writes_over_no_other_kind_of_file() {
+    let folder = Folder::new();
+    for (key, command) in [("output", "run"), ("html", "plan"), ("trace", "bench")] {
+        folder.write("run.yaml", format!("model: digits.onnx\ninput: seven.png\ndevice: cpu\n{key}: .profile\n"));
+        folder.refuses(&format!("{command} run.yaml"), &[key, ".profile"]);
+        assert!(!folder.path(".profile").exists());
+    }
+}

@@ -1,6 +1,7 @@
 //! The library and the command line, as their users meet them. Nothing here needs a driver.
 
 mod bound;
+mod cache;
 mod command_line;
 mod compare;
 mod compiled;

@@ -58,6 +58,27 @@ fn the_profile_is_by_the_models_nodes_and_the_trace_has_no_overlap() {
 }
 
 #[test]
+fn a_name_cannot_drive_the_terminal() {
+    let folder = Folder::new();
+    let named = model(&[(DataType::I64, &[1])], |b, x| {
+        let sources = [Arc::new(Source { name: "\x1b]0;title\x07\r\u{9b}2J".into(), op_type: "Gather".into() })].into();
+        b.set_origin(Origin { sources, pin: None });
+        Ok(vec![b.add(abreast::graph::ops::Gather { axis: 0 }, &[x[0], x[0]])?])
+    });
+    folder.write("m.onnx", named).write("far.npy", crate::support::npy("<i8", false, "(1,)", &9i64.to_le_bytes()));
+    for command in ["plan m.onnx -v", "bench m.onnx --runs 1 --profile --input near.npy", "run m.onnx --input far.npy"]
+    {
+        folder.write("near.npy", crate::support::npy("<i8", false, "(1,)", &[0; 8]));
+        let finished = folder.abreast(&format!("{command} --device cpu"));
+        let shown = finished.stdout + &finished.stderr;
+        assert!(
+            shown.contains("title") && !shown.contains(|letter: char| letter.is_control() && letter != '\n'),
+            "{shown:?}"
+        );
+    }
+}
+
+#[test]
 fn the_scheduler_s_options_are_yaml_keys_too() {
     let folder = Folder::new();
     let yaml = "model: digits.onnx\nsplit: {cpu: 'counts:1'}\ndevices: cpu:0.0\npolicy: latency\ntimeout: 2.5\n\

@@ -5,6 +5,7 @@ mod shorthand;
 use crate::constant::Constant;
 use crate::error::{Result, ensure};
 use crate::graph::{Graph, Node, NodeId, Origin, Value, ValueId};
+use crate::limits::MAX_VALUES;
 use crate::ops::{Op, Reshape};
 use crate::tensor::{Tensor, TensorType};
 
@@ -72,6 +73,7 @@ impl Builder {
     pub fn add(&mut self, op: impl Into<Op>, inputs: &[ValueId]) -> Result<ValueId> {
         let op = op.into();
         self.check(inputs)?;
+        ensure!(self.values.len() < MAX_VALUES, "the graph has more than {MAX_VALUES} tensors once it is unrolled");
         let ty = op.infer(&inputs.iter().map(|&input| self.ty(input)).collect::<Vec<_>>())?;
         if ty.elements() == 0 {
             return Ok(self.constant(Tensor::zeros(ty)?));

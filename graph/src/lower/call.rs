@@ -7,6 +7,7 @@ use super::NEWEST_OPSET;
 use crate::constant::Constant;
 use crate::error::{Result, ensure, invalid, unsupported};
 use crate::graph::ValueId;
+use crate::limits::MAX_PIECES;
 use crate::program::{Attributes, Statement, Value, required};
 use crate::tensor::Tensor;
 
@@ -210,6 +211,11 @@ pub(super) fn integers(tensor: &Tensor) -> Result<Vec<i64>> {
         .into_iter()
         .map(|value| value.clamp(i64::MIN.into(), i64::MAX.into()) as i64)
         .collect())
+}
+
+pub(super) fn check_pieces(count: usize) -> Result<()> {
+    ensure!(count <= MAX_PIECES, "it cuts a tensor into {count} pieces; the limit is {MAX_PIECES}");
+    Ok(())
 }
 
 pub(super) fn sizes(values: &[i64]) -> Result<Vec<usize>> {

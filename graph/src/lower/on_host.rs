@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-use super::call::{HostCall, axis_in, integers};
+use super::call::{HostCall, axis_in, check_pieces, integers};
 use crate::error::{Error, Result, ensure, invalid, unsupported};
 use crate::ops::{Concat, Gather, Op, Slice};
 use crate::program::Value;
@@ -33,6 +33,7 @@ pub(crate) fn stack(items: &[Tensor], axis: i64) -> Result<Tensor> {
 pub(crate) fn unstack(x: &Tensor, axis: i64) -> Result<Vec<Tensor>> {
     let mut shape = x.shape().to_vec();
     let axis = axis_in(axis, shape.len())?;
+    check_pieces(shape[axis])?;
     (0..shape.remove(axis)).map(|index| narrow(x, axis, index, 1)?.reshape(shape.clone())).collect()
 }
 
@@ -70,18 +71,23 @@ pub(super) fn compress(call: &HostCall) -> Result<Vec<Value>> {
 /// Gives the distinct slices, where each first occurs, which of them each slice is, and how often each occurs.
 pub(super) fn unique(call: &HostCall) -> Result<Vec<Value>> {
     let (x, axis) = along_axis_or_flat(call)?;
-    let key = |slice: &Tensor| match slice.dtype().is_float() {
-        true => Ok(slice.to_wide::<f64>()?.into_iter().map(order_of_float).collect()),
-        false => slice.to_wide::<i128>(),
+    let mut elements = x.to_wide::<i128>()?;
+    if x.dtype().is_float() {
+        elements.iter_mut().zip(x.to_wide::<f64>()?).for_each(|(key, value)| *key = order_of_float(value));
+    }
+    let (before, count, after) = x.ty().around(axis);
+    let key = |index: usize| {
+        let elements = &elements;
+        (0..before.min(elements.len())).flat_map(move |outer| &elements[(outer * count + index) * after..][..after])
     };
-    let keys = unstack(&x, axis as i64)?.iter().map(key).collect::<Result<Vec<Vec<i128>>>>()?;
-    let mut order: Vec<usize> = (0..keys.len()).collect();
-    order.sort_by_key(|&index| &keys[index]);
-    let mut groups: Vec<&[usize]> = order.chunk_by(|&a, &b| keys[a] == keys[b]).collect();
+    let mut order = try_filled(0, count)?;
+    order.iter_mut().enumerate().for_each(|(index, entry)| *entry = index);
+    order.sort_by(|&a, &b| key(a).cmp(key(b)));
+    let mut groups: Vec<&[usize]> = order.chunk_by(|&a, &b| key(a).eq(key(b))).collect();
     if !call.flag("sorted", true)? {
         groups.sort_by_key(|group| group[0]);
     }
-    let mut inverse = vec![0i64; keys.len()];
+    let mut inverse = try_filled(0i64, count)?;
     for (group, number) in groups.iter().zip(0..) {
         group.iter().for_each(|&index| inverse[index] = number);
     }

@@ -1,6 +1,6 @@
 //! Sequences and optionals.
 
-use super::call::{HostCall, axis_in, integers, sizes};
+use super::call::{HostCall, axis_in, check_pieces, integers, sizes};
 use super::on_host::{join, narrow, stack, unstack};
 use crate::error::{Error, Result, ensure};
 use crate::program::{Value, required};
@@ -58,8 +58,10 @@ pub(super) fn split(call: &HostCall) -> Result<Vec<Value>> {
     if given.is_none_or(|given| given.shape().is_empty()) {
         let each = lengths[0];
         ensure!(each > 0, "a tensor can't be split into pieces of no length");
+        check_pieces(extent.div_ceil(each))?;
         lengths = (0..extent).step_by(each).map(|start| each.min(extent - start)).collect();
     }
+    check_pieces(lengths.len())?;
     let mut end = 0usize;
     let piece = |&length: &usize| {
         let start = end;

@@ -1,6 +1,6 @@
 //! From an ONNX file to a [`Program`]: names become slots, functions are inlined, nodes are put in order.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
@@ -8,12 +8,15 @@ use std::sync::Arc;
 use bytes::Bytes;
 use prost::Message;
 
+use super::census;
+use super::data_files::{DataFiles, stand_in_for_download};
 use super::proto::{AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, OperatorSetId, attribute_kind};
-use super::tensor::{DataFiles, Weights};
+use super::tensor::Weights;
 use super::value::port;
 use crate::constant::Constant;
 use crate::error::{Error, Result, ensure, invalid, unsupported};
 use crate::graph::Source;
+use crate::limits::MAX_NESTING;
 use crate::lower::{self, Semantics};
 use crate::program::{Attribute, Attributes, Block, Program, Slot, Statement};
 use crate::tensor::Tensor;
@@ -21,18 +24,11 @@ use crate::weight_file::WeightFile;
 
 const OLDEST_OPSET: i64 = 6;
 
-/// How deeply subgraphs and function calls may nest, which also stops a function that calls itself.
-const MAX_NESTING: usize = 48;
-
-/// The most nodes that a model may have once its functions are inlined.
-const MAX_NODES: usize = 2_000_000;
-
 impl Program {
     /// Reads an ONNX model. Its weights, and those in data files beside it, are read as they are needed.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        let folder = path.parent().unwrap_or(path).to_owned();
-        read(WeightFile::open(path)?, DataFiles::InFolder(folder), &path.display().to_string())
+        read(WeightFile::open(path)?, DataFiles::Beside(path.into(), HashMap::new()), &path.display().to_string())
     }
 
     /// Like [`load`](Self::load), from one file that holds the [`files`](Self::files) of a model at these ranges.
@@ -56,15 +52,13 @@ fn read(file: WeightFile, data_files: DataFiles, name: &str) -> Result<Program> 
 }
 
 fn parse(bytes: Bytes, name: &str) -> Result<ModelProto> {
+    census::check(&bytes)?;
     let cause = match ModelProto::decode(bytes.clone()) {
         Ok(model) if model.graph.is_some() && !model.opset_import.is_empty() => return Ok(model),
         _ if bytes.is_empty() => "it is empty",
-        _ if bytes.starts_with(b"version https://git-lfs") => {
-            "it is a Git LFS pointer; run `git lfs pull` to get the model"
-        }
         _ if bytes.starts_with(b"ABREAST\0") => "it is a compiled file; name it .abreast, or load it as `Compiled`",
-        _ if bytes.trim_ascii_start().starts_with(b"<") => "it is a web page; download the file itself",
-        _ => "it is truncated, or another kind of file; download or export it again",
+        _ => stand_in_for_download(&bytes)
+            .unwrap_or("it is truncated, or another kind of file; download or export it again"),
     };
     Err(invalid!("{name} is not a whole ONNX model: {cause}"))
 }
@@ -72,7 +66,9 @@ fn parse(bytes: Bytes, name: &str) -> Result<ModelProto> {
 fn import(model: &ModelProto, weights: Weights) -> Result<Program> {
     let graph = model.graph.as_ref().ok_or_else(|| invalid!("the model has no graph"))?;
     let mut importer = Importer {
-        model,
+        // Of two with one name, the first counts.
+        functions: model.functions.iter().rev().map(|function| (FunctionName::of(function), function)).collect(),
+        structure_bytes: 0,
         weights,
         slots: Vec::new(),
         scopes: Vec::new(),
@@ -89,9 +85,10 @@ fn import(model: &ModelProto, weights: Weights) -> Result<Program> {
     if !importer.unknown.is_empty() {
         return Err(Error::UnknownOperators(importer.unknown.into_iter().collect()));
     }
-    let is_given = |name: &str| graph.initializer.iter().all(|initializer| initializer.name != name);
+    let initialized: HashSet<&str> = graph.initializer.iter().map(|initializer| initializer.name.as_str()).collect();
+    let given = graph.input.iter().filter(|input| !initialized.contains(input.name.as_str()));
     Ok(Program {
-        inputs: graph.input.iter().filter(|input| is_given(&input.name)).map(port).collect::<Result<_>>()?,
+        inputs: given.map(port).collect::<Result<_>>()?,
         main,
         constants: importer.slots,
         sources: importer.sources,
@@ -99,8 +96,23 @@ fn import(model: &ModelProto, weights: Weights) -> Result<Program> {
     })
 }
 
+#[derive(PartialEq, Eq, Hash)]
+struct FunctionName<'a> {
+    domain: &'a str,
+    name: &'a str,
+    overload: &'a str,
+}
+
+impl<'a> FunctionName<'a> {
+    fn of(function: &'a FunctionProto) -> Self {
+        Self { domain: canonical(&function.domain), name: &function.name, overload: &function.overload }
+    }
+}
+
 struct Importer<'a> {
-    model: &'a ModelProto,
+    functions: HashMap<FunctionName<'a>, &'a FunctionProto>,
+    /// What the statements so far take, which calls of functions can multiply.
+    structure_bytes: usize,
     weights: Weights,
     /// For each slot so far, the constant that it is.
     slots: Vec<Option<Constant>>,
@@ -136,7 +148,13 @@ fn canonical(domain: &str) -> &str {
 }
 
 impl<'a> Importer<'a> {
+    fn spend(&mut self, bytes: usize) -> Result<()> {
+        self.structure_bytes += bytes;
+        census::check_size(self.sources.len(), self.structure_bytes)
+    }
+
     fn define(&mut self, name: &'a str, constant: Option<Constant>) -> Result<Slot> {
+        self.spend(size_of::<Option<Constant>>() + name.len())?;
         let slot = Slot(self.slots.len());
         self.slots.push(constant);
         let earlier = self.scopes.last_mut().and_then(|scope| scope.insert(name, Some(slot)));
@@ -197,14 +215,18 @@ impl<'a> Importer<'a> {
         }
         let mut statements = Vec::with_capacity(nodes.len());
         for node in nodes {
-            ensure!(self.sources.len() < MAX_NODES, "the model has more than {MAX_NODES} nodes");
             let first_output = node.output.iter().find(|name| !name.is_empty());
             let name = if node.name.is_empty() { first_output.unwrap_or(&node.op_type) } else { &node.name };
             let name = frame.caller.map_or_else(|| name.clone(), |caller| format!("{}/{name}", caller[0].name));
             let source = Arc::new(Source { name, op_type: node.op_type.clone() });
             self.sources.push(source.clone());
             let callers = frame.caller.iter().flat_map(|caller| caller.iter().cloned());
-            let sources = [source.clone()].into_iter().chain(callers).collect();
+            let sources: Arc<[_]> = [source.clone()].into_iter().chain(callers).collect();
+            let operands: usize =
+                node.input.iter().chain(&node.output).map(|name| size_of::<Option<Slot>>() + name.len()).sum();
+            self.spend(
+                size_of::<Statement>() + size_of_val(&*sources) + source.name.len() + source.op_type.len() + operands,
+            )?;
             self.node(node, sources, frame, &mut statements).map_err(|error| error.at(&source))?;
         }
         Ok(statements)
@@ -223,10 +245,9 @@ impl<'a> Importer<'a> {
         statement.outputs = node.output.iter().map(|name| self.lookup(name)).collect::<Result<_>>()?;
         statement.attributes = self.attributes(&node.attribute, &statement, frame)?;
         statement.captures = statement.attributes.blocks().flat_map(|block| block.captures.clone()).collect();
-        let is_called = |function: &&FunctionProto| {
-            (canonical(&function.domain), &function.name, &function.overload) == (domain, &node.op_type, &node.overload)
-        };
-        if let Some(function) = self.model.functions.iter().find(is_called) {
+        if let Some(function) =
+            self.functions.get(&FunctionName { domain, name: &node.op_type, overload: &node.overload })
+        {
             return self.inline(function, statement, frame, statements);
         }
         if let ("", "Constant", [Some(slot)]) = (domain, node.op_type.as_str(), &statement.outputs[..]) {
@@ -260,6 +281,9 @@ impl<'a> Importer<'a> {
         defaults.iter().for_each(|(name, value)| call.attributes.push(name, value.clone()));
         let opsets = if function.opset_import.is_empty() { frame.opsets } else { &function.opset_import };
         let inner = Frame { opsets, arguments: &call.attributes, caller: Some(&call.sources), ..frame.deeper()? };
+        self.spend(
+            function.input.iter().chain(&function.output).map(|name| size_of::<Statement>() + name.len()).sum(),
+        )?;
         let given = call.inputs.iter().copied().chain(std::iter::repeat(None));
         let own_scope = function.input.iter().map(String::as_str).zip(given).collect();
         let outer_scopes = std::mem::replace(&mut self.scopes, vec![own_scope]);
@@ -296,6 +320,7 @@ impl<'a> Importer<'a> {
                 _ => Some(Attribute::Other),
             };
             if let Some(value) = value {
+                self.spend(proto.name.len() + value.bytes())?;
                 attributes.push(&proto.name, value);
             }
         }

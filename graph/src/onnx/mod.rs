@@ -1,5 +1,7 @@
 //! ONNX's file formats, in and out.
 
+mod census;
+mod data_files;
 mod export;
 mod import;
 mod proto;

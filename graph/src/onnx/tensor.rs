@@ -1,16 +1,17 @@
 //! Tensors as ONNX stores them: inline, packed, or in a file beside the model.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::ops::Range;
-use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
 use bytes::Bytes;
 use prost::Message;
 
+use super::data_files::{DataFiles, stand_in_for_download};
 use super::proto::TensorProto;
 use crate::constant::Constant;
 use crate::error::{Result, ensure, invalid, unsupported};
+use crate::limits::MAX_REPEATED_BYTES;
 use crate::tensor::{DataType, Tensor, TensorType};
 use crate::weight_file::{ModelFile, WeightFile};
 
@@ -57,30 +58,6 @@ pub(super) fn type_code(dtype: DataType) -> i32 {
     TYPE_CODES.iter().find(|(_, known)| *known == dtype).map_or(0, |(code, _)| *code as i32)
 }
 
-/// Where a model's data files are.
-pub(super) enum DataFiles {
-    None,
-    InFolder(PathBuf),
-    Packed(HashMap<String, Arc<WeightFile>>),
-}
-
-impl DataFiles {
-    fn open(&self, location: &str) -> Result<Arc<WeightFile>> {
-        match self {
-            Self::None => Err(invalid!("the model's weights are in {location:?}: load it from its path")),
-            Self::InFolder(folder) => {
-                let is_inside = |part| matches!(part, Component::Normal(_) | Component::CurDir);
-                let inside = Path::new(location).components().all(is_inside);
-                ensure!(inside, "the model's data file {location:?} is outside the model's folder");
-                WeightFile::open(&folder.join(location)).map(Arc::new)
-            }
-            Self::Packed(files) => {
-                files.get(location).cloned().ok_or_else(|| invalid!("the model's data file {location:?} is missing"))
-            }
-        }
-    }
-}
-
 /// Turns a model's tensors into constants.
 pub(super) struct Weights {
     model: Arc<WeightFile>,
@@ -88,12 +65,16 @@ pub(super) struct Weights {
     addresses: Range<usize>,
     data_files: DataFiles,
     opened: BTreeMap<String, Arc<WeightFile>>,
+    /// How many more stored bytes may be copied into memory.
+    allowance: u64,
 }
 
 impl Weights {
     pub(super) fn new(model: WeightFile, mapped: &Bytes, data_files: DataFiles) -> Self {
         let addresses = mapped.as_ptr().addr()..mapped.as_ptr().addr() + mapped.len();
-        Self { model: Arc::new(model), addresses, data_files, opened: BTreeMap::new() }
+        // An integer outside `raw_data` may be stored in one byte.
+        let allowance = MAX_REPEATED_BYTES + 8 * model.size();
+        Self { model: Arc::new(model), addresses, data_files, opened: BTreeMap::new(), allowance }
     }
 
     pub(super) fn into_files(self) -> Vec<ModelFile> {
@@ -109,6 +90,7 @@ impl Weights {
             if left_in_file {
                 return Ok(Constant::in_file(ty, file, offset));
             }
+            self.spend(&ty)?;
             let stored = TensorType::new(DataType::U8, [stored_bytes(&ty)]);
             let stored = Tensor::build(stored, |bytes| file.read(offset, bytes))?;
             return unpack(ty, stored.bytes()).map(Constant::from);
@@ -120,7 +102,30 @@ impl Weights {
         {
             return Ok(Constant::in_file(ty, self.model.clone(), (raw.as_ptr().addr() - self.addresses.start) as u64));
         }
-        decode(proto).map(Constant::from)
+        let tensor = decode(proto)?;
+        self.spend(&ty)?;
+        Ok(tensor.into())
+    }
+
+    fn spend(&mut self, ty: &TensorType) -> Result<()> {
+        let left = self.allowance.checked_sub(stored_bytes(ty) as u64);
+        self.allowance = left.ok_or_else(|| {
+            invalid!("the model's tensors repeat more than {} MiB of its files", MAX_REPEATED_BYTES >> 20)
+        })?;
+        Ok(())
+    }
+
+    fn data_file(&mut self, location: &str) -> Result<Arc<WeightFile>> {
+        if let Some(file) = self.opened.get(location) {
+            return Ok(file.clone());
+        }
+        let file = self.data_files.open(location)?;
+        // Only `data_files` and this function hold one that has had no other name.
+        if Arc::strong_count(&file) == 2 {
+            self.allowance += file.size();
+        }
+        self.opened.insert(location.into(), file.clone());
+        Ok(file)
     }
 
     fn external(&mut self, proto: &TensorProto, ty: &TensorType) -> Result<(Arc<WeightFile>, u64)> {
@@ -131,20 +136,19 @@ impl Weights {
         };
         let location =
             entry("location").ok_or_else(|| invalid!("{:?} is in a data file, but names none", proto.name))?;
-        let file = self.opened.get(location).cloned().map_or_else(|| self.data_files.open(location), Ok)?;
-        self.opened.insert(location.clone(), file.clone());
+        let file = self.data_file(location)?;
         let (offset, length) = (number("offset")?.unwrap_or(0), stored_bytes(ty) as u64);
         ensure!(
             number("length")?.is_none_or(|given| given == length),
             "{:?} is {ty}, but its length differs",
             proto.name
         );
-        let fits = offset.checked_add(length).is_some_and(|end| end <= file.size());
-        ensure!(
-            fits,
-            "the data file {location:?} ends before {:?} does: it is truncated, or another model's",
-            proto.name
-        );
+        if offset.checked_add(length).is_none_or(|end| end > file.size()) {
+            let mut start = vec![0; file.size().min(64) as usize];
+            file.read(0, &mut start)?;
+            let cause = stand_in_for_download(&start).unwrap_or("it is truncated, or another model's");
+            return Err(invalid!("the data file {location:?} ends before {:?} does: {cause}", proto.name));
+        }
         Ok((file, offset))
     }
 }

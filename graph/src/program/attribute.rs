@@ -26,6 +26,20 @@ pub(crate) enum Attribute {
     Other,
 }
 
+impl Attribute {
+    /// The memory that a copy of it takes.
+    pub(crate) fn bytes(&self) -> usize {
+        size_of::<Entry>()
+            + match self {
+                Self::Text(text) => text.len(),
+                Self::Floats(values) => size_of_val(&values[..]),
+                Self::Ints(values) => size_of_val(&values[..]),
+                Self::Texts(texts) => texts.iter().map(|text| size_of::<String>() + text.len()).sum(),
+                _ => 0,
+            }
+    }
+}
+
 /// By name; of two with one name, the first counts.
 #[derive(Default)]
 pub(crate) struct Attributes(Vec<Entry>);

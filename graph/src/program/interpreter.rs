@@ -17,6 +17,12 @@ use crate::tensor::{Tensor, TensorType};
 /// How many bindings of one stage are kept. The least recently used goes first.
 const KEPT_BINDINGS: usize = 32;
 
+/// The default for [`Interpreter::with_loop_limit`].
+pub const LOOP_LIMIT: u64 = 1_000_000;
+
+/// Binding new shapes takes about as long as this many passes through a small body.
+const PASSES_IN_A_BINDING: u64 = 32;
+
 /// What prepares and runs an [`Interpreter`]'s graphs.
 pub trait Engine {
     /// A graph made ready to run.
@@ -58,6 +64,7 @@ pub struct Interpreter<P> {
     /// By site, the most recently used first. Each site keeps some, so that its weights stay on their devices.
     stages: Mutex<HashMap<Site, VecDeque<Arc<Stage<P>>>>>,
     next_seed: AtomicU64,
+    loop_limit: u64,
 }
 
 struct Stage<P> {
@@ -81,19 +88,25 @@ impl<P> Stage<P> {
 impl<P> Interpreter<P> {
     /// An interpreter with nothing bound yet.
     pub fn new(program: Arc<Program>) -> Self {
-        Self { program, stages: Mutex::default(), next_seed: AtomicU64::new(0) }
+        Self { program, stages: Mutex::default(), next_seed: AtomicU64::new(0), loop_limit: LOOP_LIMIT }
+    }
+
+    /// Sets how many passes one run may make through the bodies of all its loops, so that every run ends.
+    /// A pass with shapes that the interpreter hasn't kept counts as 32 more.
+    pub fn with_loop_limit(self, loop_limit: u64) -> Self {
+        Self { loop_limit, ..self }
     }
 
     /// Checks the inputs, which are in the order of [`Program::inputs`], and runs the program.
     pub fn run<E: Engine<Plan = P>>(&self, engine: &mut E, inputs: Vec<Value>) -> Result<Vec<Value>, E::Error> {
         self.program.check_inputs(&inputs)?;
-        self.run_task(engine, &self.program.main.task, inputs)
+        self.run_task(engine, &self.program.main.task, inputs, &mut 0)
     }
 
     /// Prepares the first stage for such inputs without running it, and gives its plan if no other follows.
     pub fn prepare<E: Engine<Plan = P>>(&self, engine: &mut E, inputs: &[Value]) -> Result<Option<Arc<P>>, E::Error> {
         self.program.check_inputs(inputs)?;
-        let stage = self.stage(engine, &self.program.main.task, inputs)?;
+        let stage = self.stage(engine, &self.program.main.task, inputs, &mut 0)?;
         let has_body = |step: &Step| matches!(step.statement.semantics, Semantics::Control(_));
         let is_whole = stage.wiring.next.is_none() && !stage.wiring.steps.iter().any(has_body);
         Ok(is_whole.then(|| stage.plan.clone()))
@@ -104,19 +117,20 @@ impl<P> Interpreter<P> {
         engine: &mut E,
         task: &Arc<Task>,
         mut registers: Vec<Value>,
+        passes: &mut u64,
     ) -> Result<Vec<Value>, E::Error> {
-        let mut stage = self.stage(engine, task, &registers)?;
+        let mut stage = self.stage(engine, task, &registers, passes)?;
         loop {
             let input = |operand| self.fetch(operand, &registers).into_tensor();
             let inputs = stage.wiring.graph_inputs.iter().map(input).collect::<Result<Vec<_>>>()?;
             registers.extend(engine.execute(&stage.plan, &inputs)?.into_iter().map(Value::Tensor));
             for step in &stage.wiring.steps {
-                let results = self.run_step(engine, step, &registers)?;
+                let results = self.run_step(engine, step, &registers, passes)?;
                 registers.extend(results);
             }
             registers = stage.wiring.results.iter().map(|operand| self.fetch(operand, &registers)).collect();
             match &stage.wiring.next {
-                Some(next) => stage = self.stage(engine, next, &registers)?,
+                Some(next) => stage = self.stage(engine, next, &registers, passes)?,
                 None => return Ok(registers),
             }
         }
@@ -128,6 +142,7 @@ impl<P> Interpreter<P> {
         engine: &mut E,
         step: &Step,
         registers: &[Value],
+        passes: &mut u64,
     ) -> Result<Vec<Value>, E::Error> {
         let statement = &*step.statement;
         let at_node = |error: Error| E::Error::from(error.at(statement.source()));
@@ -139,6 +154,10 @@ impl<P> Interpreter<P> {
                 let body = call.block("body").map_err(at_node)?;
                 let mut repeater = control::start(kind, &call, body).map_err(at_node)?;
                 while let Some(mut arguments) = repeater.next_arguments().map_err(at_node)? {
+                    *passes += 1;
+                    if *passes > self.loop_limit {
+                        return Err(at_node(Error::LoopLimit(self.loop_limit)));
+                    }
                     if arguments.len() != body.arity() {
                         return Err(at_node(invalid!(
                             "its body takes {} inputs, not {}",
@@ -149,7 +168,7 @@ impl<P> Interpreter<P> {
                     arguments.extend(
                         step.captures.iter().take(body.captures.len()).map(|operand| self.fetch(operand, registers)),
                     );
-                    repeater.accept(self.run_task(engine, &body.task, arguments)?).map_err(at_node)?;
+                    repeater.accept(self.run_task(engine, &body.task, arguments, passes)?).map_err(at_node)?;
                 }
                 repeater.finish().map_err(at_node)?
             }
@@ -175,6 +194,7 @@ impl<P> Interpreter<P> {
         engine: &mut E,
         task: &Arc<Task>,
         arguments: &[Value],
+        passes: &mut u64,
     ) -> Result<Arc<Stage<P>>, E::Error> {
         if let Some(kept) = self.stages.lock().get_mut(&task.site())
             && let Some(position) = kept.iter().position(|stage| stage.serves(task, arguments))
@@ -182,6 +202,7 @@ impl<P> Interpreter<P> {
             kept.make_contiguous()[..=position].rotate_right(1);
             return Ok(kept[0].clone());
         }
+        *passes += PASSES_IN_A_BINDING;
         let (graph, wiring) = bind(&self.program, task, arguments)?;
         let computed = wiring.steps.iter().filter(|step| matches!(step.statement.semantics, Semantics::Host(_)));
         let on_host: Vec<_> = computed.map(|step| step.statement.source().clone()).collect();

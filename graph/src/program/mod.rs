@@ -15,7 +15,7 @@ use std::sync::Arc;
 pub(crate) use self::attribute::{Attribute, Attributes, required};
 pub use self::bind::Given;
 pub(crate) use self::block::{Block, Slot, Statement};
-pub use self::interpreter::{Engine, Interpreter, Reference};
+pub use self::interpreter::{Engine, Interpreter, LOOP_LIMIT, Reference};
 pub use self::port::{Dim, Port};
 pub use self::value::Value;
 use crate::constant::Constant;

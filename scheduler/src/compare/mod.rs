@@ -100,7 +100,8 @@ impl Scheduler {
         };
         let mut comparer =
             Comparer { core, comparisons: (0..core.roster.listed).map(comparison).collect(), seen: Vec::new() };
-        let outcome = Interpreter::new(core.program.clone()).run(&mut comparer, inputs);
+        let outcome =
+            Interpreter::new(core.program.clone()).with_loop_limit(core.options.loop_limit).run(&mut comparer, inputs);
         core.options.tell(Progress::Done);
         outcome.map(|_| comparer.comparisons)
     }

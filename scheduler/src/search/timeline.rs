@@ -125,8 +125,8 @@ impl<'a> Player<'a> {
             let mut now = self.gather(device, soonest, &mut ready);
             let seconds = &self.costs.seconds[device];
             let mut left: f64 = self.timeline.order[first..].iter().map(|&node| seconds[node]).sum();
-            let end = self.timeline.order.len();
-            for position in first..end {
+            let (begin, end) = (first, self.timeline.order.len());
+            for position in begin..end {
                 let node = self.timeline.order[position];
                 left -= seconds[node];
                 let is_last = position + 1 == end;

@@ -86,6 +86,22 @@ pub enum Command {
         #[arg(long)]
         precision: Option<Precision>,
     },
+    /// Show where compiled kernels and measurements are kept, and how many there are
+    Cache {
+        /// The folder [default: `abreast` in your cache folder]
+        #[arg(long, value_name = "DIR")]
+        cache_dir: Option<PathBuf>,
+        /// Remove them all
+        #[arg(long)]
+        clear: bool,
+    },
+    /// Load one back end's driver, for another process that wants to know whether that is safe
+    #[command(hide = true)]
+    Probe {
+        backend: Selector,
+        #[command(flatten)]
+        setup: DeviceSetup,
+    },
 }
 
 /// Which devices, and what they may use.
@@ -154,6 +170,9 @@ pub struct Placing {
     /// Give up on a device that takes this long over one partition
     #[arg(long, value_name = "SECONDS")]
     pub timeout: Option<Seconds>,
+    /// How many passes one run may make through the model's loops [default: 1000000]
+    #[arg(long, value_name = "N")]
+    pub loop_limit: Option<u64>,
     /// How long measuring may go on [default: 60]
     #[arg(long, value_name = "SECONDS")]
     pub measuring_budget: Option<Seconds>,

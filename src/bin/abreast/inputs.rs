@@ -6,6 +6,7 @@ use std::path::Path;
 use abreast::{Dim, Model, Port, Tensor, TensorType, Value};
 
 use crate::console::note;
+use crate::conversion;
 use crate::failure::{Result, in_file, refuse};
 use crate::files::{self, extension};
 use crate::requests::{Folder, Request, requests};
@@ -82,7 +83,8 @@ impl Inputs {
             for (name, tensor) in files::numpy::read_archive(&path)? {
                 let position = self.model.input_position(&name).map_err(in_file(&path))?;
                 if !settled[position] {
-                    self.given[position] = Some(tensor.into());
+                    let port = &self.model.inputs()[position];
+                    self.given[position] = Some(conversion::for_input(tensor.into(), port)?);
                 }
             }
         }
@@ -101,7 +103,9 @@ impl Inputs {
             match input.file.is_dir() {
                 true => self.folders.push(Folder { name: Some(name.clone()), input }),
                 false => {
-                    self.given[position] = Some(files::read_input(&input.file, &input, &self.model.inputs()[position])?)
+                    let port = &self.model.inputs()[position];
+                    self.given[position] =
+                        Some(conversion::for_input(files::read_input(&input.file, &input, port)?, port)?);
                 }
             }
         }

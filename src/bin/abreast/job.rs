@@ -9,11 +9,11 @@ use abreast::{Compiled, Config, Machine, Model, Selector, Session};
 use crate::args::{DeviceSetup, MachineOptions, Placing, Policy, Precision, Target, Timing};
 use crate::console::{Console, note};
 use crate::failure::{Result, refuse};
-use crate::files::extension;
+use crate::files::{extension, private_folder};
 use crate::inputs::Inputs;
-use crate::progress;
 use crate::run_file::{Display, InputEntry, RunFile};
 use crate::spelling::{Named, Shape, Yaml};
+use crate::{probe, progress};
 
 pub const COMPILED_EXTENSION: &str = "abreast";
 
@@ -57,6 +57,9 @@ impl Job {
         apply_run_file(&mut file, folder, &mut config)?;
         target.machine.apply_to(&mut config)?;
         target.placing.apply_to(&mut config)?;
+        if config.devices.is_empty() || config.devices.iter().any(|selector| selector.backend().is_none()) {
+            probe::set_broken_drivers_aside(&mut config, None);
+        }
         config.progress = Some(progress::listener());
         let session = Session::with_config(&model, &config)?;
         let load_time = started.elapsed();
@@ -77,23 +80,37 @@ impl Job {
             model.output_position(&display.name)?;
             display.value.labels = within(display.value.labels.take());
         }
+        let output = match inputs.folders() {
+            [] => written("output", within(file.output), "npz")?,
+            _ => within(file.output),
+        };
         Ok(Self {
             session,
             title: path.file_name().unwrap_or_default().to_string_lossy().into(),
             inputs,
             displays,
             queue_depth: config.queue_depth,
-            output: within(file.output),
-            html: within(file.html),
+            output,
+            html: written("html", within(file.html), "html")?,
             timing: Timing {
                 runs: file.runs,
                 resident: file.resident.unwrap_or(false),
                 profile: file.profile.unwrap_or(false),
-                trace: within(file.trace),
+                trace: written("trace", within(file.trace), "json")?,
             },
             load_time,
         })
     }
+}
+
+/// A run file from elsewhere must not write over a script or a key, even through a link.
+fn written(key: &str, path: Option<PathBuf>, kind: &str) -> Result<Option<PathBuf>> {
+    let Some(path) = path else { return Ok(None) };
+    let real = path.canonicalize().unwrap_or_else(|_| path.clone());
+    if extension(&real) != kind {
+        refuse!("in a run file, `{key}` must name a .{kind} file, not {}; --{key} takes any", real.display());
+    }
+    Ok(Some(path))
 }
 
 /// Takes the keys that are also options, and applies them as the options would be.
@@ -105,8 +122,10 @@ fn apply_run_file(file: &mut RunFile, folder: &Path, config: &mut Config) -> Res
     {
         refuse!("{name} names code to run, so a run file may not set it: use --option {name}=…");
     }
-    let cache_dir = file.cache_dir.take().map(|path| folder.join(path));
-    MachineOptions { devices: listed(file.devices.take()), threads: file.threads, cache_dir, setup }
+    if let Some(path) = file.cache_dir.take() {
+        config.cache_dir = private_folder::inside(&folder.join(path));
+    }
+    MachineOptions { devices: listed(file.devices.take()), threads: file.threads, cache_dir: None, setup }
         .apply_to(config)?;
     let placing = Placing {
         no_fallback: false,
@@ -115,6 +134,7 @@ fn apply_run_file(file: &mut RunFile, folder: &Path, config: &mut Config) -> Res
         precision: file.precision,
         memory_limits: listed(file.memory_limits.take()),
         timeout: file.timeout.take().map(|time| time.0),
+        loop_limit: file.loop_limit,
         measuring_budget: file.measuring_budget.take().map(|time| time.0),
         queue_depth: file.queue_depth,
     };
@@ -167,6 +187,7 @@ impl Placing {
             None => config.precision,
         };
         config.timeout = self.timeout.map(|time| time.0).or(config.timeout);
+        config.loop_limit = self.loop_limit.unwrap_or(config.loop_limit);
         config.measuring_budget = self.measuring_budget.map_or(config.measuring_budget, |time| time.0);
         config.queue_depth = self.queue_depth.unwrap_or(config.queue_depth);
         Ok(())

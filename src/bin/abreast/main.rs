@@ -3,10 +3,14 @@
 mod args;
 mod commands;
 mod console;
+mod conversion;
+mod expansion;
 mod failure;
 mod files;
 mod inputs;
+mod interrupt;
 mod job;
+mod probe;
 mod progress;
 mod requests;
 mod run_file;
@@ -31,6 +35,9 @@ fn main() -> ExitCode {
         .without_time()
         .with_target(cli.verbose)
         .init();
+    if let Err(cause) = interrupt::watch() {
+        console::note(&format!("warning: Ctrl-C may leave temporary files behind: {cause}"));
+    }
     let mut console = Console::new(cli.json);
     let outcome = execute(cli.command, cli.verbose, &mut console);
     console.finish(outcome)
@@ -46,6 +53,8 @@ fn execute(command: Command, verbose: bool, console: &mut Console) -> Result<()>
         Command::Bench { target, timing, output } => {
             commands::bench::time(&Job::new(target, console)?, timing, output, console)
         }
+        Command::Cache { cache_dir, clear } => commands::cache::show(cache_dir, clear, console),
+        Command::Probe { backend, setup } => probe::load_driver(&backend, setup),
         Command::Conform { machine, cases, precision } => commands::conform::check(machine, &cases, precision, console),
     }
 }

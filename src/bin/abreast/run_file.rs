@@ -9,10 +9,16 @@ use serde::Deserialize;
 use serde::de::{MapAccess, SeqAccess};
 
 use crate::args::{Policy, Precision};
+use crate::expansion;
 use crate::failure::{Result, in_file, refuse};
 use crate::files::image::{Color, Layout};
 use crate::files::read_text;
 use crate::spelling::{self, Named, Seconds, Shape, Size, Spelled, Yaml};
+
+const MAX_BYTES: u64 = 1 << 20;
+
+/// For everything that it reads, the parser takes time in proportion to the brackets that are open.
+const MAX_BRACKETS: usize = 2000;
 
 /// A YAML run. Each option of the command line is a key, by its own name too.
 #[derive(Default, Deserialize)]
@@ -30,6 +36,8 @@ pub struct RunFile {
     #[serde(alias = "memory_limit", alias = "memory-limit", alias = "memory-limits")]
     pub memory_limits: Option<Yaml<Vec<Named<Size>>>>,
     pub timeout: Option<Yaml<Seconds>>,
+    #[serde(alias = "loop-limit")]
+    pub loop_limit: Option<u64>,
     #[serde(alias = "measuring-budget")]
     pub measuring_budget: Option<Yaml<Seconds>>,
     #[serde(alias = "queue-depth")]
@@ -57,11 +65,19 @@ pub struct RunFile {
 
 impl RunFile {
     pub fn read(path: &Path) -> Result<Self> {
-        let text = read_text(path)?;
-        let file: Self = serde_yaml::from_str(&text).map_err(|error| {
+        let text = read_text(path, MAX_BYTES)?;
+        if text.matches(['[', '{']).count() > MAX_BRACKETS {
+            refuse!(
+                "{} has more than {MAX_BRACKETS} opening brackets: write its lists and maps with indents",
+                path.display()
+            );
+        }
+        let parsed =
+            expansion::check(serde_yaml::Deserializer::from_str(&text)).and_then(|()| serde_yaml::from_str(&text));
+        let file: Self = parsed.map_err(|error| {
             // Escaped, the line shows what an editor hides, such as a tab or a no-break space.
             let line = error.location().and_then(|place| text.lines().nth(place.line().checked_sub(1)?));
-            in_file(path)(line.map_or(error.to_string(), |line| format!("{error}\n  in {line:?}")))
+            in_file(path)(line.map_or(error.to_string(), |line| format!("{error}\n  in {:?}", format!("{line:.200}"))))
         })?;
         if file.model.as_os_str().is_empty() {
             refuse!("{}: `model` names no file", path.display());

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs, io};
 
+use abreast_hal::ExitGuard;
 use tempfile::TempDir;
 
 use self::pool::{Finished, Pool};
@@ -91,14 +92,31 @@ impl Atc {
     }
 
     /// Paths are relative, since `atc` allows few characters in them.
-    fn prepare(&self, network: &Network) -> Result<(TempDir, Command), String> {
+    fn prepare(&self, network: &Network) -> Result<(Folder, Command), String> {
         let mut command = Command::new(self.program.as_ref()?);
-        let folder = tempfile::Builder::new().prefix("abreast-atc-").tempdir().map_err(unprepared)?;
+        let folder = Folder::new().map_err(unprepared)?;
         fs::write(folder.path().join("network.onnx"), &network.onnx).map_err(unprepared)?;
         command.args(["--framework=5", "--model=network.onnx"]).arg(format!("--soc_version={}", self.soc));
         // That variable would send the reports elsewhere.
         command.current_dir(folder.path()).env_remove("ASCEND_WORK_PATH").env("TMPDIR", folder.path());
         Ok((folder, command))
+    }
+}
+
+/// Removed when dropped, or when the process is interrupted.
+struct Folder((TempDir, ExitGuard));
+
+impl Folder {
+    fn new() -> io::Result<Self> {
+        let removal = |folder: &TempDir| {
+            let path = folder.path().to_owned();
+            move || _ = fs::remove_dir_all(path)
+        };
+        ExitGuard::around(|| tempfile::Builder::new().prefix("abreast-atc-").tempdir(), removal).map(Self)
+    }
+
+    fn path(&self) -> &Path {
+        self.0.0.path()
     }
 }
 

@@ -7,6 +7,7 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
+use abreast_hal::ExitGuard;
 use parking_lot::{Condvar, Mutex};
 
 /// How much of the end of a task's output is kept.
@@ -64,7 +65,7 @@ impl Pool {
         // A pipe would stay open for as long as any of its descendants lived.
         let output = tempfile::tempfile_in(folder)?;
         command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output.try_clone()?);
-        let (mut child, start) = (group::spawn(command)?, Instant::now());
+        let ((mut child, guard), start) = (ExitGuard::around(|| group::spawn(command), group::killer)?, Instant::now());
         let in_time = loop {
             match group::has_ended(&mut child) {
                 Ok(false) if start.elapsed() < self.timeout => {
@@ -74,6 +75,7 @@ impl Pool {
             }
         };
         group::kill(&mut child);
+        drop(guard);
         let status = child.wait()?;
         Ok((in_time?.then_some(status), tail(output)?))
     }
@@ -121,8 +123,14 @@ mod group {
     }
 
     pub fn kill(child: &mut Child) {
+        killer(child)();
+    }
+
+    /// Ctrl-C doesn't reach another group. What this gives must be called before the child is reaped.
+    pub fn killer(child: &Child) -> impl FnOnce() + use<> {
+        let group = child.id() as libc::pid_t;
         // SAFETY: it touches no memory, and the group is the child's own.
-        unsafe { libc::killpg(child.id() as libc::pid_t, libc::SIGKILL) };
+        move || _ = unsafe { libc::killpg(group, libc::SIGKILL) }
     }
 }
 
@@ -141,5 +149,10 @@ mod group {
     pub fn kill(child: &mut Child) {
         // It may have ended already.
         let _ = child.kill();
+    }
+
+    /// Ctrl-C reaches every process of the console by itself.
+    pub fn killer(_: &Child) -> impl FnOnce() + use<> {
+        || ()
     }
 }

@@ -67,6 +67,7 @@ pub fn time(job: &Job, timing: Timing, output: Option<PathBuf>, console: &mut Co
             "runs": times.len(),
             "resident": resident,
             "devices": plan.nodes_by_device().iter().map(|(device, _)| device).collect::<Vec<_>>(),
+            "operations": plan.operations,
             "fallback_nodes": plan.fallback_nodes,
             "timings": plan.timings,
             "statistics": super::plan::statistics(&plan, session),

@@ -4,6 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use abreast::graph::onnx;
+use abreast::hal::ExitGuard;
 use abreast::{Cause, Comparison, Difference, Tensor};
 use serde_json::json;
 
@@ -82,7 +83,12 @@ fn write_case(difference: &Difference, parent: &Path) -> Result<PathBuf> {
     let model = onnx::export(&difference.case.graph)?;
     let write = || {
         fs::create_dir_all(parent)?;
-        let draft = tempfile::Builder::new().prefix(".draft").tempdir_in(parent)?;
+        let removal = |draft: &tempfile::TempDir| {
+            let path = draft.path().to_owned();
+            move || _ = fs::remove_dir_all(path)
+        };
+        let (draft, _guard) =
+            ExitGuard::around(|| tempfile::Builder::new().prefix(".draft").tempdir_in(parent), removal)?;
         let data = draft.path().join("test_data_set_0");
         fs::create_dir(&data)?;
         fs::write(draft.path().join("model.onnx"), &model)?;

@@ -1,6 +1,7 @@
 //! One module for each command.
 
 pub mod bench;
+pub mod cache;
 pub mod compare;
 pub mod compile;
 pub mod conform;

@@ -107,7 +107,7 @@ fn summarize(name: &str, tensor: &Tensor, display: Option<&Display>) -> Result<S
 }
 
 fn read_labels(path: &Path, output: &str, count: usize) -> Result<Vec<String>> {
-    let labels: Vec<String> = read_text(path)?.trim_end().lines().map(|label| label.trim().into()).collect();
+    let labels: Vec<String> = read_text(path, 64 << 20)?.trim_end().lines().map(|label| label.trim().into()).collect();
     if labels.len() != count {
         refuse!(
             "{} has {} lines, but output {output:?} needs {count} labels, one a line",

@@ -1,5 +1,6 @@
 //! Images as tensors.
 
+use std::io;
 use std::path::Path;
 
 use abreast::{DataType, Dim, Port, Tensor, TensorType};
@@ -11,8 +12,8 @@ use crate::failure::{Result, in_file, refuse};
 use crate::run_file::Input;
 use crate::spelling::Yaml;
 
-/// The most pixels to which an image may be resized.
-const MAX_PIXELS: u64 = 1 << 26;
+/// The most pixels that an image may have, before and after it is resized.
+const MAX_PIXELS: u64 = 1 << 27;
 
 #[derive(Clone, Copy, PartialEq, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -90,13 +91,20 @@ pub fn read(path: &Path, input: &Input, port: &Port) -> Result<Tensor> {
 /// The image as a viewer shows it: upright, and over white where it is transparent. Levels run from 0 to 1.
 fn decode(path: &Path) -> ImageResult<Rgb32FImage> {
     let mut decoder = ImageReader::open(path)?.with_guessed_format()?.into_decoder()?;
-    image::Limits::default().reserve(decoder.total_bytes())?;
+    let (width, height) = decoder.dimensions();
+    if u64::from(width) * u64::from(height) > MAX_PIXELS {
+        let message = format!("it is {width} by {height} pixels, and the limit is {MAX_PIXELS} in all");
+        return Err(io::Error::other(message).into());
+    }
     let orientation = decoder.orientation()?;
     let mut image = DynamicImage::from_decoder(decoder)?;
     image.apply_orientation(orientation);
-    let image = image.into_rgba32f();
+    if !image.color().has_alpha() {
+        return Ok(image.into_rgb32f());
+    }
+    let image = image.into_rgba16();
     Ok(Rgb32FImage::from_fn(image.width(), image.height(), |x, y| {
-        let [red, green, blue, alpha] = image.get_pixel(x, y).0;
+        let [red, green, blue, alpha] = image.get_pixel(x, y).0.map(|level| f32::from(level) / f32::from(u16::MAX));
         Rgb([red, green, blue].map(|level| level * alpha + (1.0 - alpha)))
     }))
 }

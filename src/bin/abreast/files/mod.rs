@@ -3,11 +3,13 @@
 pub mod html;
 pub mod image;
 pub mod numpy;
+mod numpy_reader;
 mod pending;
+pub mod private_folder;
 pub mod trace;
 
-use std::fs;
-use std::io::ErrorKind;
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Read};
 use std::path::Path;
 
 use abreast::{Port, Value};
@@ -21,9 +23,11 @@ pub fn extension(path: &Path) -> String {
     path.extension().unwrap_or_default().to_string_lossy().to_lowercase()
 }
 
-/// A UTF-8 file, without the byte order mark that Windows editors add.
-pub fn read_text(path: &Path) -> Result<String> {
-    match fs::read_to_string(path) {
+/// A UTF-8 file of at most `limit` bytes, without the byte order mark that Windows editors add.
+pub fn read_text(path: &Path, limit: u64) -> Result<String> {
+    let read = |file: File| io::read_to_string(file.take(limit + 1));
+    match File::open(path).and_then(read) {
+        Ok(text) if text.len() as u64 > limit => refuse!("{} is over the limit of {} MiB", path.display(), limit >> 20),
         Err(cause) if cause.kind() == ErrorKind::InvalidData => {
             refuse!("{} is not UTF-8 text: save it as UTF-8", path.display())
         }

@@ -1,8 +1,11 @@
 //! Files that are written whole or not at all.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+
+use abreast::hal::ExitGuard;
+use tempfile::NamedTempFile;
 
 use crate::failure::{Failure, Result, refuse};
 
@@ -23,16 +26,21 @@ impl PendingFile {
         }
     }
 
-    fn draft(&self) -> io::Result<tempfile::NamedTempFile> {
+    fn draft(&self) -> io::Result<(NamedTempFile, ExitGuard)> {
         let mut builder = tempfile::Builder::new();
         // An ordinary file's permissions, which the umask then narrows.
         #[cfg(unix)]
         builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666));
-        let draft = builder.tempfile_in(self.0.parent().unwrap_or(Path::new("")))?;
+        let removal = |draft: &NamedTempFile| {
+            let path = draft.path().to_owned();
+            move || _ = fs::remove_file(path)
+        };
+        let (draft, guard) =
+            ExitGuard::around(|| builder.tempfile_in(self.0.parent().unwrap_or(Path::new(""))), removal)?;
         if let Ok(earlier) = self.0.metadata() {
             draft.as_file().set_permissions(earlier.permissions())?;
         }
-        Ok(draft)
+        Ok((draft, guard))
     }
 
     pub fn write(&self, contents: impl AsRef<[u8]>) -> Result<()> {
@@ -40,7 +48,7 @@ impl PendingFile {
     }
 
     pub fn write_with(&self, fill: impl FnOnce(&File) -> Result<()>) -> Result<()> {
-        let draft = self.draft().map_err(|cause| self.failure(cause))?;
+        let (draft, _guard) = self.draft().map_err(|cause| self.failure(cause))?;
         fill(draft.as_file())?;
         draft.persist(&self.0).map(drop).map_err(|failure| self.failure(failure.error))
     }

@@ -1,6 +1,8 @@
 //! Importing and running small models that ONNX's own cases leave out.
 
-use std::fs;
+mod data_files;
+mod limits;
+
 use std::sync::Arc;
 
 use prost::Message;
@@ -324,45 +326,4 @@ fn a_later_opset_runs_unless_it_brings_an_unknown_attribute() {
     };
     assert_eq!(at_opset_99("alpha").unwrap(), [floats(&[1.0])]);
     assert!(at_opset_99("gain").unwrap_err().to_string().contains(r#""gain", at opset 99, is not supported"#));
-}
-
-fn with_external_weights(location: &str, count: usize) -> Vec<u8> {
-    let entry = |key: &str, value: &str| StringStringEntry { key: key.into(), value: value.into() };
-    let mut proto = graph("x", [node("y = Add x w")], "y");
-    proto.initializer.push(TensorProto {
-        raw_data: None,
-        data_location: 1,
-        external_data: vec![entry("location", location), entry("offset", "3")],
-        ..encode("w", &floats(&vec![0.0; count]))
-    });
-    model(proto).encode_to_vec()
-}
-
-#[test]
-fn external_data_is_read_from_inside_the_folder_only() {
-    let folder = tempfile::tempdir().unwrap();
-    let (path, data) = (folder.path().join("model.onnx"), folder.path().join("weights"));
-    let weights = floats(&[2.0; 20_000]);
-    fs::write(&data, [&[0; 3], weights.bytes()].concat()).unwrap();
-    let load = |location: &str, count| {
-        fs::write(&path, with_external_weights(location, count)).map(|()| Program::load(&path)).unwrap()
-    };
-    for count in [2, 20_000] {
-        assert_close(&run(load("weights", count).unwrap(), &[floats(&[1.0])]).unwrap()[0], &vec![3.0; count]);
-    }
-    let cases = [
-        ("../weights", 2, "outside"),
-        (data.to_str().unwrap(), 2, "outside"),
-        ("weights", 20_001, "truncated"),
-        ("lost", 2, "lost"),
-    ];
-    for (location, count, message) in cases {
-        let error = load(location, count).unwrap_err().to_string();
-        assert!(error.contains(message), "{error}");
-    }
-
-    let program = load("weights", 20_000).unwrap();
-    fs::write(&data, vec![0; 90_000]).unwrap();
-    let error = run(program, &[floats(&[1.0])]).unwrap_err().to_string();
-    assert!(error.contains("changed since the model was loaded"), "{error}");
 }

@@ -1,0 +1,77 @@
+//! Small models that ask for too much.
+
+use super::*;
+
+#[track_caller]
+fn assert_refused<T: std::fmt::Debug>(outcome: Result<T>, message: &str) {
+    let error = outcome.unwrap_err().to_string();
+    assert!(error.contains(message), "{error}");
+}
+
+/// A model whose graph is these bytes, many times over.
+fn repeating(field: &[u8], count: usize) -> Vec<u8> {
+    let mut bytes = vec![0x3a];
+    prost::encoding::encode_varint((field.len() * count) as u64, &mut bytes);
+    [bytes, field.repeat(count)].concat()
+}
+
+#[test]
+fn fields_are_counted_before_they_are_parsed() {
+    let (empty_node, empty_initializer) = ([0x0a, 0], [0x2a, 0]);
+    assert_refused(Program::from_bytes(repeating(&empty_node, 1_000_001)), "more than 1000000 nodes");
+    assert_refused(Program::from_bytes(repeating(&empty_initializer, 5_000_000)), "more than 512 MiB");
+}
+
+#[test]
+fn subgraphs_nest_up_to_the_limit() {
+    let nested = |depth| {
+        let wrap = |inner, _| graph("", [with(node("y = If x"), "then_branch", body(inner))], "y");
+        let inner = (0..depth).fold(graph("", [node("y = Not x")], "y"), wrap);
+        load(&model(GraphProto { input: graph("x", [], "").input, ..inner }))
+    };
+    assert_eq!(run(nested(30).unwrap(), &[Tensor::scalar(true)]).unwrap(), [Tensor::scalar(false)]);
+    assert_refused(nested(31), "nest more than 30 deep");
+}
+
+#[test]
+fn calls_of_functions_cannot_multiply_without_end() {
+    let function = |level: usize| {
+        let calls = [format!("t = F{} x", level + 1), format!("y = F{} t", level + 1)];
+        let bulk = AttributeProto { kind: attribute_kind::INTS, ints: vec![0; 10_000], ..AttributeProto::default() };
+        FunctionProto {
+            name: format!("F{level}"),
+            input: names("x"),
+            output: names("y"),
+            node: calls.map(|call| with(node(&call), "bulk", bulk.clone())).into(),
+            ..FunctionProto::default()
+        }
+    };
+    let functions = (0..40).map(function).collect();
+    assert_refused(load(&ModelProto { functions, ..model(graph("x", [node("y = F0 x")], "y")) }), "more than 512 MiB");
+}
+
+#[test]
+fn loops_share_one_limit() {
+    let repeat = |inner| with(node("y = Loop count _ value"), "body", body(graph("trip go value", [inner], "go y")));
+    let program = Arc::new(load(&model(graph("count value", [repeat(repeat(node("y = Neg value")))], "y"))).unwrap());
+    let run = |count: i64| {
+        let inputs = vec![Tensor::scalar(count).into(), floats(&[1.0]).into()];
+        Interpreter::new(program.clone()).with_loop_limit(10_000).run(&mut Reference, inputs)
+    };
+    assert_eq!(run(95).unwrap(), [floats(&[-1.0]).into()]);
+    assert_refused(run(100), "limit of 10000 passes");
+}
+
+#[test]
+fn a_tensor_is_not_cut_into_endless_pieces() {
+    let empty = Tensor::new([1 << 40, 0], Vec::<f32>::new()).unwrap();
+    let program = load(&model(graph("x", [node("y = SplitToSequence x")], "y"))).unwrap();
+    assert_refused(run(program, &[empty]), "pieces; the limit is");
+}
+
+#[test]
+fn a_tensor_too_large_for_memory_is_an_error() {
+    let program = || load(&model(graph("shape", [node("y = ConstantOfShape shape")], "y"))).unwrap();
+    assert_refused(run(program(), &[Tensor::vector(vec![1i64 << 50])]), "out of memory");
+    assert_refused(run(program(), &[Tensor::vector(vec![1i64 << 40; 2])]), "too large");
+}

@@ -1,0 +1,115 @@
+//! Reading NumPy's `.npy` and `.npz`. A header is a Python literal, which is matched here and never evaluated.
+
+use std::io::{self, BufReader, Read, Seek};
+
+use abreast_graph::ops::Transpose;
+use abreast_graph::{DataType, Op, Tensor, TensorType};
+use zip::ZipArchive;
+
+/// NumPy's own limit.
+const MAX_HEADER_BYTES: u32 = 10_000;
+
+/// The most that compression may have saved in one archive.
+const MAX_EXPANSION: u64 = 1 << 30;
+
+const TYPES: [(&str, DataType); 12] = [
+    ("f2", DataType::F16),
+    ("f4", DataType::F32),
+    ("f8", DataType::F64),
+    ("i1", DataType::I8),
+    ("i2", DataType::I16),
+    ("i4", DataType::I32),
+    ("i8", DataType::I64),
+    ("u1", DataType::U8),
+    ("u2", DataType::U16),
+    ("u4", DataType::U32),
+    ("u8", DataType::U64),
+    ("b1", DataType::Bool),
+];
+
+/// Each array of an `.npz` file of this size, with its name.
+pub fn archive(file: impl Read + Seek, size: u64) -> io::Result<Vec<(String, Tensor)>> {
+    let mut archive = ZipArchive::new(BufReader::new(file))?;
+    // Data that doesn't compress tenfold is no bomb, however large.
+    let mut room = size.saturating_mul(10).saturating_add(MAX_EXPANSION);
+    let mut arrays = Vec::new();
+    for index in 0..archive.len() {
+        let entry = archive.by_index(index)?;
+        let (name, size) = (String::from_utf8_lossy(entry.name_raw()).into_owned(), entry.size());
+        let too_large =
+            || io::Error::other("it unpacks to over 1 GiB more than ten times its size; save it uncompressed");
+        room = room.checked_sub(size).ok_or_else(too_large)?;
+        let tensor = array(entry, size).map_err(|cause| io::Error::other(format!("{name:?}: {cause}")))?;
+        arrays.push((name.strip_suffix(".npy").unwrap_or(&name).into(), tensor));
+    }
+    Ok(arrays)
+}
+
+/// The array in an `.npy` file of at most this size.
+pub fn array(mut file: impl Read, size: u64) -> io::Result<Tensor> {
+    let text = header(&mut file)?;
+    let Header { descr, column_major, mut shape } =
+        Header::parse(&text).ok_or_else(|| io::Error::other("it holds records, or its header is damaged"))?;
+    let code = descr.trim_start_matches(['<', '>', '|', '=']);
+    let Some(&(_, dtype)) = TYPES.iter().find(|(known, _)| *known == code) else {
+        return Err(io::Error::other(format!("it holds {descr:?}, which is not a real number type")));
+    };
+    let mut perm: Vec<usize> = (0..shape.len()).collect();
+    if column_major {
+        shape.reverse();
+        perm.reverse();
+    }
+    let ty = TensorType::new(dtype, shape);
+    if ty.bytes() as u64 > size {
+        return Err(io::Error::other(format!("it is truncated: it is too short for {ty}")));
+    }
+    let is_swapped = descr.starts_with(if cfg!(target_endian = "little") { '>' } else { '<' });
+    let fill = |bytes: &mut [u8]| -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
+        // An archive checks its sum only at an entry's end.
+        let read = file.read_exact(bytes).and_then(|()| file.read(&mut [0]));
+        read.map_err(|cause| format!("it is truncated or damaged ({cause})"))?;
+        if is_swapped {
+            bytes.chunks_mut(dtype.size()).for_each(<[u8]>::reverse);
+        }
+        Ok(())
+    };
+    let stored = Tensor::build(ty, fill).map_err(io::Error::other)?;
+    if column_major { Op::from(Transpose { perm }).evaluate(&[stored]).map_err(io::Error::other) } else { Ok(stored) }
+}
+
+fn header(file: &mut impl Read) -> io::Result<String> {
+    let (mut start, mut length) = ([0; 8], [0; 4]);
+    let width = match file.read_exact(&mut start).map(|()| start.strip_prefix(b"\x93NUMPY")) {
+        Ok(Some([1, _])) => 2,
+        Ok(Some([2 | 3, _])) => 4,
+        _ => return Err(io::Error::other("it is not an .npy file")),
+    };
+    file.read_exact(&mut length[..width])?;
+    let length = u32::from_le_bytes(length);
+    if length > MAX_HEADER_BYTES {
+        return Err(io::Error::other(format!("its header is over {MAX_HEADER_BYTES} bytes")));
+    }
+    io::read_to_string(file.take(length.into()))
+}
+
+struct Header<'a> {
+    descr: &'a str,
+    column_major: bool,
+    shape: Vec<usize>,
+}
+
+impl<'a> Header<'a> {
+    fn parse(text: &'a str) -> Option<Self> {
+        const QUOTES: [char; 2] = ['\'', '"'];
+        let field = |key| Some(text.split_once(key)?.1.split_once(':')?.1.trim_start());
+        let order = field("fortran_order")?;
+        let (extents, _) = field("shape")?.strip_prefix(['(', '['])?.split_once([')', ']'])?;
+        let extents = extents.split(',').map(str::trim).filter(|extent| !extent.is_empty());
+        Some(Self {
+            descr: field("descr")?.strip_prefix(QUOTES)?.split_once(QUOTES)?.0,
+            column_major: order.starts_with("True").then_some(true).or(order.starts_with("False").then_some(false))?,
+            // Python 2 wrote an L after each.
+            shape: extents.map(|extent| extent.trim_end_matches('L').parse().ok()).collect::<Option<_>>()?,
+        })
+    }
+}

@@ -1,0 +1,37 @@
+//! A driver that crashes or hangs as it is loaded takes nothing else with it.
+
+use std::process::Command;
+
+use libtest_mimic::Trial;
+
+use crate::support::Folder;
+use crate::{Verdict, is_full};
+
+pub fn trials() -> Vec<Trial> {
+    let is_absent = !cfg!(feature = "opencl");
+    vec![
+        Trial::test("broken_drivers::crash", || is_left_out("raise(SIGSEGV)", "crashed")).with_ignored_flag(is_absent),
+        Trial::test("broken_drivers::hang", || is_left_out("pause()", "did not answer"))
+            .with_ignored_flag(is_absent || !is_full()),
+    ]
+}
+
+fn is_left_out(fault: &str, said: &str) -> Verdict {
+    let folder = Folder::new();
+    let source =
+        format!("#include <signal.h>\n#include <unistd.h>\n__attribute__((constructor)) void start() {{ {fault}; }}");
+    folder.write("driver.c", source);
+    let built = Command::new("cc")
+        .args(["-shared", "-fPIC", "driver.c", "-o", "driver.so"])
+        .current_dir(folder.path(""))
+        .status()?;
+    assert!(built.success());
+
+    let listing = folder.json("devices --option opencl.library=./driver.so");
+    let entry = listing["unavailable"].as_array().unwrap().iter().find(|entry| entry["backend"] == "opencl").unwrap();
+    assert!(entry["reason"].as_str().unwrap().contains(said) && listing["devices"][0]["id"] == "cpu:0", "{listing}");
+
+    let run = folder.abreast("run quickstart.yaml --option opencl.library=./driver.so");
+    assert!(run.code == 0 && run.stdout.contains("seven") && run.stderr.contains(said), "{}", run.stderr);
+    Ok(())
+}

@@ -1,0 +1,168 @@
+//! Long use of one session by many threads, and many sessions, on every back end.
+
+use std::process::Command;
+use std::{env, fs};
+
+use abreast::graph::Builder;
+use abreast::graph::ops::{Gather, Unary};
+use abreast::{Config, DataType, Machine, Model, Precision, Session, Tensor, TensorType, Value};
+use abreast_conformance::Tolerance;
+use fastrand::Rng;
+use libtest_mimic::Trial;
+
+use crate::support::{dense_layers, wavy};
+use crate::{Verdict, is_available, is_full};
+
+const BACKENDS: [&str; 7] = ["cpu", "cuda", "vulkan", "opencl", "level-zero", "openvx", "ascend"];
+const THREADS: u64 = 8;
+const ROWS: i64 = 16;
+
+/// Names the one test that a process is to run, so that no other moves its memory.
+const ALONE: &str = "ABREAST_TEST_ALONE";
+
+type Test = (&'static str, fn(&Subject) -> Verdict);
+const TESTS: [Test; 2] = [("threads", threads_share_a_session), ("sessions", sessions_leave_nothing)];
+
+pub fn trials() -> Vec<Trial> {
+    let trial = |backend: &str, (test, _): Test| {
+        let name = format!("soak::{backend}::{test}");
+        let is_absent = !is_available(backend);
+        Trial::test(name.clone(), move || {
+            let output = Command::new(env::current_exe()?).env(ALONE, name).output()?;
+            let report = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+            report.lines().filter_map(|line| line.split_once("... ")).for_each(|(_, figures)| println!("{figures}"));
+            if output.status.success() && report.contains("1 passed") { Ok(()) } else { Err(report.into()) }
+        })
+        .with_ignored_flag(is_absent)
+    };
+    BACKENDS.into_iter().flat_map(|backend| TESTS.map(|test| trial(backend, test))).collect()
+}
+
+pub fn trial_of_this_process() -> Option<Trial> {
+    let name = env::var(ALONE).ok()?;
+    let (backend, test) = name.strip_prefix("soak::")?.split_once("::")?;
+    let (backend, (_, body)) = (backend.to_owned(), TESTS.into_iter().find(|(known, _)| *known == test)?);
+    Some(Trial::test(name, move || body(&Subject::new(&backend)?)))
+}
+
+/// A model that looks up a row, and goes from the device to the CPU and back.
+struct Subject {
+    model: Model,
+    config: Config,
+    /// For each row.
+    expected: Vec<Value>,
+    tolerance: Tolerance,
+    _cache: tempfile::TempDir,
+}
+
+impl Subject {
+    fn new(backend: &str) -> Verdict<Self> {
+        let mut b = Builder::new();
+        let operands = [b.constant(wavy(&[ROWS as usize, 32], 1.0)), b.input(TensorType::new(DataType::I64, [1]))?];
+        let row = b.add(Gather { axis: 0 }, &operands)?;
+        let first = dense_layers(&mut b, row, 32, 1)?;
+        let middle = b.add(Unary::Sin, &[first])?;
+        let last = dense_layers(&mut b, middle, 32, 1)?;
+        let graph = b.finish(&[last])?;
+        let expected = (0..ROWS).map(|row| Ok(graph.evaluate(&[Tensor::vector(vec![row])])?.remove(0).into()));
+
+        let (is_half, cache) = (backend == "level-zero", tempfile::tempdir()?);
+        let mut config =
+            Config::default().on(if backend == "cpu" { "cpu:0.0" } else { backend })?.pin("op:Sin", "cpu:0")?;
+        config.splits.extend((backend == "cpu").then(|| ("cpu".parse().unwrap(), "counts:1".parse().unwrap())));
+        config.precision = if is_half { Precision::F16 } else { Precision::Model };
+        config.cache_dir = Some(cache.path().into());
+        Ok(Self {
+            model: Model::from_graph(&graph, &["row"], &["y"])?,
+            config,
+            expected: expected.collect::<Verdict<_>>()?,
+            tolerance: Tolerance::norm(if is_half { 1e-2 } else { 1e-5 }),
+            _cache: cache,
+        })
+    }
+
+    /// A row past the end must be an error, and every other must be right.
+    fn run(&self, session: &Session, row: i64) -> Verdict {
+        let outcome = session.run([("row", Tensor::vector(vec![row]))]);
+        let Some(expected) = self.expected.get(row as usize) else {
+            assert!(outcome.is_err_and(|error| error.to_string().contains("out of range")));
+            return Ok(());
+        };
+        let outputs = outcome?;
+        assert!(outputs.events().is_empty(), "{:?}", outputs.events());
+        Ok(self.tolerance.compare(outputs.values(), std::slice::from_ref(expected))?)
+    }
+}
+
+/// What the process holds.
+#[derive(Debug)]
+struct Holdings {
+    resident_kib: i64,
+    threads: i64,
+    files: usize,
+}
+
+impl Holdings {
+    fn now() -> Verdict<Self> {
+        let status = fs::read_to_string("/proc/self/status")?;
+        let field = |name| status.split_once(name)?.1.split_whitespace().next()?.parse().ok();
+        Ok(Self {
+            resident_kib: field("RssAnon:").ok_or("no memory")?,
+            threads: field("Threads:").ok_or("no threads")?,
+            files: fs::read_dir("/proc/self/fd")?.count(),
+        })
+    }
+
+    /// An allocator's heaps move by a little, even when nothing leaks.
+    fn assert_kept(&self, work: &str) -> Verdict {
+        let now = Self::now()?;
+        let gain = now.resident_kib - self.resident_kib;
+        println!("{work} gained {gain} KiB");
+        // A thread that has been joined can still be listed for a moment.
+        assert!(
+            gain < 4096 && now.threads <= self.threads + THREADS as i64 && now.files <= self.files,
+            "{self:?}, then {now:?}"
+        );
+        Ok(())
+    }
+}
+
+fn threads_share_a_session(subject: &Subject) -> Verdict {
+    let session = Session::with_config(&subject.model, &subject.config)?;
+    let partitions = session.plan([("row", Tensor::vector(vec![0i64]))])?.partitions;
+    assert!(partitions.iter().filter(|part| part.device == *session.devices()[0].id()).count() >= 2, "{partitions:?}");
+    let hammer = |runs: u64| {
+        let one_thread = |seed| {
+            let mut random = Rng::with_seed(seed);
+            (0..runs / THREADS).try_for_each(|_| subject.run(&session, random.i64(0..=ROWS)))
+        };
+        std::thread::scope(|scope| {
+            let threads: Vec<_> = (0..THREADS).map(|seed| scope.spawn(move || one_thread(seed))).collect();
+            threads.into_iter().try_for_each(|thread| thread.join().unwrap())
+        })
+    };
+    let runs = if is_full() { 100_000 } else { 1000 };
+    hammer(runs / 5)?;
+    let warm = Holdings::now()?;
+    hammer(runs)?;
+    warm.assert_kept(&format!("{runs} runs"))
+}
+
+/// Every other session has devices of its own; the rest share some, whose memory can be read.
+fn sessions_leave_nothing(subject: &Subject) -> Verdict {
+    let machine = Machine::new(&subject.config);
+    let device = machine.select_all(&subject.config.devices)?.remove(0);
+    let cycle = |number: i64| {
+        let session = match number % 2 {
+            0 => Session::with_config(&subject.model, &subject.config)?,
+            _ => Session::on_machine(&subject.model, &subject.config, &machine)?,
+        };
+        subject.run(&session, number % ROWS)
+    };
+    let sessions = if is_full() { 1000 } else { 20 };
+    (0..sessions / 10 + 4).try_for_each(cycle)?;
+    let (warm, on_device) = (Holdings::now()?, device.memory_in_use());
+    (0..sessions).try_for_each(cycle)?;
+    assert_eq!(device.memory_in_use(), on_device);
+    warm.assert_kept(&format!("{sessions} sessions"))
+}
