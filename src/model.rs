@@ -50,6 +50,11 @@ impl Model {
         self.program.nodes()
     }
 
+    /// What the model's file says about it, such as its author's own notes. It is read when asked for.
+    pub fn metadata(&self) -> Result<abreast_graph::onnx::Metadata> {
+        Ok(self.program.metadata()?)
+    }
+
     /// The position of the input with this name, or an error that lists the inputs.
     pub fn input_position(&self, name: &str) -> Result<usize> {
         position("input", self.inputs(), name)

@@ -30,6 +30,11 @@ impl Outputs {
         &self.run.outputs
     }
 
+    /// Like [`values`](Self::values), by value.
+    pub fn into_values(self) -> Vec<Value> {
+        self.run.outputs
+    }
+
     /// Every output with its name, in the model's order.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &Value)> {
         self.model.outputs().iter().map(|port| port.name.as_str()).zip(self.values())

@@ -88,7 +88,7 @@ impl<'a> Call<'a> {
             Some((_, Known::Constant(constant))) => constant.tensor().map(Some),
             Some((_, Known::Argument(number, tensor))) => {
                 self.arguments_read.borrow_mut().push(*number);
-                Ok(Some((*tensor).clone()))
+                tensor.unlent().map(Some)
             }
             Some((_, Known::Not)) => {
                 self.must_wait.set(true);

@@ -4,6 +4,7 @@ mod census;
 mod data_files;
 mod export;
 mod import;
+mod metadata;
 mod proto;
 mod standardize;
 mod tensor;
@@ -13,5 +14,6 @@ mod value;
 
 pub use self::export::{EXPORT_OPSET, export};
 pub(crate) use self::tensor::data_type;
+pub use self::metadata::Metadata;
 pub use self::tensor::write_tensor;
 pub use self::value::{read_tensor, read_value};

@@ -43,6 +43,18 @@ const TYPE_CODES: [(i64, DataType); 22] = [
     (26, DataType::I2),
 ];
 
+impl DataType {
+    /// The type with this number in ONNX's `TensorProto.DataType`.
+    pub fn from_onnx(code: i32) -> Result<Self> {
+        data_type(code.into())
+    }
+
+    /// Its number in ONNX's `TensorProto.DataType`.
+    pub fn to_onnx(self) -> i32 {
+        type_code(self)
+    }
+}
+
 /// The element type with this number in ONNX's `TensorProto.DataType`.
 pub(crate) fn data_type(code: i64) -> Result<DataType> {
     let known = TYPE_CODES.iter().find(|(known, _)| *known == code);

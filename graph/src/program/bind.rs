@@ -125,7 +125,7 @@ impl Program {
         for (slot, given) in task.parameters.iter().zip(inputs) {
             binder.bindings[slot.0] = match given {
                 Given::Type(ty) => Binding::Computed(binder.builder.input(ty.clone())?),
-                Given::Value(tensor) => Binding::Constant(tensor.clone().into()),
+                Given::Value(tensor) => Binding::Constant(tensor.unlent()?.into()),
             };
         }
         binder.statements(&task.body.statements)?;

@@ -209,7 +209,7 @@ impl<P> Interpreter<P> {
         let stage = Arc::new(Stage {
             task: task.clone(),
             signature: arguments.iter().map(|value| value.tensor_type().cloned()).collect(),
-            deciding: wiring.decided_by.iter().map(|&index| arguments[index].clone()).collect(),
+            deciding: wiring.decided_by.iter().map(|&index| arguments[index].unlent()).collect::<Result<_>>()?,
             plan: Arc::new(engine.prepare(graph, &on_host)?),
             wiring,
         });

@@ -53,6 +53,15 @@ impl Value {
         if let Self::Tensor(tensor) = self { Some(tensor.ty()) } else { None }
     }
 
+    /// A clone that is safe to keep: see [`Tensor::unlent`].
+    pub fn unlent(&self) -> Result<Self> {
+        Ok(match self {
+            Self::Tensor(tensor) => Self::Tensor(tensor.unlent()?),
+            Self::Sequence(items) => Self::Sequence(items.iter().map(Tensor::unlent).collect::<Result<_>>()?),
+            Self::Absent => Self::Absent,
+        })
+    }
+
     pub(crate) fn kind(&self) -> &'static str {
         match self {
             Self::Tensor(_) => "a tensor",

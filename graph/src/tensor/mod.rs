@@ -30,8 +30,14 @@ enum Storage {
         words: [u64; INLINE_WORDS],
         len: usize,
     },
+    Words {
+        words: Arc<Vec<u64>>,
+        len: usize,
+    },
     /// Aligned for the element type, unless empty.
     Shared(Bytes),
+    /// Like `Shared`, but its owner may change it between runs.
+    Lent(Bytes),
 }
 
 /// Lends a vector's elements as bytes.
@@ -87,9 +93,7 @@ impl Tensor {
             let mut words =
                 bytemuck::try_zeroed_vec(len.div_ceil(8)).map_err(|()| Error::OutOfMemory { bytes: len })?;
             write(&mut words)?;
-            let mut bytes = Bytes::from_owner(Elements(words));
-            bytes.truncate(len);
-            Storage::Shared(bytes)
+            Storage::Words { words: Arc::new(words), len }
         };
         Ok(Self(Arc::new((ty, storage))))
     }
@@ -106,6 +110,27 @@ impl Tensor {
             own.copy_from_slice(bytes);
             Ok(())
         })
+    }
+
+    /// A tensor over memory that another language owns, and may change whenever no call is reading it.
+    ///
+    /// A run keeps no part of such an input, but an output that merely passes it on is lent too: see
+    /// [`unlent`](Self::unlent). Bytes that are misaligned, or not all valid as `bool`, are copied.
+    pub fn lent(ty: TensorType, owner: impl AsRef<[u8]> + Send + 'static) -> Result<Self> {
+        ty.validate()?;
+        let bytes = Bytes::from_owner(owner);
+        let is_usable = bytes.len() == ty.bytes()
+            && bytes.as_ptr().addr().is_multiple_of(ty.dtype.size())
+            && (ty.dtype != DataType::Bool || bytes.iter().fold(0, |bits, byte| bits | byte) <= 1);
+        if is_usable { Ok(Self(Arc::new((ty, Storage::Lent(bytes))))) } else { Self::from_bytes(ty, &bytes) }
+    }
+
+    /// A clone that is safe to keep: it copies elements that are [`lent`](Self::lent).
+    pub fn unlent(&self) -> Result<Self> {
+        match &self.0.1 {
+            Storage::Lent(bytes) => Self::from_bytes(self.ty().clone(), bytes),
+            _ => Ok(self.clone()),
+        }
     }
 
     /// A tensor of any element type from `f64` or `i128` values, converted as [`Cast`](crate::ops::Cast) does.
@@ -142,8 +167,26 @@ impl Tensor {
     pub fn bytes(&self) -> &[u8] {
         match &self.0.1 {
             Storage::Inline { words, len } => &bytemuck::cast_slice(words)[..*len],
-            Storage::Shared(bytes) => bytes,
+            Storage::Words { words, len } => &bytemuck::cast_slice(words.as_slice())[..*len],
+            Storage::Shared(bytes) | Storage::Lent(bytes) => bytes,
         }
+    }
+
+    /// The elements as bytes to change. They are copied first, unless this tensor alone holds them.
+    pub fn make_mut(&mut self) -> Result<&mut [u8]> {
+        if self.own_bytes().is_none() {
+            *self = Self::from_bytes(self.ty().clone(), self.bytes())?;
+        }
+        Ok(self.own_bytes().unwrap_or_default())
+    }
+
+    fn own_bytes(&mut self) -> Option<&mut [u8]> {
+        let (words, len) = match &mut Arc::get_mut(&mut self.0)?.1 {
+            Storage::Inline { words, len } => (words.as_mut_slice(), *len),
+            Storage::Words { words, len } => (Arc::get_mut(words)?.as_mut_slice(), *len),
+            Storage::Shared(_) | Storage::Lent(_) => return None,
+        };
+        Some(&mut bytemuck::cast_slice_mut::<u64, u8>(words)[..len])
     }
 
     /// The elements, which must be of type `T`.

@@ -1,0 +1,1 @@
+//! Abreast's C interface.
