@@ -28,7 +28,9 @@ fn devices_lists_the_cpu_and_says_why_there_is_no_cuda() {
 #[test]
 fn the_plan_speaks_of_the_models_own_nodes() {
     let folder = Folder::new();
-    let plan = folder.json("plan digits.onnx --device cpu --shape image=3x1x8x8");
+    let plan = folder.json("plan digits.onnx --device cpu --shape image=1x1x8x8");
+    let three = folder.json("plan digits.onnx --device cpu --shape image=3x1x8x8");
+    assert!(three["nodes"] == plan["nodes"] && three["operations"] == 3.0 * plan["operations"].as_f64().unwrap());
     assert_eq!(plan, folder.json("run quickstart.yaml --device cpu")["plan"]);
     assert_eq!((&plan["transfer_bytes"], plan["partitions"].as_array().unwrap().len()), (&json!(0), 1));
     let first = &plan["nodes"][0];
@@ -106,8 +108,8 @@ fn a_bad_input_is_refused_with_what_the_model_takes() {
     let takes = "\"image\" (float32[batch, 1, 8, 8])";
     folder.refuses("run digits.onnx", &[takes, "is missing", "--input"]);
     folder.refuses("run digits.onnx --input imgae=seven.png", &["no input \"imgae\"", takes]);
-    folder.write("ints.npy", npy("<i4", false, "(1, 1, 8, 8)", &[0; 256]));
-    folder.refuses("run digits.onnx --input image=ints.npy", &[takes, "int32", "convert it to float32"]);
+    folder.write("ints.npy", npy("<i4", false, "(1, 1, 8, 8)", &[0x11; 256]));
+    folder.refuses("run digits.onnx --input image=ints.npy", &["\"image\" takes float32", "int32 value 286331153"]);
     folder
         .write("flat.npy", npy("<f4", false, "(64,)", &[0; 256]))
         .refuses("run digits.onnx --input flat.npy", &["4 axes"]);

@@ -10,7 +10,8 @@ use crate::{Verdict, is_full};
 pub fn trials() -> Vec<Trial> {
     let is_absent = !cfg!(feature = "opencl");
     vec![
-        Trial::test("broken_drivers::crash", || is_left_out("raise(SIGSEGV)", "crashed")).with_ignored_flag(is_absent),
+        Trial::test("broken_drivers::crash", || is_left_out("*(volatile int *)0 = 0", "crashed"))
+            .with_ignored_flag(is_absent),
         Trial::test("broken_drivers::hang", || is_left_out("pause()", "did not answer"))
             .with_ignored_flag(is_absent || !is_full()),
     ]
@@ -18,8 +19,7 @@ pub fn trials() -> Vec<Trial> {
 
 fn is_left_out(fault: &str, said: &str) -> Verdict {
     let folder = Folder::new();
-    let source =
-        format!("#include <signal.h>\n#include <unistd.h>\n__attribute__((constructor)) void start() {{ {fault}; }}");
+    let source = format!("#include <unistd.h>\n__attribute__((constructor)) void start() {{ {fault}; }}");
     folder.write("driver.c", source);
     let built = Command::new("cc")
         .args(["-shared", "-fPIC", "driver.c", "-o", "driver.so"])

@@ -28,9 +28,10 @@ pub fn trials() -> Vec<Trial> {
         let name = format!("soak::{backend}::{test}");
         let is_absent = !is_available(backend);
         Trial::test(name.clone(), move || {
-            let output = Command::new(env::current_exe()?).env(ALONE, name).output()?;
+            // With an arena for each thread, glibc takes hundreds of sessions to settle.
+            let output = Command::new(env::current_exe()?).env(ALONE, &name).env("MALLOC_ARENA_MAX", "1").output()?;
             let report = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
-            report.lines().filter_map(|line| line.split_once("... ")).for_each(|(_, figures)| println!("{figures}"));
+            report.lines().filter(|line| line.ends_with("KiB")).for_each(|figures| println!("{name}: {figures}"));
             if output.status.success() && report.contains("1 passed") { Ok(()) } else { Err(report.into()) }
         })
         .with_ignored_flag(is_absent)
@@ -112,19 +113,23 @@ impl Holdings {
             files: fs::read_dir("/proc/self/fd")?.count(),
         })
     }
+}
 
-    /// An allocator's heaps move by a little, even when nothing leaks.
-    fn assert_kept(&self, work: &str) -> Verdict {
-        let now = Self::now()?;
-        let gain = now.resident_kib - self.resident_kib;
-        println!("{work} gained {gain} KiB");
-        // A thread that has been joined can still be listed for a moment.
-        assert!(
-            gain < 4096 && now.threads <= self.threads + THREADS as i64 && now.files <= self.files,
-            "{self:?}, then {now:?}"
-        );
-        Ok(())
+/// Heaps and drivers' rings take a while to reach their size, but a leak shows in every round of `work`.
+fn assert_flat(what: &str, driver_leak_kib: i64, work: impl Fn() -> Verdict) -> Verdict {
+    const SLACK_KIB: i64 = 2048;
+    let mut rounds = vec![Holdings::now()?];
+    for _ in 0..4 {
+        work()?;
+        let (before, now) = (&rounds[rounds.len() - 1], Holdings::now()?);
+        let gain = now.resident_kib - before.resident_kib;
+        if gain < SLACK_KIB + driver_leak_kib && now.threads <= before.threads && now.files <= before.files {
+            println!("{what} gained {gain} KiB");
+            return Ok(());
+        }
+        rounds.push(now);
     }
+    Err(format!("each round of {what} leaks: {rounds:?}").into())
 }
 
 fn threads_share_a_session(subject: &Subject) -> Verdict {
@@ -143,9 +148,7 @@ fn threads_share_a_session(subject: &Subject) -> Verdict {
     };
     let runs = if is_full() { 100_000 } else { 1000 };
     hammer(runs / 5)?;
-    let warm = Holdings::now()?;
-    hammer(runs)?;
-    warm.assert_kept(&format!("{runs} runs"))
+    assert_flat(&format!("{runs} runs"), 0, || hammer(runs))
 }
 
 /// Every other session has devices of its own; the rest share some, whose memory can be read.
@@ -161,8 +164,10 @@ fn sessions_leave_nothing(subject: &Subject) -> Verdict {
     };
     let sessions = if is_full() { 1000 } else { 20 };
     (0..sessions / 10 + 4).try_for_each(cycle)?;
-    let (warm, on_device) = (Holdings::now()?, device.memory_in_use());
-    (0..sessions).try_for_each(cycle)?;
+    let on_device = device.memory_in_use();
+    // Valgrind shows VeriSilicon's driver losing 25 KiB in each `vxVerifyGraph`, of which a session makes up to four.
+    let driver_leak_kib = if device.id().backend == "openvx" { 100 * sessions } else { 0 };
+    assert_flat(&format!("{sessions} sessions"), driver_leak_kib, || (0..sessions).try_for_each(cycle))?;
     assert_eq!(device.memory_in_use(), on_device);
-    warm.assert_kept(&format!("{sessions} sessions"))
+    Ok(())
 }

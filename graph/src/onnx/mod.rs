@@ -13,7 +13,7 @@ mod tests;
 mod value;
 
 pub use self::export::{EXPORT_OPSET, export};
-pub(crate) use self::tensor::data_type;
 pub use self::metadata::Metadata;
+pub(crate) use self::tensor::data_type;
 pub use self::tensor::write_tensor;
 pub use self::value::{read_tensor, read_value};
