@@ -23,6 +23,13 @@ const MAX_DEPTH: usize = 48;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct ConstantId([u8; 16]);
 
+impl ConstantId {
+    /// As a key for [`Constant::from_reader`].
+    pub fn to_bytes(self) -> [u8; 16] {
+        self.0
+    }
+}
+
 /// A tensor known before a run. Clones share everything.
 ///
 /// A large one is a recipe rather than data: a range of a file, or an operator on other constants.
@@ -42,7 +49,10 @@ enum Value {
     Held(Tensor),
     InFile { file: Arc<WeightFile>, offset: u64 },
     Derived { op: Op, inputs: Vec<Constant> },
+    Elsewhere { key: [u8; 16], read: Box<Reader> },
 }
+
+type Reader = dyn Fn(&mut [u8]) -> Result<()> + Send + Sync;
 
 impl Constant {
     fn with(ty: TensorType, depth: usize, value: Value) -> Self {
@@ -51,6 +61,15 @@ impl Constant {
 
     pub(crate) fn in_file(ty: TensorType, file: Arc<WeightFile>, offset: u64) -> Self {
         Self::with(ty, 0, Value::InFile { file, offset })
+    }
+
+    /// A constant whose bytes `read` writes whenever they are wanted. Equal keys must mean equal values.
+    pub fn from_reader(
+        ty: TensorType,
+        key: [u8; 16],
+        read: impl Fn(&mut [u8]) -> Result<()> + Send + Sync + 'static,
+    ) -> Self {
+        Self::with(ty, 0, Value::Elsewhere { key, read: Box::new(read) })
     }
 
     /// The result of `op`, whose shape rule gave `ty` for these inputs.
@@ -87,6 +106,7 @@ impl Constant {
                 }
                 Value::Derived { op, inputs } => write!(digest, "derived {op:?} ")
                     .map(|()| inputs.iter().for_each(|input| digest.bytes(&input.id().0))),
+                Value::Elsewhere { key, .. } => write!(digest, "elsewhere {} ", self.ty()).map(|()| digest.bytes(key)),
                 _ => write!(digest, "unique {}", NEXT.fetch_add(1, Ordering::Relaxed)),
             };
             let mut id = [0; 16];
@@ -105,6 +125,7 @@ impl Constant {
         ensure!(bytes.len() == self.ty().bytes(), "{} doesn't take {} bytes", self.ty(), bytes.len());
         match &self.0.value {
             Value::InFile { file, offset } if self.ty().dtype != DataType::Bool => file.read(*offset, bytes),
+            Value::Elsewhere { read, .. } if self.ty().dtype != DataType::Bool => read(bytes),
             _ => self.tensor().map(|tensor| bytes.copy_from_slice(tensor.bytes())),
         }
     }
@@ -137,6 +158,7 @@ impl Constant {
         match &self.0.value {
             Value::Held(tensor) => Ok(tensor.clone()),
             Value::InFile { file, offset } => Tensor::build(self.ty().clone(), |bytes| file.read(*offset, bytes)),
+            Value::Elsewhere { read, .. } => Tensor::build(self.ty().clone(), read),
             Value::Derived { op, inputs } => {
                 let mut values = Vec::with_capacity(inputs.len());
                 for input in inputs {

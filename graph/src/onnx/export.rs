@@ -4,9 +4,10 @@ use std::collections::HashSet;
 
 use prost::Message;
 
+use super::composite::DOMAIN;
 use super::proto::{
-    AttributeProto, Dimension, GraphProto, ModelProto, NodeProto, OperatorSetId, TensorShapeProto, TensorTypeProto,
-    TypeProto, ValueInfoProto, attribute_kind,
+    AttributeProto, Dimension, FunctionProto, GraphProto, ModelProto, NodeProto, OperatorSetId, TensorShapeProto,
+    TensorTypeProto, TypeProto, ValueInfoProto, attribute_kind,
 };
 use super::standardize::standardize;
 use super::tensor::{encode, type_code};
@@ -24,45 +25,77 @@ const IR_VERSION: i64 = 10;
 /// Its inputs are `input_0` and so on, and its outputs `output_0`. Nodes keep the model's names.
 pub fn export(graph: &Graph) -> Result<Vec<u8>> {
     let graph = standardize(graph)?;
-    let mut writer =
-        Writer { graph: &graph, proto: GraphProto::default(), names: HashSet::new(), written: HashSet::new() };
-    for node in graph.nodes() {
-        writer.node(node).map_err(|error| error.at(node))?;
-    }
-    let declare = |values: &[ValueId]| values.iter().map(|&value| writer.declaration(value)).collect();
-    let (input, output) = (declare(graph.inputs()), declare(graph.outputs()));
-    let model = ModelProto {
-        ir_version: IR_VERSION,
-        producer_name: "abreast".into(),
-        graph: Some(GraphProto { name: "graph".into(), input, output, ..writer.proto }),
-        opset_import: vec![OperatorSetId { domain: String::new(), version: EXPORT_OPSET }],
-        functions: Vec::new(),
-    };
-    ensure!(model.encoded_len() <= i32::MAX as usize, "the graph's weights are over the 2 GiB that an ONNX file holds");
-    Ok(model.encode_to_vec())
+    Writer::of_standard(&graph)?.finish()
 }
 
-struct Writer<'a> {
+/// Writes a graph's nodes, one by one.
+pub(super) struct Writer<'a> {
     graph: &'a Graph,
-    proto: GraphProto,
+    pub proto: GraphProto,
+    pub functions: Vec<FunctionProto>,
+    /// The constants of more than `inline_limit` elements, which are declared as further inputs.
+    pub left_out: Vec<ValueId>,
+    inline_limit: usize,
     names: HashSet<String>,
-    /// The constants that are initializers by now.
+    /// The constants that have been met.
     written: HashSet<ValueId>,
 }
 
 /// One ONNX node, less its names.
 #[derive(Default)]
-struct Spelling {
-    op_type: &'static str,
-    attributes: Vec<AttributeProto>,
+pub(super) struct Spelling {
+    pub op_type: &'static str,
+    pub attributes: Vec<AttributeProto>,
+    /// The overload of the model's own function that it calls, if it calls one.
+    pub overload: Option<String>,
     /// Constants that follow the node's own operands.
     trailing: Vec<Tensor>,
     /// Whether the result is ONNX's second output.
     second_output: bool,
 }
 
-impl Writer<'_> {
-    fn name(&self, value: ValueId) -> String {
+impl<'a> Writer<'a> {
+    pub fn new(graph: &'a Graph, inline_limit: usize) -> Self {
+        Self {
+            graph,
+            proto: GraphProto::default(),
+            functions: Vec::new(),
+            left_out: Vec::new(),
+            inline_limit,
+            names: HashSet::new(),
+            written: HashSet::new(),
+        }
+    }
+
+    /// Writes all of a graph that [`standardize`] gave, with its weights.
+    pub fn of_standard(graph: &'a Graph) -> Result<Self> {
+        let mut writer = Self::new(graph, usize::MAX);
+        for node in graph.nodes() {
+            spell(graph, node).and_then(|spelling| writer.node(node, spelling)).map_err(|error| error.at(node))?;
+        }
+        Ok(writer)
+    }
+
+    pub fn finish(self) -> Result<Vec<u8>> {
+        let declare = |values: &[ValueId]| values.iter().map(|&value| self.declaration(value)).collect();
+        let input = declare(&[self.graph.inputs(), &self.left_out].concat());
+        let output = declare(self.graph.outputs());
+        let own_opset = (!self.functions.is_empty()).then(|| OperatorSetId { domain: DOMAIN.into(), version: 1 });
+        let model = ModelProto {
+            ir_version: IR_VERSION,
+            producer_name: "abreast".into(),
+            graph: Some(GraphProto { name: "graph".into(), input, output, ..self.proto }),
+            opset_import: [standard_opset()].into_iter().chain(own_opset).collect(),
+            functions: self.functions,
+        };
+        ensure!(
+            model.encoded_len() <= i32::MAX as usize,
+            "the graph's weights are over the 2 GiB that an ONNX file holds"
+        );
+        Ok(model.encode_to_vec())
+    }
+
+    pub fn name(&self, value: ValueId) -> String {
         let position = |list: &[ValueId]| list.iter().position(|&other| other == value);
         match (position(self.graph.inputs()), position(self.graph.outputs())) {
             (Some(number), _) => format!("input_{number}"),
@@ -85,22 +118,15 @@ impl Writer<'_> {
         }
     }
 
-    fn node(&mut self, node: &Node) -> Result<()> {
-        if let Some(dtype) = node
-            .inputs
-            .iter()
-            .chain([&node.output])
-            .map(|&value| self.graph.ty(value).dtype)
-            .find(|dtype| dtype.bits() < 8)
-        {
-            return Err(unsupported!("writing {dtype}"));
-        }
-        let Spelling { op_type, attributes, trailing, second_output } = spell(self.graph, node)?;
+    pub fn node(&mut self, node: &Node, spelling: Spelling) -> Result<()> {
+        let Spelling { op_type, attributes, overload, trailing, second_output } = spelling;
         let result = self.name(node.output);
         let mut input: Vec<String> = node.inputs.iter().map(|&value| self.name(value)).collect();
         for (&value, name) in node.inputs.iter().zip(&input) {
-            if let Some(constant) = self.graph.constant(value).filter(|_| self.written.insert(value)) {
-                self.proto.initializer.push(encode(name, &constant.tensor()?));
+            match self.graph.constant(value).filter(|_| self.written.insert(value)) {
+                Some(constant) if constant.ty().elements() > self.inline_limit => self.left_out.push(value),
+                Some(constant) => self.proto.initializer.push(encode(name, &constant.tensor()?)),
+                None => {}
             }
         }
         for tensor in trailing {
@@ -122,14 +148,15 @@ impl Writer<'_> {
             name,
             op_type: op_type.into(),
             attribute: attributes,
-            ..NodeProto::default()
+            domain: if overload.is_some() { DOMAIN.into() } else { String::new() },
+            overload: overload.unwrap_or_default(),
         });
         Ok(())
     }
 }
 
 impl Spelling {
-    fn of(op_type: &'static str) -> Self {
+    pub fn of(op_type: &'static str) -> Self {
         Self { op_type, ..Self::default() }
     }
 
@@ -138,16 +165,20 @@ impl Spelling {
         self
     }
 
-    fn int(self, name: &str, value: impl TryInto<i64>) -> Self {
+    pub fn int(self, name: &str, value: impl TryInto<i64>) -> Self {
         self.with(name, attribute_kind::INT, AttributeProto { i: value.try_into().ok(), ..AttributeProto::default() })
     }
 
-    fn ints(self, name: &str, values: &[usize]) -> Self {
+    pub fn ints(self, name: &str, values: &[usize]) -> Self {
         self.with(name, attribute_kind::INTS, AttributeProto { ints: signed(values), ..AttributeProto::default() })
     }
 
-    fn float(self, name: &str, value: f32) -> Self {
+    pub fn float(self, name: &str, value: f32) -> Self {
         self.with(name, attribute_kind::FLOAT, AttributeProto { f: Some(value), ..AttributeProto::default() })
+    }
+
+    pub fn floats(self, name: &str, values: &[f32]) -> Self {
+        self.with(name, attribute_kind::FLOATS, AttributeProto { floats: values.into(), ..AttributeProto::default() })
     }
 
     fn text(self, name: &str, value: &str) -> Self {
@@ -178,12 +209,20 @@ impl Spelling {
     }
 }
 
+pub(super) fn standard_opset() -> OperatorSetId {
+    OperatorSetId { domain: String::new(), version: EXPORT_OPSET }
+}
+
 fn signed(values: &[usize]) -> Vec<i64> {
     values.iter().map(|&value| value as i64).collect()
 }
 
 /// The ONNX node for one that [`standardize`] has left.
-fn spell(graph: &Graph, node: &Node) -> Result<Spelling> {
+pub(super) fn spell(graph: &Graph, node: &Node) -> Result<Spelling> {
+    let mut dtypes = node.inputs.iter().chain([&node.output]).map(|&value| graph.ty(value).dtype);
+    if let Some(packed) = dtypes.find(|dtype| dtype.bits() < 8) {
+        return Err(unsupported!("writing {packed}"));
+    }
     let (plain, dtype) = (Spelling::of(node.op.name()), graph.ty(node.inputs[0]).dtype);
     Ok(match &node.op {
         Op::Unary(op) => spell_unary(*op, dtype)?,

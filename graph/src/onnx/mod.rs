@@ -1,9 +1,12 @@
 //! ONNX's file formats, in and out.
 
 mod census;
+pub(crate) mod composite;
 mod data_files;
+mod exchange;
 mod export;
 mod import;
+mod locations;
 mod metadata;
 mod proto;
 mod standardize;
@@ -12,7 +15,9 @@ mod tensor;
 mod tests;
 mod value;
 
+pub use self::exchange::{Incoming, Outgoing};
 pub use self::export::{EXPORT_OPSET, export};
+pub use self::locations::data_file_names;
 pub use self::metadata::Metadata;
 pub(crate) use self::tensor::data_type;
 pub use self::tensor::write_tensor;
