@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use abreast_graph::rewrite::{self, Rewrite};
 use abreast_hal::Split;
 use abreast_hal::backend::Backend;
+use abreast_hal::plugin::Plugin;
 use abreast_scheduler::Options;
 
 use crate::{NodePattern, Policy, Precision, ProgressListener, Result, Selector};
@@ -91,6 +92,20 @@ impl Config {
     /// Sets the devices from selectors with commas between them, as in `"cuda:0,opencl"`.
     pub fn on(mut self, selectors: &str) -> Result<Self> {
         self.devices = selectors.split(',').map(str::parse).collect::<Result<_, _>>()?;
+        Ok(self)
+    }
+
+    /// Loads a back end from a shared library, and adds it to [`backends`](Self::backends).
+    ///
+    /// That runs its code with all the application's rights: load one only from where you would take a program.
+    pub fn plugin(mut self, path: impl AsRef<Path>) -> Result<Self> {
+        let (plugin, path) = (Plugin::load(&path)?, path.as_ref().display());
+        let name = plugin.name();
+        if self.backends.iter().any(|backend| backend.name() == name) {
+            let clash = format!("cannot add the plugin {path}: there is already a back end named {name}");
+            return Err(abreast_hal::Error::InvalidArgument(clash).into());
+        }
+        self.backends.push(Arc::new(plugin));
         Ok(self)
     }
 

@@ -2,12 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde::{Serialize, Serializer};
+use serde::de::Error;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::Affinity;
 
 /// What sort of processor does a device's work.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Default, Hash, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Default, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum DeviceKind {
@@ -37,7 +38,7 @@ impl DeviceKind {
 }
 
 /// A capability that a device has or lacks.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Aspect {
@@ -78,7 +79,7 @@ pub enum Aspect {
 }
 
 /// How many elements of each type a vector holds. Zero means that the type is missing.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[allow(missing_docs, reason = "each field is named for its type")]
 pub struct VectorWidths {
     pub i8: u32,
@@ -91,7 +92,7 @@ pub struct VectorWidths {
 }
 
 /// What the cache before a device's memory holds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum CacheKind {
     /// There is no such cache.
@@ -103,7 +104,7 @@ pub enum CacheKind {
 }
 
 /// The limits of a device's images.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ImageLimits {
     /// The greatest width and height in two dimensions.
     pub max_2d: [u64; 2],
@@ -116,7 +117,8 @@ pub struct ImageLimits {
 }
 
 /// What a device's compiler has done in this process.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 #[non_exhaustive]
 pub struct CompileStatistics {
     /// Kernels, or graphs, that it built.
@@ -128,7 +130,8 @@ pub struct CompileStatistics {
 }
 
 /// A device's identity and limits. What its driver can't say is `None`.
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 #[non_exhaustive]
 pub struct DeviceInfo {
     /// The product's name.
@@ -146,7 +149,7 @@ pub struct DeviceInfo {
     /// The instruction set or API level in use, as in `sm_90` or `AVX2`.
     pub architecture: Option<String>,
     /// The same for one piece of hardware through every API.
-    #[serde(serialize_with = "uuid_as_hex")]
+    #[serde(serialize_with = "uuid_as_hex", deserialize_with = "uuid_from_hex")]
     pub uuid: Option<[u8; 16]>,
     /// Cores, or multiprocessors.
     pub compute_units: Option<u32>,
@@ -205,4 +208,9 @@ impl DeviceInfo {
 
 fn uuid_as_hex<S: Serializer>(uuid: &Option<[u8; 16]>, serializer: S) -> Result<S::Ok, S::Error> {
     uuid.map(|uuid| format!("{:032x}", u128::from_be_bytes(uuid))).serialize(serializer)
+}
+
+fn uuid_from_hex<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<[u8; 16]>, D::Error> {
+    let parse = |hex: String| u128::from_str_radix(&hex, 16).map(u128::to_be_bytes).map_err(D::Error::custom);
+    Option::deserialize(deserializer)?.map(parse).transpose()
 }

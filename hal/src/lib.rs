@@ -12,7 +12,8 @@
 //!   be cheap: [`WeightCache`] and [`ArtifactCache`] keep what doesn't depend on the shape.
 //! - Tensors in buffers are dense and row-major. Inside an executable, layout is the back end's affair.
 //! - Work is recorded once and submitted many times. A failure in a run arrives through its fence.
-//! - Only two calls are `unsafe`: [`Kernel::launch`] and [`Device::import_host`].
+//! - Only two of the handles' calls are `unsafe`: [`Kernel::launch`] and [`Device::import_host`].
+//! - A back end may also be a shared library: see [`plugin`].
 
 pub mod arena;
 mod artifact_cache;
@@ -29,6 +30,7 @@ mod import;
 mod info;
 mod interrupt;
 mod kernel;
+pub mod plugin;
 mod queue;
 mod selector;
 mod settings;

@@ -5,7 +5,7 @@ use std::fmt::Display;
 use std::num::NonZeroUsize;
 use std::str::FromStr;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::backend::Backend;
 use crate::{ArtifactCache, Error, Result};
@@ -23,7 +23,7 @@ pub struct Settings {
 }
 
 /// Something that users may set for one back end, as `BACKEND.NAME=VALUE`.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct BackendOption {
     /// Its name, in `snake_case`.

@@ -57,6 +57,10 @@ impl ArtifactCache {
         Self(Some(Arc::new(Folder { path, limit, until_trimming: AtomicU64::new(0) })))
     }
 
+    pub(crate) fn folder(&self) -> Option<&Path> {
+        self.0.as_deref().map(|folder| folder.path.as_path())
+    }
+
     /// The value stored under `key`, if it is there and whole.
     pub fn get(&self, key: &[&[u8]]) -> Option<Vec<u8>> {
         let name = digest(key);
