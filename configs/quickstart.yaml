@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=run.schema.json
 # Names a handwritten digit. With no `devices`, it runs on an accelerator if there is one, else on the CPU.
 model: digits.onnx
 inputs:

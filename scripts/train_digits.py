@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Trains the quick start's digit classifier, and writes it, its labels and one held-out image to configs/.
+"""Trains the quick start's digit classifier, and writes it, its labels and some held-out images to configs/.
 
 The data are scikit-learn's copy of "Optical Recognition of Handwritten Digits", by E. Alpaydin and
 C. Kaynak (UCI Machine Learning Repository, CC BY 4.0).
@@ -38,6 +38,17 @@ def train(model: nn.Module, images: torch.Tensor, digits: torch.Tensor) -> None:
         schedule.step()
 
 
+def write_images(images: torch.Tensor, digits: torch.Tensor) -> None:
+    """The first of each digit, enlarged."""
+    (CONFIGS / "digits").mkdir(exist_ok=True)
+    for digit, label in enumerate(LABELS):
+        levels = (images[digits == digit][0, 0].numpy() * 255).round().astype(np.uint8)
+        image = Image.fromarray(levels).resize((64, 64), Image.Resampling.NEAREST)
+        image.save(CONFIGS / "digits" / f"{label}.png")
+        if label == "seven":
+            image.save(CONFIGS / "seven.png")
+
+
 def main() -> None:
     torch.manual_seed(0)
     torch.set_num_threads(1)
@@ -63,8 +74,7 @@ def main() -> None:
         dynamo=False,
     )
     (CONFIGS / "digits.txt").write_text("".join(f"{label}\n" for label in LABELS))
-    seven = (images[digits == 7][0, 0].numpy() * 255).round().astype(np.uint8)
-    Image.fromarray(seven).resize((64, 64), Image.Resampling.NEAREST).save(CONFIGS / "seven.png")
+    write_images(images, digits)
 
 
 if __name__ == "__main__":

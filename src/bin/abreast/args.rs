@@ -95,6 +95,8 @@ pub enum Command {
         #[arg(long)]
         clear: bool,
     },
+    /// Print a script with which a shell completes commands and options
+    Completions { shell: clap_complete::Shell },
     /// Load one back end's driver, for another process that wants to know whether that is safe
     #[command(hide = true)]
     Probe {
@@ -129,14 +131,20 @@ pub struct DeviceSetup {
     /// Set one of a back end's own options, which `devices -v` lists
     #[arg(long = "option", value_name = "BACKEND.NAME=VALUE", value_parser = Named::up_to_first_equals)]
     pub options: Vec<Named<String>>,
+    /// Load a back end from this shared library
+    #[arg(long = "plugin", value_name = "FILE")]
+    pub plugins: Vec<PathBuf>,
 }
 
 /// A model, its inputs and its placement.
 #[derive(Args)]
 pub struct Target {
-    /// An .onnx file, or a YAML run or a compiled file whose settings the options override
+    /// An .onnx file, hf://OWNER/REPO/PATH, or a YAML run or a compiled file whose settings the options override
     #[arg(value_name = "TARGET")]
     pub path: PathBuf,
+    /// Load the plugins that a YAML run lists, which run as any program does
+    #[arg(long)]
+    pub allow_plugins: bool,
     #[command(flatten)]
     pub machine: MachineOptions,
     #[command(flatten)]

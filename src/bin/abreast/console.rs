@@ -25,6 +25,11 @@ impl Console {
         self.text.push('\n');
     }
 
+    /// Adds text that has nothing from a model or a file in it.
+    pub fn verbatim(&mut self, text: &str) {
+        self.text.push_str(text);
+    }
+
     /// Adds rows to the text result, with their columns lined up.
     pub fn table<const N: usize>(&mut self, rows: impl IntoIterator<Item = [String; N]>) {
         let rows: Vec<[String; N]> = rows.into_iter().map(|row| row.map(|cell| printable(&cell))).collect();

@@ -1,5 +1,6 @@
 //! What to run: a compiled file's settings, a YAML run's, and the command line's, each laid over the last.
 
+use std::mem;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -13,7 +14,7 @@ use crate::files::{extension, private_folder};
 use crate::inputs::Inputs;
 use crate::run_file::{Display, InputEntry, RunFile};
 use crate::spelling::{Named, Shape, Yaml};
-use crate::{probe, progress};
+use crate::{hub, plugins, probe, progress};
 
 pub const COMPILED_EXTENSION: &str = "abreast";
 
@@ -37,8 +38,8 @@ fn listed<T>(list: Option<Yaml<Vec<T>>>) -> Vec<T> {
 }
 
 impl Job {
-    pub fn new(target: Target, console: &mut Console) -> Result<Self> {
-        let is_run_file = matches!(extension(&target.path).as_str(), "yaml" | "yml");
+    pub fn new(mut target: Target, console: &mut Console) -> Result<Self> {
+        let is_run_file = matches!(extension(&target.path).as_str(), "yaml" | "yml") && !hub::is_address(&target.path);
         let (mut file, folder) = match is_run_file {
             true => (RunFile::read(&target.path)?, target.path.parent().unwrap_or(Path::new(""))),
             false => (RunFile { model: target.path.clone(), ..RunFile::default() }, Path::new("")),
@@ -46,13 +47,23 @@ impl Job {
         console.json |= file.json.unwrap_or(false);
         let within = |path: Option<PathBuf>| path.map(|path| folder.join(path));
 
-        let (started, path) = (Instant::now(), folder.join(&file.model));
+        // First, since a compiled file and a run file may both name a plugin's devices and options.
+        let (given, mut base) = (mem::take(&mut target.machine.setup.plugins), Config::default());
+        plugins::load(
+            &plugins::chosen(given, listed(file.plugins.take()), target.allow_plugins, &target.path)?,
+            &mut base,
+        )?;
+
+        let is_on_hub = hub::is_address(&file.model);
+        let path = if is_on_hub { hub::fetch(&file.model)? } else { folder.join(&file.model) };
+        let started = Instant::now();
         let compiled = (extension(&path) == COMPILED_EXTENSION).then(|| Compiled::load(&path)).transpose()?;
-        // A run file from elsewhere must not bring code with it.
-        let compiled = compiled.map(|compiled| if is_run_file { compiled.without_native_code() } else { compiled });
+        // A file from elsewhere must not bring code with it.
+        let compiled =
+            compiled.map(|compiled| if is_run_file || is_on_hub { compiled.without_native_code() } else { compiled });
         let (model, mut config) = match &compiled {
-            Some(compiled) => (compiled.model().clone(), compiled.config(Config::default())),
-            None => (Model::load(&path)?, Config::default()),
+            Some(compiled) => (compiled.model().clone(), compiled.config(base)),
+            None => (Model::load(&path)?, base),
         };
         apply_run_file(&mut file, folder, &mut config)?;
         target.machine.apply_to(&mut config)?;
@@ -115,7 +126,8 @@ fn written(key: &str, path: Option<PathBuf>, kind: &str) -> Result<Option<PathBu
 
 /// Takes the keys that are also options, and applies them as the options would be.
 fn apply_run_file(file: &mut RunFile, folder: &Path, config: &mut Config) -> Result<()> {
-    let setup = DeviceSetup { splits: listed(file.splits.take()), options: listed(file.options.take()) };
+    let setup =
+        DeviceSetup { splits: listed(file.splits.take()), options: listed(file.options.take()), plugins: Vec::new() };
     let known = Machine::new(config).options();
     if let Some(Named { name, .. }) =
         setup.options.iter().find(|option| known.get(&option.name).is_some_and(|known| known.runs_code))
@@ -149,6 +161,7 @@ fn by_selector<T, U>(entries: Vec<Named<T>>, convert: impl Fn(T) -> U) -> Result
 impl DeviceSetup {
     /// Sets whatever was given.
     pub fn apply_to(self, config: &mut Config) -> Result<()> {
+        plugins::load(&self.plugins, config)?;
         if !self.splits.is_empty() {
             config.splits = by_selector(self.splits, |how| how)?;
         }

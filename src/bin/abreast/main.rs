@@ -7,9 +7,11 @@ mod conversion;
 mod expansion;
 mod failure;
 mod files;
+mod hub;
 mod inputs;
 mod interrupt;
 mod job;
+mod plugins;
 mod probe;
 mod progress;
 mod requests;
@@ -54,6 +56,7 @@ fn execute(command: Command, verbose: bool, console: &mut Console) -> Result<()>
             commands::bench::time(&Job::new(target, console)?, timing, output, console)
         }
         Command::Cache { cache_dir, clear } => commands::cache::show(cache_dir, clear, console),
+        Command::Completions { shell } => commands::completions::print(shell, console),
         Command::Probe { backend, setup } => probe::load_driver(&backend, setup),
         Command::Conform { machine, cases, precision } => commands::conform::check(machine, &cases, precision, console),
     }

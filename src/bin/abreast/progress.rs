@@ -29,3 +29,15 @@ fn new_bar() -> ProgressBar {
     bar.enable_steady_tick(Duration::from_millis(200));
     bar
 }
+
+/// A bar for a file of which `start` bytes are already here.
+pub fn download_bar(name: &str, start: u64, size: Option<u64>) -> ProgressBar {
+    let template = match size {
+        Some(_) => "{msg} {bar:30} {bytes}/{total_bytes}, {bytes_per_sec}, {eta} left",
+        None => "{msg} {bytes}, {bytes_per_sec}",
+    };
+    let style = ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
+    let bar = ProgressBar::new(size.unwrap_or(0)).with_style(style).with_message(name.to_owned()).with_position(start);
+    bar.reset_eta();
+    bar
+}

@@ -46,6 +46,8 @@ pub struct RunFile {
     pub splits: Option<Yaml<Vec<Named<Split>>>>,
     #[serde(alias = "option")]
     pub options: Option<Yaml<Vec<Named<String>>>>,
+    #[serde(alias = "plugin")]
+    pub plugins: Option<Yaml<Vec<PathBuf>>>,
     #[serde(alias = "input")]
     pub inputs: Option<Yaml<Vec<InputEntry>>>,
     #[serde(alias = "shape")]

@@ -2,6 +2,7 @@
 
 use std::fmt::{self, Display};
 use std::marker::PhantomData;
+use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -231,6 +232,18 @@ impl Spelled for Vec<abreast::Selector> {
 
     fn from_text(text: &str) -> Result<Self, String> {
         text.split(',').map(Spelled::from_text).collect()
+    }
+
+    fn from_list<'de, A: SeqAccess<'de>>(list: A) -> Result<Self, A::Error> {
+        joined(list)
+    }
+}
+
+impl Spelled for Vec<PathBuf> {
+    const EXPECTED: &str = "a file, or a list of files";
+
+    fn from_text(text: &str) -> Result<Self, String> {
+        Ok(vec![text.into()])
     }
 
     fn from_list<'de, A: SeqAccess<'de>>(list: A) -> Result<Self, A::Error> {

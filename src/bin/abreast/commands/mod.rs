@@ -4,6 +4,7 @@ pub mod bench;
 pub mod cache;
 pub mod compare;
 pub mod compile;
+pub mod completions;
 pub mod conform;
 pub mod devices;
 pub mod plan;
