@@ -3,7 +3,7 @@
 model: resnet18/model.onnx
 inputs:
   image:
-    file: resnet18/flower.jpg
+    file: resnet18/coffee.png
     resize: [224, 224]
     mean: [0.485, 0.456, 0.406]
     std: [0.229, 0.224, 0.225]

@@ -77,16 +77,18 @@ def differences(command: Command) -> list[str]:
         if different := known ^ (set(words) - {None}):
             found.append(f"in place of {line!r}, only one of the two knows {sorted(different)}")
 
-    runs: dict[str, bool | None] = {"": False} | {path.read_text(): True for path in CONFIGS.glob("*.yaml")}
-    # The command would download the model. Its other runs stand for it.
-    offline = {run: re.sub(r"hf://\S+", "digits.onnx", run) for run in runs}
-    runs |= {with_model(line): line in RIGHT for line in RIGHT + WRONG}
+    # Whether each is right, where that is known.
+    runs: dict[str, bool | None] = {with_model(line): line in RIGHT for line in RIGHT + WRONG}
+    runs[""] = False
+    for path in CONFIGS.glob("*.yaml"):
+        # The command would download a model from the hub.
+        runs[re.sub(r"hf://\S+", "digits.onnx", path.read_text())] = True
     for key, rule in SCHEMA["properties"].items():
         runs |= {with_model(f"{key}: {value}"): None for value in VALUES}
         runs |= {with_model(f"{key}: {json.dumps(example)}"): True for example in rule.get("examples", [])}
     validator = jsonschema.Draft7Validator(SCHEMA)
     for run, expected in runs.items():
-        by_schema, complaint = validator.is_valid(yaml.safe_load(run)), command.complaint(offline.get(run, run))
+        by_schema, complaint = validator.is_valid(yaml.safe_load(run)), command.complaint(run)
         if by_schema == bool(complaint) or expected not in (None, by_schema):
             found.append(f"{run!r}: the schema says {by_schema}, and the command {complaint or 'takes it'}")
     return found

@@ -2,12 +2,11 @@
 """Writes what configs/imagenet.yaml runs: timm's ResNet-18 as ONNX, ImageNet's labels and a photograph."""
 
 import argparse
-import shutil
+from importlib.resources import files
 from pathlib import Path
 
 import timm
 import torch
-from sklearn.datasets import load_sample_images
 from timm.data.imagenet_info import ImageNetInfo
 
 
@@ -31,8 +30,7 @@ def main() -> None:
     classes = ImageNetInfo("imagenet-1k")
     labels = (classes.index_to_description(index).split(",")[0] for index in range(1000))
     (folder / "labels.txt").write_text("".join(f"{label}\n" for label in labels), encoding="utf-8")
-    photograph = next(name for name in load_sample_images().filenames if name.endswith("flower.jpg"))
-    shutil.copyfile(photograph, folder / "flower.jpg")
+    (folder / "coffee.png").write_bytes(files("skimage").joinpath("data/coffee.png").read_bytes())
 
 
 if __name__ == "__main__":

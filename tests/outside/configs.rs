@@ -51,12 +51,12 @@ fn minilm_comes_from_the_hub() {
 
 #[test]
 #[ignore = "needs PyTorch: scripts/test --full"]
-fn with_pytorch_the_classifier_names_the_flower() {
+fn with_pytorch_the_classifier_names_the_photograph() {
     let folder = Folder::new();
     std::fs::copy(format!("{CONFIGS}/imagenet.yaml"), folder.path("imagenet.yaml")).unwrap();
     output_of(script("export_classifier.py").arg(folder.path("resnet18")));
     let run = run(&folder, "imagenet.yaml", &["--device", "cpu"]);
-    assert_eq!(run["outputs"][0]["top"][0][0]["label"], "daisy", "{}", run["outputs"]);
+    assert_eq!(run["outputs"][0]["top"][0][0]["label"], "espresso", "{}", run["outputs"]);
 }
 
 #[test]

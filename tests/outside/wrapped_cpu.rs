@@ -179,6 +179,19 @@ fn a_panic_in_any_call_is_an_error() {
 }
 
 #[test]
+fn after_a_panic_a_run_that_may_fall_back_goes_on_and_says_so() {
+    let example = Example::chain([Unary::Relu]);
+    for call in ["supports", "compile", "allocate", "queue"] {
+        let mut config = config(call);
+        config.fallback = true;
+        let outputs = example.run(&Session::with_config(&example.model, &config).unwrap()).unwrap();
+        assert_eq!(outputs.plan().nodes[0].device.to_string(), "cpu:0");
+        let events = Vec::from_iter(outputs.events().iter().map(ToString::to_string)).join("\n");
+        assert!(events.contains(&format!("the plugin panicked: a bug in {call}")), "{events}");
+    }
+}
+
+#[test]
 fn the_applications_own_panic_comes_back_to_it() {
     let buffer = first_device(&plugin()).allocate(8, MemoryKind::Host).unwrap();
     let panic = catch_unwind(AssertUnwindSafe(|| buffer.map(|_| panic!("its own")))).unwrap_err();
