@@ -1,0 +1,47 @@
+"""Runs one ONNX model across every accelerator in a machine, through ONNX Runtime's interface.
+
+import abreast as ort
+
+session = ort.InferenceSession("model.onnx")
+(probabilities,) = session.run(None, {"image": image})
+"""
+
+from ._devices import Device, devices, unavailable
+from ._errors import Error, Fail, InvalidArgument, InvalidGraph, NoDevice, NoSuchFile
+from ._model import ModelMetadata, NodeArg
+from ._native import VERSION
+from ._options import (
+    ExecutionMode,
+    GraphOptimizationLevel,
+    SessionOptions,
+    disable_telemetry_events,
+    set_default_logger_severity,
+)
+from ._providers import get_available_providers, get_device
+from ._session import InferenceSession
+from ._settings import Settings
+
+__version__ = VERSION
+
+__all__ = [
+    "Device",
+    "Error",
+    "ExecutionMode",
+    "Fail",
+    "GraphOptimizationLevel",
+    "InferenceSession",
+    "InvalidArgument",
+    "InvalidGraph",
+    "ModelMetadata",
+    "NoDevice",
+    "NoSuchFile",
+    "NodeArg",
+    "SessionOptions",
+    "Settings",
+    "devices",
+    "disable_telemetry_events",
+    "get_available_providers",
+    "get_device",
+    "set_default_logger_severity",
+    "unavailable",
+]

@@ -1,0 +1,104 @@
+"""NumPy's arrays to and from the native module's tensors, which share their memory."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ._errors import Error, InvalidArgument
+
+if TYPE_CHECKING:
+    from ._native import _Tensor
+
+
+class ElementType(NamedTuple):
+    onnx_name: str
+    numpy_name: str
+    carrier: str | None = None
+    """For a type that only ml_dtypes has, the NumPy type in which its elements cross."""
+
+
+# By ONNX's numbers.
+TYPES = {
+    1: ElementType("float", "float32"),
+    2: ElementType("uint8", "uint8"),
+    3: ElementType("int8", "int8"),
+    4: ElementType("uint16", "uint16"),
+    5: ElementType("int16", "int16"),
+    6: ElementType("int32", "int32"),
+    7: ElementType("int64", "int64"),
+    9: ElementType("bool", "bool"),
+    10: ElementType("float16", "float16"),
+    11: ElementType("double", "float64"),
+    12: ElementType("uint32", "uint32"),
+    13: ElementType("uint64", "uint64"),
+    16: ElementType("bfloat16", "bfloat16", "uint16"),
+    17: ElementType("float8e4m3fn", "float8_e4m3fn", "uint8"),
+    18: ElementType("float8e4m3fnuz", "float8_e4m3fnuz", "uint8"),
+    19: ElementType("float8e5m2", "float8_e5m2", "uint8"),
+    20: ElementType("float8e5m2fnuz", "float8_e5m2fnuz", "uint8"),
+    21: ElementType("uint4", "uint4", "uint8"),
+    22: ElementType("int4", "int4", "int8"),
+    23: ElementType("float4e2m1", "float4_e2m1fn", "uint8"),
+    25: ElementType("uint2", "uint2", "uint8"),
+    26: ElementType("int2", "int2", "int8"),
+}
+CODES_BY_NAME = {element.numpy_name: code for code, element in TYPES.items()}
+PLAIN_DTYPES = {code: np.dtype(element.numpy_name) for code, element in TYPES.items() if not element.carrier}
+PLAIN_CODES = {dtype: code for code, dtype in PLAIN_DTYPES.items()}
+
+
+def dtype_of(code: int) -> np.dtype[Any]:
+    if code in PLAIN_DTYPES:
+        return PLAIN_DTYPES[code]
+    name = TYPES[code].numpy_name
+    try:
+        import ml_dtypes
+    except ImportError:
+        raise Error(f"NumPy has no {name}: install ml_dtypes") from None
+    dtype: np.dtype[Any] = np.dtype(getattr(ml_dtypes, name))
+    return dtype
+
+
+def to_tensor(value: Any, name: str, declared: int | None) -> _Tensor:
+    """Lends an array, which is copied only if its elements are not in order. A list takes the declared type."""
+    if not isinstance(value, np.ndarray):
+        value = to_array(value, name, declared)
+    code = PLAIN_CODES.get(value.dtype)
+    if code is not None:
+        return code, value.shape, np.ascontiguousarray(value)
+
+    code = CODES_BY_NAME.get(value.dtype.name)
+    if code is None:
+        raise InvalidArgument(f"input {name!r} holds {value.dtype}, which is not a type that Abreast takes")
+    element = TYPES[code]
+    if element.carrier and "float" in element.numpy_name:
+        return code, value.shape, np.ascontiguousarray(value).view(element.carrier)
+    # What is left is in the other byte order, or is an integer whose sign must fill its byte.
+    return code, value.shape, np.ascontiguousarray(value, element.carrier or element.numpy_name)
+
+
+def to_array(value: Any, name: str, declared: int | None) -> NDArray[Any]:
+    try:
+        given = np.asarray(value)
+        if hasattr(value, "__array__") or declared is None or given.dtype.kind not in "biuf":
+            return given
+        with np.errstate(invalid="ignore"):
+            array = np.array(value, dtype_of(declared))
+    except (TypeError, ValueError, OverflowError) as cause:
+        raise InvalidArgument(f"input {name!r} is not an array: {cause}") from cause
+    if "float" not in array.dtype.name and not np.array_equal(array, given):
+        raise InvalidArgument(f"input {name!r} has values that {array.dtype} can't hold")
+    return array
+
+
+def from_tensor(tensor: _Tensor) -> NDArray[Any]:
+    code, shape, memory = tensor
+    dtype = PLAIN_DTYPES.get(code)
+    if dtype is not None:
+        return np.ndarray(shape, dtype, memory)
+    element = TYPES[code]
+    carried: NDArray[Any] = np.ndarray(shape, element.carrier, memory)
+    return carried.view(dtype_of(code)) if "float" in element.numpy_name else carried.astype(dtype_of(code))

@@ -1,0 +1,39 @@
+//! What is here, and what is not.
+
+use abreast::{Config, Device, Machine, Selector};
+use pyo3::prelude::*;
+use pyo3::types::PyDict;
+use serde_json::json;
+
+use crate::error::{detached, exception};
+use crate::settings;
+
+/// A device's id, its back end, and its description as JSON.
+pub type Described = (String, String, String);
+
+pub fn describe(device: &Device) -> Described {
+    (device.id().to_string(), device.id().backend.clone(), json!(device.info()).to_string())
+}
+
+#[pyfunction]
+pub fn devices(selector: Option<Bound<'_, PyAny>>, settings: &Bound<'_, PyDict>) -> PyResult<Vec<Described>> {
+    let selector: Option<Selector> = selector.as_ref().map(settings::parse).transpose()?;
+    let config = settings::apply(settings, Config::default())?;
+    detached(settings.py(), || {
+        let machine = Machine::new(&config);
+        let devices = match &selector {
+            Some(selector) => machine.select(selector),
+            // The host is there unless the settings are wrong.
+            None => machine.host().map(|_| machine.devices()),
+        };
+        Ok(devices.map_err(exception)?.iter().map(describe).collect())
+    })
+}
+
+#[pyfunction]
+pub fn unavailable(settings: &Bound<'_, PyDict>) -> PyResult<Vec<(String, String)>> {
+    let config = settings::apply(settings, Config::default())?;
+    detached(settings.py(), || {
+        Ok(Machine::new(&config).unavailable().into_iter().map(|entry| (entry.backend, entry.reason)).collect())
+    })
+}

@@ -1,0 +1,26 @@
+//! `abreast._native`, which `abreast/_native.pyi` declares.
+//!
+//! # Design
+//!
+//! - Tensors cross by Python's buffer protocol, with no copy either way. All that is particular to NumPy
+//!   or to ONNX Runtime's interface is in Python, so one build serves every version of Python and NumPy.
+//! - Whatever may be slow runs detached from the interpreter, so that other threads go on.
+
+mod devices;
+mod error;
+mod memory;
+mod session;
+mod settings;
+
+#[pyo3::pymodule(name = "_native")]
+mod native {
+    #[pymodule_export]
+    use super::devices::{devices, unavailable};
+    #[pymodule_export]
+    use super::memory::Memory;
+    #[pymodule_export]
+    use super::session::Session;
+
+    #[pymodule_export]
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
+}
