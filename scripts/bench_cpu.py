@@ -120,7 +120,9 @@ def relative_error(folder: str, outputs: str) -> float:
     return max(float(np.linalg.norm(ours - expected) / np.linalg.norm(expected)) for ours, expected in pairs)
 
 
-CHILDREN: dict[str, Callable[..., Any]] = {job.__name__: job for job in (time_peer, save_inputs, write_product, relative_error)}
+CHILDREN: dict[str, Callable[..., Any]] = {
+    job.__name__: job for job in (time_peer, save_inputs, write_product, relative_error)
+}
 
 
 def child(job: Callable[..., Any], *arguments: object) -> list[object]:
