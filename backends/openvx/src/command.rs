@@ -28,7 +28,7 @@ impl Queue {
                 let _ = outcome.send(ran);
             }
         };
-        let started = std::thread::Builder::new().name("abreast-openvx".into()).spawn(serve);
+        let started = std::thread::Builder::new().name("abreast-vx-queue".into()).spawn(serve);
         started
             .map(|_| Self(sender))
             .map_err(|cause| Error::Driver { call: "starting a thread", message: cause.to_string() })

@@ -1,20 +1,18 @@
-//! A driver's context, its lock, and its log.
+//! A driver's context and its log.
 #![allow(unsafe_code)]
 
 use std::ffi::{CStr, c_char};
 use std::sync::atomic::AtomicU64;
 
 use abreast_hal::{Error, Result};
-use parking_lot::{Mutex, ReentrantMutex, ReentrantMutexGuard};
+use parking_lot::Mutex;
 
 use crate::dialect::Dialect;
 use crate::nna::Nna;
 use crate::sys::{self, Functions, Reference, Status};
+use crate::thread::on_driver_thread;
 
-/// Held for every call into any driver. It is re-entrant, since dropping an object is a call too.
-static DRIVER: ReentrantMutex<()> = ReentrantMutex::new(());
-
-/// What drivers have logged since the lock was taken.
+/// What drivers have logged during the present job.
 static LOG: Mutex<String> = Mutex::new(String::new());
 const LOG_BYTES: usize = 4096;
 
@@ -27,14 +25,8 @@ unsafe extern "C" fn log(_context: Reference, _object: Reference, _status: Statu
     }
 }
 
-/// Takes the driver's lock.
-pub fn lock() -> ReentrantMutexGuard<'static, ()> {
-    let is_outermost = !DRIVER.is_owned_by_current_thread();
-    let guard = DRIVER.lock();
-    if is_outermost {
-        LOG.lock().clear();
-    }
-    guard
+pub fn clear_log() {
+    LOG.lock().clear();
 }
 
 /// A call's status as an error, with what the driver logged.
@@ -47,7 +39,7 @@ pub fn check(call: &'static str, status: Status) -> Result<()> {
     Err(Error::Driver { call, message: sys::status_name(status) + &said })
 }
 
-/// Calls a function that returns a status. The caller holds the lock, in an `unsafe` block.
+/// Calls a function that returns a status. The caller is on the drivers' thread, in an `unsafe` block.
 macro_rules! call {
     ($context:expr, $name:ident($($argument:expr),*)) => {
         $context.api.$name($($argument),*).and_then(|status| $crate::context::check(stringify!($name), status))
@@ -74,8 +66,9 @@ pub struct Context {
 }
 
 impl Context {
-    pub fn new(api: Functions, schedules: bool) -> Result<Self> {
-        let _lock = lock();
+    /// # Safety
+    /// This is the drivers' thread.
+    pub unsafe fn new(api: Functions, schedules: bool) -> Result<Self> {
         let mut context = Self {
             api,
             handle: Reference::NULL,
@@ -84,7 +77,7 @@ impl Context {
             schedules,
             bytes_in_use: 0.into(),
         };
-        // SAFETY: the lock is held, each call is on the new context, and the strings are terminated.
+        // SAFETY: the caller's promise. Each call is on the new context, and the strings are terminated.
         unsafe {
             context.handle = create!(context, vxCreateContext())?;
             context.api.vxRegisterLogCallback(context.handle, log, 0)?;
@@ -101,17 +94,19 @@ impl Context {
     }
 
     /// One of the context's attributes, of the type that the standard gives it.
-    pub fn attribute<T: bytemuck::Pod>(&self, attribute: i32) -> Result<T> {
-        let (_lock, mut value) = (lock(), T::zeroed());
-        // SAFETY: the lock is held, and any bytes of the size that is passed are a `T`.
-        unsafe { call!(self, vxQueryContext(self.handle, attribute, (&raw mut value).cast(), size_of::<T>())) }?;
+    pub fn attribute<T: bytemuck::Pod + Send>(&self, attribute: i32) -> Result<T> {
+        let mut value = T::zeroed();
+        // SAFETY: any bytes of the size that is passed are a `T`.
+        on_driver_thread(|| unsafe {
+            call!(self, vxQueryContext(self.handle, attribute, (&raw mut value).cast(), size_of::<T>()))
+        })?;
         Ok(value)
     }
 
     /// A call that fails may still return an object, which crashes whatever uses it.
     ///
     /// # Safety
-    /// The lock is held, and `made` is what the driver has just returned.
+    /// This is the drivers' thread, and `made` is what the driver has just returned.
     pub unsafe fn checked(&self, call: &'static str, made: Reference) -> Result<Reference> {
         // SAFETY: the caller's promise.
         let status = if made == Reference::NULL { -1 } else { unsafe { self.api.vxGetStatus(made) }? };
@@ -121,13 +116,12 @@ impl Context {
 
 impl Drop for Context {
     fn drop(&mut self) {
-        let _lock = lock();
         if let Some(nna) = self.nna.take() {
             nna.release(self);
         }
         if self.handle != Reference::NULL {
-            // SAFETY: the lock is held, and all that was made in the context kept it alive until now.
-            let _ = unsafe { self.api.vxReleaseContext(&mut self.handle) };
+            // SAFETY: all that was made in the context kept it alive until now.
+            let _ = on_driver_thread(|| unsafe { self.api.vxReleaseContext(&mut self.handle) });
         }
     }
 }

@@ -13,6 +13,7 @@ use crate::device::VxDevice;
 use crate::dialect::Dialect;
 use crate::nna::Nna;
 use crate::sys::Functions;
+use crate::thread::on_driver_thread;
 
 const LIBRARIES: &[&str] =
     if cfg!(windows) { &["openvx.dll"] } else { &["libOpenVX.so.1", "libOpenVX.so", "libopenvx.so"] };
@@ -51,26 +52,31 @@ impl Backend for OpenVxBackend {
     }
 
     fn devices(&self, settings: &Settings) -> Result<Vec<Arc<dyn Accelerator>>> {
-        let main = open(settings.option::<String>("library")?.as_deref())?;
-        // SAFETY: only whether the symbol is there is used.
-        let has = |symbol: &str| unsafe { main.symbol::<*const c_void>(symbol) }.is_ok();
-        let layers = LAYER_LIBRARIES.iter().filter(|_| !has("vxConvolutionLayer")).find_map(|name| load(name).ok());
-        if !has("vxCreateContext") || layers.is_none() && !has("vxConvolutionLayer") {
-            return Err(Error::Unavailable("the OpenVX library lacks the neural network extension, vx_khr_nn".into()));
-        }
-        // SAFETY: these are an OpenVX driver's libraries, and the context finds whose.
-        let api = unsafe { Functions::of(&Vec::from_iter([main].into_iter().chain(layers))) };
-        let mut context = Context::new(api, settings.option("schedule")?.unwrap_or(false))
-            .map_err(|cause| Error::Unavailable(format!("the OpenVX driver did not start: {cause}")))?;
-        if context.dialect == Dialect::Nna {
-            context.nna = Some(Nna::new(&context, settings)?);
-        }
-        Ok(vec![Arc::new(VxDevice::new(
-            context,
-            settings.option("vendor_calls")?.unwrap_or(true),
-            has(EMULATOR_SYMBOL),
-        )?)])
+        // SAFETY: it is called on the drivers' thread.
+        Ok(vec![Arc::new(on_driver_thread(|| unsafe { start(settings) })?)])
     }
+}
+
+/// # Safety
+/// This is the drivers' thread.
+unsafe fn start(settings: &Settings) -> Result<VxDevice> {
+    let main = open(settings.option::<String>("library")?.as_deref())?;
+    // SAFETY: only whether the symbol is there is used.
+    let has = |symbol: &str| unsafe { main.symbol::<*const c_void>(symbol) }.is_ok();
+    let layers = LAYER_LIBRARIES.iter().filter(|_| !has("vxConvolutionLayer")).find_map(|name| load(name).ok());
+    if !has("vxCreateContext") || layers.is_none() && !has("vxConvolutionLayer") {
+        return Err(Error::Unavailable("the OpenVX library lacks the neural network extension, vx_khr_nn".into()));
+    }
+    // SAFETY: these are an OpenVX driver's libraries, and the context finds whose.
+    let api = unsafe { Functions::of(&Vec::from_iter([main].into_iter().chain(layers))) };
+    let schedules = settings.option("schedule")?.unwrap_or(false);
+    // SAFETY: the caller's promise.
+    let mut context = unsafe { Context::new(api, schedules) }
+        .map_err(|cause| Error::Unavailable(format!("the OpenVX driver did not start: {cause}")))?;
+    if context.dialect == Dialect::Nna {
+        context.nna = Some(Nna::new(&context, settings)?);
+    }
+    VxDevice::new(context, settings.option("vendor_calls")?.unwrap_or(true), has(EMULATOR_SYMBOL))
 }
 
 /// Drivers leave threads and exit handlers behind, so a library is never closed.

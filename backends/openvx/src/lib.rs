@@ -8,8 +8,8 @@
 //!   because a symbol is there.
 //! - A tensor's dimensions are ONNX's reversed, over the same bytes.
 //! - A graph is verified once, with tensors of its own at its edges, and runs many times on any buffers.
-//! - Drivers share one context behind the scenes and promise little about threads, so every call into one
-//!   holds a single lock. Queues have threads of their own, so that a fence can still time out.
+//! - Drivers share one context behind the scenes and promise little about threads, so one thread
+//!   makes every call. Queues have threads of their own, so that a fence can still time out.
 
 mod command;
 mod context;
@@ -23,5 +23,6 @@ mod native;
 mod network;
 mod nna;
 mod sys;
+mod thread;
 
 pub use crate::driver::OpenVxBackend;

@@ -10,10 +10,11 @@ use abreast_graph::ops::Window;
 use abreast_graph::{DataType, TensorType};
 use abreast_hal::{Error, Result};
 
-use crate::context::{Context, call, check, create, lock};
+use crate::context::{Context, call, check, create};
 use crate::dialect::Dialect;
 use crate::network::{Kind, Layer, Network, TensorId};
 use crate::sys::{self, *};
+use crate::thread::on_driver_thread;
 
 const WRAP: i32 = VX_CONVERT_POLICY_WRAP;
 const NEAREST: i32 = VX_ROUND_POLICY_TO_NEAREST_EVEN;
@@ -41,13 +42,19 @@ pub enum Purpose {
 
 impl NativeGraph {
     pub fn new(context: &Arc<Context>, network: &Network, purpose: Purpose) -> Result<Self> {
-        let _lock = lock();
-        // SAFETY: the lock is held.
+        // SAFETY: it is called on the drivers' thread.
+        on_driver_thread(|| unsafe { Self::build(context, network, purpose) })
+    }
+
+    /// # Safety
+    /// This is the drivers' thread, as for the two methods below.
+    unsafe fn build(context: &Arc<Context>, network: &Network, purpose: Purpose) -> Result<Self> {
+        // SAFETY: the caller's promise.
         let graph = unsafe { create!(context, vxCreateGraph(context.handle)) }?;
         let mut native = Self { graph, tensors: Vec::new(), nodes: Vec::new(), unit: None, context: context.clone() };
         if context.dialect == Dialect::Vivante {
             let switches = VIVANTE_REWRITES_OFF.to_bytes_with_nul();
-            // SAFETY: the lock is held, and the text has the size that is passed. A driver from before these
+            // SAFETY: the caller's promise, and the text has the size that is passed. A driver from before these
             // switches refuses them, which is no reason to stop.
             let _ = unsafe {
                 context.api.vxSetGraphAttribute(
@@ -64,17 +71,18 @@ impl NativeGraph {
             real.extend(layer.inputs.iter().chain([&layer.output]));
         }
         for (id, tensor) in network.tensors.iter().enumerate() {
-            native.add_tensor(&tensor.ty, !real.contains(&id) && tensor.weights.is_none())?;
+            // SAFETY: the caller's promise.
+            unsafe { native.add_tensor(&tensor.ty, !real.contains(&id) && tensor.weights.is_none()) }?;
             if let Some(weights) = tensor.weights.as_ref().filter(|_| purpose == Purpose::Run) {
                 native.write(id, weights.tensor()?.bytes())?;
             }
         }
         for layer in &network.layers {
-            // SAFETY: the lock is held.
+            // SAFETY: the caller's promise.
             let node = unsafe { native.add_layer(layer) }?;
             native.nodes.push(node);
         }
-        // SAFETY: the lock is held, and the graph is whole.
+        // SAFETY: the caller's promise, and the graph is whole.
         unsafe {
             match context.api.vxVerifyGraph(graph)? {
                 VX_ERROR_NO_MEMORY => return Err(Error::OutOfMemory { requested: native.bytes() }),
@@ -92,10 +100,10 @@ impl NativeGraph {
         self.tensors.iter().map(|(_, ty)| ty.bytes()).sum()
     }
 
-    fn add_tensor(&mut self, ty: &TensorType, is_virtual: bool) -> Result<()> {
+    unsafe fn add_tensor(&mut self, ty: &TensorType, is_virtual: bool) -> Result<()> {
         let (context, dims) = (&self.context, Vec::from_iter(ty.shape.iter().rev().copied()));
         let element = if ty.dtype == DataType::F16 { VX_TYPE_FLOAT16 } else { VX_TYPE_FLOAT32 };
-        // SAFETY: the caller holds the lock, and `dims` has the length that is passed.
+        // SAFETY: the caller's promise, and `dims` has the length that is passed.
         let tensor = unsafe {
             match is_virtual {
                 true => create!(context, vxCreateVirtualTensor(self.graph, dims.len(), dims.as_ptr(), element, 0)),
@@ -106,8 +114,6 @@ impl NativeGraph {
         Ok(())
     }
 
-    /// # Safety
-    /// The lock is held.
     unsafe fn add_layer(&mut self, layer: &Layer) -> Result<Reference> {
         let (context, graph, y) = (&*self.context, self.graph, self.tensors[layer.output].0);
         let operand =
@@ -178,18 +184,18 @@ impl NativeGraph {
 
     pub fn write(&self, tensor: TensorId, data: &[u8]) -> Result<()> {
         // SAFETY: a write only reads the data.
-        unsafe { self.copy(tensor, data.as_ptr().cast_mut().cast(), data.len(), VX_WRITE_ONLY) }
+        on_driver_thread(|| unsafe { self.copy(tensor, data.as_ptr().cast_mut().cast(), data.len(), VX_WRITE_ONLY) })
     }
 
     pub fn read(&self, tensor: TensorId, data: &mut [u8]) -> Result<()> {
         // SAFETY: the data may be written.
-        unsafe { self.copy(tensor, data.as_mut_ptr().cast(), data.len(), VX_READ_ONLY) }
+        on_driver_thread(|| unsafe { self.copy(tensor, data.as_mut_ptr().cast(), data.len(), VX_READ_ONLY) })
     }
 
     /// # Safety
-    /// `data` has `len` bytes that may be used as `usage` needs.
+    /// This is the drivers' thread, and `data` has `len` bytes that may be used as `usage` needs.
     unsafe fn copy(&self, tensor: TensorId, data: *mut c_void, len: usize, usage: i32) -> Result<()> {
-        let (_lock, (tensor, ty)) = (lock(), &self.tensors[tensor]);
+        let (tensor, ty) = &self.tensors[tensor];
         if len != ty.bytes() {
             return Err(Error::InvalidArgument(format!("{ty} doesn't take {len} bytes")));
         }
@@ -199,7 +205,7 @@ impl NativeGraph {
             .scan(ty.dtype.size(), |stride, extent| Some(std::mem::replace(stride, *stride * extent)))
             .collect();
         let (start, end, strides) = (start.as_ptr(), end.as_ptr(), strides.as_ptr());
-        // SAFETY: the lock is held, the lists have the tensor's rank, and the data has its size.
+        // SAFETY: the lists have the tensor's rank, and the data has its size.
         unsafe {
             call!(
                 self.context,
@@ -209,10 +215,14 @@ impl NativeGraph {
     }
 
     /// Calls `fill`, runs, and calls `drain`, with nothing else in the driver meanwhile.
-    pub fn run(&self, fill: impl FnOnce() -> Result<()>, drain: impl FnOnce() -> Result<()>) -> Result<()> {
-        let (_lock, context, graph) = (lock(), &*self.context, self.graph);
-        // SAFETY: the lock is held, and the graph is verified.
-        unsafe {
+    pub fn run(
+        &self,
+        fill: impl FnOnce() -> Result<()> + Send,
+        drain: impl FnOnce() -> Result<()> + Send,
+    ) -> Result<()> {
+        let (context, graph) = (&*self.context, self.graph);
+        // SAFETY: the graph is verified.
+        on_driver_thread(|| unsafe {
             let Some(nna) = &context.nna else {
                 fill()?;
                 match context.schedules {
@@ -224,14 +234,14 @@ impl NativeGraph {
             nna.with_shared_area(context, graph, || {
                 fill().and_then(|()| nna.run(context, graph)).and_then(|()| drain())
             })
-        }
+        })
     }
 
     /// Calls `run` with the driver's counters on, and gives each layer's time.
-    pub fn timed(&self, run: impl FnOnce() -> Result<()>) -> Result<Vec<Duration>> {
-        let (_lock, context) = (lock(), &*self.context);
-        // SAFETY: the lock is held, and each query writes one structure of the size that is passed.
-        unsafe {
+    pub fn timed(&self, run: impl FnOnce() -> Result<()> + Send) -> Result<Vec<Duration>> {
+        let context = &*self.context;
+        // SAFETY: each query writes one structure of the size that is passed.
+        on_driver_thread(|| unsafe {
             call!(context, vxDirective(context.handle, VX_DIRECTIVE_ENABLE_PERFORMANCE))?;
             context.nna.iter().try_for_each(|_| call!(context, vxProfileGraph(self.graph)))?;
             run()?;
@@ -244,7 +254,7 @@ impl NativeGraph {
                 Ok(Duration::from_nanos(counters.tmp))
             };
             self.nodes.iter().map(time).collect()
-        }
+        })
     }
 }
 
@@ -290,13 +300,13 @@ fn pooling(pool_type: i32, window: &Window) -> StridedPooling {
 
 impl Drop for NativeGraph {
     fn drop(&mut self) {
-        let (_lock, api) = (lock(), &self.context.api);
-        // SAFETY: the lock is held, and each object is released once, after those that use it.
-        unsafe {
+        let api = &self.context.api;
+        // SAFETY: each object is released once, after those that use it.
+        let _ = on_driver_thread(|| unsafe {
             self.nodes.iter_mut().for_each(|node| _ = api.vxReleaseNode(node));
             self.tensors.iter_mut().for_each(|(tensor, _)| _ = api.vxReleaseTensor(tensor));
             self.unit.iter_mut().for_each(|unit| _ = api.vxReleaseScalar(unit));
-            let _ = api.vxReleaseGraph(&mut self.graph);
-        }
+            api.vxReleaseGraph(&mut self.graph)
+        });
     }
 }

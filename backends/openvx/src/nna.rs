@@ -9,8 +9,9 @@ use abreast_hal::backend::Settings;
 use abreast_hal::{DeviceInfo, Error, Result};
 use parking_lot::Mutex;
 
-use crate::context::{Context, call, lock};
+use crate::context::{Context, call};
 use crate::sys::Reference;
+use crate::thread::on_driver_thread;
 
 /// The neural unit's name, beside the video unit's.
 const UNIT: &CStr = c"nu";
@@ -28,38 +29,38 @@ pub struct Nna {
 
 impl Nna {
     pub fn new(context: &Context, settings: &Settings) -> Result<Self> {
-        let _lock = lock();
-        // SAFETY: the lock is held, and the name is terminated.
-        unsafe {
-            if let Some(mhz) = settings.option::<u16>("frequency_mhz")? {
-                call!(context, vxSetDeviceFreq(context.handle, UNIT.as_ptr(), mhz.into()))?;
-            }
-            if let Some(ms) = settings.option::<u32>("timeout_ms")? {
-                call!(context, vxSetDeviceTimeOut(context.handle, UNIT.as_ptr(), ms.try_into().unwrap_or(i32::MAX)))?;
-            }
+        if let Some(mhz) = settings.option::<u16>("frequency_mhz")? {
+            // SAFETY: the name is terminated.
+            on_driver_thread(|| unsafe { call!(context, vxSetDeviceFreq(context.handle, UNIT.as_ptr(), mhz.into())) })?;
+        }
+        if let Some(ms) = settings.option::<u32>("timeout_ms")? {
+            let ms = ms.try_into().unwrap_or(i32::MAX);
+            // SAFETY: the name is terminated.
+            on_driver_thread(|| unsafe { call!(context, vxSetDeviceTimeOut(context.handle, UNIT.as_ptr(), ms)) })?;
         }
         Ok(Self { shared: Mutex::default() })
     }
 
     pub fn describe(context: &Context, info: &mut DeviceInfo) {
-        let (_lock, mut mhz, mut ms) = (lock(), 0, 0);
-        // SAFETY: the lock is held, the name is terminated, and each call writes one number.
-        unsafe {
+        let (mut mhz, mut ms) = (0, 0);
+        // SAFETY: the name is terminated, and each call writes one number.
+        let _ = on_driver_thread(|| unsafe {
             info.max_clock_mhz =
                 call!(context, vxGetDeviceFreq(context.handle, UNIT.as_ptr(), &mut mhz)).ok().and(mhz.try_into().ok());
             let timeout = call!(context, vxGetDeviceTimeOut(context.handle, UNIT.as_ptr(), &mut ms)).ok();
             info.details.extend(timeout.map(|()| ("timeout_ms".into(), ms.to_string())));
             let version = context.api.vxGetDeviceVersion(context.handle).ok();
             info.details.extend(version.map(|version| ("hardware_version".into(), format!("{version:#x}"))));
-        }
+            Ok(())
+        });
     }
 
     /// Makes the shared area large enough for a graph.
     ///
     /// # Safety
-    /// The lock is held, and `graph` is verified.
+    /// This is the drivers' thread, and `graph` is verified.
     pub unsafe fn make_room(&self, context: &Context, graph: Reference) -> Result<()> {
-        // SAFETY: the caller's promise. With the lock held, no graph is using the old area.
+        // SAFETY: the caller's promise. On this thread, no graph is using the old area.
         unsafe {
             let (needed, mut shared) = (context.api.vxGetGraphInOutMemorySize(graph)?, self.shared.lock());
             let Some(needed) =
@@ -98,7 +99,7 @@ impl Nna {
     /// Runs a graph to its end. Processing it only starts it.
     ///
     /// # Safety
-    /// The lock is held, and `graph` is verified.
+    /// This is the drivers' thread, and `graph` is verified.
     pub unsafe fn run(&self, context: &Context, graph: Reference) -> Result<()> {
         // SAFETY: the caller's promise.
         unsafe {
@@ -120,18 +121,16 @@ impl Nna {
 
 impl Handle {
     pub fn allocate(context: &Context, bytes: usize) -> Result<Self> {
-        let _lock = lock();
-        // SAFETY: the lock is held.
-        let handle = unsafe { context.api.vxAllocateDeviceMemory(context.handle, bytes) }?;
+        // SAFETY: the context is alive.
+        let handle = on_driver_thread(|| unsafe { context.api.vxAllocateDeviceMemory(context.handle, bytes) })?;
         if handle == 0 { Err(Error::OutOfMemory { requested: bytes }) } else { Ok(Self(handle)) }
     }
 
     /// # Safety
     /// It has not been freed, as for each method below.
     pub unsafe fn address(self, context: &Context) -> Result<usize> {
-        let _lock = lock();
-        // SAFETY: the lock is held.
-        match unsafe { context.api.vxGetDeviceMemoryVirtualAddress(self.0) }? {
+        // SAFETY: the caller's promise.
+        match on_driver_thread(|| unsafe { context.api.vxGetDeviceMemoryVirtualAddress(self.0) })? {
             0 => Err(Error::Driver {
                 call: "vxGetDeviceMemoryVirtualAddress",
                 message: "the memory is not mapped".into(),
@@ -142,7 +141,7 @@ impl Handle {
 
     /// Drops what the host's caches hold of some whole lines, so that it sees what the device wrote.
     pub unsafe fn invalidate(self, context: &Context, lines: Range<usize>) -> Result<()> {
-        // SAFETY: the caller's promise, and `with_view` holds the lock.
+        // SAFETY: the caller's promise, and `with_view` runs this on the drivers' thread.
         unsafe {
             self.with_view(context, lines, |view| call!(context, vxInvalidateDeviceMemoryCache(context.handle, view)))
         }
@@ -150,7 +149,7 @@ impl Handle {
 
     /// Writes back what the host's caches hold of some whole lines, so that the device sees it.
     pub unsafe fn flush(self, context: &Context, lines: Range<usize>) -> Result<()> {
-        // SAFETY: the caller's promise, and `with_view` holds the lock.
+        // SAFETY: the caller's promise, and `with_view` runs this on the drivers' thread.
         unsafe { self.with_view(context, lines, |view| call!(context, vxFlushDeviceMemoryCache(context.handle, view))) }
     }
 
@@ -158,21 +157,19 @@ impl Handle {
         self,
         context: &Context,
         range: Range<usize>,
-        work: impl FnOnce(usize) -> Result<()>,
+        work: impl FnOnce(usize) -> Result<()> + Send,
     ) -> Result<()> {
-        let _lock = lock();
-        // SAFETY: the lock is held, and the view is released once.
-        unsafe {
+        // SAFETY: the caller's promise, and the view is released once.
+        on_driver_thread(|| unsafe {
             match context.api.vxCreateHandleFromDeviceMemory(context.handle, range.start, range.len(), self.0)? {
                 0 => Err(Error::Driver { call: "vxCreateHandleFromDeviceMemory", message: "it made no view".into() }),
                 view => work(view).and(call!(context, vxReleaseDeviceMemoryHandle(context.handle, view))),
             }
-        }
+        })
     }
 
     pub unsafe fn free(self, context: &Context) {
-        let _lock = lock();
-        // SAFETY: the lock is held, and the caller uses the handle no more.
-        let _ = unsafe { context.api.vxFreeDeviceMemory(context.handle, self.0) };
+        // SAFETY: the caller uses the handle no more.
+        let _ = on_driver_thread(|| unsafe { context.api.vxFreeDeviceMemory(context.handle, self.0) });
     }
 }

@@ -17,7 +17,7 @@ pub use self::structures::*;
 #[repr(transparent)]
 pub struct Reference(*mut c_void);
 
-// SAFETY: a reference is only a name, and each use of one holds the driver's lock.
+// SAFETY: a reference is only a name, and only the drivers' thread uses one.
 #[allow(unsafe_code)]
 unsafe impl Send for Reference {}
 // SAFETY: as above.
