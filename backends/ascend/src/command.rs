@@ -8,8 +8,8 @@ use abreast_hal::backend::{RawCommandList, RawFence, RawQueue};
 use abreast_hal::{Command, Error, Result};
 use parking_lot::Mutex;
 
-use crate::compiler::{Executable, Program};
 use crate::execution::Execution;
+use crate::graph::{Executable, Program};
 use crate::memory::{Pinned, Span};
 use crate::stream::{Event, Stream, Transfer};
 use crate::sys::ACL_MEMCPY_DEVICE_TO_HOST;

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use abreast_graph::TensorType;
 use abreast_hal::{Buffer, Error, Result};
 
-use crate::compiler::Program;
 use crate::context::Context;
+use crate::graph::Program;
 use crate::memory::{Memory, Span, padded};
 use crate::stream::{Event, Stream, Transfer};
 use crate::sys::{self, ACL_FORMAT_ND, aclDataBuffer, aclTensorDesc, aclmdlDataset, call};

@@ -16,7 +16,9 @@ mod command;
 mod compiler;
 mod context;
 mod device;
+mod driver;
 mod execution;
+mod graph;
 mod memory;
 mod model;
 mod network;
@@ -25,4 +27,4 @@ mod stream;
 mod support;
 mod sys;
 
-pub use crate::device::AscendBackend;
+pub use crate::driver::AscendBackend;
