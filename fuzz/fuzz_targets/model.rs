@@ -6,7 +6,9 @@ mod mutate;
 
 use std::sync::Arc;
 
-use abreast_graph::{Engine, Error, Graph, Interpreter, Port, Program, Result, Source, Tensor, TensorType, Value, rewrite};
+use abreast_graph::{
+    Engine, Error, Graph, Interpreter, Node, Port, Program, Result, Source, Tensor, TensorType, Value, rewrite,
+};
 use libfuzzer_sys::{fuzz_crossover, fuzz_mutator, fuzz_target, fuzzer_mutate};
 
 /// A model may rightly take long over tensors larger than this.
@@ -19,8 +21,7 @@ impl Engine for Small {
     type Error = Error;
 
     fn prepare(&mut self, graph: Graph, _: &[Arc<Source>]) -> Result<Graph> {
-        let mut values = graph.nodes().iter().flat_map(|node| node.inputs.iter().chain([&node.output]));
-        if graph.nodes().len() > 2000 || values.any(|&value| graph.ty(value).elements() > MAX_ELEMENTS) {
+        if graph.nodes().len() > 2000 || graph.nodes().iter().any(|node| is_large(&graph, node)) {
             return Err(Error::Unsupported("a large graph".into()));
         }
         let graph = rewrite::simplify(graph, &rewrite::standard())?;
@@ -31,6 +32,10 @@ impl Engine for Small {
     fn execute(&mut self, graph: &Arc<Graph>, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
         graph.evaluate(inputs)
     }
+}
+
+fn is_large(graph: &Graph, node: &Node) -> bool {
+    node.inputs.iter().chain([&node.output]).any(|&value| graph.ty(value).elements() > MAX_ELEMENTS)
 }
 
 fn made_up(port: &Port) -> Option<Value> {

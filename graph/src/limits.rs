@@ -20,3 +20,12 @@ pub(crate) const MAX_PIECES: usize = 1 << 20;
 
 /// What a model may make at load, beyond the size of its files, by reading the same bytes many times.
 pub(crate) const MAX_REPEATED_BYTES: u64 = 256 << 20;
+
+/// The entries in the table of weights that resizes one axis.
+pub(crate) const MAX_RESIZE_TAPS: usize = (1 << 25) / SLOWDOWN;
+
+/// By how many positions a pool's window may be larger than its input.
+pub(crate) const MAX_PADDED_TAPS: usize = (1 << 18) / SLOWDOWN;
+
+/// A fuzzer's build is this much slower, and would take work that is within a limit for a hang.
+const SLOWDOWN: usize = if cfg!(fuzzing) { 64 } else { 1 };

@@ -1,6 +1,7 @@
 //! Resize and Upsample, as a table of taps for each axis.
 
 use super::prelude::*;
+use crate::limits::MAX_RESIZE_TAPS;
 use crate::ops::{Gather, Resample};
 use crate::tensor::try_filled;
 
@@ -102,6 +103,12 @@ fn by_sizes(shape: &[usize], axes: &[usize], sizes: &[usize], policy: &str) -> R
     Ok(axes.iter().zip(sizes).zip(ratios()).map(each).collect())
 }
 
+fn table_entries(taps: usize, axis: &Axis) -> Result<usize> {
+    let (entries, Axis { from, to, .. }) = (taps.saturating_mul(axis.to), axis);
+    ensure!(entries <= MAX_RESIZE_TAPS, "resizing {from} to {to} takes {entries} taps; the limit is {MAX_RESIZE_TAPS}");
+    Ok(entries)
+}
+
 impl Method<'_> {
     fn apply(&self, b: &mut Builder, input: ValueId, mut axes: Vec<Axis>) -> Result<ValueId> {
         axes.retain(|axis| axis.from != axis.to || (axis.from > 0 && (axis.scale != 1.0 || axis.region != (0.0, 1.0))));
@@ -119,7 +126,7 @@ impl Method<'_> {
 
     fn resize_axis(&self, b: &mut Builder, x: ValueId, axis: &Axis) -> Result<ValueId> {
         ensure!((1..=u32::MAX as usize).contains(&axis.from), "an axis of {} elements can't be resized", axis.from);
-        let mut positions = try_filled(0.0, axis.to)?;
+        let mut positions = try_filled(0.0, table_entries(1, axis)?)?;
         for (index, position) in positions.iter_mut().enumerate() {
             *position = self.source_position(axis, index as f64)?;
         }
@@ -172,8 +179,8 @@ impl Method<'_> {
         };
         // Antialiasing stretches the filter by as much as the axis shrinks.
         let narrowing = if self.antialias && axis.to > 0 { axis.scale.min(1.0) } else { 1.0 };
-        let taps = 2 * (reach / narrowing).ceil() as usize;
-        let mut indices = try_filled(0, taps.saturating_mul(positions.len()))?;
+        let taps = (2.0 * (reach / narrowing).ceil()) as usize;
+        let mut indices = try_filled(0, table_entries(taps, axis)?)?;
         let mut weights = try_filled(0.0, indices.len())?;
         for ((indices, weights), &position) in indices.chunks_mut(taps).zip(weights.chunks_mut(taps)).zip(positions) {
             let sources = (0..taps).map(|tap| position.ceil() - (taps / 2) as f64 + tap as f64);

@@ -3,6 +3,7 @@
 use super::lanes::{Number, for_each_index};
 use super::{Operator, Window, check_float, operands};
 use crate::error::{Result, ensure};
+use crate::limits::MAX_PADDED_TAPS;
 use crate::tensor::{DataType, Tensor, TensorType, try_filled};
 
 /// What a [`Pool`] computes over each window.
@@ -73,7 +74,14 @@ impl Operator for Pool {
             check_float(x)?;
         }
         let dtype = if self.kind == PoolKind::MaxIndex { DataType::I64 } else { x.dtype };
-        Ok(TensorType::new(dtype, self.window.output_shape(x, x.shape[1], self.ceil)?))
+        let shape = self.window.output_shape(x, x.shape[1], self.ceil)?;
+        // A convolution's window is as large as its weights, but nothing else bounds a pool's.
+        let excess = self.window.kernel.iter().product::<usize>().saturating_sub(x.around(1).2);
+        ensure!(
+            excess <= MAX_PADDED_TAPS,
+            "its window has {excess} more taps than {x}; the limit is {MAX_PADDED_TAPS}"
+        );
+        Ok(TensorType::new(dtype, shape))
     }
 
     fn evaluate(&self, inputs: &[Tensor], output: TensorType) -> Result<Tensor> {

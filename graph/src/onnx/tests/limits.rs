@@ -70,6 +70,28 @@ fn a_tensor_is_not_cut_into_endless_pieces() {
 }
 
 #[test]
+fn a_resize_has_a_table_of_limited_size() {
+    let resize = |length: i64| {
+        let program = load(&model(graph("x sizes", [node("y = Resize x _ _ sizes")], "y"))).unwrap();
+        run(program, &[floats(&[1.0, 2.0]), Tensor::vector(vec![length])])
+    };
+    assert_eq!(resize(4).unwrap(), [floats(&[1.0, 1.0, 2.0, 2.0])]);
+    assert_refused(resize(1 << 26), "taps; the limit is");
+}
+
+#[test]
+fn a_window_cannot_be_endless_padding() {
+    let pool = |pad: i64| {
+        let list = |ints| AttributeProto { kind: attribute_kind::INTS, ints, ..AttributeProto::default() };
+        let pool = with(node("y = MaxPool x"), "kernel_shape", list(vec![2 * pad + 2]));
+        let program = load(&model(graph("x", [with(pool, "pads", list(vec![pad; 2]))], "y"))).unwrap();
+        run(program, &[Tensor::new([1, 1, 2], vec![1f32, 2.0]).unwrap()])
+    };
+    assert_eq!(pool(1000).unwrap(), [Tensor::new([1, 1, 1], vec![2f32]).unwrap()]);
+    assert_refused(pool(1 << 29), "more taps than");
+}
+
+#[test]
 fn a_tensor_too_large_for_memory_is_an_error() {
     let program = || load(&model(graph("shape", [node("y = ConstantOfShape shape")], "y"))).unwrap();
     assert_refused(run(program(), &[Tensor::vector(vec![1i64 << 50])]), "out of memory");
