@@ -13,7 +13,8 @@ use crate::sweep::noise;
 use crate::{Verdict, open, settings};
 
 pub fn trials() -> Vec<Trial> {
-    let tests: [(&str, fn() -> Verdict); _] = [
+    type Test = (&'static str, fn() -> Verdict);
+    let tests: [Test; _] = [
         ("dialects_go_by_vendor_id", dialects),
         ("a_small_graph", small_graph),
         ("a_small_graph_with_the_shaders_on", with_shaders),

@@ -17,12 +17,12 @@ use crate::error::{InvalidArgument, exception};
 pub fn apply(settings: &Bound<'_, PyDict>, mut config: Config) -> PyResult<Config> {
     for (name, value) in settings {
         let name: String = name.extract()?;
-        config = set(config, &name, &value).or_else(|error| {
+        config = set(config, &name, &value).map_err(|error| {
             let message = format!("{name}: {}", error.value(value.py()));
-            Err(match error.is_instance_of::<PyTypeError>(value.py()) {
+            match error.is_instance_of::<PyTypeError>(value.py()) {
                 true => PyTypeError::new_err(message),
                 false => InvalidArgument::new_err(message),
-            })
+            }
         })?;
     }
     Ok(config)
