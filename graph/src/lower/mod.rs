@@ -20,6 +20,7 @@ mod quantize;
 mod recurrent;
 mod reduce;
 mod resize;
+mod roi_align;
 mod rotary;
 mod sequence;
 mod shape;
@@ -235,7 +236,7 @@ fn standard(op_type: &str) -> Option<Semantics> {
         "Reshape" => One(shape::reshape),
         "Resize" => One(resize::resize),
         "ReverseSequence" => One(index::reverse_sequence),
-        "RoiAlign" => Host(on_host::roi_align),
+        "RoiAlign" => Host(roi_align::roi_align),
         "RotaryEmbedding" => One(rotary::rotary_embedding),
         "Round" => unary!(Round),
         "STFT" => One(signal::stft),

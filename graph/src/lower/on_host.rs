@@ -2,8 +2,8 @@
 
 use std::cmp::Ordering;
 
-use super::call::{HostCall, axis_in, check_pieces, integers};
-use crate::error::{Error, Result, ensure, invalid, unsupported};
+use super::call::{HostCall, axis_in, check_pieces};
+use crate::error::{Result, ensure, invalid};
 use crate::ops::{Concat, Gather, Op, Slice};
 use crate::program::Value;
 use crate::tensor::{Strided, Tensor, TensorType, try_filled};
@@ -171,64 +171,4 @@ pub(super) fn determinant(call: &HostCall) -> Result<Vec<Value>> {
     };
     let results: Vec<f64> = x.to_wide()?.chunks_exact(size * size).map(eliminate).collect();
     Ok(vec![Tensor::from_wide(TensorType::new(x.dtype(), batch), &results)?.into()])
-}
-
-/// The most samples along one side of a bin, which a region far larger than its image would otherwise decide.
-const MAX_SAMPLES: f64 = 4096.0;
-
-pub(super) fn roi_align(call: &HostCall) -> Result<Vec<Value>> {
-    let (x, regions, images) = (call.tensor(0)?, call.tensor(1)?, integers(call.tensor(2)?)?);
-    let &[batch, channels, height, width] = x.shape() else { return Err(invalid!("{} must have four axes", x.ty())) };
-    ensure!(
-        regions.shape() == [images.len(), 4] && height * width > 0,
-        "regions {} don't suit their images",
-        regions.ty()
-    );
-    let bins = [call.size("output_height", Some(1))?, call.size("output_width", Some(1))?];
-    let default_transform = if call.opset() < 16 { "output_half_pixel" } else { "half_pixel" };
-    let half_pixel = call.text_or("coordinate_transformation_mode", default_transform)? == "half_pixel";
-    let (scale, ratio) = (f64::from(call.float_or("spatial_scale", 1.0)?), call.size("sampling_ratio", Some(0))?);
-    let takes_max = match call.text_or("mode", "avg")? {
-        mode @ ("avg" | "max") => mode == "max",
-        other => return Err(unsupported!("mode {other:?}")),
-    };
-    // For one bin along one axis, each sample's two neighbours with their weights.
-    let samples = |start: f64, end: f64, bin: usize, bins: usize, extent: usize| -> Vec<[(usize, f64); 2]> {
-        let size = (if half_pixel { (end - start) * scale } else { ((end - start) * scale).max(1.0) }) / bins as f64;
-        let count = (if ratio > 0 { ratio as f64 } else { size.ceil() }).min(MAX_SAMPLES);
-        let neighbours = |sample: usize| {
-            let position =
-                start * scale - f64::from(half_pixel) / 2.0 + size * (bin as f64 + (sample as f64 + 0.5) / count);
-            let (inside, position) =
-                (f64::from((-1.0..=extent as f64).contains(&position)), position.max(0.0).min(extent as f64 - 1.0));
-            [
-                (position as usize, inside * (1.0 - position.fract())),
-                (position.ceil() as usize, inside * position.fract()),
-            ]
-        };
-        (0..count as usize).map(neighbours).collect()
-    };
-    let output = TensorType::new(x.dtype(), [images.len(), channels, bins[0], bins[1]]);
-    let (pixels, mut results) = (x.to_wide::<f64>()?, try_filled(0.0, output.elements())?);
-    for (number, (region, &image)) in regions.to_wide::<f64>()?.chunks_exact(4).zip(&images).enumerate() {
-        let image = usize::try_from(image).ok().filter(|&image| image < batch).ok_or(Error::IndexOutOfRange)?;
-        for bin in 0..if channels == 0 { 0 } else { bins[0] * bins[1] } {
-            let rows = samples(region[1], region[3], bin / bins[1], bins[0], height);
-            let columns = samples(region[0], region[2], bin % bins[1], bins[1], width);
-            for channel in 0..channels {
-                let plane = &pixels[(image * channels + channel) * height * width..];
-                let terms = rows.iter().flatten().flat_map(|&(row, row_weight)| {
-                    columns
-                        .iter()
-                        .flatten()
-                        .map(move |&(column, weight)| row_weight * weight * plane[row * width + column])
-                });
-                results[(number * channels + channel) * bins[0] * bins[1] + bin] = match takes_max {
-                    true => terms.reduce(f64::max).unwrap_or(0.0),
-                    false => terms.sum::<f64>() / (rows.len() * columns.len()).max(1) as f64,
-                };
-            }
-        }
-    }
-    Ok(vec![Tensor::from_wide(output, &results)?.into()])
 }

@@ -92,6 +92,19 @@ fn a_window_cannot_be_endless_padding() {
 }
 
 #[test]
+fn many_samples_of_a_small_image_are_quick() {
+    let align = |ratio: i64| {
+        let align =
+            with(with(node("y = RoiAlign x regions images"), "sampling_ratio", int(ratio)), "output_width", int(100));
+        let x = Tensor::new([1, 1, 2, 1], vec![1f32, 3.0]).unwrap();
+        let regions = Tensor::new([1, 4], vec![0f32, 0.0, 1.0, 2.0]).unwrap();
+        run(load(&model(graph("x regions images", [align], "y"))).unwrap(), &[x, regions, Tensor::vector(vec![0i64])])
+    };
+    assert_close(&align(4096).unwrap()[0], &[2.0; 100]);
+    assert_refused(align(1 << 32), "the limit is 4096");
+}
+
+#[test]
 fn a_tensor_too_large_for_memory_is_an_error() {
     let program = || load(&model(graph("shape", [node("y = ConstantOfShape shape")], "y"))).unwrap();
     assert_refused(run(program(), &[Tensor::vector(vec![1i64 << 50])]), "out of memory");
