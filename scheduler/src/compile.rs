@@ -1,10 +1,6 @@
 //! Compiling partitions, several at a time.
 
 use std::collections::HashMap;
-use std::num::NonZeroUsize;
-use std::sync::OnceLock;
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::thread;
 
 use abreast_graph::{Graph, ValueId};
 use abreast_hal::{self as hal, Executable};
@@ -47,25 +43,5 @@ pub(crate) fn compile(
         let executable = earlier.get(partition).cloned().or_else(imported).map_or_else(|| device.compile(part), Ok)?;
         Ok(Part { executable, inputs: inputs.to_vec(), outputs: outputs.to_vec() })
     };
-    if partitions.len() < 2 {
-        return (0..partitions.len()).map(one).collect();
-    }
-    let (next, results) = (AtomicUsize::new(0), Vec::from_iter(partitions.iter().map(|_| OnceLock::new())));
-    let work = || {
-        loop {
-            let turn = next.fetch_add(1, Ordering::Relaxed);
-            let Some(result) = results.get(turn) else { break };
-            result.get_or_init(|| one(turn));
-        }
-    };
-    // Some compilers are other processes, so even one core gains from a second thread.
-    let threads = thread::available_parallelism().map_or(1, NonZeroUsize::get).max(2).min(partitions.len());
-    thread::scope(|scope| {
-        for _ in 1..threads {
-            // If a thread can't start, the others do its share.
-            let _ = thread::Builder::new().spawn_scoped(scope, work);
-        }
-        work();
-    });
-    results.into_iter().filter_map(OnceLock::into_inner).collect()
+    hal::in_parallel(usize::MAX, 0..partitions.len(), one)
 }

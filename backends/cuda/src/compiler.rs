@@ -9,7 +9,6 @@ use parking_lot::Mutex;
 
 use crate::api::{Context, Kernel, Nvrtc};
 use crate::program::Program;
-use crate::threads;
 
 pub(crate) struct Compiler {
     context: Arc<Context>,
@@ -97,7 +96,7 @@ impl Compiler {
     pub fn prepare(&self, programs: impl IntoIterator<Item = Program>) {
         let mut missing: HashSet<_> = programs.into_iter().collect();
         missing.retain(|program| !self.loaded.lock().contains_key(program));
-        let _ = threads::for_each(missing.iter(), |program| self.kernel(program).map(drop));
+        abreast_hal::in_parallel(usize::MAX, missing.iter(), |program| drop(self.kernel(program)));
     }
 
     fn get(&self, program: &Program, binary: impl FnOnce() -> Result<Vec<u8>>) -> Result<Loaded> {

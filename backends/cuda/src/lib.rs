@@ -28,7 +28,6 @@ mod program;
 mod step;
 #[doc(hidden)]
 pub mod testing;
-mod threads;
 mod tuner;
 
 use std::str::FromStr;

@@ -2,19 +2,19 @@
 
 use std::sync::Arc;
 
-use abreast_hal::Result;
+use abreast_hal::{Result, in_parallel};
 use parking_lot::Mutex;
 
 use crate::api::{Address, Context, Event, Memory, Stream};
-use crate::threads;
 
 /// Small enough to stay in the host's cache, large enough to hide the cost of starting a copy.
 const CHUNK_BYTES: usize = 512 << 10;
 const CHUNKS: usize = 4;
 
 /// One core copies several times slower than the bus does, so a long transfer is shared among a few.
+const THREADS: usize = 4;
+
 fn share_of(len: usize) -> usize {
-    const THREADS: usize = 4;
     len.div_ceil(THREADS).max(CHUNKS * CHUNK_BYTES)
 }
 
@@ -34,9 +34,10 @@ impl Transfers {
             return memory.write_pinned(offset, data);
         }
         let (start, share) = (memory.address() + offset as Address, share_of(data.len()));
-        threads::for_each(data.chunks(share).enumerate(), |(index, part)| {
+        let outcomes = in_parallel(THREADS, data.chunks(share).enumerate(), |(index, part)| {
             self.with_stager(|stager| stager.upload(part, start + (index * share) as Address))
-        })
+        });
+        outcomes.into_iter().collect()
     }
 
     pub fn read(&self, memory: &Memory, offset: usize, data: &mut [u8]) -> Result<()> {
@@ -44,9 +45,10 @@ impl Transfers {
             return memory.read_pinned(offset, data);
         }
         let (start, share) = (memory.address() + offset as Address, share_of(data.len()));
-        threads::for_each(data.chunks_mut(share).enumerate(), |(index, part)| {
+        let outcomes = in_parallel(THREADS, data.chunks_mut(share).enumerate(), |(index, part)| {
             self.with_stager(|stager| stager.download(start + (index * share) as Address, part))
-        })
+        });
+        outcomes.into_iter().collect()
     }
 
     fn with_stager(&self, transfer: impl FnOnce(&Stager) -> Result<()>) -> Result<()> {

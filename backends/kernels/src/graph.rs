@@ -4,12 +4,10 @@ use std::collections::{BTreeMap, HashMap};
 use std::marker::PhantomData;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::thread;
 
 use abreast_graph::{Graph, NodeId, Op, Source as ModelNode};
 use abreast_hal::backend::{RawBuffer, RawExecutable};
-use abreast_hal::{Buffer, Error, Result, StepTime};
-use parking_lot::Mutex;
+use abreast_hal::{Buffer, Error, Result, StepTime, in_parallel};
 
 use crate::blob::Blob;
 use crate::command::Queue;
@@ -22,9 +20,6 @@ use crate::{Binding, Command, Driver, Placement, Planner, Region, Target, Task};
 
 /// The most threads that compile kernels or pack weights at once. Each of the latter holds a weight or two.
 const MAX_WORKERS: usize = 8;
-
-/// Compilers run on the calling thread, and expect a main thread's stack.
-const WORKER_STACK_BYTES: usize = 8 << 20;
 
 enum Action<D: Driver> {
     Launch { kernel: Arc<D::Kernel>, groups: [u32; 3], group_size: u32, params: Arc<[u32]> },
@@ -209,7 +204,9 @@ fn build_kernels<D: Driver>(device: &Shared<D>, program: &Program) -> Result<Vec
         }
     }
     let missing: Vec<_> = sources.iter().filter(|(key, _)| device.compiler.find(**key).is_none()).collect();
-    in_parallel(&missing, |(key, source)| device.compiler.get(&device.driver, **key, source))?;
+    let built =
+        in_parallel(MAX_WORKERS, missing.iter(), |(key, source)| device.compiler.get(&device.driver, **key, source));
+    built.into_iter().collect::<Result<Vec<_>>>()?;
     Ok(sources.into_keys().collect())
 }
 
@@ -224,29 +221,6 @@ fn upload_weights<D: Driver>(device: &Arc<Shared<D>>, weights: &[Weight]) -> Res
     };
     let is_missing = |weight: &&Weight| device.weights.get_or_make(weight.key, || Err(())).is_err();
     let missing: Vec<&Weight> = weights.iter().filter(is_missing).collect();
-    let _held = in_parallel(&missing, |weight| upload(weight))?;
+    let _held = in_parallel(MAX_WORKERS, missing.into_iter(), upload).into_iter().collect::<Result<Vec<_>>>()?;
     weights.iter().map(upload).collect()
-}
-
-/// The results of `work` on each job, in any order. After a failure no more are started.
-fn in_parallel<J: Sync, T: Send>(jobs: &[J], work: impl Fn(&J) -> Result<T> + Sync) -> Result<Vec<T>> {
-    let state = Mutex::new((jobs.iter(), Vec::new()));
-    let worker = || loop {
-        let Some(job) = state.lock().0.next() else { break };
-        let result = work(job);
-        let mut state = state.lock();
-        if result.is_err() {
-            state.0 = [].iter();
-        }
-        state.1.push(result);
-    };
-    let cores = if jobs.len() > 1 { thread::available_parallelism().map_or(1, usize::from) } else { 1 };
-    thread::scope(|scope| {
-        for _ in 1..cores.min(jobs.len()).min(MAX_WORKERS) {
-            // If there are no more threads to be had, the others do the work.
-            let _ = thread::Builder::new().stack_size(WORKER_STACK_BYTES).spawn_scoped(scope, worker);
-        }
-        worker();
-    });
-    state.into_inner().1.into_iter().collect()
 }

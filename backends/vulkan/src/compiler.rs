@@ -2,18 +2,14 @@
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
-use std::thread;
+use std::sync::atomic::{AtomicU64, Ordering};
 
-use abreast_hal::{ArtifactCache, Error, Result};
+use abreast_hal::{ArtifactCache, Error, Result, in_parallel};
 use parking_lot::Mutex;
 
 use crate::api::{Context, Pipeline};
 use crate::program::Program;
 use crate::{device, spirv};
-
-/// Compilers run on the calling thread, and expect a main thread's stack.
-const WORKER_STACK_BYTES: usize = 8 << 20;
 
 /// A pipeline, and the binary from which [`load`] makes it again: a count of words, the SPIR-V, and the pipeline cache.
 pub(crate) fn compile(context: &Arc<Context>, text: &str, target: glslang::Target) -> Result<(Pipeline, Vec<u8>)> {
@@ -77,20 +73,6 @@ impl Library {
     /// Builds those that are new, on every core. A failure waits for [`get`](Self::get).
     pub fn prepare(&self, context: &Arc<Context>, programs: impl Iterator<Item = Program>) {
         let missing: HashSet<Program> = programs.filter(|program| !self.slots.lock().contains_key(program)).collect();
-        if missing.len() < 2 {
-            return;
-        }
-        let (missing, taken) = (Vec::from_iter(missing), AtomicUsize::new(0));
-        let work = || {
-            while let Some(program) = missing.get(taken.fetch_add(1, Ordering::Relaxed)) {
-                let _ = self.get(context, program, None);
-            }
-        };
-        thread::scope(|scope| {
-            for _ in 0..thread::available_parallelism().map_or(1, usize::from).min(missing.len()) {
-                // What no thread is found for is built when it is asked for.
-                let _ = thread::Builder::new().stack_size(WORKER_STACK_BYTES).spawn_scoped(scope, work);
-            }
-        });
+        in_parallel(usize::MAX, missing.iter(), |program| drop(self.get(context, program, None)));
     }
 }

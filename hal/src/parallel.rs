@@ -1,0 +1,64 @@
+//! Sharing a few long jobs among threads.
+
+use std::num::NonZeroUsize;
+use std::thread;
+
+use parking_lot::Mutex;
+
+/// Compilers run on these threads, and recurse deeply.
+const STACK_BYTES: usize = 16 << 20;
+
+/// Each job's result, in order, from at most `most_threads` threads, the caller's among them.
+///
+/// The threads are new ones. Callers hold locks, and a shared pool's thread, while it waited here, could pick up
+/// another of the application's runs and then want the same locks.
+pub fn in_parallel<Job, T: Send>(
+    most_threads: usize,
+    jobs: impl ExactSizeIterator<Item = Job> + Send,
+    work: impl Fn(Job) -> T + Sync,
+) -> Vec<T> {
+    if jobs.len() < 2 {
+        return jobs.map(work).collect();
+    }
+    // Some jobs wait for other processes, so even one core gains from a second thread.
+    let threads = thread::available_parallelism().map_or(1, NonZeroUsize::get).max(2).min(most_threads).min(jobs.len());
+    let (jobs, results) = (Mutex::new(jobs.enumerate()), Mutex::new(Vec::new()));
+    let drain = || {
+        for (number, job) in std::iter::from_fn(|| jobs.lock().next()) {
+            let result = work(job);
+            results.lock().push((number, result));
+        }
+    };
+    thread::scope(|scope| {
+        for _ in 1..threads {
+            // If a thread can't start, the others do its share.
+            let _ = thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, drain);
+        }
+        drain();
+    });
+    let mut results = results.into_inner();
+    results.sort_unstable_by_key(|&(number, _)| number);
+    results.into_iter().map(|(_, result)| result).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Barrier;
+
+    use super::*;
+
+    #[test]
+    fn jobs_overlap_and_results_keep_their_order() {
+        let both = Barrier::new(2);
+        let double = |job: usize| {
+            both.wait();
+            2 * job
+        };
+        assert_eq!(in_parallel(2, 0..6, double), [0, 2, 4, 6, 8, 10]);
+    }
+
+    #[test]
+    fn a_single_job_stays_on_the_callers_thread() {
+        assert_eq!(in_parallel(8, 0..1, |_| thread::current().id()), [thread::current().id()]);
+    }
+}
