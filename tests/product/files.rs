@@ -33,6 +33,7 @@ fn an_unknown_or_mistyped_key_is_refused_with_its_line() {
         ("model: digits.onnx\ninputs:\n  image: a.png\n  image: b.png\n", ["twice", "line 3"]),
         ("model:\n", ["`model` names no file", "run.yaml"]),
         ("model:\u{a0}digits.onnx\n", ["key: value", "model:\\u{a0}"]),
+        ("model:\u{a0}digits.onnx\ndevices: cpu\n", ["no-break space", "model:\\u{a0}"]),
         ("devices: cpu\n", ["missing field `model`", "run.yaml"]),
     ];
     for (yaml, parts) in cases {

@@ -76,16 +76,24 @@ impl RunFile {
         }
         let parsed =
             expansion::check(serde_yaml::Deserializer::from_str(&text)).and_then(|()| serde_yaml::from_str(&text));
-        let file: Self = parsed.map_err(|error| {
-            // Escaped, the line shows what an editor hides, such as a tab or a no-break space.
-            let line = error.location().and_then(|place| text.lines().nth(place.line().checked_sub(1)?));
-            in_file(path)(line.map_or(error.to_string(), |line| format!("{error}\n  in {:?}", format!("{line:.200}"))))
-        })?;
+        let file: Self = parsed.map_err(|error| in_file(path)(with_its_line(&error, &text)))?;
         if file.model.as_os_str().is_empty() {
             refuse!("{}: `model` names no file", path.display());
         }
         Ok(file)
     }
+}
+
+/// Escaped, the line shows what an editor hides, such as a tab.
+fn with_its_line(error: &serde_yaml::Error, text: &str) -> String {
+    let Some(place) = error.location() else { return error.to_string() };
+    let shown = |line: &str| format!("{:?}", format!("{line:.200}"));
+    // The parser stumbles only on a later line.
+    if let Some(line) = text.lines().take(place.line()).find(|line| line.contains(":\u{a0}")) {
+        return format!("{error}\n  YAML doesn't take the no-break space in {} for a space", shown(line));
+    }
+    let line = place.line().checked_sub(1).and_then(|number| text.lines().nth(number));
+    line.map_or(error.to_string(), |line| format!("{error}\n  in {}", shown(line)))
 }
 
 /// Where one input, or several, come from.
