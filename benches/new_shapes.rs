@@ -3,10 +3,14 @@
 //! `ABREAST_TEST_DATA=DIR cargo bench --bench new_shapes -- [DEVICE]`. Each shape can be new only
 //! once, so this keeps its own clock rather than criterion's.
 
+mod shared;
+
 use std::path::PathBuf;
 use std::time::Instant;
 
 use abreast::{Config, Model, Result, Session, Tensor};
+
+use crate::shared::memory_mib;
 
 type Inputs = Vec<(&'static str, Tensor)>;
 
@@ -22,14 +26,6 @@ fn phonemes(length: usize) -> Result<Inputs> {
     Ok(vec![("input", Tensor::new([1, length], ids)?), ("input_lengths", lengths), ("scales", no_noise)])
 }
 
-/// The process's resident memory, where the system says.
-fn resident_mib() -> Option<f64> {
-    let status = std::fs::read_to_string("/proc/self/status").ok()?;
-    let kib: f64 =
-        status.lines().find_map(|line| line.strip_prefix("VmRSS:"))?.trim_end_matches("kB").trim().parse().ok()?;
-    Some(kib / 1024.0)
-}
-
 fn measure(name: &str, session: &Session, inputs: fn(usize) -> Result<Inputs>, mut lengths: Vec<usize>) -> Result<()> {
     let time = |length| {
         let (inputs, started) = (inputs(length)?, Instant::now());
@@ -38,7 +34,7 @@ fn measure(name: &str, session: &Session, inputs: fn(usize) -> Result<Inputs>, m
     let kernels = || session.devices()[0].compile_statistics().compiled;
     fastrand::Rng::with_seed(0).shuffle(&mut lengths);
     time(lengths[0])?;
-    let (memory_before, kernels_before) = (resident_mib(), kernels());
+    let (memory_before, kernels_before) = (memory_mib("VmRSS"), kernels());
     let (mut new, mut seen, mut extra) = (0.0, 0.0, Vec::new());
     for &length in &lengths[1..] {
         let (first, again) = (time(length)?, time(length)?);
@@ -53,7 +49,7 @@ fn measure(name: &str, session: &Session, inputs: fn(usize) -> Result<Inputs>, m
         new / seen
     );
     println!("  {} more kernels compiled", kernels() - kernels_before);
-    if let Some((before, after)) = memory_before.zip(resident_mib()) {
+    if let Some((before, after)) = memory_before.zip(memory_mib("VmRSS")) {
         println!("  resident memory grew by {:.0} MiB", after - before);
     }
     Ok(())

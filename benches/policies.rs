@@ -4,6 +4,8 @@
 //! an `.onnx` file of fixed shapes; by default, four under `ABREAST_TEST_DATA`. The contenders take
 //! turns, so that drift meets all alike, which criterion's clock can't do.
 
+mod shared;
+
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -11,6 +13,8 @@ use abreast::graph::Builder;
 use abreast::graph::ops::Unary;
 use abreast::{Config, DataType, Machine, Model, Policy, Result, Session, Tensor, TensorType, Value};
 use abreast_conformance::OnnxCase;
+
+use crate::shared::median;
 
 const ROUNDS: usize = 9;
 const BURST: Duration = Duration::from_millis(100);
@@ -45,11 +49,6 @@ fn config(devices: &str, policy: Policy) -> Result<Config> {
 
 fn request(inputs: &Inputs) -> impl Iterator<Item = (&str, Value)> {
     inputs.iter().map(|(name, value)| (name.as_str(), value.clone()))
-}
-
-fn median(mut values: Vec<f64>) -> f64 {
-    values.sort_by(f64::total_cmp);
-    values[values.len() / 2]
 }
 
 /// Seconds for each run, over one burst.
