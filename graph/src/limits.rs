@@ -13,7 +13,7 @@ pub(crate) const MAX_SUBGRAPH_NESTING: usize = 30;
 pub(crate) const MAX_NESTING: usize = 48;
 
 /// The tensors of one graph, once its recurrent layers are unrolled.
-pub(crate) const MAX_VALUES: usize = 3_000_000;
+pub(crate) const MAX_VALUES: usize = 3_000_000 / SLOWDOWN;
 
 /// The pieces into which one operator may cut a tensor.
 pub(crate) const MAX_PIECES: usize = 1 << 20;

@@ -3,6 +3,7 @@
 use super::index::reverse_each;
 use super::prelude::*;
 use super::slice::{pieces, strided};
+use crate::limits::MAX_VALUES;
 
 /// One direction of a layer.
 struct Direction<'a> {
@@ -169,6 +170,7 @@ impl Direction<'_> {
     /// Runs over `x [steps, batch, inputs]` and gives `[steps, batch, hidden]`.
     fn unroll(&mut self, b: &mut Builder, x: ValueId, state: &mut Vec<ValueId>, cell: Cell) -> Result<ValueId> {
         let [steps, batch, _] = b.extents(x)?;
+        ensure!(steps < MAX_VALUES, "a layer of {steps} steps has more than {MAX_VALUES} tensors once it is unrolled");
         let weights = b.select(self.node.input(1)?, 0, self.number)?;
         let mut projected = b.matmul(x, weights, false, true)?;
         if let Some(biases) = self.own(b, 3)? {

@@ -106,6 +106,10 @@ fn convolve(window: &Window, groups: usize, transposed: bool, inputs: &[Tensor],
             result.fill(bias);
         }
     }
+    // Weights with no channels can claim a window of any size.
+    if weights.is_empty() {
+        return Tensor::from_wide(output, &results);
+    }
     let (space, new_space) = (&inputs[0].shape()[2..], &output.shape[2..]);
     let (read, written) = if transposed { (new_space, space) } else { (space, new_space) };
     window.for_each_tap(read, written, |tap, pairs| {

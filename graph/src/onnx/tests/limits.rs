@@ -92,6 +92,20 @@ fn a_window_cannot_be_endless_padding() {
 }
 
 #[test]
+fn a_convolution_with_no_channels_is_its_bias_however_wide() {
+    let empty = Tensor::new([1, 0, 1 << 30], Vec::<f32>::new()).unwrap();
+    let program = load(&model(graph("x bias", [node("y = Conv x x bias")], "y"))).unwrap();
+    assert_eq!(run(program, &[empty, floats(&[3.0])]).unwrap(), [Tensor::new([1, 1, 1], vec![3f32]).unwrap()]);
+}
+
+#[test]
+fn an_endless_recurrent_layer_is_refused_at_once() {
+    let empty = |shape: [usize; 3]| Tensor::new(shape, Vec::<f32>::new()).unwrap();
+    let program = load(&model(graph("x w", [with(node("y = GRU x w w"), "hidden_size", int(0))], "y"))).unwrap();
+    assert_refused(run(program, &[empty([1 << 31, 1, 0]), empty([1, 0, 0])]), "2147483648 steps");
+}
+
+#[test]
 fn many_samples_of_a_small_image_are_quick() {
     let align = |ratio: i64| {
         let align =
