@@ -32,6 +32,9 @@ const QUICK: [&str; 12] = [
     "a_kernel_takes_views_and_values",
 ];
 
+/// Its 17 million elements are too many for a simulator.
+const TOO_LARGE: &str = "trap/over_65535_groups";
+
 /// The rest of the contract has more work than a simulator can do.
 const CONTRACT: [&str; 3] = ["a_kernel", "_maps", "imported_memory"];
 
@@ -108,7 +111,7 @@ fn main() -> ExitCode {
         vec![Trial::test("planted_faults_are_reported", planted_faults_are_reported).with_ignored_flag(absent)];
     for kernels in ["gpu", "cpu"] {
         for name in checks.iter().map(|check| check.name.clone()) {
-            let is_wanted = full || kernels == "gpu" && QUICK.contains(&name.as_str());
+            let is_wanted = full && name != TOO_LARGE || kernels == "gpu" && QUICK.contains(&name.as_str());
             let trial = Trial::ignorable_test(format!("{kernels}::{name}"), move || is_clean(kernels, &name));
             trials.push(trial.with_ignored_flag(absent || !is_wanted));
         }
