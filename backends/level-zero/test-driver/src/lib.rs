@@ -6,7 +6,7 @@
 //!
 //! | Variable | Effect |
 //! |---|---|
-//! | `TEST_NPU_VERSION=1.8` | poses as a driver of that graph extension; see [`pose`] for what else changes |
+//! | `TEST_NPU_VERSION=1.8` | poses as a driver of that graph extension; see `pose.rs` for what else changes |
 //! | `TEST_NPU_FAIL=CALL=CODE` | the first call of that name returns the hexadecimal code; `CALL#2` is the second |
 //! | `TEST_NPU_LACKS=Gelu,MVN` | the compiler lacks these layers; `compiler` leaves the driver without one |
 //! | `TEST_NPU_RECORD=DIR` | saves every input that is compiled, with its build flags |
