@@ -51,7 +51,7 @@ pub use crate::image::{Channel, Image, ImageType};
 pub use crate::info::{Aspect, CacheKind, CompileStatistics, DeviceInfo, DeviceKind, ImageLimits, VectorWidths};
 pub use crate::interrupt::{ExitGuard, clean_up_for_exit};
 pub use crate::kernel::{Argument, Kernel, Language, Launch};
-pub use crate::parallel::in_parallel;
+pub use crate::parallel::{in_parallel, try_in_parallel};
 pub use crate::queue::{CommandList, Queue};
 pub use crate::selector::Selector;
 pub use crate::split::{Affinity, Split};

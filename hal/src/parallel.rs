@@ -1,6 +1,7 @@
 //! Sharing a few long jobs among threads.
 
 use std::num::NonZeroUsize;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
 
 use parking_lot::Mutex;
@@ -41,6 +42,17 @@ pub fn in_parallel<Job, T: Send>(
     results.into_iter().map(|(_, result)| result).collect()
 }
 
+/// Like [`in_parallel`], for jobs that can fail. After a failure, no more are started.
+pub fn try_in_parallel<Job, T: Send, E: Send>(
+    most_threads: usize,
+    jobs: impl ExactSizeIterator<Item = Job> + Send,
+    work: impl Fn(Job) -> Result<T, E> + Sync,
+) -> Result<Vec<T>, E> {
+    let has_failed = AtomicBool::new(false);
+    let attempt = |job| (!has_failed.load(Relaxed)).then(|| work(job).inspect_err(|_| has_failed.store(true, Relaxed)));
+    in_parallel(most_threads, jobs, attempt).into_iter().flatten().collect()
+}
+
 #[cfg(test)]
 mod tests {
     use std::sync::Barrier;
@@ -55,6 +67,18 @@ mod tests {
             2 * job
         };
         assert_eq!(in_parallel(2, 0..6, double), [0, 2, 4, 6, 8, 10]);
+    }
+
+    #[test]
+    fn a_failure_ends_the_work() {
+        let started = Mutex::new(Vec::new());
+        let fail_at_two = |job: usize| {
+            started.lock().push(job);
+            if job == 2 { Err("no room") } else { Ok(job) }
+        };
+        assert_eq!(try_in_parallel(1, 0..6, fail_at_two), Err("no room"));
+        assert_eq!(*started.lock(), [0, 1, 2]);
+        assert_eq!(try_in_parallel(2, 3..6, fail_at_two), Ok(vec![3, 4, 5]));
     }
 
     #[test]

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use abreast_hal::{Result, in_parallel};
+use abreast_hal::{Result, try_in_parallel};
 use parking_lot::Mutex;
 
 use crate::api::{Address, Context, Event, Memory, Stream};
@@ -34,10 +34,10 @@ impl Transfers {
             return memory.write_pinned(offset, data);
         }
         let (start, share) = (memory.address() + offset as Address, share_of(data.len()));
-        let outcomes = in_parallel(THREADS, data.chunks(share).enumerate(), |(index, part)| {
+        try_in_parallel(THREADS, data.chunks(share).enumerate(), |(index, part)| {
             self.with_stager(|stager| stager.upload(part, start + (index * share) as Address))
-        });
-        outcomes.into_iter().collect()
+        })
+        .map(drop)
     }
 
     pub fn read(&self, memory: &Memory, offset: usize, data: &mut [u8]) -> Result<()> {
@@ -45,10 +45,10 @@ impl Transfers {
             return memory.read_pinned(offset, data);
         }
         let (start, share) = (memory.address() + offset as Address, share_of(data.len()));
-        let outcomes = in_parallel(THREADS, data.chunks_mut(share).enumerate(), |(index, part)| {
+        try_in_parallel(THREADS, data.chunks_mut(share).enumerate(), |(index, part)| {
             self.with_stager(|stager| stager.download(start + (index * share) as Address, part))
-        });
-        outcomes.into_iter().collect()
+        })
+        .map(drop)
     }
 
     fn with_stager(&self, transfer: impl FnOnce(&Stager) -> Result<()>) -> Result<()> {

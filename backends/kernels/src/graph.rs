@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use abreast_graph::{Graph, NodeId, Op, Source as ModelNode};
 use abreast_hal::backend::{RawBuffer, RawExecutable};
-use abreast_hal::{Buffer, Error, Result, StepTime, in_parallel};
+use abreast_hal::{Buffer, Error, Result, StepTime, try_in_parallel};
 
 use crate::blob::Blob;
 use crate::command::Queue;
@@ -204,9 +204,7 @@ fn build_kernels<D: Driver>(device: &Shared<D>, program: &Program) -> Result<Vec
         }
     }
     let missing: Vec<_> = sources.iter().filter(|(key, _)| device.compiler.find(**key).is_none()).collect();
-    let built =
-        in_parallel(MAX_WORKERS, missing.iter(), |(key, source)| device.compiler.get(&device.driver, **key, source));
-    built.into_iter().collect::<Result<Vec<_>>>()?;
+    try_in_parallel(MAX_WORKERS, missing.iter(), |(key, source)| device.compiler.get(&device.driver, **key, source))?;
     Ok(sources.into_keys().collect())
 }
 
@@ -221,6 +219,6 @@ fn upload_weights<D: Driver>(device: &Arc<Shared<D>>, weights: &[Weight]) -> Res
     };
     let is_missing = |weight: &&Weight| device.weights.get_or_make(weight.key, || Err(())).is_err();
     let missing: Vec<&Weight> = weights.iter().filter(is_missing).collect();
-    let _held = in_parallel(MAX_WORKERS, missing.into_iter(), upload).into_iter().collect::<Result<Vec<_>>>()?;
+    let _held = try_in_parallel(MAX_WORKERS, missing.into_iter(), upload)?;
     weights.iter().map(upload).collect()
 }
