@@ -14,7 +14,6 @@ use std::{env, fs};
 use abreast::graph::ops::{Binary, Concat, Unary};
 use abreast::graph::{Builder, Op, onnx};
 use abreast::{Config, Model, Session, Tensor};
-use abreast_conformance::OnnxCase;
 
 use crate::shared::{median, memory_mib};
 
@@ -89,8 +88,9 @@ fn main() -> Result<()> {
     compare("3,000 and 30,000 nodes", device, [(&few, 1), (&many, 1)])?;
 
     let Some(data) = env::var_os("ABREAST_TEST_DATA").map(PathBuf::from) else { return Ok(()) };
-    for folder in OnnxCase::find(&data.join("models"))? {
-        if let Some(name) = ["minilm", "resnet50-dynamo"].iter().find(|name| folder.ends_with(name)) {
+    for name in ["minilm", "resnet50-dynamo"] {
+        let folder = data.join("models").join(name);
+        if folder.exists() {
             compare(&format!("{name} at batch 1 and 10"), device, [(&folder, 1), (&folder, 10)])?;
         }
     }

@@ -37,9 +37,14 @@ fn listed<T>(list: Option<Yaml<Vec<T>>>) -> Vec<T> {
     list.unwrap_or_default().0
 }
 
+/// Whether a target is a YAML run, by its name.
+pub fn names_a_run(target: &Path) -> bool {
+    matches!(extension(target).as_str(), "yaml" | "yml")
+}
+
 impl Job {
     pub fn new(mut target: Target, console: &mut Console) -> Result<Self> {
-        let is_run_file = matches!(extension(&target.path).as_str(), "yaml" | "yml") && !hub::is_address(&target.path);
+        let is_run_file = names_a_run(&target.path) && !hub::is_address(&target.path);
         let (mut file, folder) = match is_run_file {
             true => (RunFile::read(&target.path)?, target.path.parent().unwrap_or(Path::new(""))),
             false => (RunFile { model: target.path.clone(), ..RunFile::default() }, Path::new("")),

@@ -16,7 +16,7 @@ use self::settings::Settings;
 use crate::console::note;
 use crate::failure::{Result, in_file};
 use crate::files::extension;
-use crate::job::COMPILED_EXTENSION;
+use crate::job::{COMPILED_EXTENSION, names_a_run};
 
 /// Whether a target names a file on the hub.
 pub fn is_address(target: &Path) -> bool {
@@ -27,7 +27,7 @@ pub fn is_address(target: &Path) -> bool {
 pub fn fetch(target: &Path) -> Result<PathBuf> {
     let fetch = || {
         let address = Address::parse(target.to_string_lossy().trim_start_matches(SCHEME))?;
-        if matches!(extension(target).as_str(), "yaml" | "yml") {
+        if names_a_run(target) {
             return Err("only a model can come from the hub: download the run, and read it first".into());
         }
         let settings = Settings::from_environment()?;
