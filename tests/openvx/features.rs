@@ -19,8 +19,8 @@ pub fn trials() -> Vec<Trial> {
         ("a_small_graph", small_graph),
         ("a_small_graph_with_the_shaders_on", with_shaders),
         ("layers_are_timed", timers),
-        ("a_trial_verify_narrows_the_rules", refusal),
-        ("a_refusal_carries_the_drivers_log", log),
+        ("a_trial_verify_narrows_the_rules_and_gives_the_drivers_log", log),
+        ("the_emulator_is_refused_more_than_it_holds", full_memory),
         ("nna_options_reach_the_driver", nna_options),
         ("leaving_out_a_flush_or_an_invalidate_fails", coherence),
     ];
@@ -108,13 +108,24 @@ fn log() -> Verdict {
     Ok(())
 }
 
-/// The emulator has 256 MiB, and the rules alone would take this.
-fn refusal() -> Verdict {
-    let (device, mut builder) = (open(&settings("vivante"))?, Builder::new());
-    let x = builder.input(TensorType::new(DataType::F32, [300, 1024, 256]))?;
-    let y = builder.add(Unary::Relu, &[x])?;
-    let answer = device.supports(&builder.finish(&[y])?, 0);
-    assert!(matches!(&answer, Support::No(reason) if reason.starts_with("its driver refuses it")), "{answer:?}");
+/// The emulator has 307 MiB, and often crashes if it is asked for more.
+fn full_memory() -> Verdict {
+    let (device, other) = (open(&settings("vivante"))?, open(&settings("standard"))?);
+    let relu = |mebibytes: usize| -> Verdict<Graph> {
+        let mut builder = Builder::new();
+        let x = builder.input(TensorType::new(DataType::F32, [mebibytes, 1024, 256]))?;
+        let y = builder.add(Unary::Relu, &[x])?;
+        Ok(builder.finish(&[y])?)
+    };
+    let no_room = Support::No("no room in its memory".into());
+    assert_eq!(device.supports(&relu(300)?, 0), no_room);
+
+    let (graph, asked_later) = (relu(31)?, relu(30)?);
+    let held = [device.compile(&graph)?, other.compile(&graph)?];
+    assert!(matches!(device.compile(&graph), Err(hal::Error::OutOfMemory { .. })));
+    assert_eq!(device.supports(&asked_later, 0), no_room);
+    drop(held);
+    assert_eq!(device.supports(&asked_later, 0), Support::Yes);
     gets_the_sample_right(&device)
 }
 

@@ -2,6 +2,8 @@
 
 use std::path::Path;
 
+use abreast::graph::Builder;
+use abreast::graph::ops::Binary;
 use abreast::{Config, Model, Report, Session, Tensor};
 use abreast_conformance::Tolerance;
 use libtest_mimic::Trial;
@@ -21,16 +23,17 @@ pub fn trials() -> Vec<Trial> {
         Trial::test("models::resnet18", move || every_conv_runs_there(&resnet, "vivante", [1, 3, 64, 64]))
             .with_ignored_flag(!is_full()),
     );
+    trials.push(Trial::test("models::larger_than_the_emulator", a_large_model_is_split));
     let is_missing = !minilm.exists();
     trials.push(Trial::test("models::minilm", move || minilm_is_split(&minilm)).with_ignored_flag(is_missing));
     trials
 }
 
-fn agrees_with_the_cpu(path: &Path, dialect: &str, inputs: Vec<Tensor>) -> Verdict<Report> {
-    let (model, mut config) = (Model::load(path)?, Config::default().on("openvx")?);
+fn agrees_with_the_cpu(model: &Model, dialect: &str, inputs: Vec<Tensor>) -> Verdict<Report> {
+    let mut config = Config::default().on("openvx")?;
     config.options.extend(settings(dialect).options.into_iter().map(|(name, value)| (format!("openvx.{name}"), value)));
     let run = |config: &Config| {
-        Session::with_config(&model, config)?.run(model.inputs().iter().map(|port| &port.name).zip(inputs.clone()))
+        Session::with_config(model, config)?.run(model.inputs().iter().map(|port| &port.name).zip(inputs.clone()))
     };
     let (outputs, expected) = (run(&config)?, run(&Config::default().on("cpu")?)?);
     Tolerance::norm(1e-4).compare(outputs.values(), expected.values())?;
@@ -46,15 +49,36 @@ fn assert_on_the_device(plan: &Report, is_chosen: impl Fn(&abreast::NodeReport) 
 }
 
 fn every_conv_runs_there(path: &Path, dialect: &str, shape: [usize; 4]) -> Verdict {
-    let plan = agrees_with_the_cpu(path, dialect, vec![noise(&shape, &mut fastrand::Rng::with_seed(0))?])?;
+    let plan =
+        agrees_with_the_cpu(&Model::load(path)?, dialect, vec![noise(&shape, &mut fastrand::Rng::with_seed(0))?])?;
     assert_on_the_device(&plan, |node| node.op == "Conv", 2);
+    Ok(())
+}
+
+/// Its weights take 320 MiB.
+fn a_large_model_is_split() -> Verdict {
+    let (mut builder, random) = (Builder::new(), &mut fastrand::Rng::with_seed(0));
+    let input = noise(&[1, 2048], random)?;
+    let (mut value, scale) = (builder.input(input.ty().clone())?, builder.constant(Tensor::new([1], vec![0.04f32])?));
+    for _ in 0..20 {
+        let weights = builder.constant(noise(&[2048, 2048], random)?);
+        value = builder.matmul(value, weights, false, false)?;
+        value = builder.add(Binary::Mul, &[value, scale])?;
+    }
+    let model = Model::from_graph(&builder.finish(&[value])?, &["x"], &["y"])?;
+    let plan = agrees_with_the_cpu(&model, "vivante", vec![input])?;
+    let taken = plan.nodes.iter().filter(|node| node.op == "MatMul" && node.device.backend == "openvx").count();
+    assert!((4..8).contains(&taken), "{plan:?}");
     Ok(())
 }
 
 fn minilm_is_split(path: &Path) -> Verdict {
     let tokens = |id: fn(i64) -> i64| Tensor::new([1, 16], (0..16).map(id).collect());
-    let plan =
-        agrees_with_the_cpu(path, "vivante", vec![tokens(|place| 2000 + 97 * place)?, tokens(|_| 1)?, tokens(|_| 0)?])?;
+    let plan = agrees_with_the_cpu(
+        &Model::load(path)?,
+        "vivante",
+        vec![tokens(|place| 2000 + 97 * place)?, tokens(|_| 1)?, tokens(|_| 0)?],
+    )?;
     assert_on_the_device(&plan, |node| node.op == "MatMul", 36);
     assert!(plan.fallback_nodes > 0);
     Ok(())

@@ -62,6 +62,7 @@ pub struct Context {
     pub nna: Option<Nna>,
     /// Whether a graph is started and then awaited, rather than processed in one call.
     pub schedules: bool,
+    pub is_emulated: bool,
     pub bytes_in_use: AtomicU64,
 }
 
@@ -75,6 +76,7 @@ impl Context {
             dialect: Dialect::Standard,
             nna: None,
             schedules,
+            is_emulated: false,
             bytes_in_use: 0.into(),
         };
         // SAFETY: the caller's promise. Each call is on the new context, and the strings are terminated.

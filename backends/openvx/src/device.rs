@@ -17,7 +17,7 @@ use crate::lower::{caveat, lower};
 use crate::memory::Memory;
 use crate::native::{NativeGraph, Purpose};
 use crate::nna::Nna;
-use crate::sys;
+use crate::{emulator, sys};
 
 /// Past this many, the trials' answers are forgotten, so that ever new shapes don't fill memory.
 const KEPT_TRIALS: usize = 1 << 14;
@@ -33,11 +33,10 @@ pub struct VxDevice {
 }
 
 impl VxDevice {
-    pub fn new(context: Context, uses_vendor_calls: bool, is_emulated: bool) -> Result<Self> {
+    pub fn new(context: Context, uses_vendor_calls: bool) -> Result<Self> {
         let layers =
             if uses_vendor_calls || context.dialect != Dialect::Vivante { context.dialect } else { Dialect::Standard };
         let mut info = describe(&context)?;
-        info.software |= is_emulated;
         info.details.insert("layers".into(), layers.name().into());
         Ok(Self { info, layers, trials: Mutex::default(), verified: AtomicU64::new(0), context: Arc::new(context) })
     }
@@ -48,11 +47,14 @@ impl VxDevice {
         if let Some(answer) = self.trials.lock().get(&outline) {
             return answer.clone();
         }
-        let trial = NativeGraph::new(&self.context, &network, Purpose::Trial);
-        let answer = trial.map(drop).map_err(|refusal| {
-            let said = if let Error::Compile { log } = refusal { log } else { refusal.to_string() };
-            format!("its driver refuses it: {}", said.replace('\n', " "))
-        });
+        let refusal = |said: String| Err(format!("its driver refuses it: {}", said.replace('\n', " ")));
+        let answer = match NativeGraph::new(&self.context, &network, Purpose::Trial) {
+            Ok(_) => Ok(()),
+            // There may be room later, so this answer is not kept.
+            Err(Error::OutOfMemory { .. }) => return Err("no room in its memory".into()),
+            Err(Error::Compile { log }) => refusal(log),
+            Err(cause) => refusal(cause.to_string()),
+        };
         let mut trials = self.trials.lock();
         if trials.len() >= KEPT_TRIALS {
             trials.clear();
@@ -72,7 +74,8 @@ fn describe(context: &Context) -> Result<DeviceInfo> {
         Dialect::Nna => (None, DeviceKind::Npu),
     };
     let mut info = DeviceInfo::new(if name.is_empty() { "OpenVX" } else { &name }, kind);
-    info.software = name == "khronos.sample";
+    info.software = context.is_emulated || name == "khronos.sample";
+    info.memory_bytes = context.is_emulated.then_some(emulator::USABLE_BYTES as u64);
     info.vendor = vendor.map(String::from);
     let version = context.attribute(sys::VX_CONTEXT_VERSION).ok();
     info.architecture = version.map(|version: u16| format!("OpenVX {}.{}", version >> 8, version & 0xFF));

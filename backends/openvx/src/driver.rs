@@ -11,6 +11,7 @@ use dlopen2::raw::Library;
 use crate::context::Context;
 use crate::device::VxDevice;
 use crate::dialect::Dialect;
+use crate::emulator;
 use crate::nna::Nna;
 use crate::sys::Functions;
 use crate::thread::on_driver_thread;
@@ -19,8 +20,6 @@ const LIBRARIES: &[&str] =
     if cfg!(windows) { &["openvx.dll"] } else { &["libOpenVX.so.1", "libOpenVX.so", "libopenvx.so"] };
 /// Where MIVisionX and the NNA keep their layers.
 const LAYER_LIBRARIES: &[&str] = if cfg!(windows) { &["vx_nn.dll"] } else { &["libvx_nn.so", "libopenvx-nn.so"] };
-/// Only VeriSilicon's emulator, which its driver links in place of a kernel module, has this.
-const EMULATOR_SYMBOL: &str = "CreateEmulator";
 
 /// Reaches the device behind the system's OpenVX library.
 #[derive(Debug, Default)]
@@ -73,10 +72,11 @@ unsafe fn start(settings: &Settings) -> Result<VxDevice> {
     // SAFETY: the caller's promise.
     let mut context = unsafe { Context::new(api, schedules) }
         .map_err(|cause| Error::Unavailable(format!("the OpenVX driver did not start: {cause}")))?;
+    context.is_emulated = has(emulator::SYMBOL);
     if context.dialect == Dialect::Nna {
         context.nna = Some(Nna::new(&context, settings)?);
     }
-    VxDevice::new(context, settings.option("vendor_calls")?.unwrap_or(true), has(EMULATOR_SYMBOL))
+    VxDevice::new(context, settings.option("vendor_calls")?.unwrap_or(true))
 }
 
 /// Drivers leave threads and exit handlers behind, so a library is never closed.

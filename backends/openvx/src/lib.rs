@@ -16,6 +16,7 @@ mod context;
 mod device;
 mod dialect;
 mod driver;
+mod emulator;
 mod graph;
 mod lower;
 mod memory;

@@ -12,6 +12,7 @@ use abreast_hal::{Error, Result};
 
 use crate::context::{Context, call, check, create};
 use crate::dialect::Dialect;
+use crate::emulator::Reservation;
 use crate::network::{Kind, Layer, Network, TensorId};
 use crate::sys::{self, *};
 use crate::thread::on_driver_thread;
@@ -30,6 +31,7 @@ pub struct NativeGraph {
     nodes: Vec<Reference>,
     /// The scale of 1 that products take.
     unit: Option<Reference>,
+    _room: Option<Reservation>,
     context: Arc<Context>,
 }
 
@@ -49,9 +51,11 @@ impl NativeGraph {
     /// # Safety
     /// This is the drivers' thread, as for the two methods below.
     unsafe fn build(context: &Arc<Context>, network: &Network, purpose: Purpose) -> Result<Self> {
+        let _room = context.is_emulated.then(|| Reservation::new(network)).transpose()?;
         // SAFETY: the caller's promise.
         let graph = unsafe { create!(context, vxCreateGraph(context.handle)) }?;
-        let mut native = Self { graph, tensors: Vec::new(), nodes: Vec::new(), unit: None, context: context.clone() };
+        let mut native =
+            Self { graph, tensors: Vec::new(), nodes: Vec::new(), unit: None, _room, context: context.clone() };
         if context.dialect == Dialect::Vivante {
             let switches = VIVANTE_REWRITES_OFF.to_bytes_with_nul();
             // SAFETY: the caller's promise, and the text has the size that is passed. A driver from before these
