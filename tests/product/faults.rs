@@ -157,7 +157,7 @@ fn a_failure_on_one_side_of_a_concurrent_plan_releases_the_other() {
     });
     for broken in 0..2 {
         let devices =
-            ["left", "right"].map(|name| StandIn { delay: |_| Duration::from_millis(5), ..StandIn::named(name) });
+            ["left", "right"].map(|name| StandIn { delay: |_| Duration::from_millis(20), ..StandIn::named(name) });
         let mut config = config("left,right", &[&devices[0], &devices[1]]);
         config.policy = Some(Policy::Latency);
         let session = Session::with_config(&example.model, &config).unwrap();

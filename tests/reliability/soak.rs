@@ -21,7 +21,8 @@ const ROWS: i64 = 16;
 const ALONE: &str = "ABREAST_TEST_ALONE";
 
 type Test = (&'static str, fn(&Subject) -> Verdict);
-const TESTS: [Test; 2] = [("threads", threads_share_a_session), ("sessions", sessions_leave_nothing)];
+const TESTS: [Test; 3] =
+    [("start", threads_start_the_driver), ("threads", threads_share_a_session), ("sessions", sessions_leave_nothing)];
 
 pub fn trials() -> Vec<Trial> {
     let trial = |backend: &str, (test, _): Test| {
@@ -132,18 +133,27 @@ fn assert_flat(what: &str, driver_leak_kib: i64, work: impl Fn() -> Verdict) -> 
     Err(format!("each round of {what} leaks: {rounds:?}").into())
 }
 
+/// Does `work` on every thread at once, each with its number.
+fn on_threads(work: impl Fn(u64) -> Verdict + Copy + Send) -> Verdict {
+    std::thread::scope(|scope| {
+        let threads: Vec<_> = (0..THREADS).map(|number| scope.spawn(move || work(number))).collect();
+        threads.into_iter().try_for_each(|thread| thread.join().unwrap())
+    })
+}
+
+/// Nothing has loaded the driver yet, and each thread has a session of its own.
+fn threads_start_the_driver(subject: &Subject) -> Verdict {
+    on_threads(|number| subject.run(&Session::with_config(&subject.model, &subject.config)?, number as i64))
+}
+
 fn threads_share_a_session(subject: &Subject) -> Verdict {
     let session = Session::with_config(&subject.model, &subject.config)?;
     let partitions = session.plan([("row", Tensor::vector(vec![0i64]))])?.partitions;
     assert!(partitions.iter().filter(|part| part.device == *session.devices()[0].id()).count() >= 2, "{partitions:?}");
     let hammer = |runs: u64| {
-        let one_thread = |seed| {
+        on_threads(|seed| {
             let mut random = Rng::with_seed(seed);
             (0..runs / THREADS).try_for_each(|_| subject.run(&session, random.i64(0..=ROWS)))
-        };
-        std::thread::scope(|scope| {
-            let threads: Vec<_> = (0..THREADS).map(|seed| scope.spawn(move || one_thread(seed))).collect();
-            threads.into_iter().try_for_each(|thread| thread.join().unwrap())
         })
     };
     let runs = if is_full() { 100_000 } else { 1000 };

@@ -3,6 +3,7 @@
 use abreast_hal::{Aspect, DeviceInfo, DeviceKind, Error, Result, Split};
 use abreast_kernels::{Dialect, Target};
 use opencl_sys as sys;
+use parking_lot::Mutex;
 
 use crate::api::{Device, Library, Platform};
 use crate::info::{self, AFFINITIES, version_in};
@@ -28,6 +29,9 @@ pub(crate) struct Description {
 
 /// The devices of the first of these libraries that has any, with real hardware first, or why there are none.
 pub(crate) fn list(libraries: &[&str]) -> Result<Vec<Description>> {
+    // While one thread starts PoCL, it gives others devices that are half made, and crashes on them.
+    static LISTING: Mutex<()> = Mutex::new(());
+    let _turn = LISTING.lock();
     let (mut refusals, mut unopened) = (Vec::new(), None);
     for name in libraries {
         let mut found = match Library::open(name) {
