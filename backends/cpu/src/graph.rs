@@ -11,7 +11,12 @@ use abreast_hal::{Buffer, Result, StepTime};
 use crate::device::Host;
 use crate::kernels::{Address, Frame, Kernel, Storage};
 use crate::memory::{Pages, address_of};
+use crate::simd::prefetch_value;
 use crate::weights::Weight;
+
+/// The most steps whose own descriptions stay in the second-level cache. Beyond it, a small step would
+/// spend much of its time waiting for them.
+const CACHED_STEPS: usize = 1024;
 
 pub struct Step {
     pub kernel: Box<dyn Kernel>,
@@ -52,8 +57,18 @@ impl Executable {
     /// else uses the outputs or the arena, or writes the inputs, meanwhile.
     pub unsafe fn run(&self, arguments: &[Address], arena: Address) -> Result<()> {
         let frame = Frame { buffers: &self.program.buffers, arguments, arena };
-        // SAFETY: the caller's.
-        self.program.steps.iter().try_for_each(|step| unsafe { self.run_step(step, &frame) })
+        let steps = &self.program.steps;
+        for (position, step) in steps.iter().enumerate() {
+            if steps.len() > CACHED_STEPS
+                && let [_, next, after, ..] = &steps[position..]
+            {
+                next.kernel.prefetch_tables();
+                prefetch_value(&*after.kernel);
+            }
+            // SAFETY: the caller's.
+            unsafe { self.run_step(step, &frame)? };
+        }
+        Ok(())
     }
 
     unsafe fn run_step(&self, step: &Step, frame: &Frame) -> Result<()> {

@@ -116,6 +116,9 @@ pub trait Kernel: Send + Sync {
         0
     }
 
+    /// Asks for what it keeps on the heap to be brought near, one step before it runs.
+    fn prefetch_tables(&self) {}
+
     /// Runs one task. Different tasks may run at once.
     ///
     /// # Safety

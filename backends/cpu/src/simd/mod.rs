@@ -16,6 +16,7 @@ mod vector;
 
 pub(crate) use self::twin::Twin;
 pub(crate) use self::vector::{BLOCK, Lanes, Vector};
+use crate::memory::CACHE_LINE;
 
 /// The vector instructions that the CPU's kernels use, from the narrowest to the widest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -130,6 +131,13 @@ pub(crate) fn prefetch<T>(address: *const T) {
     }
     #[cfg(not(target_arch = "x86_64"))]
     let _ = address;
+}
+
+/// Asks for the start of a value to be brought near.
+pub(crate) fn prefetch_value<T: ?Sized>(value: &T) {
+    let (start, bytes) = (std::ptr::from_ref(value).cast::<u8>(), size_of_val(value).min(16 * CACHE_LINE));
+    let before = start.addr() % CACHE_LINE;
+    (0..before + bytes).step_by(CACHE_LINE).for_each(|offset| prefetch(start.wrapping_add(offset)));
 }
 
 /// Defines methods whose bodies are intrinsics of the implementing type's instruction set.

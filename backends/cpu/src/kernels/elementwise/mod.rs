@@ -13,6 +13,7 @@ use abreast_graph::Strided;
 use self::function::{Arguments, Function};
 use super::copy::{by_size, copy_run};
 use super::{Frame, Kernel, Machine, Outcome, Place, STREAMED, share};
+use crate::simd::prefetch_value;
 
 /// The most terms in one expression.
 pub const MAX_TERMS: usize = 48;
@@ -120,6 +121,10 @@ impl Kernel for Elementwise {
 
     fn scratch_bytes(&self) -> usize {
         self.terms.iter().map(|term| self.buffer_bytes(term)).sum()
+    }
+
+    fn prefetch_tables(&self) {
+        prefetch_value(&self.terms[..]);
     }
 
     unsafe fn run(&self, frame: &Frame, task: usize, scratch: *mut u8) -> Outcome {

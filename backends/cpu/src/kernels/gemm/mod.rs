@@ -13,6 +13,7 @@ use self::element::Element;
 use super::activation::Activation;
 use super::window::Window;
 use super::{Frame, Kernel, Machine, Outcome, Place, share};
+use crate::simd::prefetch_value;
 
 /// Left elements that a task keeps in the second-level cache.
 const LEFT_ELEMENTS: usize = 100 * 1024;
@@ -200,6 +201,11 @@ impl Kernel for Gemm {
         rows * (self.product.rows.segments() + 1) * size_of::<usize>()
     }
 
+    fn prefetch_tables(&self) {
+        prefetch_value(&self.product.batches[..]);
+        prefetch_value(&self.product.epilogue.activations[..]);
+    }
+
     unsafe fn run(&self, frame: &Frame, task: usize, scratch: *mut u8) -> Outcome {
         let product = &self.product;
         let (Some(batch), row_block, column) = self.locate(task) else { return Ok(()) };
@@ -217,9 +223,11 @@ impl Kernel for Gemm {
         self.find_rows(left, rows.start, table, offsets);
 
         let right = frame.read::<f32>(product.right);
+        let padded_columns = product.columns.next_multiple_of(self.machine.isa.lanes());
         let upcoming = match self.locate(task + 1) {
             (Some(next), _, column) => right.wrapping_add(next.right + column * segments * product.depth),
-            (None, ..) => null(),
+            // Weights lie in the order of their steps, so the next step's come straight after these.
+            (None, ..) => right.wrapping_add(batch.right + padded_columns * segments * product.depth),
         };
         let block = Block {
             left: table,
