@@ -4,12 +4,14 @@
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
+use std::thread;
+use std::time::Instant;
 
 use abreast::graph::ops::{Binary, Unary};
 use abreast::graph::{Builder, onnx};
 use abreast::{Compiled, Config, Machine, Model, Policy, Session, Tensor, Value};
 use abreast_conformance::{GraphCase, OnnxCase, is_required};
-use libtest_mimic::{Arguments, Failed, Trial};
+use libtest_mimic::{Arguments, Completion, Failed, Trial};
 
 type Outcome = Result<(), Failed>;
 
@@ -34,7 +36,7 @@ fn noise(shape: &[usize], size: f32) -> abreast::graph::Result<Tensor> {
     Tensor::new(shape, (0..shape.iter().product()).map(|_| size * (random.f32() - 0.5)).collect())
 }
 
-fn two_heavy_branches_gain_from_two_cores() -> Outcome {
+fn two_heavy_branches() -> Result<(Model, Tensor), Failed> {
     let (mut builder, input) = (Builder::new(), noise(&[256, 384], 1.0)?);
     let x = builder.input(input.ty().clone())?;
     let stem = builder.add(Unary::Relu, &[x])?;
@@ -48,27 +50,61 @@ fn two_heavy_branches_gain_from_two_cores() -> Outcome {
         }
     }
     let sum = builder.add(Binary::Add, &branches)?;
-    let model = Model::from_graph(&builder.finish(&[sum])?, &["x"], &["y"])?;
+    Ok((Model::from_graph(&builder.finish(&[sum])?, &["x"], &["y"])?, input))
+}
 
+/// How many times as fast as on one core something is.
+#[derive(Debug)]
+struct Gains {
+    /// The model, where `latency` has split it. Zero if it has not.
+    of_the_plan: f64,
+    /// Two whole runs at once, one on each core, which is the most that the machine gives just then.
+    of_the_machine: f64,
+}
+
+fn gains_from_two_cores(model: &Model, input: &Tensor) -> Result<Gains, Failed> {
     let mut base = Config::default();
     (base.cache_dir, base.policy) = (None, Some(Policy::Latency));
     base.splits.push(("cpu".parse()?, "counts:1+1".parse()?));
     let machine = Machine::new(&base);
-    let session = |devices: &str| Session::on_machine(&model, &base.clone().on(devices)?, &machine);
-    let sessions = [session("cpu:0.0")?, session("cpu:0.1")?, session("cpu:0.0,cpu:0.1")?];
-    let (mut quickest, mut results) = ([f64::INFINITY; 3], Vec::new());
-    for _ in 0..30 {
-        results.clear();
-        for (session, quickest) in sessions.iter().zip(&mut quickest) {
-            results.push(session.run([("x", input.clone())])?);
-            *quickest = results[results.len() - 1].elapsed().as_secs_f64().min(*quickest);
-        }
+    let session = |devices: &str| Session::on_machine(model, &base.clone().on(devices)?, &machine);
+    let [first, second, both] = [session("cpu:0.0")?, session("cpu:0.1")?, session("cpu:0.0,cpu:0.1")?];
+    let run = |session: &Session| session.run([("x", input.clone())]);
+    let seconds = |session: &Session| run(session).map(|outputs| outputs.elapsed().as_secs_f64());
+    let outputs = run(&both)?;
+    assert_eq!(outputs.values(), run(&first)?.values());
+
+    let [mut alone, mut split, mut together] = [f64::INFINITY; 3];
+    for _ in 0..20 {
+        alone = alone.min(seconds(&first)?).min(seconds(&second)?);
+        split = split.min(seconds(&both)?);
+        let started = Instant::now();
+        thread::scope(|scope| {
+            let other = scope.spawn(|| run(&second));
+            run(&first).and(other.join().unwrap())
+        })?;
+        together = together.min(started.elapsed().as_secs_f64());
     }
-    let gain = quickest[0].min(quickest[1]) / quickest[2];
-    println!("{gain:.2} times as fast as on either core");
-    assert_eq!(results[2].values(), results[0].values());
-    assert!(results[2].plan().nodes_by_device().len() == 2 && gain >= 1.3, "{:?}", results[2].plan().timings);
-    Ok(())
+    let is_split = outputs.plan().nodes_by_device().len() == 2;
+    Ok(Gains { of_the_plan: if is_split { alone / split } else { 0.0 }, of_the_machine: 2.0 * alone / together })
+}
+
+/// On a shared machine, two threads at times go no faster than one for a while, so this measures several times.
+fn two_heavy_branches_gain_from_two_cores() -> Result<Completion, Failed> {
+    let ((model, input), mut had_two_cores) = (two_heavy_branches()?, false);
+    for _ in 0..8 {
+        let gains = gains_from_two_cores(&model, &input)?;
+        println!("{gains:.2?}");
+        if gains.of_the_plan >= 1.3 {
+            return Ok(Completion::Completed);
+        }
+        had_two_cores |= gains.of_the_machine >= 1.6;
+    }
+    if had_two_cores {
+        Err("it gained too little".into())
+    } else {
+        Ok(Completion::ignored_with("no two cores were free"))
+    }
 }
 
 fn any_placement_gives_the_references_result(backends: &[&str], seeds: u64) -> Outcome {
@@ -129,9 +165,9 @@ fn minilm_is_split_to_fit(backend: &str, folder: PathBuf) -> Outcome {
 fn main() {
     let (data, full) =
         (std::env::var_os("ABREAST_TEST_DATA").map(PathBuf::from), std::env::var_os("ABREAST_TEST_FULL").is_some());
-    let has_one_core = std::thread::available_parallelism().is_ok_and(|cores| cores.get() < 2);
+    let has_one_core = thread::available_parallelism().is_ok_and(|cores| cores.get() < 2);
     let mut trials = vec![
-        Trial::test("two_heavy_branches_gain_from_two_cores", two_heavy_branches_gain_from_two_cores)
+        Trial::ignorable_test("two_heavy_branches_gain_from_two_cores", two_heavy_branches_gain_from_two_cores)
             .with_ignored_flag(has_one_core),
     ];
     for backends in [&["cpu", "opencl", "vulkan"][..], &["cpu", "opencl", "vulkan", "cuda"]] {
