@@ -71,8 +71,6 @@ fn gains_from_two_cores(model: &Model, input: &Tensor) -> Result<Gains, Failed> 
     let [first, second, both] = [session("cpu:0.0")?, session("cpu:0.1")?, session("cpu:0.0,cpu:0.1")?];
     let run = |session: &Session| session.run([("x", input.clone())]);
     let seconds = |session: &Session| run(session).map(|outputs| outputs.elapsed().as_secs_f64());
-    let outputs = run(&both)?;
-    assert_eq!(outputs.values(), run(&first)?.values());
 
     let [mut alone, mut split, mut together] = [f64::INFINITY; 3];
     for _ in 0..20 {
@@ -85,6 +83,8 @@ fn gains_from_two_cores(model: &Model, input: &Tensor) -> Result<Gains, Failed> 
         })?;
         together = together.min(started.elapsed().as_secs_f64());
     }
+    let outputs = run(&both)?;
+    assert_eq!(outputs.values(), run(&first)?.values());
     let is_split = outputs.plan().nodes_by_device().len() == 2;
     Ok(Gains { of_the_plan: if is_split { alone / split } else { 0.0 }, of_the_machine: 2.0 * alone / together })
 }

@@ -101,6 +101,7 @@ fn log() -> Verdict {
     let x = builder.input(TensorType::new(DataType::F16, [4]))?;
     let y = builder.add(Unary::Tanh, &[x])?;
     let answer = device.supports(&builder.finish(&[y])?, 0);
+    assert!(matches!(&answer, Support::No(reason) if reason.starts_with("its driver refuses it")), "{answer:?}");
     assert!(
         matches!(&answer, Support::No(reason) if reason.contains("vxActivationLayer failed") && reason.contains("no tanh in float16")),
         "{answer:?}"
