@@ -8,6 +8,7 @@ The exit status is 1 if a result is wrong.
 
 import argparse
 import copy
+import itertools
 import json
 import multiprocessing
 import os
@@ -47,6 +48,7 @@ class Timing:
 @dataclass
 class Row:
     case: str
+    device: str
     precision: str
     abreast: Timing
     replayed: Timing
@@ -165,11 +167,11 @@ def time_pytorch(case: str, precisions: list[str], compiles: bool, parent: Conne
     parent.send((reference, timings))
 
 
-def time_abreast(options: argparse.Namespace, folder: Path, precision: str, reference: NDArray[Any]) -> Timing:
-    outputs = folder / f"outputs-{precision}.npz"
-    command = [options.abreast, "bench", folder / "model.onnx", "--input", folder / "inputs.npz", "--output", outputs]
-    command += ["--device", options.device, "--no-fallback", "--resident", "--runs", str(RUNS), "--json"]
-    command += ["--precision", "f16" if precision == "f16" else "model"]
+def time_abreast(abreast: Path, folder: Path, device: str, precision: str, reference: NDArray[Any]) -> Timing:
+    outputs = folder / "outputs.npz"
+    command: list[str | Path] = [abreast, "bench", folder / "model.onnx", "--input", folder / "inputs.npz"]
+    command += ["--device", device, "--no-fallback", "--resident", "--runs", str(RUNS), "--json"]
+    command += ["--precision", "f16" if precision == "f16" else "model", "--output", outputs]
     report = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
     return Timing(report["median_ms"], relative_error(np.load(outputs)["output"], reference), report["operations"])
 
@@ -200,9 +202,9 @@ def measure(options: argparse.Namespace, root: Path) -> list[Row]:
     for case, peer in peers.items():
         peer.send(True)
         reference, timings = peer.recv()
-        for precision in options.precision:
-            ours = time_abreast(options, root / case, precision, reference)
-            rows.append(Row(case, precision, ours, timings[precision], timings.get(f"{precision} compiled")))
+        for device, precision in itertools.product(options.devices, options.precision):
+            ours = time_abreast(options.abreast, root / case, device, precision, reference)
+            rows.append(Row(case, device, precision, ours, timings[precision], timings.get(f"{precision} compiled")))
             print(rows[-1], file=sys.stderr, flush=True)
     return rows
 
@@ -222,16 +224,14 @@ def peak_rate(precision: str) -> float:
     return float(2 * side**3 / min(samples))
 
 
-def print_table(precision: str, rows: list[Row]) -> None:
-    peak = peak_rate(precision)
-    print(f"\nThe peak in {precision} is {peak / 1e9:.0f} TFLOP/s.")
+def print_table(title: str, rows: list[Row], peak: float) -> None:
     peers = {"replayed": [row.replayed for row in rows], "compiled": [row.compiled for row in rows if row.compiled]}
     peers = {name: timings for name, timings in peers.items() if timings}
     ratios = {
         name: [row.abreast.milliseconds / peer.milliseconds for row, peer in zip(rows, timings, strict=True)]
         for name, timings in peers.items()
     }
-    header = [precision, "Abreast, ms"]
+    header = [title, "Abreast, ms"]
     footer = ["geometric mean", ""]
     for name in peers:
         header += [f"PyTorch {name}, ms", "ratio"]
@@ -258,11 +258,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", default=CASES, help="MODEL-bBATCH, for vit, bert, minilm or any of timm's")
     parser.add_argument("--abreast", default=Path(__file__).parents[1] / "target/release/abreast", help="the binary")
-    parser.add_argument("--device", default="cuda", help="Abreast's selector for the GPU")
+    parser.add_argument("--device", dest="devices", action="append", help="selects the GPU; repeatable; default cuda")
     parser.add_argument("--precision", nargs="+", default=list(DTYPES), choices=list(DTYPES))
     parser.add_argument("--compile", action=argparse.BooleanOptionalAction, default=True, help="time torch.compile too")
     parser.add_argument("--dir", type=Path, help="where to keep the exported models, for next time")
     options = parser.parse_args()
+    options.devices = options.devices or ["cuda"]
     if unknown := [case for case in options.cases if not re.fullmatch(r"\w+-b[1-9]\d*", case)]:
         parser.error(f"not of the form MODEL-bBATCH: {', '.join(unknown)}")
     if not Path(options.abreast).is_file():
@@ -274,7 +275,11 @@ def main() -> None:
         rows = measure(options, options.dir or Path(temporary))
     print(describe_machine())
     for precision in options.precision:
-        print_table(precision, [row for row in rows if row.precision == precision])
+        peak = peak_rate(precision)
+        print(f"\nThe peak in {precision} is {peak / 1e9:.0f} TFLOP/s.")
+        for device in options.devices:
+            own = [row for row in rows if (row.device, row.precision) == (device, precision)]
+            print_table(f"{device} {precision}", own, peak)
     sys.exit(0 if all(row.is_right() for row in rows) else 1)
 
 

@@ -15,6 +15,8 @@ pub struct Case {
     pub builder: Builder,
     pub random: Rng,
     inputs: Vec<Tensor>,
+    /// The widest float that the back end computes with.
+    widest: DataType,
 }
 
 impl Case {
@@ -27,15 +29,8 @@ impl Case {
     }
 
     pub fn float(&mut self) -> DataType {
-        self.pick(&[
-            DataType::F32,
-            DataType::F32,
-            DataType::F32,
-            DataType::F16,
-            DataType::F16,
-            DataType::BF16,
-            DataType::F64,
-        ])
+        use DataType::{BF16, F16, F32};
+        self.pick(&[F32, F32, F32, F16, F16, BF16, self.widest])
     }
 
     pub fn number(&mut self) -> DataType {
@@ -120,8 +115,8 @@ impl Case {
     }
 }
 
-pub fn check(device: &Device, family: Family, seed: u64) -> Result<(), Failed> {
-    let mut case = Case { builder: Builder::new(), random: Rng::with_seed(seed), inputs: Vec::new() };
+pub fn check(device: &Device, widest: DataType, family: Family, seed: u64) -> Result<(), Failed> {
+    let mut case = Case { builder: Builder::new(), random: Rng::with_seed(seed), inputs: Vec::new(), widest };
     let outputs = family(&mut case)?;
     let graph = case.builder.finish(&outputs)?;
     let expected = graph.evaluate(&case.inputs)?;

@@ -11,10 +11,11 @@ mod runtime;
 #[path = "../../../kernels/tests/shared/windows.rs"]
 mod windows;
 
+use abreast_graph::DataType;
 use abreast_hal::backend::Settings;
-use abreast_hal::{Device, Result};
+use abreast_hal::{Aspect, Device, Result};
 use abreast_opencl::OpenClBackend;
-use libtest_mimic::{Arguments, Trial};
+use libtest_mimic::{Arguments, Failed, Trial};
 
 const QUICK_SEEDS: u64 = 2;
 const ALL_SEEDS: u64 = 60;
@@ -33,6 +34,11 @@ fn as_large_gpu() -> OpenClBackend {
     })
 }
 
+fn check(device: &Device, family: case::Family, seed: u64) -> Result<(), Failed> {
+    let widest = if device.info().aspects.contains(&Aspect::F64) { DataType::F64 } else { DataType::F32 };
+    case::check(device, widest, family, seed)
+}
+
 fn main() {
     let arguments = Arguments::from_args();
     let devices = [as_large_gpu(), OpenClBackend::default()].map(|backend| open(backend, &Settings::default()));
@@ -41,7 +47,7 @@ fn main() {
     for (name, family) in graphs::FAMILIES {
         for seed in 0..if arguments.include_ignored { ALL_SEEDS } else { QUICK_SEEDS } {
             let device = devices[usize::from(seed % 3 == 1)].clone();
-            let trial = Trial::test(format!("{name}::{seed}"), move || case::check(&device?, family, seed));
+            let trial = Trial::test(format!("{name}::{seed}"), move || check(&device?, family, seed));
             trials.push(trial.with_ignored_flag(absent));
         }
     }

@@ -19,6 +19,7 @@ mod windows;
 use std::process::ExitCode;
 
 use abreast_conformance::is_required;
+use abreast_graph::DataType;
 use abreast_hal::backend::Settings;
 use abreast_hal::{ArtifactCache, Device, Result};
 use abreast_vulkan::VulkanBackend;
@@ -60,7 +61,8 @@ fn main() -> ExitCode {
     for (name, family) in graphs::FAMILIES {
         for seed in 0..if arguments.include_ignored { SEEDS } else { quick_seeds } {
             let device = if seed % 3 == 1 { device.clone() } else { as_gpu.clone() };
-            trials.push(Trial::test(format!("portable::{name}::{seed}"), move || case::check(&device?, family, seed)));
+            let check = move || case::check(&device?, DataType::F32, family, seed);
+            trials.push(Trial::test(format!("portable::{name}::{seed}"), check));
         }
     }
     trials.extend(matrices::trials());
