@@ -1,4 +1,4 @@
-//! Windows that treat each channel by itself: depthwise convolution and pooling, channels last.
+//! Windows whose channels never mix with another vector's: pools, and convolutions of narrow groups, channels last.
 
 use std::slice;
 
@@ -13,10 +13,12 @@ use crate::simd::{Vector, vectorized};
 const GROUP: usize = 8;
 
 pub enum Combine {
-    /// Each tap has a weight for each channel, padded to whole vectors.
+    /// For each tap and each member of a group, a row of weights: one for each channel, padded to whole vectors.
     Weighted {
         weights: Place,
-        tap_stride: usize,
+        row_stride: usize,
+        /// The channels in a group, which divide a vector. A depthwise convolution has one.
+        members: usize,
     },
     Maximum,
     /// For each axis and position, one over the number of taps that count.
@@ -45,7 +47,7 @@ struct Line {
 struct Operands<'a> {
     run: &'a Run<'a>,
     lines: &'a [Line],
-    tap_stride: usize,
+    row_stride: usize,
     /// The output's line.
     output: *mut f32,
     finish: Finish<'a>,
@@ -54,18 +56,22 @@ struct Operands<'a> {
 const WEIGHTED: u8 = 0;
 const MAXIMUM: u8 = 1;
 const AVERAGE: u8 = 2;
+const MIXED: u8 = 3;
+
+const LANE_NUMBERS: [u32; 16] = [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15];
 
 impl Kernel for Sliding {
     fn name(&self) -> &'static str {
         match self.combine {
-            Combine::Weighted { .. } => "depthwise convolution",
+            Combine::Weighted { members: 1, .. } => "depthwise convolution",
+            Combine::Weighted { .. } => "convolution of narrow groups",
             _ => "pool",
         }
     }
 
     fn tasks(&self) -> usize {
         let positions = self.window.positions();
-        let work = (positions * self.channels).saturating_mul(self.window.taps());
+        let work = (positions * self.channels).saturating_mul(self.window.taps() * self.members());
         self.machine.tasks_for(work, 4 * STREAMED).min(positions.div_ceil(self.grain()))
     }
 
@@ -75,8 +81,8 @@ impl Kernel for Sliding {
 
     unsafe fn run(&self, frame: &Frame, task: usize, scratch: *mut u8) -> Outcome {
         let input = frame.read::<f32>(self.input);
-        let (weights, tap_stride) = match self.combine {
-            Combine::Weighted { weights, tap_stride } => (frame.read::<f32>(weights), tap_stride),
+        let (weights, row_stride) = match self.combine {
+            Combine::Weighted { weights, row_stride, .. } => (frame.read::<f32>(weights), row_stride),
             _ => (input, 0),
         };
         let (positions, grain) = (self.window.positions(), self.grain());
@@ -90,12 +96,12 @@ impl Kernel for Sliding {
                     unsafe { scratch.cast::<Line>().add(count).write(line) };
                     count += 1;
                 }
-                weights = weights.wrapping_add(self.window.width().taps * tap_stride);
+                weights = weights.wrapping_add(self.window.width().taps * self.members() * row_stride);
             });
             let offset = run.output_line() * self.channels;
             let operands = Operands {
                 run: &run,
-                tap_stride,
+                row_stride,
                 // SAFETY: that many were just written.
                 lines: unsafe { slice::from_raw_parts(scratch.cast(), count) },
                 output: frame.write::<f32>(self.output).wrapping_add(offset),
@@ -113,7 +119,8 @@ unsafe fn slide<V: Vector>(kernel: &Sliding, operands: &Operands) {
     // SAFETY: the caller's.
     unsafe {
         match kernel.combine {
-            Combine::Weighted { .. } => kernel.slide::<V, WEIGHTED>(operands),
+            Combine::Weighted { members: 1, .. } => kernel.slide::<V, WEIGHTED>(operands),
+            Combine::Weighted { .. } => kernel.slide::<V, MIXED>(operands),
             Combine::Maximum => kernel.slide::<V, MAXIMUM>(operands),
             Combine::Average(_) => kernel.slide::<V, AVERAGE>(operands),
         }
@@ -121,6 +128,10 @@ unsafe fn slide<V: Vector>(kernel: &Sliding, operands: &Operands) {
 }
 
 impl Sliding {
+    fn members(&self) -> usize {
+        if let Combine::Weighted { members, .. } = self.combine { members } else { 1 }
+    }
+
     /// The positions that are not split between tasks: a line, unless lines are long.
     fn grain(&self) -> usize {
         self.window.width().positions.min(32 * GROUP)
@@ -131,8 +142,9 @@ impl Sliding {
         let width = self.window.width();
         let (mut x, end) = (operands.run.xs.start, operands.run.xs.end);
         let is_dense = COMBINE == WEIGHTED && width.stride == 1 && width.dilation == 1;
+        let is_pool = matches!(COMBINE, MAXIMUM | AVERAGE);
         // A pool treats all channels alike, so a vector can hold several positions of a few channels.
-        let packed = if COMBINE != WEIGHTED && width.stride == 1 { V::LANES / self.channels } else { 0 };
+        let packed = if is_pool && width.stride == 1 { V::LANES / self.channels } else { 0 };
         while x < end {
             let fits = |count: usize| x + count <= end && width.is_inside(x) && width.is_inside(x + count - 1);
             // SAFETY: the caller's; only groups of one position meet padding.
@@ -206,7 +218,7 @@ impl Sliding {
                     let pixels = line.pixels.add(width.coordinate(x, 0) as usize * channels + channel);
                     let mut weights = [V::zero(); TAPS];
                     for (tap, weight) in weights.iter_mut().enumerate() {
-                        *weight = V::load(line.weights.add(tap * operands.tap_stride + channel));
+                        *weight = V::load(line.weights.add(tap * operands.row_stride + channel));
                     }
                     add_line(&mut results, weights, pixels, channels, lanes);
                     continue;
@@ -216,11 +228,22 @@ impl Sliding {
                     if COUNT == 1 && column >= width.input {
                         continue;
                     }
+                    let pixels = line.pixels.add(column * channels + channel);
+                    if COMBINE == MIXED {
+                        let weights = line.weights.add(tap * self.members() * operands.row_stride + channel);
+                        add_members(
+                            &mut results,
+                            (weights, operands.row_stride),
+                            (pixels, step),
+                            self.members(),
+                            lanes,
+                        );
+                        continue;
+                    }
                     let weight = match COMBINE {
-                        WEIGHTED => V::load(line.weights.add(tap * operands.tap_stride + channel)),
+                        WEIGHTED => V::load(line.weights.add(tap * operands.row_stride + channel)),
                         _ => V::zero(),
                     };
-                    let pixels = line.pixels.add(column * channels + channel);
                     for (index, result) in results.iter_mut().enumerate() {
                         let value = V::load_up_to(pixels.add(index * step), lanes);
                         *result = match COMBINE {
@@ -238,6 +261,34 @@ impl Sliding {
                 }
                 finish.store(result, operands.output, at, lanes);
             }
+        }
+    }
+}
+
+/// Adds one tap's part of a convolution to neighbouring results: each member of a group in turn, times
+/// its row of weights, to every lane of that group.
+///
+/// # Safety
+/// There are `members` rows of whole vectors and `COUNT` pixels of `lanes` values, each its stride after the last.
+#[inline(always)]
+unsafe fn add_members<V: Vector, const COUNT: usize>(
+    results: &mut [V; COUNT],
+    (weights, row_stride): (*const f32, usize),
+    (pixels, pixel_stride): (*const f32, usize),
+    members: usize,
+    lanes: usize,
+) {
+    let integers = |bits: usize| V::splat(f32::from_bits(bits as u32));
+    // SAFETY: the caller's; there are numbers for the widest vector.
+    unsafe {
+        let mut indices = V::load(LANE_NUMBERS.as_ptr().cast()).and_bits(integers(V::LANES - members));
+        for member in 0..members {
+            let weight = V::load(weights.add(member * row_stride));
+            for (index, result) in results.iter_mut().enumerate() {
+                let pixel = V::load_up_to(pixels.add(index * pixel_stride), lanes);
+                *result = pixel.permute(indices).mul_add(weight, *result);
+            }
+            indices = indices.add_integers(integers(1));
         }
     }
 }

@@ -18,6 +18,8 @@ use crate::weights::Form;
 
 /// With fewer channels, a tap is so short that padding the image to join a row of taps pays off.
 const FEW_CHANNELS: usize = 16;
+/// The most channels in a group for which permuting a vector is faster than a product for each group.
+const NARROW_GROUP: usize = 8;
 /// Each phase of a transposed convolution is a step, so wider strides are left to the reference.
 const MOST_PHASES: usize = 4096;
 
@@ -91,7 +93,8 @@ impl Lowering<'_> {
         let mut window = Window::new(shape[0], &axes(&op.window, input_shape, shape)?);
         let (channels, filters, groups) = (input_shape[1], shape[1], op.groups);
         let dtype = computed_as(self.graph.ty(node.output).dtype);
-        let is_depthwise = dtype == DataType::F32 && groups > 1 && groups == channels && groups == filters;
+        let is_within_vector = self.machine.isa.lanes().min(NARROW_GROUP).is_multiple_of(channels / groups);
+        let has_narrow_groups = dtype == DataType::F32 && groups > 1 && channels == filters && is_within_vector;
         let winograd = Shape { window, channels, filters };
         let is_plain_3x3 = op.window.kernel == [3, 3] && op.window.strides == [1, 1] && op.window.dilations == [1, 1];
         let constant_weights = self.graph.constant(node.inputs[1]).filter(|_| dtype == DataType::F32);
@@ -100,15 +103,15 @@ impl Lowering<'_> {
         let can_join_taps = groups == 1 && window.width().dilation == 1 && winograd_weights.is_none();
         let input = self.image(node, &mut window, can_join_taps && channels < FEW_CHANNELS);
         let result = self.allocate(dtype, shape, &channels_last(shape.len()));
-        let bias = node.inputs.get(2).map(|&bias| self.dense_place(bias));
+        let bias = node.inputs.get(2).map(|&bias| self.bias(bias));
         let fused = self.fuse(node.output, &result, filters, bias);
         let output = self.place(&result);
         let operands = Operands { dtype, input, channels, filters, groups, output, epilogue: fused.epilogue.clone() };
 
         if let Some(weights) = winograd_weights {
             self.winograd(winograd, weights, operands);
-        } else if is_depthwise {
-            self.depthwise(node, window, operands);
+        } else if has_narrow_groups {
+            self.narrow_groups(node, window, operands);
         } else {
             let (right, packed_stride) = self.packed(node.inputs[1], |mut weights| {
                 weights.shape[0] /= groups;
@@ -167,14 +170,18 @@ impl Lowering<'_> {
         self.emit(Gemm::new(self.machine, product));
     }
 
-    fn depthwise(&mut self, node: &Node, window: Window, operands: Operands) {
-        let Operands { input, channels, output, epilogue, .. } = operands;
-        // Each tap is a matrix of one row, which packing leaves as it is but for padding.
-        let (weights, tap_stride) = self.packed(node.inputs[1], |weights| {
+    /// A depthwise convolution, or one whose groups lie side by side in a vector, where a product would waste lanes.
+    fn narrow_groups(&mut self, node: &Node, window: Window, operands: Operands) {
+        let Operands { input, channels, groups, output, epilogue, .. } = operands;
+        let members = channels / groups;
+        // Each member of each tap is a matrix of one row, which packing leaves as it is but for padding.
+        let (weights, row_stride) = self.packed(node.inputs[1], |weights| {
             let Stack { segment, segment_offsets, .. } = stack(&weights, 1, 0);
-            Stack { segment, segment_offsets: vec![0], matrix_offsets: segment_offsets }
+            let rows_of = |tap| (0..members as isize).map(move |member| tap + member * segment.row_stride);
+            let matrix_offsets = segment_offsets.into_iter().flat_map(rows_of).collect();
+            Stack { segment: Matrix { rows: 1, ..segment }, segment_offsets: vec![0], matrix_offsets }
         });
-        let combine = Combine::Weighted { weights, tap_stride };
+        let combine = Combine::Weighted { weights, row_stride, members };
         self.emit(Sliding { machine: self.machine, input, window, channels, combine, output, epilogue });
     }
 
@@ -224,7 +231,7 @@ impl Lowering<'_> {
         let (channels, filters, groups) = (input_shape[1], shape[1], op.groups);
         let input = self.view_in(node.inputs[0], &channels_last(shape.len()));
         let result = self.allocate(DataType::F32, shape, &channels_last(shape.len()));
-        let bias = node.inputs.get(2).map(|&bias| self.dense_place(bias));
+        let bias = node.inputs.get(2).map(|&bias| self.bias(bias));
         let epilogue = self.fuse(node.output, &result, filters, bias).epilogue;
         let (input, output) = (self.place(&input), self.place(&result));
         let operands = Operands { dtype: DataType::F32, input, channels, filters, groups, output, epilogue };

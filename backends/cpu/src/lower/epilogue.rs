@@ -9,6 +9,7 @@ use super::view::View;
 use crate::kernels::Place;
 use crate::kernels::activation::Activation;
 use crate::kernels::gemm::Epilogue;
+use crate::weights::Form;
 
 const FEWEST_COLUMNS: usize = 8;
 
@@ -86,20 +87,33 @@ impl Lowering<'_> {
         if !is_ready || !fused.can_add() {
             return false;
         }
-        let addend = self.view(other);
-        let strides = addend.layout.broadcast_to(&layout.shape).strides;
+        let constant = self.graph.constant(other).map(|constant| Strided::dense(&constant.ty().shape));
+        let strides = constant.unwrap_or_else(|| self.view(other).layout).broadcast_to(&layout.shape).strides;
         let axes = || (0..strides.len()).filter(|&axis| layout.shape[axis] > 1);
         let is_column = |axis: usize| layout.strides[axis] == 1 && layout.shape[axis] == columns;
         let is_bias = axes().any(is_column) && axes().all(|axis| strides[axis] == isize::from(is_column(axis)));
         if is_bias && fused.epilogue.bias.is_none() {
-            fused.epilogue.bias = Some(self.place(&addend));
+            fused.epilogue.bias = Some(self.bias(other));
         } else if fused.residual.is_none() && axes().all(|axis| strides[axis] == layout.strides[axis]) {
+            let addend = self.view(other);
             fused.epilogue.residual = Some(self.place(&addend));
             fused.residual = Some(addend);
         } else {
             return false;
         }
         true
+    }
+
+    /// Where a value is that has one element for each column of a product.
+    pub fn bias(&mut self, value: ValueId) -> Place {
+        if let Some(constant) = self.graph.constant(value) {
+            return self.weight(constant, Form::Bias);
+        }
+        let mut view = self.view(value);
+        if view.layout.shape.len() == 1 {
+            view = self.arranged(view, &[0]);
+        }
+        self.place(&view)
     }
 
     /// Lets the next step, which also reads `operands`, add to its residual in place.

@@ -169,6 +169,9 @@ impl Vector for Avx2 {
             let two = _mm_max_ps(four, _mm_movehl_ps(four, four));
             _mm_cvtss_f32(_mm_max_ss(two, _mm_movehdup_ps(two)))
         }
+        fn permute(self, indices: Self) -> Self {
+            Self(_mm256_permutevar8x32_ps(self.0, indices.integers()))
+        }
         fn add_integers(self, other: Self) -> Self {
             Self::from_integers(_mm256_add_epi32(self.integers(), other.integers()))
         }

@@ -146,6 +146,9 @@ impl<const VNNI: bool> Vector for Wide<VNNI> {
         fn greatest(self) -> f32 {
             _mm512_reduce_max_ps(self.0)
         }
+        fn permute(self, indices: Self) -> Self {
+            Self(_mm512_permutexvar_ps(indices.integers(), self.0))
+        }
         fn add_integers(self, other: Self) -> Self {
             Self::from_integers(_mm512_add_epi32(self.integers(), other.integers()))
         }

@@ -162,6 +162,11 @@ impl Vector for Portable {
     }
 
     #[inline(always)]
+    fn permute(self, indices: Self) -> Self {
+        Self(from_fn(|lane| self.0[indices.0[lane].to_bits() as usize % LANES]))
+    }
+
+    #[inline(always)]
     fn add_integers(self, other: Self) -> Self {
         self.zip_bits(other, u32::wrapping_add)
     }

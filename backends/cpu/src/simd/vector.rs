@@ -98,6 +98,9 @@ pub(crate) trait Vector: Lanes {
     /// The greatest lane; none may be NaN.
     fn greatest(self) -> f32;
 
+    /// Gives each lane the value of the one that its integer in `indices` numbers, modulo `LANES`.
+    fn permute(self, indices: Self) -> Self;
+
     /// Adds lanes of `i32`, wrapping.
     fn add_integers(self, other: Self) -> Self;
     /// Multiplies lanes of `i32`, wrapping.

@@ -1,0 +1,64 @@
+//! Preparing one compilation's weights in one allocation, on all threads, in little more memory than they end up in.
+
+use std::cmp::Reverse;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+
+use abreast_hal::Result;
+
+use super::Weight;
+use crate::device::Host;
+use crate::memory::{CACHE_LINE, Pages};
+
+/// Bytes to prepare in all, below which waking other threads takes longer than they save.
+const SHARED_BYTES: usize = 256 << 10;
+
+/// A weight's room in the slab.
+struct Slot<'a> {
+    weight: &'a Weight,
+    offset: usize,
+    bytes: usize,
+}
+
+/// Prepares those of `weights` that need it, and lays them out in that order. None is listed twice.
+pub fn prepare(host: &Host, weights: &[Arc<Weight>]) -> Result<()> {
+    let (mut slots, mut total) = (Vec::new(), 0usize);
+    for weight in weights.iter().filter(|weight| weight.address().is_none()) {
+        let bytes = weight.bytes(host.machine).next_multiple_of(CACHE_LINE);
+        slots.push(Slot { weight, offset: total, bytes });
+        total = total.saturating_add(bytes);
+    }
+    let slab = Arc::new(Pages::new(total, &host.meter)?);
+    let most_threads = if total < SHARED_BYTES { 1 } else { host.machine.threads };
+
+    // The system backs the slab only as it is written. So the weights go in rounds, the largest first,
+    // each of which frees its staging memory while as much of the slab is still unwritten.
+    slots.sort_by_key(|slot| Reverse(slot.weight.staging_bytes()));
+    let (mut left, mut unwritten) = (&slots[..], total);
+    while let Some(largest) = left.first() {
+        let staging = largest.weight.staging_bytes();
+        let threads = (unwritten / 2).checked_div(staging).unwrap_or(most_threads).clamp(1, most_threads);
+        let mut count = 0;
+        while count == 0 || left.get(count).is_some_and(|slot| unwritten - slot.bytes >= threads * staging) {
+            unwritten -= left[count].bytes;
+            count += 1;
+        }
+        fill(host, &slab, &left[..count], threads)?;
+        left = &left[count..];
+    }
+    Ok(())
+}
+
+fn fill(host: &Host, slab: &Arc<Pages>, slots: &[Slot], threads: usize) -> Result<()> {
+    let (next, failure) = (AtomicUsize::new(0), OnceLock::new());
+    host.pool.run(threads, &|_, _| {
+        let mut staging = None;
+        while let (None, Some(slot)) = (failure.get(), slots.get(next.fetch_add(1, Relaxed))) {
+            // SAFETY: the slab is new, and one thread takes each slot.
+            if let Err(error) = unsafe { slot.weight.prepare(host, slab, slot.offset, &mut staging) } {
+                failure.get_or_init(|| error);
+            }
+        }
+    });
+    failure.into_inner().map_or(Ok(()), Err)
+}

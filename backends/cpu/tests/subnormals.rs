@@ -1,0 +1,68 @@
+//! Which subnormal constants count as zero, and which do not.
+
+use abreast_cpu::CpuBackend;
+use abreast_graph::ops::{Binary, Conv, Window};
+use abreast_graph::{Builder, Element, Tensor, ValueId};
+use abreast_hal::backend::Settings;
+use abreast_hal::{Command, Device, MemoryKind, Result};
+
+const SUBNORMAL: f32 = 1e-40;
+
+/// The result of `build` on a row of ones.
+fn run<T: Element>(one: T, build: impl FnOnce(&mut Builder, ValueId) -> Result<ValueId>) -> Result<Vec<T>> {
+    let (mut b, ones) = (Builder::new(), Tensor::new([1, 2], vec![one; 2])?);
+    let x = b.input(ones.ty().clone())?;
+    let y = build(&mut b, x)?;
+    let device = Device::list(&CpuBackend::default(), &Settings::default())?.remove(0);
+    let executable = device.compile(&b.finish(&[y])?)?;
+    let ty = executable.outputs()[0].clone();
+    let output = device.allocate(ty.bytes(), MemoryKind::Device)?;
+    let command = Command::Execute { executable, inputs: vec![device.upload(&ones)?], outputs: vec![output.clone()] };
+    device.queue()?.record(vec![command])?.run()?;
+    Ok(output.to_tensor(&ty)?.as_slice()?.to_vec())
+}
+
+fn dense_layer(weights: [f32; 4], bias: [f32; 2]) -> Result<Vec<f32>> {
+    run(1.0, |b, x| {
+        let (weights, bias) =
+            (b.constant(Tensor::new([2, 2], weights.into())?), b.constant(Tensor::vector(bias.into())));
+        let product = b.matmul(x, weights, false, false)?;
+        Ok(b.add(Binary::Add, &[product, bias])?)
+    })
+}
+
+#[test]
+fn a_dead_channel_gives_zero() -> Result<()> {
+    assert_eq!(dense_layer([1.0, SUBNORMAL, 2.0, SUBNORMAL], [4.0, SUBNORMAL])?, [7.0, 0.0]);
+    Ok(())
+}
+
+#[test]
+fn a_layer_that_is_tiny_throughout_keeps_its_values() -> Result<()> {
+    let normal = f32::MIN_POSITIVE;
+    let sums = dense_layer([normal, SUBNORMAL, 0.0, SUBNORMAL], [0.0, SUBNORMAL])?;
+    assert_eq!(sums, [normal, 3.0 * SUBNORMAL]);
+    Ok(())
+}
+
+#[test]
+fn constants_outside_a_product_keep_their_values() -> Result<()> {
+    let scaled = run(1.0f32, |b, x| {
+        let factors = b.constant(Tensor::vector(vec![2.0, SUBNORMAL]));
+        Ok(b.add(Binary::Mul, &[x, factors])?)
+    })?;
+    assert_eq!(scaled, [2.0, SUBNORMAL]);
+    Ok(())
+}
+
+/// A small integer has the bits of a subnormal float, and a large one those of an ordinary float.
+#[test]
+fn integer_weights_keep_their_values() -> Result<()> {
+    let sums = run(1i32, |b, x| {
+        let image = b.reshape(x, &[1, 2, 1])?;
+        let filters = b.constant(Tensor::new([2, 2, 1], vec![1 << 30, 0, 3, 4])?);
+        Ok(b.add(Conv { window: Window::new(&[1]), groups: 1 }, &[image, filters])?)
+    })?;
+    assert_eq!(sums, [1 << 30, 7]);
+    Ok(())
+}
