@@ -66,7 +66,12 @@ impl Space {
 
     /// Whether an expression's main load reads neighbouring elements as an index advances.
     pub fn is_contiguous(&self, index: usize, expression: &Expr) -> bool {
-        expression.main_load().is_some_and(|(_, address)| self.innermost(index).stride(address) == 1)
+        self.main_stride(index, expression) == Some(1)
+    }
+
+    /// How far an expression's main load moves as an index advances.
+    pub fn main_stride(&self, index: usize, expression: &Expr) -> Option<isize> {
+        expression.main_load().map(|(_, address)| self.innermost(index).stride(address))
     }
 
     /// Whether vectors of this width along an index stay inside its innermost run.

@@ -67,7 +67,8 @@ pub(crate) fn reduce(plan: &mut Plan, label: &str, binary: Binary, rows: &Rows, 
     let width = vector_width(source, source.dtype());
     if !across {
         space.vectorize(1, if space.is_contiguous(1, source) { width } else { 1 });
-    } else if space.is_contiguous(0, source) {
+    } else if let Some(0 | 1) = space.main_stride(0, source) {
+        // With no stride, the rows share each load, as a group's filters share its pixels.
         let mut results = Space::new("result", &[kept], &[epilogue, &Expr::load(output)]);
         results.vectorize(0, width);
         space.vectorize(0, results.width());

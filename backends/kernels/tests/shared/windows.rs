@@ -27,7 +27,7 @@ fn convolution(case: &mut Case, transposed: bool) -> Outputs {
     let dtype = if case.chance(3) { case.float() } else { DataType::F32 };
     let ((mut window, extents), batch) = (window(case), case.pick(&[1, 2]));
     let [groups, depth, filters] =
-        case.pick(&[[1, 3, 16], [1, 8, 40], [1, 16, 7], [2, 4, 8], [3, 5, 2], [8, 1, 1], [7, 1, 2]]);
+        case.pick(&[[1, 3, 16], [1, 8, 40], [1, 16, 7], [2, 4, 8], [3, 5, 2], [8, 1, 1], [7, 1, 2], [5, 4, 4]]);
     let channels = if transposed { [groups * depth, filters] } else { [groups * filters, depth] };
     let x = operand(case, dtype, &[&[batch, groups * depth], &extents[..]].concat())?;
     let mut operands = vec![x, case.weight(dtype, &[&channels, &window.kernel[..]].concat())?];
