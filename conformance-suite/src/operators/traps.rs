@@ -1,11 +1,11 @@
 //! Cases of the kinds that users of other runtimes have reported.
 
-use abreast_graph::DataType::{Bool, F16, F32, I8, I32, U8};
+use abreast_graph::DataType::{Bool, F16, F32, I8, I16, I32, I64, U8};
 use abreast_graph::ops::{
     Attention, Binary, Conv, ConvTranspose, Gather, LayerNorm, MatMul, Pad, PadMode, Pool, PoolKind, Reduce, Reduction,
     Softmax, Unary, Where, Window,
 };
-use abreast_graph::{Result, Tensor, ValueId};
+use abreast_graph::{DataType, Op, Result, Tensor, TensorType, ValueId};
 
 use super::{Draft, GraphCase};
 use crate::Tolerance;
@@ -97,12 +97,40 @@ const NUMBERS: &[Row] = &[
         let y = d.given(Tensor::vector(vec![2, 2, -2, -2, 0, -1]))?;
         d.each([Binary::Div, Binary::Mod, Binary::Rem], &[x, y])
     }),
+    // A device that computes these in more bits must wrap each result before the next node reads it.
+    ("int8_wraps_before_it_widens", |d| wrap_and_widen(d, I8)),
+    ("int16_wraps_before_it_widens", |d| wrap_and_widen(d, I16)),
+    ("int32_wraps_before_it_widens", |d| wrap_and_widen(d, I32)),
     ("cast_round_trips_are_lossy", |d| {
         d.tolerance = Some(Tolerance::each(0.0, 0.0));
         let x = d.floats(&[6], &[0.1, -2.7, 2049.0, 1e6, 0.0, -0.4])?;
         [F16, I32, Bool].into_iter().map(|through| d.cast(x, through).and_then(|narrow| d.cast(narrow, F32))).collect()
     }),
 ];
+
+/// Each operation that can overflow, on a signed type's extremes, and then a cast or a mean that widens it.
+fn wrap_and_widen(d: &mut Draft, dtype: DataType) -> Result<Vec<ValueId>> {
+    let (least, greatest) = dtype.finite_range();
+    let extremes = [least, least + 1.0, -1.0, 2.0, greatest];
+    let operand = |d: &mut Draft, position: u32| {
+        let repeats = extremes.len().pow(position);
+        let values: Vec<f64> = (0..3 * 197).map(|index| extremes[index / repeats % extremes.len()]).collect();
+        d.given(Tensor::from_wide(TensorType::new(dtype, [3, 197]), &values)?)
+    };
+    let unary = [Unary::Abs, Unary::Neg].map(|op| (Op::from(op), 1));
+    let binary = [Binary::Add, Binary::Sub, Binary::Mul, Binary::Div].map(|op| (Op::from(op), 2));
+    let mut results = Vec::new();
+    for (op, count) in unary.into_iter().chain(binary) {
+        // Each reader has its own, since a value with two is stored rather than fused.
+        let mut wrapped = || {
+            let operands = (0..count).map(|position| operand(d, position)).collect::<Result<Vec<_>>>()?;
+            d.add(op.clone(), &operands)
+        };
+        let [first, second, third] = [wrapped()?, wrapped()?, wrapped()?];
+        results.extend([d.cast(first, I64)?, d.cast(second, F32)?, d.reduce(Reduction::Mean, third, &[1])?]);
+    }
+    Ok(results)
+}
 
 /// Extents that are odd, tiny, empty, or past a driver's limits.
 const SIZES: &[Row] = &[

@@ -14,6 +14,11 @@
 #define MAX_OR_NAN(x, y) (isnan(x) || (x) > (y) ? (x) : (y))
 #endif
 
+// What an integer is subtracted from to negate it.
+#ifndef OPAQUE_ZERO
+#define OPAQUE_ZERO 0u
+#endif
+
 // Correctly rounded, where `/` may not be.
 #define QUOTIENT(x, y) ((x) / (y))
 

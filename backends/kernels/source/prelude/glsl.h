@@ -36,6 +36,9 @@ spirv_execution_mode(capabilities = [4467], 4462, 16);
 
 #define THREAD int(gl_LocalInvocationID.x)
 #define GROUP int(gl_WorkGroupID.y * gl_NumWorkGroups.x + gl_WorkGroupID.x)
+// Zero, since groups lie along two axes. NVIDIA's compiler moves a negation that it can see past a later
+// widening, so that the least integer no longer wraps.
+#define OPAQUE_ZERO gl_WorkGroupID.z
 #define BARRIER() barrier()
 #define SHUFFLE_XOR(x, mask) subgroupShuffleXor(x, uint(mask))
 

@@ -54,8 +54,8 @@ fn integer_unary(unary: Unary, dtype: DataType) -> Option<&'static str> {
     Some(match unary {
         Unary::Not if dtype == DataType::Bool => "!x",
         Unary::Not => "~x",
-        Unary::Abs => "x < $T(0) ? $T($U(0) - $U(x)) : x",
-        Unary::Neg => "$T($U(0) - $U(x))",
+        Unary::Abs => "x < $T(0) ? $T($U(OPAQUE_ZERO) - $U(x)) : x",
+        Unary::Neg => "$T($U(OPAQUE_ZERO) - $U(x))",
         Unary::Sign => "x > $T(0) ? $T(1) : x < $T(0) ? $T(-1) : x",
         Unary::Relu => "AT_LEAST(x, $T(0))",
         _ => return None,
@@ -84,7 +84,7 @@ fn integer_binary(binary: Binary, dtype: DataType) -> Option<&'static str> {
         Binary::Add => "$T($U(x) + $U(y))",
         Binary::Sub => "$T($U(x) - $U(y))",
         Binary::Mul => "$T($U(x) * $U(y))",
-        Binary::Div if signed => "y == $T(0) ? y : y == $T(-1) ? $T($U(0) - $U(x)) : x / y",
+        Binary::Div if signed => "y == $T(0) ? y : y == $T(-1) ? $T($U(OPAQUE_ZERO) - $U(x)) : x / y",
         Binary::Div => "y == $T(0) ? y : x / y",
         Binary::Rem if signed => "y == $T(0) || y == $T(-1) ? $T(0) : x - x / y * y",
         Binary::Mod if signed => {
