@@ -1,13 +1,19 @@
 //! This back end's own kernels, tuning and transfers, on a GPU. The conformance suite covers the rest.
 
 mod application;
+#[path = "../../../kernels/tests/shared/case.rs"]
+mod case;
 #[path = "../../../kernels/tests/shared/cases.rs"]
 mod cases;
+#[path = "../../../kernels/tests/shared/graphs.rs"]
+mod graphs;
 mod lifecycle;
 #[path = "../../../kernels/tests/shared/runner.rs"]
 mod runner;
 #[path = "../support/mod.rs"]
 mod support;
+#[path = "../../../kernels/tests/shared/windows.rs"]
+mod windows;
 
 use std::process::ExitCode;
 
@@ -19,6 +25,9 @@ use libtest_mimic::{Failed, Trial};
 use parking_lot::RwLock;
 
 use crate::runner::Runner;
+
+/// For each family of random graphs.
+const SEEDS: u64 = 60;
 
 type Test = fn() -> Result<(), Failed>;
 
@@ -72,9 +81,17 @@ fn main() -> ExitCode {
             }));
         }
     }
+    let usual = device(&CudaBackend::default());
+    for (name, family) in graphs::FAMILIES {
+        for seed in 0..SEEDS {
+            let device = usual.clone();
+            let check = move || case::check(&device?, DataType::F64, family, seed);
+            trials.push(sharing(format!("random::{name}::{seed}"), check));
+        }
+    }
     trials.push(Trial::test("transfers_and_queues_overlap_a_kernel", || {
         let _alone = GPU.write();
         application::transfers_and_queues_overlap_a_kernel()
     }));
-    support::run("cuda", device(&CudaBackend::default()).map(drop), trials)
+    support::run("cuda", usual.map(drop), trials)
 }

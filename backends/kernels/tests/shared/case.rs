@@ -116,22 +116,33 @@ impl Case {
 }
 
 pub fn check(device: &Device, widest: DataType, family: Family, seed: u64) -> Result<(), Failed> {
-    let mut case = Case { builder: Builder::new(), random: Rng::with_seed(seed), inputs: Vec::new(), widest };
-    let outputs = family(&mut case)?;
-    let graph = case.builder.finish(&outputs)?;
-    let expected = graph.evaluate(&case.inputs)?;
-    let types = || graph.nodes().iter().map(|node| graph.ty(node.output).dtype);
-    let tolerance = types().map(tolerance).fold(0.0, f64::max);
-    let mut sizes = Vec::new();
-    for expected in expected.iter().filter(|expected| expected.dtype().is_float() && !expected.dtype().is_narrow()) {
-        sizes.extend(expected.to_wide::<f64>()?.into_iter().filter(|x| x.is_finite()).map(f64::abs));
-    }
-    sizes.sort_by(f64::total_cmp);
-    let typical = sizes.get(sizes.len() * 9 / 10).map_or(0.0, |size| size.min(MAX_TYPICAL));
-    match check_graph(device, &graph, &case.inputs, Tolerance::each(tolerance, tolerance * typical)) {
+    let mut random = Rng::with_seed(seed);
+    let (graph, inputs, typical) = loop {
+        let mut case = Case { builder: Builder::new(), random, inputs: Vec::new(), widest };
+        let outputs = family(&mut case)?;
+        let graph = case.builder.finish(&outputs)?;
+        match typical_size(&graph.evaluate(&case.inputs)?)? {
+            Some(typical) => break (graph, case.inputs, typical),
+            None => random = case.random,
+        }
+    };
+    let types = graph.nodes().iter().map(|node| graph.ty(node.output).dtype);
+    let tolerance = types.map(tolerance).fold(0.0, f64::max);
+    match check_graph(device, &graph, &inputs, Tolerance::each(tolerance, tolerance * typical)) {
         Outcome::Passed(_) => Ok(()),
         outcome => Err(format!("{outcome:?}\n{graph}").into()),
     }
+}
+
+/// `None` if nearly all the floats are zeros, which says nothing of how far the few others may round.
+fn typical_size(results: &[Tensor]) -> Result<Option<f64>> {
+    let mut sizes = Vec::new();
+    for result in results.iter().filter(|result| result.dtype().is_float() && !result.dtype().is_narrow()) {
+        sizes.extend(result.to_wide::<f64>()?.into_iter().filter(|x| x.is_finite()).map(f64::abs));
+    }
+    sizes.sort_by(f64::total_cmp);
+    let typical = sizes.get(sizes.len() * 9 / 10).map_or(0.0, |size| size.min(MAX_TYPICAL));
+    Ok((typical > 0.0 || sizes.last().is_none_or(|&greatest| greatest == 0.0)).then_some(typical))
 }
 
 /// The error allowed where this type is computed with, as a share of an element and of the typical one.

@@ -332,7 +332,8 @@ fn attention(case: &mut Case) -> Outputs {
     let mut operands = shapes.iter().map(|shape| case.input(dtype, shape)).collect::<Result<Vec<_>>>()?;
     if !case.chance(3) {
         let shape = [batch, groups * shared, queries, keys].map(|extent| if case.chance(3) { 1 } else { extent });
-        let share = case.pick(&[0.3, 0.97]);
+        // The second masks half of the rows whole.
+        let share = case.pick(&[0.3, 0.5f64.powf(1.0 / shape[3] as f64)]);
         let ty = TensorType::new(dtype, shape);
         let masking = |_| if case.random.f64() < share { f64::NEG_INFINITY } else { case.random.f64() };
         let mask = Tensor::from_wide(ty.clone(), &(0..ty.elements()).map(masking).collect::<Vec<_>>())?;

@@ -26,7 +26,7 @@ use abreast_vulkan::VulkanBackend;
 use libtest_mimic::{Arguments, Failed, Trial};
 
 /// For each family of random graphs.
-const SEEDS: u64 = 30;
+const SEEDS: u64 = 60;
 
 type Test = fn(&Device) -> Result<(), Failed>;
 
