@@ -16,8 +16,9 @@ fn peak_mib() -> usize {
 #[test]
 #[cfg_attr(not(target_os = "linux"), ignore = "it reads Linux's /proc")]
 fn many_threads_pack_weights_in_the_room_of_one_more() -> Result<()> {
-    const WIDTH: usize = 1024;
-    const LAYERS: usize = 40;
+    /// Wide enough that, on few cores too, every thread starts before the first has finished.
+    const WIDTH: usize = 2048;
+    const LAYERS: usize = 16;
     const LAYER_MIB: usize = (WIDTH * WIDTH * size_of::<f32>()) >> 20;
     /// For code, stacks and the rounding to huge pages.
     const SLACK_MIB: usize = 12;
