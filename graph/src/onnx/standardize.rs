@@ -3,7 +3,7 @@
 use crate::builder::Builder;
 use crate::error::Result;
 use crate::graph::{Graph, ValueId};
-use crate::ops::{Binary, Cast, LayerNorm, MatMul, Op, Pool, PoolKind, Unary, Where};
+use crate::ops::{Binary, Cast, LayerNorm, MatMul, Op, Pool, PoolKind, Reduction, Unary, Where};
 use crate::tensor::DataType;
 
 pub(super) fn standardize(graph: &Graph) -> Result<Graph> {
@@ -44,6 +44,11 @@ fn respell(b: &mut Builder, op: &Op, operands: &[ValueId]) -> Result<Option<Valu
             let reduced = b.add(op.clone(), &[numbers])?;
             b.cast(reduced, DataType::Bool)
         }
+        Op::Reduce(reduce) if is_too_narrow_for(reduce.kind, b.dtype(x)) => {
+            let wide = b.cast(x, DataType::I64)?;
+            let reduced = b.add(op.clone(), &[wide])?;
+            b.cast_like(reduced, x)
+        }
         Op::GatherNd(_) | Op::ScatterNd(_) => {
             let mut operands = operands.to_vec();
             operands[1] = b.cast(operands[1], DataType::I64)?;
@@ -61,6 +66,12 @@ fn respell(b: &mut Builder, op: &Op, operands: &[ValueId]) -> Result<Option<Valu
         _ => return Ok(None),
     };
     result.map(Some)
+}
+
+/// Of the integers under 32 bits, ONNX reduces only bytes, and only to their extremes.
+fn is_too_narrow_for(kind: Reduction, dtype: DataType) -> bool {
+    let is_extreme = matches!(kind, Reduction::Max | Reduction::Min);
+    dtype.is_integer() && dtype.bits() < 32 && !(is_extreme && dtype.bits() == 8)
 }
 
 fn floored_remainder(b: &mut Builder, x: ValueId, divisor: ValueId) -> Result<ValueId> {
