@@ -4,7 +4,7 @@ use abreast_cpu::CpuBackend;
 use abreast_graph::ops::{Binary, Conv, Window};
 use abreast_graph::{Builder, Element, Tensor, ValueId};
 use abreast_hal::backend::Settings;
-use abreast_hal::{Command, Device, MemoryKind, Result};
+use abreast_hal::{Device, Result};
 
 const SUBNORMAL: f32 = 1e-40;
 
@@ -14,12 +14,7 @@ fn run<T: Element>(one: T, build: impl FnOnce(&mut Builder, ValueId) -> Result<V
     let x = b.input(ones.ty().clone())?;
     let y = build(&mut b, x)?;
     let device = Device::list(&CpuBackend::default(), &Settings::default())?.remove(0);
-    let executable = device.compile(&b.finish(&[y])?)?;
-    let ty = executable.outputs()[0].clone();
-    let output = device.allocate(ty.bytes(), MemoryKind::Device)?;
-    let command = Command::Execute { executable, inputs: vec![device.upload(&ones)?], outputs: vec![output.clone()] };
-    device.queue()?.record(vec![command])?.run()?;
-    Ok(output.to_tensor(&ty)?.as_slice()?.to_vec())
+    Ok(device.evaluate(&b.finish(&[y])?, &[ones])?[0].as_slice()?.to_vec())
 }
 
 fn dense_layer(weights: [f32; 4], bias: [f32; 2]) -> Result<Vec<f32>> {

@@ -39,13 +39,8 @@ fn respell(b: &mut Builder, op: &Op, operands: &[ValueId]) -> Result<Option<Valu
         Op::Cast(cast) if b.dtype(x).is_float() && (cast.saturate || cast.to.is_integer()) => {
             saturating_cast(b, x, cast.to)
         }
-        Op::Reduce(_) if b.dtype(x) == DataType::Bool => {
-            let numbers = b.cast(x, DataType::I32)?;
-            let reduced = b.add(op.clone(), &[numbers])?;
-            b.cast(reduced, DataType::Bool)
-        }
-        Op::Reduce(reduce) if is_too_narrow_for(reduce.kind, b.dtype(x)) => {
-            let wide = b.cast(x, DataType::I64)?;
+        Op::Reduce(reduce) if let Some(wider) = wider_type_for(reduce.kind, b.dtype(x)) => {
+            let wide = b.cast(x, wider)?;
             let reduced = b.add(op.clone(), &[wide])?;
             b.cast_like(reduced, x)
         }
@@ -68,10 +63,14 @@ fn respell(b: &mut Builder, op: &Op, operands: &[ValueId]) -> Result<Option<Valu
     result.map(Some)
 }
 
-/// Of the integers under 32 bits, ONNX reduces only bytes, and only to their extremes.
-fn is_too_narrow_for(kind: Reduction, dtype: DataType) -> bool {
-    let is_extreme = matches!(kind, Reduction::Max | Reduction::Min);
-    dtype.is_integer() && dtype.bits() < 32 && !(is_extreme && dtype.bits() == 8)
+/// The type to reduce in, if not the operand's own.
+fn wider_type_for(kind: Reduction, dtype: DataType) -> Option<DataType> {
+    match (dtype, kind) {
+        (DataType::Bool, _) => Some(DataType::I32),
+        // Of the integers under 32 bits, ONNX reduces only bytes, and only to their extremes.
+        (DataType::I8 | DataType::U8, Reduction::Max | Reduction::Min) => None,
+        _ => (dtype.is_integer() && dtype.bits() < 32).then_some(DataType::I64),
+    }
 }
 
 fn floored_remainder(b: &mut Builder, x: ValueId, divisor: ValueId) -> Result<ValueId> {

@@ -230,14 +230,9 @@ impl Sliding {
                     }
                     let pixels = line.pixels.add(column * channels + channel);
                     if COMBINE == MIXED {
-                        let weights = line.weights.add(tap * self.members() * operands.row_stride + channel);
-                        add_members(
-                            &mut results,
-                            (weights, operands.row_stride),
-                            (pixels, step),
-                            self.members(),
-                            lanes,
-                        );
+                        let (members, row_stride) = (self.members(), operands.row_stride);
+                        let weights = line.weights.add(tap * members * row_stride + channel);
+                        add_members(&mut results, members, weights, row_stride, pixels, step, lanes);
                         continue;
                     }
                     let weight = match COMBINE {
@@ -273,9 +268,11 @@ impl Sliding {
 #[inline(always)]
 unsafe fn add_members<V: Vector, const COUNT: usize>(
     results: &mut [V; COUNT],
-    (weights, row_stride): (*const f32, usize),
-    (pixels, pixel_stride): (*const f32, usize),
     members: usize,
+    weights: *const f32,
+    row_stride: usize,
+    pixels: *const f32,
+    pixel_stride: usize,
     lanes: usize,
 ) {
     let integers = |bits: usize| V::splat(f32::from_bits(bits as u32));

@@ -87,13 +87,21 @@ impl Lowering<'_> {
         if !is_ready || !fused.can_add() {
             return false;
         }
-        let constant = self.graph.constant(other).map(|constant| Strided::dense(&constant.ty().shape));
-        let strides = constant.unwrap_or_else(|| self.view(other).layout).broadcast_to(&layout.shape).strides;
+        // A constant is not viewed yet, since its form depends on what it turns out to be.
+        let computed = self.graph.constant(other).is_none().then(|| self.view(other));
+        let own_layout = match &computed {
+            Some(view) => view.layout.clone(),
+            None => Strided::dense(&self.graph.ty(other).shape),
+        };
+        let strides = own_layout.broadcast_to(&layout.shape).strides;
         let axes = || (0..strides.len()).filter(|&axis| layout.shape[axis] > 1);
         let is_column = |axis: usize| layout.strides[axis] == 1 && layout.shape[axis] == columns;
         let is_bias = axes().any(is_column) && axes().all(|axis| strides[axis] == isize::from(is_column(axis)));
         if is_bias && fused.epilogue.bias.is_none() {
-            fused.epilogue.bias = Some(self.bias(other));
+            fused.epilogue.bias = Some(match &computed {
+                Some(view) => self.place(view),
+                None => self.bias(other),
+            });
         } else if fused.residual.is_none() && axes().all(|axis| strides[axis] == layout.strides[axis]) {
             let addend = self.view(other);
             fused.epilogue.residual = Some(self.place(&addend));
@@ -104,16 +112,12 @@ impl Lowering<'_> {
         true
     }
 
-    /// Where a value is that has one element for each column of a product.
+    /// Where a product's bias is, dense.
     pub fn bias(&mut self, value: ValueId) -> Place {
-        if let Some(constant) = self.graph.constant(value) {
-            return self.weight(constant, Form::Bias);
+        match self.graph.constant(value) {
+            Some(constant) => self.weight(constant, Form::Bias),
+            None => self.dense_place(value),
         }
-        let mut view = self.view(value);
-        if view.layout.shape.len() == 1 {
-            view = self.arranged(view, &[0]);
-        }
-        self.place(&view)
     }
 
     /// Lets the next step, which also reads `operands`, add to its residual in place.

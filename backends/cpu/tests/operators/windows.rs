@@ -29,8 +29,8 @@ fn grouping(case: &mut Case) -> (usize, usize, usize) {
     let members = case.pick(&[2, 4, 8, 16]);
     match case.random.usize(..5) {
         0 => (case.extent(40), 1, 1),
-        2 => (case.extent(9), members, members),
         1 => (case.extent(3), case.extent(5), case.extent(18)),
+        2 => (case.extent(9), members, members),
         _ => (1, case.extent(20), case.extent(70)),
     }
 }
