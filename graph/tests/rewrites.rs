@@ -153,6 +153,58 @@ fn attention_needs_a_private_softmax_over_the_keys() {
     }
 }
 
+/// Attention on scores of this shape. Each mask is added in the shape that comes with it.
+fn masked_attention(scores: &[usize], masks: &[(&[usize], &[usize])]) -> Graph {
+    built(|b| {
+        let [leading @ .., queries, keys] = scores else { unreachable!() };
+        let mut matrices = |rows: usize, columns: usize| input(b, &[leading, &[rows, columns]].concat());
+        let (q, k, v) = (matrices(*queries, 3)?, matrices(3, *keys)?, matrices(*keys, 6)?);
+        let product = b.matmul(q, k, false, false)?;
+        let mut logits = b.scaled(product, 0.25)?;
+        for (sum, mask) in masks {
+            let addends = [b.reshape(logits, sum)?, input(b, mask)?];
+            logits = b.add(Binary::Add, &addends)?;
+        }
+        let logits = b.reshape(logits, scores)?;
+        let weights = b.add(Softmax { axis: scores.len() - 1, log: false }, &[logits])?;
+        Ok(vec![b.matmul(weights, v, false, false)?])
+    })
+}
+
+fn is_one_attention(graph: &Graph) -> bool {
+    let simple = simplified(graph);
+    operators(&simple).contains(&"Attention") && !operators(&simple).contains(&"Softmax")
+}
+
+#[test]
+fn attention_takes_several_masks_and_those_added_in_a_finer_shape() {
+    let scores: &[usize] = &[6, 2, 4, 5];
+    let bias_and_padding = masked_attention(scores, &[(scores, &[2, 4, 5]), (scores, &[6, 1, 1, 5])]);
+    let merged_heads = masked_attention(&[6, 4, 5], &[(&[2, 3, 4, 5], &[2, 1, 4, 5])]);
+    let shifted_windows = masked_attention(scores, &[(scores, &[2, 4, 5]), (&[2, 3, 2, 4, 5], &[3, 1, 4, 5])]);
+    let windows_of_one_image = masked_attention(scores, &[(&[1, 6, 2, 4, 5], &[6, 1, 4, 5]), (scores, &[2, 4, 5])]);
+    for graph in [bias_and_padding, merged_heads, shifted_windows, windows_of_one_image] {
+        assert!(is_one_attention(&graph), "{graph}");
+    }
+}
+
+#[test]
+fn attention_is_right_however_its_masks_are_shaped() {
+    let sums: [&[usize]; 7] =
+        [&[6, 2, 4, 5], &[2, 3, 2, 4, 5], &[2, 3, 2, 4, 5], &[3, 2, 2, 4, 5], &[12, 4, 5], &[6, 2, 5, 4], &[240]];
+    let (mut random, mut fused) = (fastrand::Rng::with_seed(3), 0);
+    for _ in 0..300 {
+        let sums: Vec<_> = (0..random.usize(1..=4)).map(|_| sums[random.usize(..sums.len())]).collect();
+        let mut repeating = |sum: &&[usize]| -> Vec<usize> {
+            sum[random.usize(..2)..].iter().map(|&extent| if random.bool() { extent } else { 1 }).collect()
+        };
+        let shapes: Vec<_> = sums.iter().map(&mut repeating).collect();
+        let masks: Vec<_> = sums.iter().copied().zip(shapes.iter().map(Vec::as_slice)).collect();
+        fused += usize::from(is_one_attention(&masked_attention(&[6, 2, 4, 5], &masks)));
+    }
+    assert!((30..270).contains(&fused), "{fused}");
+}
+
 #[test]
 fn twins_are_computed_once_but_stay_distinct_outputs() {
     let graph = built(|b| {
