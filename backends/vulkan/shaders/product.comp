@@ -1,5 +1,5 @@
 // MatMul and Conv in f16, on KHR_cooperative_matrix. With WINDOWS, a row of `a` is one window of a
-// channels-last image.
+// channels-last image. Its pixels are whole vectors, or with two A_PARTS, half a vector each.
 //
 // A group computes TILE_M by TILE_N results, with WARPS_M by WARPS_N subgroups. It takes TILE_K columns of
 // both operands a step. The next AHEAD steps load into registers while the last one, in shared memory, is
@@ -12,6 +12,7 @@
 #define STAGE_VECTORS ((TILE_M + TILE_N) * PITCH)
 #define ROWS_A_PASS (THREADS / ROW_VECTORS)
 #define A_PASSES ((TILE_M + ROWS_A_PASS - 1) / ROWS_A_PASS)
+#define A_SHIFT (A_PARTS == 2 ? 2 : 3)
 #define B_PASSES ((TILE_N + ROWS_A_PASS - 1) / ROWS_A_PASS)
 
 #define WARP_M (int(gl_SubgroupID) / WARPS_N % WARPS_M)
@@ -25,7 +26,7 @@
 #define FIRST_COLUMN (int(gl_WorkGroupID.x) * TILE_N)
 #define BATCH int(gl_WorkGroupID.z)
 
-// Where each row that the thread copies starts, in vectors. Rows past the end repeat the last.
+// Where each row that the thread copies starts, in vectors or their parts. Rows past the end repeat the last.
 int a_rows[A_PASSES];
 int b_rows[B_PASSES];
 #if WINDOWS
@@ -56,7 +57,7 @@ void find_rows() {
         corners[pass] = ivec2(x, y);
         row = uint((int(image) * p.input_height + y) * p.input_width + x);
 #endif
-        a_rows[pass] = (BATCH * p.a_batch >> 3) + int(row) * (p.a_row >> 3);
+        a_rows[pass] = (BATCH * p.a_batch >> A_SHIFT) + int(row) * (p.a_row >> A_SHIFT);
     }
     FOR(pass, B_PASSES) {
         int row = min(FIRST_COLUMN + copied_row(pass), p.n - 1);
@@ -64,15 +65,14 @@ void find_rows() {
     }
 }
 
-// Reads the step that starts at the column `first`, with zeros past the end and outside the image.
-void fetch(int slot, int first) {
-    int k = first + THREAD % ROW_VECTORS * 8;
+// Reads from the column `k` of `a`, with zeros past the end and outside the image.
+void fetch_a(int slot, int part, int k) {
     bool exists = WHOLE_DEPTH != 0 || k < p.k;
 #if WINDOWS
     int tap = int(multiply_high(uint(2 * k), uint(p.channels_reciprocal)));
     int line = int(multiply_high(uint(2 * tap), uint(p.taps_x_reciprocal)));
     ivec2 step = ivec2((tap - line * p.taps_x) * p.dilation_x, line * p.dilation_y);
-    int offset = (step.y * p.input_width + step.x) * (p.a_row >> 3) + (k - tap * p.channels >> 3);
+    int offset = (step.y * p.input_width + step.x) * (p.a_row >> A_SHIFT) + (k - tap * p.channels >> A_SHIFT);
 #else
     int offset = k >> 3;
 #endif
@@ -81,9 +81,22 @@ void fetch(int slot, int first) {
 #if WINDOWS
         inside = inside && all(lessThan(uvec2(corners[pass] + step), uvec2(p.input_width, p.input_height)));
 #endif
+#if A_PARTS == 2
+        uvec2 pixel = uvec2(0u);
+        if (inside) pixel = NarrowPixels(p.a_address).pixels[uint(a_rows[pass] + offset)];
+        FOR(word, 2) next_a[slot][pass][2 * part + word] = pixel[word];
+#else
         next_a[slot][pass] = uvec4(0u);
         if (inside) next_a[slot][pass] = Operand(p.a_address).vectors[uint(a_rows[pass] + offset)];
+#endif
     }
+}
+
+// Reads the step that starts at the column `first`.
+void fetch(int slot, int first) {
+    int k = first + THREAD % ROW_VECTORS * 8;
+    FOR(part, A_PARTS) fetch_a(slot, part, k + part * 4);
+    bool exists = WHOLE_DEPTH != 0 || k < p.k;
     FOR(pass, B_PASSES) {
         bool inside = exists && (TILE_N % ROWS_A_PASS == 0 || copied_row(pass) < TILE_N);
         next_b[slot][pass] = uvec4(0u);

@@ -1,5 +1,5 @@
 // The arguments of `activation(a * transpose(b) + bias + residual)`.
-// Offsets and strides count elements. Those of `a` and `b` are multiples of eight.
+// Offsets and strides count elements. Those of `a` and `b` are multiples of eight, or of four for narrow pixels.
 
 layout(push_constant) uniform Product {
     // Where `a` and `b` start. NVIDIA's driver checks the range of each load through a descriptor.
@@ -26,6 +26,7 @@ layout(push_constant) uniform Product {
 
 // Loads from a `readonly` one would be moved above the barrier, where they need registers twice over.
 layout(buffer_reference, buffer_reference_align = 16) nonprivate buffer Operand { uvec4 vectors[]; };
+layout(buffer_reference, buffer_reference_align = 8) nonprivate buffer NarrowPixels { uvec2 pixels[]; };
 
 // Declared for the barriers' sake, and read by address.
 TENSOR(0, readonly, a);

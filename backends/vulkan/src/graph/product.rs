@@ -5,7 +5,7 @@ use abreast_kernels::{Conv, Epilogue, MatMul, View};
 
 use super::{Planner, Taken, is_vectors, step};
 use crate::ops::VECTOR;
-use crate::ops::product::{Activation, Product, Rows, Windows};
+use crate::ops::product::{Activation, NARROW_PIXEL, Product, Rows, Windows};
 
 /// With fewer columns or terms than this, nearly all of a tile would be wasted.
 const SHORTEST_SIDE: usize = 8;
@@ -24,14 +24,14 @@ fn as_vectors(view: &View, planner: Planner) -> Result<View> {
     if is_vectors(view) && (view.shape[rank - 2] == 1 || step(view, rank - 2) >= len) {
         return Ok(view.clone());
     }
-    dense_vectors(view, &[0, 1, 2], planner)
+    dense_runs(view, &[0, 1, 2], VECTOR, planner)
 }
 
-/// Like [`as_vectors`], and dense, for the view with its axes in `order`.
-fn dense_vectors(view: &View, order: &[usize], planner: Planner) -> Result<View> {
+/// The view with its axes in `order`, dense and aligned, with zeros that make the last whole runs of `len`.
+fn dense_runs(view: &View, order: &[usize], len: usize, planner: Planner) -> Result<View> {
     let innermost = order[order.len() - 1];
     let (before, mut after, mut shape) = (vec![0; order.len()], vec![0; order.len()], view.shape.clone());
-    shape[innermost] = shape[innermost].next_multiple_of(VECTOR);
+    shape[innermost] = shape[innermost].next_multiple_of(len);
     after[innermost] = shape[innermost] - view.shape[innermost];
     // A dense view that only starts badly would stay where it is, unless it grew.
     after[order[0]] += usize::from(view.is_dense(order) && !(view.offset as usize).is_multiple_of(VECTOR));
@@ -73,14 +73,17 @@ pub(super) fn of_conv(task: &Conv, planner: Planner) -> Result<Option<Taken>> {
     else {
         return Ok(None);
     };
-    let input = dense_vectors(&task.input, &CHANNELS_LAST, planner)?;
-    let weight = dense_vectors(&task.weight, &CHANNELS_LAST, planner)?;
-    let (n, k) = (filters / groups, weight.elements() / filters);
+    let input = dense_runs(&task.input, &CHANNELS_LAST, windows.channels, planner)?;
+    let (n, k) = (filters / groups, windows.taps[0] * windows.taps[1] * windows.channels);
+    let weight = dense_runs(&task.weight, &CHANNELS_LAST, windows.channels, planner)?;
+    // An odd number of narrow pixels ends in half a vector.
+    let rows = View { shape: vec![filters, k], strides: vec![k as isize, 1], ..weight };
+    let weight = dense_runs(&rows, &[0, 1], VECTOR, planner)?;
     let product = Product {
         batch: groups,
         extents: [task.output.elements() / filters, n, k],
         a: Rows { start: input.offset as usize, row: input.shape[3], batch: windows.channels },
-        b: Rows { start: weight.offset as usize, row: k, batch: n * k },
+        b: Rows { start: weight.offset as usize, row: weight.shape[1], batch: n * weight.shape[1] },
         result: Rows { start: task.output.offset as usize, row: filters, batch: n },
         bias: None,
         residual: None,
@@ -94,8 +97,9 @@ pub(super) fn of_conv(task: &Conv, planner: Planner) -> Result<Option<Taken>> {
 fn windows_of(task: &Conv) -> Option<Windows> {
     let pair =
         |values: &[usize]| <[usize; 2]>::try_from(values).ok().filter(|pair| pair[0].max(pair[1]) < MAX_COORDINATE);
+    let channels = task.weight.shape[1];
     let windows = Windows {
-        channels: task.weight.shape[1].next_multiple_of(VECTOR),
+        channels: if channels <= NARROW_PIXEL { NARROW_PIXEL } else { channels.next_multiple_of(VECTOR) },
         taps: pair(&task.weight.shape[2..])?,
         input: pair(&task.input.shape[2..])?,
         output: pair(&task.output.shape[2..])?,

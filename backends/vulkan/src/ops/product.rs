@@ -41,6 +41,9 @@ const OTHERS: &[Method] = &[
     tiling([16, 16, 256], [1, 1, 8], 2, 3),
 ];
 
+/// The channels of a pixel that is half a vector, as a colour image's is. Two taps then share each vector.
+pub(crate) const NARROW_PIXEL: usize = VECTOR / 2;
+
 /// A batch of matrices whose rows are contiguous. Everything counts elements.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Rows {
@@ -89,7 +92,8 @@ impl Activation {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Product {
     pub batch: usize,
-    /// M, N and K. The last is whole vectors, as are the starts and strides of `a` and `b`.
+    /// M, N and K. The last is whole vectors, as are the starts and strides of `a` and `b`; with
+    /// narrow pixels, K and the strides of `a` are whole pixels.
     pub extents: [usize; 3],
     pub a: Rows,
     pub b: Rows,
@@ -184,12 +188,14 @@ impl Problem for Product {
         let in_flight = Self::depth_in_flight(method);
         let wholes = [self.has_whole_vectors(), self.extents[2].is_multiple_of(in_flight)];
         let parts = [self.windows.is_some(), self.bias.is_some(), self.residual.is_some()];
+        let is_narrow = self.windows.is_some_and(|windows| windows.channels == NARROW_PIXEL);
         with_subgroup_matrices(Program::new(Shader::Product, threads), limits, shared_vectors)
             .define(["TILE_M", "TILE_N", "TILE_K"], method.tile())
             .define(["WARPS_M", "WARPS_N", "SLICES"], warps)
             .define(["STAGES", "AHEAD"], [stages, in_flight / method.tile()[2]])
             .define(["WHOLE_VECTORS", "WHOLE_DEPTH"], wholes)
             .define(["WINDOWS", "BIAS", "RESIDUAL"], parts)
+            .define(["A_PARTS"], [1 + usize::from(is_narrow)])
             .activated_by(self.activation.0)
     }
 

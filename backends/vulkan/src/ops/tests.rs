@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use abreast_graph::ops::Unary;
 
 use super::attention::Attention;
-use super::product::{Activation, Product, Rows, Windows};
+use super::product::{Activation, NARROW_PIXEL, Product, Rows, Windows};
 use super::{Limits, Problem};
 use crate::api::{Matrices, WorkgroupShape};
 use crate::spirv::{self, Interface};
@@ -40,6 +40,7 @@ fn problems() -> Vec<(Box<dyn Problem>, usize)> {
     let windows =
         Windows { channels: 768, taps: ones, input: ones, output: ones, strides: ones, dilations: ones, pads: ones };
     let ragged = Product { extents: [49, 77, 768], windows: Some(windows), bias: None, residual: None, ..large };
+    let narrow = Product { windows: Some(Windows { channels: NARROW_PIXEL, ..windows }), ..ragged };
     let plain = Attention {
         batch: 1,
         heads: 1,
@@ -53,7 +54,13 @@ fn problems() -> Vec<(Box<dyn Problem>, usize)> {
         zero_nan_rows: false,
     };
     let masked = Attention { features: [128, 40], mask: Some(([8; 4], 1)), ..plain };
-    vec![(Box::new(large), 5), (Box::new(ragged), 3), (Box::new(plain), 4), (Box::new(masked), 5)]
+    vec![
+        (Box::new(large), 5),
+        (Box::new(ragged), 3),
+        (Box::new(narrow), 3),
+        (Box::new(plain), 4),
+        (Box::new(masked), 5),
+    ]
 }
 
 #[test]
