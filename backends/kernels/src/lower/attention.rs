@@ -3,10 +3,22 @@
 use abreast_graph::{Node, ValueId, ops};
 use abreast_hal::Result;
 
-use super::handover::Handover;
+use super::handover::{Handover, offer};
+use super::support::size_fits;
 use super::{Lowering, Value};
+use crate::expr::Expr;
+use crate::plan::Plan;
 use crate::view::row_major;
 use crate::{Attention, Task, View, kernels};
+
+/// Drivers' own kernels read heads in vectors of this size.
+const VECTOR_BYTES: usize = 16;
+
+/// With fewer scores than this, the launches that pad the heads take longer than they save.
+const MANY_SCORES: usize = 1 << 19;
+
+/// With fewer queries or keys than this, copying the others costs about as much as attending to them.
+const MANY_TOKENS: usize = 32;
 
 impl Lowering<'_> {
     pub(super) fn attention(&mut self, node: &Node, op: &ops::Attention) -> Result<Value> {
@@ -26,8 +38,11 @@ impl Lowering<'_> {
         };
         Ok(Value::produced(ty.dtype, &ty.shape, &row_major(4), move |plan, epilogue, output| {
             let handover = Handover { epilogue, output, order: &row_major(4), bias_axis: None };
-            if !handover.offer(plan, |_, _, output| Task::Attention(task(output)))? {
-                kernels::attention(plan, &task(output.clone()), epilogue);
+            let whole = task(output.clone());
+            if !handover.offer(plan, |_, _, output| Task::Attention(task(output)))?
+                && !offer_padded(plan, &whole, epilogue)?
+            {
+                kernels::attention(plan, &whole, epilogue);
             }
             Ok(())
         }))
@@ -38,4 +53,27 @@ impl Lowering<'_> {
         let view = self.view(id)?;
         Ok(if view.strides[3] == 1 { self.plan.forward(&view) } else { self.plan.arrange(&view, &row_major(4)) })
     }
+}
+
+/// Whether the driver took the task once zeros made whole vectors of its heads, which changes no score.
+fn offer_padded(plan: &mut Plan, task: &Attention, epilogue: &Expr) -> Result<bool> {
+    let (dtype, order) = (task.q.dtype, row_major(4));
+    let missing = |view: &View| view.shape[3].next_multiple_of(VECTOR_BYTES / dtype.size()) - view.shape[3];
+    let (queries, keys) = (task.q.shape[1], task.k.shape[1]);
+    let scores = (task.q.elements() / task.q.shape[3]).saturating_mul(keys);
+    if missing(&task.q) + missing(&task.v) == 0 || scores < MANY_SCORES || queries.min(keys) < MANY_TOKENS {
+        return Ok(false);
+    }
+    let [q, k, v] =
+        [&task.q, &task.k, &task.v].map(|view| plan.arrange_padded(view, &order, &[0; 4], &[0, 0, 0, missing(view)]));
+    let output = plan.scratch(dtype, &[&q.shape[..3], &v.shape[3..]].concat(), &order);
+    if ![&q, &k, &v, &output].iter().all(|view| size_fits(&plan.target, dtype, view.elements())) {
+        return Ok(false);
+    }
+    let result = Expr::load(&output.narrowed(3, 0, task.v.shape[3]));
+    let taken = offer(plan, dtype, Some(Task::Attention(Attention { q, k, v, output, ..task.clone() })))?;
+    if taken {
+        kernels::map(plan, &epilogue.after(&result), &task.output);
+    }
+    Ok(taken)
 }

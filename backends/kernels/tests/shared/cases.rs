@@ -5,7 +5,7 @@ use abreast_graph::{Builder, DataType, Graph, Result, Tensor, TensorType, ValueI
 
 pub type Build = fn(&mut Draft) -> Result<ValueId>;
 
-pub const ALL: [(&str, Build); 32] = [
+pub const ALL: [(&str, Build); 37] = [
     ("linear_deep", |d| d.linear([150, 136, 1096], true, Unary::Gelu)),
     ("linear_of_a_few_tiles", |d| d.linear([770, 200, 200], true, Unary::Gelu)),
     ("linear_of_many_tiles", |d| d.linear([5300, 776, 72], true, Unary::Gelu)),
@@ -31,10 +31,15 @@ pub const ALL: [(&str, Build); 32] = [
     ("conv_depthwise_asymmetric", |d| d.conv([3, 8, 12, 31], 8, 8, window([2, 3], [1, 2], [1, 1], [0, 2], [1, 0]))),
     ("conv_depthwise_with_residual", depthwise_with_residual),
     ("conv_first_layer", |d| d.conv([2, 3, 37, 41], 64, 1, square(7, 2, 3))),
+    ("conv_of_one_channel", |d| d.conv([2, 1, 20, 23], 16, 1, window([2, 5], [1, 2], [2, 1], [1, 3], [0, 1]))),
+    ("conv_of_four_channels", |d| d.conv([1, 4, 19, 18], 24, 1, square(4, 1, 2))),
+    ("conv_of_one_narrow_tap", |d| d.conv([2, 3, 9, 9], 16, 1, square(1, 2, 0))),
     ("conv_keeps_a_nan_to_its_windows", nan_in_first_layer),
     ("attention_plain", |d| d.attention([2, 197, 197, 2, 2, 64, 64], None, false)),
     ("attention_masked", |d| d.attention([2, 136, 136, 3, 3, 32, 32], Some([2, 1, 136, 136]), false)),
     ("attention_of_shared_heads", |d| d.attention([1, 19, 77, 4, 2, 80, 40], Some([1, 4, 1, 77]), false)),
+    ("attention_of_ragged_heads", |d| d.attention([2, 260, 270, 4, 2, 26, 26], Some([2, 1, 1, 270]), false)),
+    ("attention_of_ragged_values", |d| d.attention([1, 500, 530, 2, 2, 32, 10], None, false)),
     ("attention_deep", |d| d.attention([1, 70, 300, 1, 1, 128, 128], None, false)),
     ("attention_with_hidden_rows", |d| d.attention([2, 40, 72, 2, 2, 32, 32], Some([2, 1, 40, 1]), false)),
     ("attention_with_zeroed_rows", |d| d.attention([2, 40, 72, 2, 2, 32, 32], Some([2, 1, 40, 1]), true)),

@@ -143,6 +143,20 @@ fn keys_transposed_through_merged_heads_are_not_copied() {
 }
 
 #[test]
+fn ragged_heads_are_padded_for_a_driver_only_where_that_pays() {
+    let steps_for = |takes_tasks: bool, queries: usize, keys: usize| {
+        let mut model = Model::new();
+        let operands = [queries, keys, keys].map(|tokens| model.input(DataType::F32, &[8, tokens, 12, 26]));
+        let attended = model.add(ops::Attention { scale: 0.3, zero_nan_rows: false }, &operands);
+        steps(&stand_in::device(takes_tasks), &model.finish(attended))
+    };
+    assert_eq!(steps_for(true, 128, 128), ["map", "map", "map", "Attention", "map"]);
+    for (takes_tasks, queries, keys) in [(false, 128, 128), (true, 40, 40), (true, 1, 8000)] {
+        assert_eq!(steps_for(takes_tasks, queries, keys), ["attention"]);
+    }
+}
+
+#[test]
 fn embeddings_and_their_norm_are_one_launch() {
     let mut model = Model::new();
     let [words, types] = [(); 2].map(|()| {

@@ -169,6 +169,8 @@ impl Driver for StandIn {
                 let weight = planner.arrange(&task.weight, &[0, 2, 3, 1])?;
                 (ops::Conv { window, groups: task.groups }.into(), vec![task.input, weight], task.epilogue, task.output)
             }
+            // Like a real driver's, its attention reads whole vectors.
+            Task::Attention(task) if (task.q.shape[3] | task.v.shape[3]) % 4 != 0 => return Ok(false),
             Task::Attention(task) => {
                 let op = ops::Attention { scale: task.scale, zero_nan_rows: task.zero_nan_rows };
                 (
