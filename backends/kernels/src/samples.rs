@@ -153,7 +153,10 @@ impl Samples {
         let window = Window { pads_before: vec![1, 1], pads_after: vec![1, 1], ..Window::new(&[3, 3]) };
         let image: (_, &[usize]) = (F16, &[8, 64, 56, 56]);
         self.add(ops::Conv { window: window.clone(), groups: 1 }, &[image, (F16, &[128, 64, 3, 3]), (F16, &[128])])?;
-        self.add(ops::Conv { window, groups: 64 }, &[image, (F16, &[64, 1, 3, 3])])?;
+        for side in [3, 7] {
+            let window = Window { kernel: vec![side; 2], ..window.clone() };
+            self.add(ops::Conv { window, groups: 64 }, &[(F16, &[4, 64, 56, 56]), (F16, &[64, 1, side, side])])?;
+        }
         let attention = ops::Attention { scale: 0.125, zero_nan_rows: true };
         let (narrow, wide): ((_, &[usize]), (_, &[usize])) = ((F32, &[2, 50, 4, 32]), (F16, &[2, 50, 4, 128]));
         self.add(attention, &[narrow, narrow, narrow, (F32, &[2, 1, 1, 50])])?;

@@ -4,6 +4,7 @@
 //! before it stores. Variants are few and change only at wide steps of an extent, since each costs a compilation.
 
 mod attention;
+mod depthwise;
 mod map;
 mod matmul;
 mod normalize;
@@ -17,6 +18,7 @@ use abreast_graph::DataType;
 use abreast_graph::ops::Binary;
 
 pub(crate) use self::attention::{attention, attention_fits};
+pub(crate) use self::depthwise::Depthwise;
 pub(crate) use self::map::map;
 pub(crate) use self::matmul::{Matrices, matmul};
 pub(crate) use self::normalize::{Normalization, normalize};

@@ -7,7 +7,7 @@ use abreast_hal::Result;
 use super::handover::{Handover, as_matrices};
 use super::{Lowering, Value};
 use crate::expr::Expr;
-use crate::kernels::{self, Matrices, Rows};
+use crate::kernels::{self, Depthwise, Matrices, Rows};
 use crate::plan::Plan;
 use crate::view::{channels_last, row_major};
 use crate::{Conv, Epilogue, MatMul, Task, View};
@@ -119,6 +119,24 @@ fn tiles_the_input(window: &Window) -> bool {
     *window == Window { strides: window.kernel.clone(), ..Window::new(&window.kernel) }
 }
 
+/// A tensor of one spatial axis as an image of one row. Any other stays as it is.
+fn planar(view: &View) -> View {
+    if view.shape.len() == 3 { view.split(2, &[1, view.shape[2]]) } else { view.clone() }
+}
+
+/// The window for [`planar`] tensors.
+fn planar_window(window: &Window) -> Window {
+    let is_line = window.kernel.len() == 1;
+    let list = |list: &[usize], plain: usize| is_line.then_some(plain).iter().chain(list).copied().collect();
+    Window {
+        kernel: list(&window.kernel, 1),
+        strides: list(&window.strides, 1),
+        dilations: list(&window.dilations, 1),
+        pads_before: list(&window.pads_before, 0),
+        pads_after: list(&window.pads_after, 0),
+    }
+}
+
 struct Convolution {
     /// Dense and channels-last.
     input: View,
@@ -155,19 +173,16 @@ impl Convolution {
                 epilogue,
             });
         }
-        let is_line = self.window.kernel.len() == 1;
-        let planar = |view: View| if is_line { view.split(2, &[1, view.shape[2]]) } else { view };
-        let list =
-            |list: &[usize], plain: usize| is_line.then_some(plain).into_iter().chain(list.iter().copied()).collect();
-        epilogue.residual = epilogue.residual.map(planar);
+        let Window { strides, dilations, pads_before, pads_after, .. } = planar_window(&self.window);
+        epilogue.residual = epilogue.residual.as_ref().map(planar);
         Task::Conv(Conv {
-            input: planar(self.input.clone()),
-            weight: planar(weight),
-            output: planar(output),
-            strides: list(&self.window.strides, 1),
-            dilations: list(&self.window.dilations, 1),
-            pads_begin: list(&self.window.pads_before, 0),
-            pads_end: list(&self.window.pads_after, 0),
+            input: planar(&self.input),
+            weight: planar(&weight),
+            output: planar(&output),
+            strides,
+            dilations,
+            pads_begin: pads_before,
+            pads_end: pads_after,
             groups: self.groups,
             epilogue,
         })
@@ -189,6 +204,16 @@ impl Convolution {
     fn run(&self, plan: &mut Plan, epilogue: &Expr, output: &View) {
         let (input, weight) = self.operands(plan);
         let (axes, groups) = (self.window.kernel.len(), self.groups);
+        let sizes: Vec<String> = self.window.kernel.iter().map(usize::to_string).collect();
+        let label = format!("conv {}", sizes.join("x"));
+        if groups > 1 && weight.shape[..2] == [groups, 1] && axes <= 2 {
+            let [input, weight, output] = [&input, &weight, output].map(planar);
+            let depthwise = Depthwise { input, weight, output, window: planar_window(&self.window) };
+            if depthwise.suits(&plan.target) {
+                let epilogue = if axes == 1 { &epilogue.unsqueezed(2) } else { epilogue };
+                return depthwise.launch(plan, &label, epilogue);
+            }
+        }
         let by_group = |extent: usize| [groups, extent / groups];
         // `[N, group, channel, ...positions, ...taps]` and `[group, filter, channel, ...taps]`.
         let windows = Expr::load(&input).windows(&self.window, &output.shape[2..], &Expr::number(input.dtype, 0.0));
@@ -197,8 +222,6 @@ impl Convolution {
         let filters = by_group(output.shape[1]);
         let (epilogue, output) = (epilogue.split(1, &filters), output.split(1, &filters));
         let pixels: Vec<usize> = [0].into_iter().chain(3..3 + axes).collect();
-        let sizes: Vec<String> = self.window.kernel.iter().map(usize::to_string).collect();
-        let label = format!("conv {}", sizes.join("x"));
         if filters[1] > FEW_FILTERS {
             let taps_and_channel = |first: usize| (first..first + axes).chain([2]).collect();
             let a = Matrices { expr: windows, axes: [vec![1], pixels.clone(), taps_and_channel(3 + axes)] };

@@ -4,9 +4,9 @@ use abreast_graph::ops::{self, Binary, Combine, PadMode, Reduction, Unary};
 use abreast_graph::{DataType, Result, Tensor, TensorType, ValueId};
 
 use crate::case::{Case, Family};
-use crate::windows::{conv, conv_transpose, pool, resample};
+use crate::windows::{conv, conv_transpose, depthwise, pool, resample};
 
-pub const FAMILIES: [(&str, Family); 18] = [
+pub const FAMILIES: [(&str, Family); 19] = [
     ("functions", functions),
     ("casts", casts),
     ("views", views),
@@ -23,6 +23,7 @@ pub const FAMILIES: [(&str, Family); 18] = [
     ("attention", attention),
     ("conv", conv),
     ("conv_transpose", conv_transpose),
+    ("depthwise", depthwise),
     ("pool", pool),
     ("resample", resample),
 ];

@@ -53,6 +53,21 @@ pub fn conv_transpose(case: &mut Case) -> Outputs {
     convolution(case, true)
 }
 
+/// Most are large enough for the kernel of that name, on a device with a few multiprocessors.
+pub fn depthwise(case: &mut Case) -> Outputs {
+    let (dtype, axes) = (case.float(), case.pick(&[1, 2, 2, 2]));
+    let mut each = |choices: &[usize]| (0..axes).map(|_| case.pick(choices)).collect::<Vec<_>>();
+    let (kernel, strides, dilations) = (each(&[1, 2, 3, 3, 5, 7, 9]), each(&[1, 1, 2]), each(&[1, 1, 2]));
+    let window = Window { kernel, strides, dilations, pads_before: each(&[0, 1, 3, 8]), pads_after: each(&[0, 1, 3]) };
+    let extents = each(if axes == 1 { &[1500, 2048] } else { &[29, 40, 61] });
+    let (batch, channels) = case.pick(&[(1, 64), (3, 7), (2, 18), (3, 40)]);
+    let x = operand(case, dtype, &[&[batch, channels], &extents[..]].concat())?;
+    let weight = case.weight(dtype, &[&[channels, 1], &window.kernel[..]].concat())?;
+    let bias = case.weight(dtype, &[channels])?;
+    let result = case.add(ops::Conv { window, groups: channels }, &[x, weight, bias])?;
+    finish(case, result)
+}
+
 pub fn pool(case: &mut Case) -> Outputs {
     let average = PoolKind::Average { count_padding: case.chance(2) };
     let kind = case.pick(&[PoolKind::Max, PoolKind::MaxIndex, PoolKind::Sum, average, average]);

@@ -1,16 +1,17 @@
 //! Work at the edge of a driver's limits is right, or declined.
 
 use abreast_conformance::{Outcome, Tolerance, check_graph};
-use abreast_graph::ops::{Binary, Combine, Gather, MatMul, ScatterElements, Softmax};
+use abreast_graph::ops::{Binary, Combine, Conv, Gather, MatMul, ScatterElements, Softmax, Window};
 use abreast_graph::{Builder, DataType, Op, Tensor, TensorType};
 use abreast_hal::{Argument, Command, Device, Error, MemoryKind};
 use libtest_mimic::Failed;
 
 use crate::Test;
 
-pub const TESTS: [(&str, Test); 4] = [
+pub const TESTS: [(&str, Test); 5] = [
     ("limits::tensors_beyond_a_storage_buffer", tensors_beyond_a_storage_buffer),
     ("limits::long_loops", long_loops),
+    ("limits::the_largest_depthwise_filter", the_largest_depthwise_filter),
     ("limits::fills_of_any_bytes", fills_of_any_bytes),
     ("limits::launches_unlike_their_kernel", launches_unlike_their_kernel),
 ];
@@ -71,6 +72,19 @@ fn long_loops(device: &Device) -> Result<(), Failed> {
         }
     }
     Ok(())
+}
+
+/// It would be cut short too, if the driver left the kernel's short loops rolled.
+fn the_largest_depthwise_filter(device: &Device) -> Result<(), Failed> {
+    let ones = |shape: [usize; 4]| Tensor::new(shape, vec![1f32; shape.iter().product()]);
+    let (inputs, mut builder) = ([ones([1, 64, 80, 93])?, ones([64, 1, 32, 32])?], Builder::new());
+    let operands = [builder.input(inputs[0].ty().clone())?, builder.input(inputs[1].ty().clone())?];
+    let window = Window { strides: vec![2, 2], dilations: vec![1, 2], ..Window::new(&[32, 32]) };
+    let result = builder.add(Conv { window, groups: 64 }, &operands)?;
+    match check_graph(device, &builder.finish(&[result])?, &inputs, Tolerance::each(0.0, 0.0)) {
+        Outcome::Passed(_) => Ok(()),
+        outcome => Err(format!("{outcome:?}").into()),
+    }
 }
 
 /// Vulkan itself fills whole words only.

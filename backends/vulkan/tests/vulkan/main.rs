@@ -38,9 +38,9 @@ fn open(backend: VulkanBackend, options: &[(&str, &str)], cache: ArtifactCache) 
     Ok(Device::list(&backend, &settings)?.remove(0))
 }
 
-/// A GPU's kernels on any device, with so few groups along an axis that launches fold into two.
+/// A small GPU's kernels on any device, with so few groups along an axis that launches fold into two.
 fn as_gpu() -> VulkanBackend {
-    VulkanBackend::with_target(|target| (target.cpu, target.max_groups[0]) = (false, 7))
+    VulkanBackend::with_target(|target| (target.cpu, target.compute_units, target.max_groups[0]) = (false, 4, 7))
 }
 
 fn main() -> ExitCode {
