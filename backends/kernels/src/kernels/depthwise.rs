@@ -55,10 +55,11 @@ impl Depthwise {
         if self.output.shape[1].is_multiple_of(WIDTH) { WIDTH } else { 1 }
     }
 
+    /// The other length must save over an eighth, so that long rows all share one kernel.
     fn run_length(&self) -> usize {
-        let [shorter, longer] = RUN_LENGTHS;
+        let [usual, other] = RUN_LENGTHS;
         let covered = |length: usize| self.output.shape[3].next_multiple_of(length);
-        if covered(shorter) <= covered(longer) { shorter } else { longer }
+        if covered(other) * 8 < covered(usual) * 7 { other } else { usual }
     }
 
     /// How many lie along each axis of the result.

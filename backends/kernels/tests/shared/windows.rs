@@ -59,7 +59,7 @@ pub fn depthwise(case: &mut Case) -> Outputs {
     let mut each = |choices: &[usize]| (0..axes).map(|_| case.pick(choices)).collect::<Vec<_>>();
     let (kernel, strides, dilations) = (each(&[1, 2, 3, 3, 5, 7, 9]), each(&[1, 1, 2]), each(&[1, 1, 2]));
     let window = Window { kernel, strides, dilations, pads_before: each(&[0, 1, 3, 8]), pads_after: each(&[0, 1, 3]) };
-    let extents = each(if axes == 1 { &[1500, 2048] } else { &[29, 40, 61] });
+    let extents = each(if axes == 1 { &[1500, 2048] } else { &[24, 40, 61] });
     let (batch, channels) = case.pick(&[(1, 64), (3, 7), (2, 18), (3, 40)]);
     let x = operand(case, dtype, &[&[batch, channels], &extents[..]].concat())?;
     let weight = case.weight(dtype, &[&[channels, 1], &window.kernel[..]].concat())?;
