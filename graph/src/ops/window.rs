@@ -39,6 +39,18 @@ impl Window {
         (self.kernel[axis] - 1) * self.dilations[axis] + 1
     }
 
+    /// A window on one axis as one on an image of height 1. Any other stays as it is.
+    pub fn planar(&self) -> Self {
+        let lifted = |list: &[usize], first: usize| if let [only] = list { vec![first, *only] } else { list.to_vec() };
+        Self {
+            kernel: lifted(&self.kernel, 1),
+            strides: lifted(&self.strides, 1),
+            dilations: lifted(&self.dilations, 1),
+            pads_before: lifted(&self.pads_before, 0),
+            pads_after: lifted(&self.pads_after, 0),
+        }
+    }
+
     /// Checks that the window suits `x`, and that arithmetic on its entries can't overflow.
     pub(crate) fn validate(&self, x: &TensorType) -> Result<()> {
         let positive = [&self.kernel, &self.strides, &self.dilations];

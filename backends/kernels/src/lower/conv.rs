@@ -124,19 +124,6 @@ fn planar(view: &View) -> View {
     if view.shape.len() == 3 { view.split(2, &[1, view.shape[2]]) } else { view.clone() }
 }
 
-/// The window for [`planar`] tensors.
-fn planar_window(window: &Window) -> Window {
-    let is_line = window.kernel.len() == 1;
-    let list = |list: &[usize], plain: usize| is_line.then_some(plain).iter().chain(list).copied().collect();
-    Window {
-        kernel: list(&window.kernel, 1),
-        strides: list(&window.strides, 1),
-        dilations: list(&window.dilations, 1),
-        pads_before: list(&window.pads_before, 0),
-        pads_after: list(&window.pads_after, 0),
-    }
-}
-
 struct Convolution {
     /// Dense and channels-last.
     input: View,
@@ -173,7 +160,7 @@ impl Convolution {
                 epilogue,
             });
         }
-        let Window { strides, dilations, pads_before, pads_after, .. } = planar_window(&self.window);
+        let Window { strides, dilations, pads_before, pads_after, .. } = self.window.planar();
         epilogue.residual = epilogue.residual.as_ref().map(planar);
         Task::Conv(Conv {
             input: planar(&self.input),
@@ -208,7 +195,7 @@ impl Convolution {
         let label = format!("conv {}", sizes.join("x"));
         if groups > 1 && weight.shape[..2] == [groups, 1] && axes <= 2 {
             let [input, weight, output] = [&input, &weight, output].map(planar);
-            let depthwise = Depthwise { input, weight, output, window: planar_window(&self.window) };
+            let depthwise = Depthwise { input, weight, output, window: self.window.planar() };
             if depthwise.suits(&plan.target) {
                 let epilogue = if axes == 1 { &epilogue.unsqueezed(2) } else { epilogue };
                 return depthwise.launch(plan, &label, epilogue);

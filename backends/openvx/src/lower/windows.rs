@@ -13,20 +13,9 @@ pub(super) fn compares(op: &Op) -> bool {
     matches!(op, Op::Pool(Pool { kind: PoolKind::Max, .. }))
 }
 
-/// A tensor or a window of one spatial axis is one of height 1.
+/// A tensor of one spatial axis is one of height 1.
 fn planar(shape: &[usize]) -> Vec<usize> {
     if shape.len() == 3 { vec![shape[0], shape[1], 1, shape[2]] } else { shape.to_vec() }
-}
-
-fn planar_window(window: &Window) -> Window {
-    let lifted = |list: &[usize], first: usize| if let [only] = list { vec![first, *only] } else { list.to_vec() };
-    Window {
-        kernel: lifted(&window.kernel, 1),
-        strides: lifted(&window.strides, 1),
-        dilations: lifted(&window.dilations, 1),
-        pads_before: lifted(&window.pads_before, 0),
-        pads_after: lifted(&window.pads_after, 0),
-    }
 }
 
 impl Lowering<'_> {
@@ -46,7 +35,7 @@ impl Lowering<'_> {
     pub(super) fn conv(&mut self, node: &Node, conv: &Conv) -> Lowered {
         let [input, mut filters, output] =
             [node.inputs[0], node.inputs[1], node.output].map(|value| planar(self.shape(value)));
-        let (window, channels) = (planar_window(&conv.window), output[1]);
+        let (window, channels) = (conv.window.planar(), output[1]);
         let is_depthwise = conv.groups > 1 && conv.groups == input[1] && conv.groups == channels;
         need!(conv.groups == 1 || is_depthwise && self.is_vivante(), "no grouped convolutions of this kind");
         if is_depthwise {
@@ -77,7 +66,7 @@ impl Lowering<'_> {
 
     pub(super) fn pool(&mut self, node: &Node, pool: &Pool) -> Lowered {
         let [input, output] = [node.inputs[0], node.output].map(|value| planar(self.shape(value)));
-        let mut window = planar_window(&pool.window);
+        let mut window = pool.window.planar();
         need!(window.dilations == [1, 1], "no dilated pools");
         let mut overhangs = false;
         for axis in 0..2 {
