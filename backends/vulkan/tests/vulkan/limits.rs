@@ -46,6 +46,14 @@ fn tensors_beyond_a_storage_buffer(device: &Device) -> Result<(), Failed> {
     Ok(())
 }
 
+/// Compares a graph of one operator with the reference.
+fn check_node(device: &Device, op: Op, inputs: &[Tensor], tolerance: Tolerance) -> Result<Outcome, Failed> {
+    let mut builder = Builder::new();
+    let operands = inputs.iter().map(|input| builder.input(input.ty().clone())).collect::<Result<Vec<_>, _>>()?;
+    let result = builder.add(op, &operands)?;
+    Ok(check_graph(device, &builder.finish(&[result])?, inputs, tolerance))
+}
+
 /// Mesa's software driver would cut the longer of each pair short.
 fn long_loops(device: &Device) -> Result<(), Failed> {
     let ones =
@@ -60,11 +68,8 @@ fn long_loops(device: &Device) -> Result<(), Failed> {
             ),
         ];
         for (op, inputs) in cases {
-            let (name, mut builder) = (op.name(), Builder::new());
-            let operands =
-                inputs.iter().map(|input| builder.input(input.ty().clone())).collect::<Result<Vec<_>, _>>()?;
-            let result = builder.add(op, &operands)?;
-            match check_graph(device, &builder.finish(&[result])?, &inputs, Tolerance::each(1e-5, 0.0)) {
+            let name = op.name();
+            match check_node(device, op, &inputs, Tolerance::each(1e-5, 0.0))? {
                 Outcome::Passed(_) => {}
                 Outcome::Unsupported(reason) if !must_run && reason.contains("loop") => {}
                 outcome => return Err(format!("{name} of {length}: {outcome:?}").into()),
@@ -77,11 +82,9 @@ fn long_loops(device: &Device) -> Result<(), Failed> {
 /// It would be cut short too, if the driver left the kernel's short loops rolled.
 fn the_largest_depthwise_filter(device: &Device) -> Result<(), Failed> {
     let ones = |shape: [usize; 4]| Tensor::new(shape, vec![1f32; shape.iter().product()]);
-    let (inputs, mut builder) = ([ones([1, 64, 80, 93])?, ones([64, 1, 32, 32])?], Builder::new());
-    let operands = [builder.input(inputs[0].ty().clone())?, builder.input(inputs[1].ty().clone())?];
+    let inputs = [ones([1, 64, 80, 93])?, ones([64, 1, 32, 32])?];
     let window = Window { strides: vec![2, 2], dilations: vec![1, 2], ..Window::new(&[32, 32]) };
-    let result = builder.add(Conv { window, groups: 64 }, &operands)?;
-    match check_graph(device, &builder.finish(&[result])?, &inputs, Tolerance::each(0.0, 0.0)) {
+    match check_node(device, Conv { window, groups: 64 }.into(), &inputs, Tolerance::each(0.0, 0.0))? {
         Outcome::Passed(_) => Ok(()),
         outcome => Err(format!("{outcome:?}").into()),
     }
