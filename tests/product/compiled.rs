@@ -6,7 +6,7 @@ use std::time::Duration;
 use abreast::{Compiled, Config, Model, Policy, Session};
 
 use crate::stand_in::{StandIn, config};
-use crate::support::{CONFIGS, Folder, layout, wavy};
+use crate::support::{Folder, layout, wavy};
 
 #[test]
 fn a_second_start_measures_and_compiles_nothing_and_elsewhere_it_plans_again() {
@@ -93,14 +93,4 @@ fn damage_is_named_or_made_good() {
     changed(8).refuses("plan changed.abreast", &["format version 2", "upgrade"]);
     let in_the_plans = 12 + folder.read("digits.onnx").len() + 40;
     assert_eq!(changed(in_the_plans).json("plan changed.abreast")["nodes"], folder.json("plan d.abreast")["nodes"]);
-}
-
-/// The file was made by this format's first release, from a model with a data file.
-#[test]
-fn format_1_opens() {
-    let compiled = Compiled::load(format!("{CONFIGS}/../tests/product/format-1.abreast")).unwrap();
-    let session = Session::with_config(compiled.model(), &compiled.config(config("", &[])).on("cpu").unwrap()).unwrap();
-    let outputs = session.run([("x", abreast::Tensor::vector(vec![1f32; 4]))]).unwrap();
-    assert_eq!(outputs.tensor("y").unwrap().as_slice::<f32>().unwrap(), [1.0, 2.0, 3.0, 4.0]);
-    assert_eq!(compiled.shapes(), [("x".into(), vec![4])]);
 }

@@ -11,16 +11,9 @@ fn top_label(document: &serde_json::Value) -> &str {
     document["outputs"][0]["top"][0][0]["label"].as_str().unwrap()
 }
 
-/// One array of an `.npz` file: its shape and its elements.
-fn array(folder: &Folder, archive: &str, name: &str) -> (Vec<u64>, Vec<f32>) {
-    let mut archive = zip::ZipArchive::new(Cursor::new(folder.read(archive))).unwrap();
-    let array = npyz::NpyFile::new(archive.by_name(&format!("{name}.npy")).unwrap()).unwrap();
-    (array.shape().to_vec(), array.into_vec().unwrap())
-}
-
 fn output(folder: &Folder, arguments: &str) -> (Vec<u64>, Vec<f32>) {
     folder.json(&format!("run {arguments} --device cpu --output out.npz"));
-    array(folder, "out.npz", "output_0")
+    folder.array("out.npz", "output_0")
 }
 
 #[test]
@@ -98,7 +91,7 @@ fn bench_writes_the_outputs_that_run_does() {
     let folder = Folder::new();
     folder.json("run quickstart.yaml --device cpu --output run.npz");
     folder.json("bench quickstart.yaml --device cpu --runs 1 --resident --output bench.npz");
-    assert_eq!(array(&folder, "bench.npz", "probabilities"), array(&folder, "run.npz", "probabilities"));
+    assert_eq!(folder.array("bench.npz", "probabilities"), folder.array("run.npz", "probabilities"));
 }
 
 #[test]

@@ -11,6 +11,7 @@ mod files;
 mod latency;
 mod memory;
 mod placement;
+mod releases;
 mod reports;
 mod session;
 mod stand_in;

@@ -130,6 +130,13 @@ impl Folder {
         fs::read(self.path(name)).unwrap()
     }
 
+    /// One array of an `.npz` file: its shape and its elements.
+    pub fn array(&self, archive: &str, name: &str) -> (Vec<u64>, Vec<f32>) {
+        let mut archive = zip::ZipArchive::new(std::io::Cursor::new(self.read(archive))).unwrap();
+        let array = npyz::NpyFile::new(archive.by_name(&format!("{name}.npy")).unwrap()).unwrap();
+        (array.shape().to_vec(), array.into_vec().unwrap())
+    }
+
     /// Runs the command with these arguments, split at spaces, where it sees no NVIDIA GPU.
     pub fn abreast(&self, arguments: &str) -> Finished {
         let mut command = Command::new(env!("CARGO_BIN_EXE_abreast"));
