@@ -8,8 +8,10 @@
 //! - Every run has its outputs poisoned first and guard bytes around each tensor, so that an
 //!   unwritten element or an overrun is caught even when the values come out right.
 //! - A case with weights runs twice, with them as inputs and as constants, since devices pack constants.
+//! - A device's caveat excuses only the elements that it is about, and those computed from them.
 //! - In half precision, a case that the reference itself gets wrong in `f16` is held against no device.
 
+mod caveats;
 mod check;
 mod contract;
 mod folder;

@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use abreast_graph::{Constant, Engine, Graph, Interpreter, Program, Source, Tensor, Value, rewrite};
-use abreast_hal::{Device, Support};
+use abreast_hal::{Caveat, Device, Support};
 
 use crate::check::{Outcome, Precision, Verdict};
-use crate::{DataSet, Tolerance, guarded, half};
+use crate::{DataSet, Tolerance, caveats, guarded, half};
 
 /// How a graph gets its inputs after the first, which is where operators take their weights.
 #[derive(Clone, Copy, PartialEq)]
@@ -21,15 +21,25 @@ pub(crate) fn is_host(device: &Device) -> bool {
     device.id().backend == "cpu"
 }
 
+/// Where an engine's results come from.
+#[derive(Clone, Copy, PartialEq)]
+enum Results {
+    /// The device.
+    Device,
+    /// The device, with the reference's values in the elements that its caveats excuse.
+    Excused,
+    /// The reference, rounding to `f16`.
+    HalfReference,
+}
+
 /// The engine that has one device and no fallback.
 struct OnDevice<'a> {
     device: &'a Device,
     weights: Weights,
     precision: Precision,
-    /// Whether the reference runs in the device's place, rounding to `f16`.
-    imitates: bool,
-    /// What the device has said, if anything, of a node through which NaN may not pass.
-    nan_caveat: Option<String>,
+    results: Results,
+    /// The caveats that have excused some element.
+    excuses: Vec<Caveat>,
     /// The operators that it has run, by the model's names where there is a model.
     operators: BTreeSet<String>,
 }
@@ -46,22 +56,26 @@ impl OnDevice<'_> {
         if self.precision == Precision::Half {
             graph = rewrite::to_half_precision(&graph)?;
         }
-        if self.imitates {
+        if self.results == Results::HalfReference {
             return Ok(half::evaluate(&graph, inputs)?);
         }
-        for ((id, node), answer) in graph.nodes().iter().enumerate().zip(self.device.survey(&graph)) {
+        for (node, answer) in graph.nodes().iter().zip(self.device.survey(&graph)) {
             if let Support::No(reason) = answer {
                 return Err(Outcome::Unsupported(format!("{}: {reason}", node.op.name())));
-            }
-            if let Some(caveat) = self.device.caveat(&graph, id).filter(|caveat| caveat.contains("NaN")) {
-                self.nan_caveat = Some(caveat);
             }
             self.operators.extend(node.origin.sources.iter().map(|source| source.op_type.clone()));
             if node.origin.sources.is_empty() {
                 self.operators.insert(node.op.name().into());
             }
         }
-        if graph.nodes().is_empty() { Ok(Vec::new()) } else { guarded::run(self.device, &graph, inputs) }
+        if graph.nodes().is_empty() {
+            return Ok(Vec::new());
+        }
+        let mut outputs = guarded::run(self.device, &graph, inputs)?;
+        if self.results == Results::Excused {
+            caveats::excuse(self.device, graph, inputs, &mut outputs, &mut self.excuses)?;
+        }
+        Ok(outputs)
     }
 }
 
@@ -90,7 +104,6 @@ struct Trial<'a> {
     device: &'a Device,
     precision: Precision,
     tolerance: Tolerance,
-    holds_nan: bool,
     attempt: Attempt<'a>,
 }
 
@@ -112,34 +125,35 @@ impl Trial<'_> {
 
     /// The outer error settles the case. The inner one says that the device ran nothing this way.
     fn one_way(&self, weights: Weights) -> Verdict<Verdict> {
-        let engine = |imitates| {
+        let engine = |results| {
             let (device, precision) = (self.device, self.precision);
-            OnDevice { device, weights, precision, imitates, operators: BTreeSet::new(), nan_caveat: None }
+            OnDevice { device, weights, precision, results, operators: BTreeSet::new(), excuses: Vec::new() }
         };
         let is_half = self.precision == Precision::Half;
-        let mut on_device = engine(false);
-        let difference = match (self.attempt)(&mut on_device, self.tolerance.in_half_precision(is_half.into())) {
+        let tolerance = self.tolerance.in_half_precision(is_half.into());
+        let mut on_device = engine(Results::Device);
+        let difference = match (self.attempt)(&mut on_device, tolerance) {
             Err(declined @ Outcome::Unsupported(_)) => return Ok(Err(declined)),
             compared => compared?.err(),
         };
-        let Some(difference) = difference else {
+        let Some(mut difference) = difference else {
             let nothing = || Outcome::Unsupported("it is folded away, and leaves the device nothing to compute".into());
             return Ok(Some(on_device.operators).filter(|operators| !operators.is_empty()).ok_or_else(nothing));
         };
-        if let Some(caveat) = on_device.nan_caveat.filter(|_| self.holds_nan) {
-            return Err(Outcome::Unsupported(format!("the case holds NaN, and the device says: {caveat}")));
+        let mut excused = engine(Results::Excused);
+        let unexcused = (self.attempt)(&mut excused, tolerance)?;
+        if let Some(caveats) = Caveat::describe(&excused.excuses) {
+            match unexcused {
+                Ok(()) => return Err(Outcome::Unsupported(format!("it differs only as the device warns: {caveats}"))),
+                Err(remaining) => difference = remaining,
+            }
         }
         let strict = self.tolerance.in_half_precision(half::REFERENCE_SHARE);
-        if is_half && let Ok(Err(own)) = (self.attempt)(&mut engine(true), strict) {
+        if is_half && let Ok(Err(own)) = (self.attempt)(&mut engine(Results::HalfReference), strict) {
             return Err(Outcome::Unsupported(format!("the case is beyond f16, in which the reference's {own}")));
         }
         Err(Outcome::Failed(difference))
     }
-}
-
-fn holds_nan<'a>(mut tensors: impl Iterator<Item = &'a Tensor>) -> bool {
-    let has_nan = |values: Vec<f64>| values.into_iter().any(f64::is_nan);
-    tensors.any(|tensor| tensor.dtype().is_float() && tensor.to_wide().is_ok_and(has_nan))
 }
 
 /// `varies_weights` is false for a model that has its own, whose later inputs are data like the first.
@@ -161,9 +175,7 @@ pub(crate) fn check_program(
         }
         Ok(Ok(()))
     };
-    let holds_nan =
-        holds_nan(sets.iter().flat_map(|set| set.inputs.iter().chain(&set.outputs)).flat_map(Value::tensors));
-    Trial { device, precision, tolerance, holds_nan, attempt }.both_ways(varies_weights && program.inputs().len() > 1)
+    Trial { device, precision, tolerance, attempt }.both_ways(varies_weights && program.inputs().len() > 1)
 }
 
 pub(crate) fn graph_verdict(
@@ -176,8 +188,7 @@ pub(crate) fn graph_verdict(
     let values = |tensors: Vec<Tensor>| tensors.into_iter().map(Value::Tensor).collect::<Vec<_>>();
     let expected = values(graph.evaluate(inputs)?);
     let attempt: Attempt = &|engine, tolerance| Ok(tolerance.compare(&values(engine.run(graph, inputs)?), &expected));
-    let holds_nan = holds_nan(inputs.iter().chain(expected.iter().flat_map(Value::tensors)));
-    Trial { device, precision, tolerance, holds_nan, attempt }.both_ways(inputs.len() > 1)
+    Trial { device, precision, tolerance, attempt }.both_ways(inputs.len() > 1)
 }
 
 /// Runs a graph on a device as the suite runs its own, and compares the result with the reference's.

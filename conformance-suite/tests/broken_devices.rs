@@ -7,11 +7,14 @@ use std::time::Duration;
 use abreast_conformance::{Check, Outcome, checks};
 use abreast_graph::{DataType, Graph, NodeId, Tensor, f16};
 use abreast_hal::backend::{Accelerator, RawBuffer, RawCommandList, RawExecutable, RawFence, RawQueue};
-use abreast_hal::{Buffer, Command, Device, DeviceId, DeviceInfo, DeviceKind, Error, MemoryKind, Result, Support};
+use abreast_hal::{
+    Buffer, Caveat, Command, Device, DeviceId, DeviceInfo, DeviceKind, Error, MemoryKind, Result, Support,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Fault {
     None,
+    /// It also warns that it loses NaN, which is no excuse for that.
     WrongValue,
     UnwrittenElement,
     Overrun,
@@ -54,8 +57,11 @@ impl Accelerator for StandIn {
         if self.1 == Fault::DeclinesAll { Support::No("it is shy".into()) } else { Support::Yes }
     }
 
-    fn caveat(&self, _graph: &Graph, _node: NodeId) -> Option<String> {
-        (self.1 == Fault::LosesNan { admits_it: true }).then(|| "NaN may be lost".into())
+    fn caveats(&self, _graph: &Graph, _node: NodeId) -> Vec<Caveat> {
+        match self.1 {
+            Fault::LosesNan { admits_it: true } | Fault::WrongValue => vec![Caveat::LosesNan],
+            _ => vec![Caveat::Other("NaN may be lost".into())],
+        }
     }
 
     fn compile(&self, graph: &Graph) -> Result<Box<dyn RawExecutable>> {
@@ -212,7 +218,8 @@ fn only_rounding_and_an_admitted_loss_of_nan_are_forgiven() {
         (Fault::Half, in_half, "trap/activations_saturate", "beyond f16"),
         (Fault::WrongValue, in_half, "table/powers_float32", "Failed"),
         (Fault::Overrun, in_half, "trap/activations_saturate", "Failed"),
-        (Fault::LosesNan { admits_it: true }, as_it_is, "trap/infinite_extrema", "holds NaN"),
+        (Fault::LosesNan { admits_it: true }, as_it_is, "trap/infinite_extrema", "warns: NaN may be lost"),
+        (Fault::WrongValue, as_it_is, "trap/softmax_of_large_logits_and_nan", "Failed"),
         (Fault::LosesNan { admits_it: false }, in_half, "trap/infinite_extrema", "Failed"),
     ];
     for (fault, precision, name, expected) in cases {

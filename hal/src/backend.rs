@@ -20,8 +20,8 @@ use abreast_graph::{Graph, NodeId};
 
 pub use crate::settings::{BackendOption, Settings};
 use crate::{
-    Buffer, Command, CompileStatistics, DeviceInfo, Error, ImageType, Language, MemoryKind, Result, Split, StepTime,
-    Support,
+    Buffer, Caveat, Command, CompileStatistics, DeviceInfo, Error, ImageType, Language, MemoryKind, Result, Split,
+    StepTime, Support,
 };
 
 /// One way to reach devices, usually one driver API. Making it loads nothing.
@@ -87,9 +87,9 @@ pub trait Accelerator: Send + Sync {
         (0..graph.nodes().len()).map(|node| self.supports(graph, node)).collect()
     }
 
-    /// A promise that it can't keep for a node that it takes, as in "indices are not checked". Plans show it.
-    fn caveat(&self, _graph: &Graph, _node: NodeId) -> Option<String> {
-        None
+    /// The promises that it can't keep for a node that it takes. Plans show them.
+    fn caveats(&self, _graph: &Graph, _node: NodeId) -> Vec<Caveat> {
+        Vec::new()
     }
 
     /// Compiles a graph to whose every node it has said `Yes`.

@@ -19,6 +19,7 @@ pub mod arena;
 mod artifact_cache;
 pub mod backend;
 mod buffer;
+mod caveat;
 mod command;
 mod device;
 mod error;
@@ -41,6 +42,7 @@ mod weight_cache;
 
 pub use crate::artifact_cache::{ArtifactCache, CacheUsage};
 pub use crate::buffer::{Buffer, MemoryKind};
+pub use crate::caveat::Caveat;
 pub use crate::command::Command;
 pub use crate::device::Device;
 pub use crate::error::{Error, Result};

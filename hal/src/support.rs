@@ -2,7 +2,7 @@
 
 use abreast_graph::{Builder, Graph, NodeId};
 
-use crate::{Device, Error, Result};
+use crate::{Caveat, Device, Error, Result};
 
 /// A device's answer about one node.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -28,9 +28,9 @@ impl Device {
         answers.into_iter().enumerate().map(|(node, answer)| self.whole_or_in_parts(graph, node, answer)).collect()
     }
 
-    /// A promise that it can't keep for a node that it takes, as in "indices are not checked".
-    pub fn caveat(&self, graph: &Graph, node: NodeId) -> Option<String> {
-        self.accelerator().caveat(graph, node)
+    /// The promises that it can't keep for a node that it takes.
+    pub fn caveats(&self, graph: &Graph, node: NodeId) -> Vec<Caveat> {
+        self.accelerator().caveats(graph, node)
     }
 
     fn whole_or_in_parts(&self, graph: &Graph, node: NodeId, answer: Support) -> Support {

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
+use abreast_hal::Caveat;
 use abreast_hal::DeviceId;
 use serde::Serialize;
 
@@ -138,7 +139,7 @@ impl Report {
                 sources: node.origin.sources.iter().map(|source| source.name.clone()).collect(),
                 device: device.id().clone(),
                 reason: explainer.reason(id),
-                caveat: device.caveat(graph, id),
+                caveat: Caveat::describe(&device.caveats(graph, id)),
                 declined: explainer.declined(id),
             });
         }

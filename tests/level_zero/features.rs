@@ -99,7 +99,7 @@ fn single_precision_needs_the_option() -> Outcome {
     let answer = device.supports(&sample.graph, 0);
     assert!(matches!(&answer, Support::No(reason) if reason.contains("--precision f16")), "{answer:?}");
     let allowed = rewrite::to_half_precision(&sample.graph)?;
-    assert!(device.caveat(&allowed, 0).is_some_and(|caveat| caveat.contains("f16")));
+    assert!(device.caveats(&allowed, 0).contains(&abreast::hal::Caveat::ComputesInHalf));
     Ok(sample.run(&device.compile(&allowed)?)?)
 }
 

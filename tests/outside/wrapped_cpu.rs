@@ -66,8 +66,11 @@ impl Accelerator for Faulty {
         self.reach("supports").supports(graph, node)
     }
 
-    fn caveat(&self, graph: &Graph, node: NodeId) -> Option<String> {
-        (graph[node].op.name() == "Tanh").then(|| "it is only wrapped".into())
+    fn caveats(&self, graph: &Graph, node: NodeId) -> Vec<hal::Caveat> {
+        match graph[node].op.name() {
+            "Tanh" => vec![hal::Caveat::LosesNan, hal::Caveat::Other("it is only wrapped".into())],
+            _ => Vec::new(),
+        }
     }
 
     fn compile(&self, graph: &Graph) -> hal::Result<Box<dyn RawExecutable>> {
@@ -162,7 +165,10 @@ fn plans_and_profiles_speak_of_the_models_nodes() {
     let session = Session::with_config(&example.model, &config("nothing")).unwrap();
     let nodes = example.run(&session).unwrap().plan().nodes;
     assert!(nodes.iter().all(|node| node.device.to_string() == "wrapped:0"));
-    assert_eq!(Vec::from_iter(nodes.iter().map(|node| node.caveat.as_deref())), [None, Some("it is only wrapped")]);
+    assert_eq!(
+        Vec::from_iter(nodes.iter().map(|node| node.caveat.as_deref())),
+        [None, Some("NaN may be lost; it is only wrapped")]
+    );
     let profile = session.profile(example.inputs()).unwrap();
     let timed = profile.partitions[0].kernels.iter().flat_map(|kernel| &kernel.sources);
     assert_eq!(BTreeSet::from_iter(timed.map(|source| source.name.as_str())), ["Gelu_0", "Tanh_1"].into());

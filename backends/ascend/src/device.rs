@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use abreast_graph::{Graph, NodeId};
 use abreast_hal::backend::{Accelerator, RawBuffer, RawExecutable, RawQueue};
-use abreast_hal::{CompileStatistics, DeviceInfo, Error, MemoryKind, Result, Support};
+use abreast_hal::{Caveat, CompileStatistics, DeviceInfo, Error, MemoryKind, Result, Support};
 
 use crate::command::Queue;
 use crate::compiler::Compiler;
@@ -66,8 +66,8 @@ impl Accelerator for Npu {
         self.surveyor.survey(graph)
     }
 
-    fn caveat(&self, graph: &Graph, node: NodeId) -> Option<String> {
-        support::caveat(graph, &graph[node])
+    fn caveats(&self, graph: &Graph, node: NodeId) -> Vec<Caveat> {
+        support::caveats(graph, &graph[node])
     }
 
     fn compile(&self, graph: &Graph) -> Result<Box<dyn RawExecutable>> {

@@ -8,7 +8,7 @@ use std::sync::{Arc, OnceLock};
 use abreast_graph::{Graph, NodeId};
 use abreast_hal::backend::{Accelerator, RawBuffer, RawExecutable, RawQueue};
 use abreast_hal::{
-    ArtifactCache, Aspect, CompileStatistics, DeviceInfo, DeviceKind, Error, MemoryKind, Result, Support,
+    ArtifactCache, Aspect, Caveat, CompileStatistics, DeviceInfo, DeviceKind, Error, MemoryKind, Result, Support,
 };
 
 use crate::command::Queue;
@@ -191,8 +191,8 @@ impl Accelerator for Npu {
         self.check(graph, node).map_or_else(Support::No, |()| Support::Yes)
     }
 
-    fn caveat(&self, graph: &Graph, node: NodeId) -> Option<String> {
-        lower::caveat(graph, &graph[node])
+    fn caveats(&self, graph: &Graph, node: NodeId) -> Vec<Caveat> {
+        lower::caveats(graph, &graph[node])
     }
 
     fn compile(&self, graph: &Graph) -> Result<Box<dyn RawExecutable>> {

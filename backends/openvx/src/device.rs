@@ -6,14 +6,14 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use abreast_graph::{Graph, NodeId};
 use abreast_hal::backend::{Accelerator, RawBuffer, RawExecutable, RawQueue};
-use abreast_hal::{Aspect, CompileStatistics, DeviceInfo, DeviceKind, Error, MemoryKind, Result, Support};
+use abreast_hal::{Aspect, Caveat, CompileStatistics, DeviceInfo, DeviceKind, Error, MemoryKind, Result, Support};
 use parking_lot::Mutex;
 
 use crate::command::Queue;
 use crate::context::Context;
 use crate::dialect::Dialect;
 use crate::graph::Executable;
-use crate::lower::{caveat, lower};
+use crate::lower::{caveats, lower};
 use crate::memory::Memory;
 use crate::native::{NativeGraph, Purpose};
 use crate::nna::Nna;
@@ -122,8 +122,8 @@ impl Accelerator for VxDevice {
         self.check(graph, node).map_or_else(Support::No, |()| Support::Yes)
     }
 
-    fn caveat(&self, graph: &Graph, node: NodeId) -> Option<String> {
-        caveat(graph, node)
+    fn caveats(&self, graph: &Graph, node: NodeId) -> Vec<Caveat> {
+        caveats(graph, node)
     }
 
     fn compile(&self, graph: &Graph) -> Result<Box<dyn RawExecutable>> {

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::status::failed;
 use crate::backend::{BackendOption, Settings};
-use crate::{ArtifactCache, Result};
+use crate::{ArtifactCache, Caveat, Result};
 
 pub(super) fn encode(document: &impl Serialize) -> Result<Vec<u8>> {
     serde_json::to_vec(document).map_err(|cause| failed(cause.to_string()))
@@ -50,8 +50,21 @@ impl From<Choices> for Settings {
 pub(super) struct Answer {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub declined: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub caveat: Option<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub caveats: Vec<Caveat>,
+    /// One caveat in the plugin's own words, as plugins built for Abreast 0.1.0 give it.
+    #[serde(skip_serializing)]
+    caveat: Option<String>,
+}
+
+impl Answer {
+    pub fn declining(reason: String) -> Self {
+        Self { declined: Some(reason), ..Self::default() }
+    }
+
+    pub fn into_caveats(self) -> Vec<Caveat> {
+        self.caveats.into_iter().chain(self.caveat.map(Caveat::Other)).collect()
+    }
 }
 
 /// One step of a profile.
@@ -61,4 +74,18 @@ pub(super) struct Step {
     /// Positions among the subgraph's nodes.
     pub nodes: Vec<usize>,
     pub nanoseconds: u64,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_caveat_is_a_known_name_or_the_plugins_own_words() {
+        let json = br#"{"caveats": ["loses_nan", "it is slow"], "caveat": "NaN may be lost"}"#;
+        let caveats = decode::<Answer>("survey", json).unwrap().into_caveats();
+        let own = |words: &str| Caveat::Other(words.into());
+        assert_eq!(caveats, [Caveat::LosesNan, own("it is slow"), own("NaN may be lost")]);
+        assert_eq!(encode(&caveats).unwrap(), br#"["loses_nan","it is slow","NaN may be lost"]"#);
+    }
 }

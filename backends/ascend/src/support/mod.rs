@@ -13,7 +13,7 @@ use abreast_hal::{ArtifactCache, Result, Support};
 use parking_lot::Mutex;
 
 use self::kernels::Kernels;
-pub use self::table::caveat;
+pub use self::table::caveats;
 use crate::atc::Atc;
 use crate::network::Network;
 

@@ -5,6 +5,7 @@
 use abreast_graph::DataType::{Bool, F16, F32, I32, I64};
 use abreast_graph::ops::{Binary, Combine, Pad, PadMode, Pool, PoolKind, Reduction, Unary};
 use abreast_graph::{Graph, Node, Op};
+use abreast_hal::Caveat;
 
 use crate::network::{Bounds, counts_its_overhang, covering};
 use crate::sys;
@@ -101,22 +102,24 @@ fn check_pad(shape: &[usize], pad: &Pad) -> Answer {
 }
 
 /// What the plan says of a node that the NPU takes.
-pub fn caveat(graph: &Graph, node: &Node) -> Option<String> {
+pub fn caveats(graph: &Graph, node: &Node) -> Vec<Caveat> {
     let dtype = graph.ty(node.inputs[0]).dtype;
     let caveat = match &node.op {
-        Op::ScatterElements(_) | Op::ScatterNd(_) => "of two updates to one element, either may stay",
-        _ if !dtype.is_float() => return None,
-        Op::Cast(cast) if cast.to.is_integer() => "what NaN, or a value out of range, becomes is the NPU's own",
-        Op::Conv(_) | Op::ConvTranspose(_) if dtype == F32 => "a chip that has HF32 may round the operands to it",
-        Op::ArgReduce(_) | Op::TopK(_) => "the order of equal elements, and of NaN, is the NPU's own",
-        Op::Reduce(reduce) if matches!(reduce.kind, Reduction::Max | Reduction::Min) => "NaN may be lost",
+        Op::ScatterElements(_) | Op::ScatterNd(_) => Caveat::OrderOfUpdates,
+        _ if !dtype.is_float() => return Vec::new(),
+        Op::Cast(cast) if cast.to.is_integer() => Caveat::CastOutOfRange,
+        Op::Conv(_) | Op::ConvTranspose(_) if dtype == F32 => {
+            Caveat::Other("a chip that has HF32 may round the operands to it".into())
+        }
+        Op::ArgReduce(_) | Op::TopK(_) => Caveat::OrderOfTies,
+        Op::Reduce(reduce) if matches!(reduce.kind, Reduction::Max | Reduction::Min) => Caveat::LosesNan,
         Op::Unary(Unary::Relu | Unary::Clip { .. } | Unary::HardSigmoid { .. } | Unary::Sign)
         | Op::Binary(Binary::Max | Binary::Min)
-        | Op::Pool(Pool { kind: PoolKind::Max, .. }) => "NaN may be lost",
+        | Op::Pool(Pool { kind: PoolKind::Max, .. }) => Caveat::LosesNan,
         Op::Reduce(_) | Op::Cumulative(_) | Op::Softmax(_) | Op::LayerNorm(_) | Op::Pool(_) if dtype == F16 => {
-            "the compiler chooses the precision of sums"
+            Caveat::SumsInHalf
         }
-        _ => return None,
+        _ => return Vec::new(),
     };
-    Some(caveat.into())
+    vec![caveat]
 }

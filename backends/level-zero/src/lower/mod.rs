@@ -19,7 +19,7 @@ use abreast_graph::{Constant, Graph, Node, Op, TensorType, ValueId};
 use abreast_hal::{Error, Result};
 
 pub use self::indexing::Bounds;
-pub use self::support::{caveat, check};
+pub use self::support::{caveats, check};
 use crate::ir::{Network, Port};
 
 /// The driver describes no argument with more axes, and few of its kernels take more.

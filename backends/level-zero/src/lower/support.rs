@@ -5,6 +5,7 @@
 use abreast_graph::DataType::{self, Bool, F16, F32, I8, I32, I64, U8};
 use abreast_graph::ops::{Binary, Pool, PoolKind, Unary};
 use abreast_graph::{Graph, Node, Op, f16};
+use abreast_hal::Caveat;
 
 use super::elementwise::{binary_layer, has_unary};
 use super::quantized::{ScaledProduct, integer_product_behind};
@@ -127,22 +128,22 @@ fn check_indices(graph: &Graph, node: &Node, bounds: &Bounds) -> Answer {
 }
 
 /// What the plan says of a node that the NPU takes.
-pub fn caveat(graph: &Graph, node: &Node) -> Option<String> {
+pub fn caveats(graph: &Graph, node: &Node) -> Vec<Caveat> {
     let is_single = node.inputs.iter().chain([&node.output]).any(|&value| graph.ty(value).dtype == F32);
     let mut caveats = Vec::new();
     if is_single && !matches!(node.op, Op::Cast(_)) {
-        caveats.push("float32 is computed in f16, which ends at 65504");
+        caveats.push(Caveat::ComputesInHalf);
     }
     match &node.op {
         _ if !graph.ty(node.inputs[0]).dtype.is_float() => {}
         Op::Reduce(_) | Op::Cumulative(_) | Op::Softmax(_) | Op::LayerNorm(_) | Op::Attention(_) => {
-            caveats.push("the compiler chooses the precision of sums, and NaN may be lost");
+            caveats.extend([Caveat::SumsInHalf, Caveat::LosesNan]);
         }
-        Op::ArgReduce(_) | Op::TopK(_) => caveats.push("the order of equal elements, and of NaN, is the NPU's own"),
+        Op::ArgReduce(_) | Op::TopK(_) => caveats.push(Caveat::OrderOfTies),
         Op::Unary(Unary::Relu | Unary::Clip { .. } | Unary::HardSigmoid { .. } | Unary::Sign)
         | Op::Binary(Binary::Max | Binary::Min)
-        | Op::Pool(Pool { kind: PoolKind::Max, .. }) => caveats.push("NaN may be lost"),
+        | Op::Pool(Pool { kind: PoolKind::Max, .. }) => caveats.push(Caveat::LosesNan),
         _ => {}
     }
-    (!caveats.is_empty()).then(|| caveats.join("; "))
+    caveats
 }

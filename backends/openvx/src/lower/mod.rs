@@ -14,6 +14,7 @@ use abreast_graph::ops::{Binary, Reshape};
 use abreast_graph::{
     Builder, Constant, DataType, Graph, Node, NodeId, Op, Source, Tensor as HostTensor, TensorType, ValueId,
 };
+use abreast_hal::Caveat;
 
 use crate::dialect::Dialect;
 use crate::network::{Kind, Layer, Network, Tensor, TensorId};
@@ -55,14 +56,13 @@ pub fn lower(graph: &Graph, dialect: Dialect) -> Lowered<Network> {
     Ok(network)
 }
 
-/// A promise that drivers don't make for a node that they take.
-pub fn caveat(graph: &Graph, node: NodeId) -> Option<String> {
+/// The promises that drivers don't make for a node that they take.
+pub fn caveats(graph: &Graph, node: NodeId) -> Vec<Caveat> {
     let node = &graph[node];
     let sums = matches!(node.op, Op::Conv(_) | Op::MatMul(_) | Op::Reduce(_) | Op::Softmax(_) | Op::Pool(_));
-    let halves = (sums && graph.ty(node.output).dtype == DataType::F16).then_some("sums may be kept in float16");
+    let halves = (sums && graph.ty(node.output).dtype == DataType::F16).then_some(Caveat::SumsInHalf);
     let compares = elementwise::compares(&node.op) || windows::compares(&node.op);
-    let caveats = halves.into_iter().chain(compares.then_some("NaN may not pass through it"));
-    caveats.map(String::from).reduce(|first, second| format!("{first}, and {second}"))
+    halves.into_iter().chain(compares.then_some(Caveat::LosesNan)).collect()
 }
 
 struct Lowering<'a> {

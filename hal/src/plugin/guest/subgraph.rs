@@ -52,7 +52,11 @@ impl Received {
                 let answer = &mut answers[position];
                 match &support {
                     Support::No(reason) => _ = answer.declined.get_or_insert_with(|| reason.clone()),
-                    _ => answer.caveat = answer.caveat.take().or_else(|| device.caveat(&self.graph, node)),
+                    _ => {
+                        let mut caveats = device.caveats(&self.graph, node);
+                        caveats.retain(|caveat| !answer.caveats.contains(caveat));
+                        answer.caveats.extend(caveats);
+                    }
                 }
             }
         }

@@ -16,7 +16,7 @@ use crate::backend::{Accelerator, RawBuffer, RawExecutable, RawQueue};
 use crate::plugin::documents::{Answer, decode};
 use crate::plugin::status::failed;
 use crate::plugin::table::{self, Bytes, Handle, Sink, Subgraph};
-use crate::{Aspect, CompileStatistics, DeviceInfo, Error, MemoryKind, Result, Split, Support};
+use crate::{Aspect, Caveat, CompileStatistics, DeviceInfo, Error, MemoryKind, Result, Split, Support};
 
 /// What a device may have, but the table has no way to use.
 const OUT_OF_REACH: [Aspect; 6] = [
@@ -86,7 +86,7 @@ impl Device {
         let alone = graph.subgraph(&[node])?.graph;
         match Written::of(&alone) {
             Ok(written) => Ok(self.ask(&alone, &written)?.swap_remove(0)),
-            Err(error) => Ok(Answer { declined: Some(format!("for a plugin, {}", error.cause())), caveat: None }),
+            Err(error) => Ok(Answer::declining(format!("for a plugin, {}", error.cause()))),
         }
     }
 
@@ -158,8 +158,8 @@ impl Accelerator for Device {
         }
     }
 
-    fn caveat(&self, graph: &Graph, node: NodeId) -> Option<String> {
-        self.remembering_failure(self.answer(graph, node))?.caveat
+    fn caveats(&self, graph: &Graph, node: NodeId) -> Vec<Caveat> {
+        self.remembering_failure(self.answer(graph, node)).map(Answer::into_caveats).unwrap_or_default()
     }
 
     fn compile(&self, graph: &Graph) -> Result<Box<dyn RawExecutable>> {
