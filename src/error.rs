@@ -32,6 +32,10 @@ pub enum Error {
     /// A compiled file can't be read or written.
     #[error("{0}")]
     CompiledFile(String),
+    /// A tensor's or an image's file can't be read or written, or a model can't be fetched.
+    #[cfg(feature = "io")]
+    #[error(transparent)]
+    Io(abreast_io::Error),
 }
 
 impl From<abreast_scheduler::Error> for Error {
@@ -39,6 +43,16 @@ impl From<abreast_scheduler::Error> for Error {
         match error {
             abreast_scheduler::Error::Graph(error) => Self::Graph(error),
             other => Self::Scheduler(other),
+        }
+    }
+}
+
+#[cfg(feature = "io")]
+impl From<abreast_io::Error> for Error {
+    fn from(error: abreast_io::Error) -> Self {
+        match error {
+            abreast_io::Error::Tensor(error) => Self::Graph(error),
+            other => Self::Io(other),
         }
     }
 }
@@ -55,6 +69,8 @@ impl Error {
                 }
                 other => matches!(other, abreast_scheduler::Error::Thread(_)),
             },
+            #[cfg(feature = "io")]
+            Self::Io(error) => matches!(error, abreast_io::Error::Write { .. }),
             Self::NoDevice { .. } | Self::Name(_) | Self::CompiledFile(_) => false,
         }
     }

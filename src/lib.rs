@@ -18,6 +18,8 @@ mod bound;
 mod compiled;
 mod config;
 mod error;
+#[cfg(feature = "io")]
+pub mod io;
 mod machine;
 mod model;
 mod outputs;

@@ -215,7 +215,7 @@ fn a_download_goes_on_from_where_it_stopped_and_a_damaged_one_is_dropped() {
     assert_eq!(fs::read_dir(user.folder.path(&format!("{CACHED}/blobs"))).unwrap().count(), 0);
 
     user.hub.state().mishap = Some(|body| body.truncate(5000));
-    user.is_refused(DIGITS, "", "run the command again");
+    user.is_refused(DIGITS, "", "try again to go on");
     user.is_refused(DIGITS, "HF_HUB_OFFLINE=1", "not in the cache");
     user.reads_the_seven(DIGITS, "");
     assert_eq!(user.hub.requests().pop().unwrap().headers["range"], "bytes=5000-");

@@ -180,7 +180,7 @@ fn a_palette_is_looked_up_and_a_photograph_is_turned_upright() {
     let folder = Folder::new();
     // Two pixels, of red and of a colour that is transparent.
     folder
-        .write("palette.png", include_bytes!("palette.png"))
+        .write("palette.png", include_bytes!("../../io/tests/palette.png"))
         .write("row.onnx", doubling(DataType::F32, &[1, 3, 1, 2]));
     assert_eq!(output(&folder, "row.onnx --input palette.png").1, [2.0, 2.0, 0.0, 2.0, 0.0, 2.0]);
 

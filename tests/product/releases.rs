@@ -1,32 +1,14 @@
 //! The compiled files and YAML runs of earlier releases, which `tests/releases/README.md` describes.
 
-use std::fs;
-use std::path::Path;
-
 use abreast::{Compiled, NodePattern, Policy, Precision, Session, Tensor};
 use serde_json::json;
 
 use crate::stand_in::{StandIn, config};
-use crate::support::Folder;
+use crate::support::{Folder, RELEASE};
 
-const RELEASE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/releases/0.1.0");
 const OFFSET: [f32; 6] = [0.0, 1.0, 2.0, 3.0, 4.0, -500.0];
 /// The two pixels, channel by channel.
 const PLANAR: [f32; 6] = [10.0, 40.0, 20.0, 50.0, 30.0, 60.0];
-
-/// A copy of the release's files, since its runs write beside themselves.
-fn release() -> Folder {
-    let folder = Folder::new();
-    for subfolder in ["", "frames"] {
-        for entry in fs::read_dir(Path::new(RELEASE).join(subfolder)).unwrap() {
-            let path = entry.unwrap().path();
-            if path.is_file() {
-                folder.write(path.strip_prefix(RELEASE).unwrap().to_str().unwrap(), fs::read(&path).unwrap());
-            }
-        }
-    }
-    folder
-}
 
 /// Asserts what the model makes of an image with these elements.
 #[track_caller]
@@ -38,7 +20,7 @@ fn assert_scores(actual: &[f32], image: [f32; 6]) {
 
 #[test]
 fn each_run_gives_the_right_values() {
-    let folder = release();
+    let folder = Folder::of_release();
     let runs = [
         ("keys.yaml", [8.0, 38.0, 8.0, 23.0, 8.0, 18.0]),
         ("options.yaml", PLANAR),
@@ -58,7 +40,7 @@ fn each_run_gives_the_right_values() {
 
 #[test]
 fn the_keys_of_each_command_take_effect() {
-    let folder = release();
+    let folder = Folder::of_release();
     let printed = |arguments| serde_json::from_str::<serde_json::Value>(&folder.abreast(arguments).stdout).unwrap();
     let best = json!([[{"index": 4, "label": "e", "value": 194.0}, {"index": 2, "label": "c", "value": 71.0}]]);
     assert_eq!(printed("run keys.yaml")["outputs"][0]["top"], best);
@@ -98,7 +80,7 @@ fn the_file_compiled_for_vulkan_keeps_its_settings_and_runs() {
     assert_scores(outputs.tensor("scores").unwrap().as_slice().unwrap(), PLANAR);
 
     // The command takes the machine's own Vulkan device if there is one, and else the CPU.
-    let folder = release();
+    let folder = Folder::of_release();
     folder.json("run vulkan.abreast --input inputs.npz --output out.npz");
     assert_scores(&folder.array("out.npz", "scores").1, PLANAR);
 }

@@ -115,7 +115,7 @@ fn a_folder_of_images_gives_a_folder_of_outputs() {
     std::fs::remove_dir_all(folder.path("runs/out")).unwrap();
     folder.refuses("run runs/all.yaml", &["1 of 3 requests failed", "a0.png"]);
     assert!(folder.path("runs/out/b.npz").exists() && !folder.path("runs/out/a0.npz").exists());
-    folder.refuses("run runs/all.yaml --output runs/in", &["holds the inputs"]);
+    folder.refuses("run runs/all.yaml --output runs/in", &["runs/in", "it is an input"]);
     folder.refuses("run runs/all.yaml --output all.npz", &["must be one too"]);
     folder.write("runs/in/b.jpg", "").refuses("run runs/all.yaml", &["b.jpg", "b.png", "same output file"]);
 }
@@ -141,7 +141,7 @@ fn folders_are_matched_by_name_and_may_hold_archives() {
         )
     };
     assert_eq!(differences("--input input_0=x --input input_1=same.npy"), [2.0, 4.0]);
-    folder.refuses("run sub.onnx --input input_0=x --input input_1=y", &["y has no file to go with", "2.npy"]);
+    folder.refuses("run sub.onnx --input input_0=x --input input_1=y", &["y: it has no file to go with", "2.npy"]);
     folder.write("y/2.npy", number(10.0));
     assert_eq!(differences("--input input_0=x --input input_1=y"), [4.0, -3.0]);
 

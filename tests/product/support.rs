@@ -1,7 +1,7 @@
 //! Small models, and a way to run the command.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use abreast::graph::ops::{Binary, Unary};
@@ -9,6 +9,7 @@ use abreast::graph::{Builder, Result, ValueId, onnx};
 use abreast::{DataType, Model, Outputs, Report, Session, Tensor, TensorType};
 
 pub const CONFIGS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/configs");
+pub const RELEASE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/releases/0.1.0");
 
 /// An ONNX model whose inputs are `input_0` and so on, of these types.
 pub fn model(
@@ -116,6 +117,20 @@ impl Folder {
         folder
     }
 
+    /// Also with the files of 0.1.0, which `tests/releases/README.md` describes.
+    pub fn of_release() -> Self {
+        let folder = Self::new();
+        for subfolder in ["", "frames"] {
+            for entry in fs::read_dir(Path::new(RELEASE).join(subfolder)).unwrap() {
+                let path = entry.unwrap().path();
+                if path.is_file() {
+                    folder.write(path.strip_prefix(RELEASE).unwrap().to_str().unwrap(), fs::read(&path).unwrap());
+                }
+            }
+        }
+        folder
+    }
+
     pub fn path(&self, name: &str) -> PathBuf {
         self.0.path().join(name)
     }
@@ -137,12 +152,17 @@ impl Folder {
         (array.shape().to_vec(), array.into_vec().unwrap())
     }
 
-    /// Runs the command with these arguments, split at spaces, where it sees no NVIDIA GPU.
-    pub fn abreast(&self, arguments: &str) -> Finished {
+    /// The command with these arguments, split at spaces, where it sees no NVIDIA GPU.
+    pub fn command(&self, arguments: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_abreast"));
         command.args(arguments.split(' ')).current_dir(self.0.path());
-        let output =
-            command.env("CUDA_VISIBLE_DEVICES", "").env("XDG_CACHE_HOME", self.path("cache")).output().unwrap();
+        command.env("CUDA_VISIBLE_DEVICES", "").env("XDG_CACHE_HOME", self.path("cache"));
+        command
+    }
+
+    /// Runs that command.
+    pub fn abreast(&self, arguments: &str) -> Finished {
+        let output = self.command(arguments).output().unwrap();
         let text = |bytes| String::from_utf8(bytes).unwrap();
         Finished {
             code: output.status.code().expect("it died of a signal"),

@@ -37,7 +37,7 @@ pub enum Command {
     Run {
         #[command(flatten)]
         target: Target,
-        /// Write every output to this file, under its own name; for a folder of inputs, into this folder
+        /// Write the outputs to an .npz file, or a single one to .npy or .pb; for a folder of inputs, into this folder
         #[arg(long, value_name = "FILE.npz")]
         output: Option<PathBuf>,
     },
@@ -46,7 +46,7 @@ pub enum Command {
         #[command(flatten)]
         target: Target,
         /// Also run it once, and write a page with the partitions, the transfers and a timeline
-        #[arg(long, value_name = "FILE")]
+        #[arg(long, value_name = "FILE.html")]
         html: Option<PathBuf>,
     },
     /// Time a model

@@ -5,23 +5,25 @@ use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use abreast::hal::Split;
+use abreast::io::{extension, hub};
 use abreast::{Compiled, Config, Machine, Model, Selector, Session};
 
 use crate::args::{DeviceSetup, MachineOptions, Placing, Policy, Precision, Target, Timing};
 use crate::console::{Console, note};
 use crate::failure::{Result, refuse};
-use crate::files::{extension, private_folder};
-use crate::inputs::Inputs;
+use crate::inputs::{Entries, Inputs};
 use crate::run_file::{Display, InputEntry, RunFile};
-use crate::spelling::{Named, Shape, Yaml};
-use crate::{hub, plugins, probe, progress};
+use crate::spelling::{Named, Yaml};
+use crate::{plugins, private_folder, probe, progress};
 
 pub const COMPILED_EXTENSION: &str = "abreast";
 
 pub struct Job {
     pub session: Session,
-    /// The model's file name.
-    pub title: String,
+    pub model_path: PathBuf,
+    pub run_file: Option<PathBuf>,
+    pub plugins: Vec<PathBuf>,
     pub inputs: Inputs,
     pub displays: Vec<Named<Display>>,
     pub queue_depth: NonZeroUsize,
@@ -38,13 +40,13 @@ fn listed<T>(list: Option<Yaml<Vec<T>>>) -> Vec<T> {
 }
 
 /// Whether a target is a YAML run, by its name.
-pub fn names_a_run(target: &Path) -> bool {
+fn names_a_run(target: &Path) -> bool {
     matches!(extension(target).as_str(), "yaml" | "yml")
 }
 
 impl Job {
     pub fn new(mut target: Target, console: &mut Console) -> Result<Self> {
-        let is_run_file = names_a_run(&target.path) && !hub::is_address(&target.path);
+        let is_run_file = names_a_run(&target.path) && hub::as_address(&target.path).is_none();
         let (mut file, folder) = match is_run_file {
             true => (RunFile::read(&target.path)?, target.path.parent().unwrap_or(Path::new(""))),
             false => (RunFile { model: target.path.clone(), ..RunFile::default() }, Path::new("")),
@@ -54,13 +56,11 @@ impl Job {
 
         // First, since a compiled file and a run file may both name a plugin's devices and options.
         let (given, mut base) = (mem::take(&mut target.machine.setup.plugins), Config::default());
-        plugins::load(
-            &plugins::chosen(given, listed(file.plugins.take()), target.allow_plugins, &target.path)?,
-            &mut base,
-        )?;
+        let plugins = plugins::chosen(given, listed(file.plugins.take()), target.allow_plugins, &target.path)?;
+        plugins::load(&plugins, &mut base)?;
 
-        let is_on_hub = hub::is_address(&file.model);
-        let path = if is_on_hub { hub::fetch(&file.model)? } else { folder.join(&file.model) };
+        let is_on_hub = hub::as_address(&file.model).is_some();
+        let path = hub::as_address(&file.model).map_or_else(|| Ok(folder.join(&file.model)), fetch)?;
         let started = Instant::now();
         let compiled = (extension(&path) == COMPILED_EXTENSION).then(|| Compiled::load(&path)).transpose()?;
         // A file from elsewhere must not bring code with it.
@@ -86,47 +86,44 @@ impl Job {
             ));
         }
 
-        let mut inputs = Inputs::new(&model);
-        inputs.add(target.inputs.into_iter().map(InputEntry::Argument), target.shapes, Path::new(""))?;
-        inputs.add(listed(file.inputs), listed(file.shapes), folder)?;
-        let compiled_shapes = compiled.iter().flat_map(Compiled::shapes).cloned();
-        inputs.add([], compiled_shapes.map(|(name, shape)| Named { name, value: Shape(shape) }).collect(), folder)?;
+        let arguments = target.inputs.into_iter().map(InputEntry::Argument).collect();
+        let inputs = Inputs::new(
+            &model,
+            Entries::new(&model, arguments, target.shapes, Path::new(""))?,
+            Entries::new(&model, listed(file.inputs), listed(file.shapes), folder)?,
+            compiled.map(|compiled| compiled.shapes().to_vec()).unwrap_or_default(),
+        )?;
         let mut displays = listed(file.outputs);
         for display in &mut displays {
             model.output_position(&display.name)?;
             display.value.labels = within(display.value.labels.take());
         }
-        let output = match inputs.folders() {
-            [] => written("output", within(file.output), "npz")?,
-            _ => within(file.output),
-        };
         Ok(Self {
             session,
-            title: path.file_name().unwrap_or_default().to_string_lossy().into(),
+            model_path: path,
+            run_file: is_run_file.then(|| target.path.clone()),
+            plugins,
             inputs,
             displays,
             queue_depth: config.queue_depth,
-            output,
-            html: written("html", within(file.html), "html")?,
+            output: within(file.output),
+            html: within(file.html),
             timing: Timing {
                 runs: file.runs,
                 resident: file.resident.unwrap_or(false),
                 profile: file.profile.unwrap_or(false),
-                trace: written("trace", within(file.trace), "json")?,
+                trace: within(file.trace),
             },
             load_time,
         })
     }
 }
 
-/// A run file from elsewhere must not write over a script or a key, even through a link.
-fn written(key: &str, path: Option<PathBuf>, kind: &str) -> Result<Option<PathBuf>> {
-    let Some(path) = path else { return Ok(None) };
-    let real = path.canonicalize().unwrap_or_else(|_| path.clone());
-    if extension(&real) != kind {
-        refuse!("in a run file, `{key}` must name a .{kind} file, not {}; --{key} takes any", real.display());
+fn fetch(address: &str) -> Result<PathBuf> {
+    if names_a_run(address.as_ref()) {
+        refuse!("{address}: only a model can come from the hub: download the run, and read it first");
     }
-    Ok(Some(path))
+    Ok(hub::fetch_with(address, progress::download_listener())?)
 }
 
 /// Takes the keys that are also options, and applies them as the options would be.
@@ -163,14 +160,39 @@ fn by_selector<T, U>(entries: Vec<Named<T>>, convert: impl Fn(T) -> U) -> Result
     entries.into_iter().map(|entry| Ok((entry.name.parse()?, convert(entry.value)))).collect()
 }
 
+/// The config's splits, less those of the devices that `given` divides anew.
+fn splits_of_other_devices(config: &mut Config, given: &[(Selector, Split)]) -> Vec<(Selector, Split)> {
+    let earlier = mem::take(&mut config.splits);
+    // Two selectors may spell one device differently, so they are compared by what they select.
+    let machine = Machine::new(config);
+    let ids = |selector: &Selector| -> Vec<String> {
+        let devices = machine.select(selector).unwrap_or_default();
+        devices.iter().map(|device| device.id().to_string()).collect()
+    };
+    let mut kept = Vec::new();
+    for (selector, how) in earlier {
+        if given.iter().any(|(new, _)| new.to_string() == selector.to_string()) {
+            continue;
+        }
+        let is_replaced = |id: &String| given.iter().any(|(new, _)| ids(new).contains(id));
+        let (replaced, others): (Vec<_>, Vec<_>) = ids(&selector).into_iter().partition(is_replaced);
+        match replaced.is_empty() {
+            true => kept.push((selector, how)),
+            false => kept.extend(others.iter().filter_map(|id| Some((id.parse().ok()?, how.clone())))),
+        }
+    }
+    kept
+}
+
 impl DeviceSetup {
     /// Sets whatever was given.
     pub fn apply_to(self, config: &mut Config) -> Result<()> {
         plugins::load(&self.plugins, config)?;
-        if !self.splits.is_empty() {
-            config.splits = by_selector(self.splits, |how| how)?;
-        }
         config.options.extend(self.options.into_iter().map(|option| (option.name, option.value)));
+        let given = by_selector(self.splits, |how| how)?;
+        if !given.is_empty() {
+            config.splits = [splits_of_other_devices(config, &given), given].concat();
+        }
         Ok(())
     }
 }

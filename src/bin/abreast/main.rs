@@ -3,20 +3,20 @@
 mod args;
 mod commands;
 mod console;
-mod conversion;
+mod destinations;
 mod expansion;
 mod failure;
-mod files;
-mod hub;
+mod html;
 mod inputs;
 mod interrupt;
 mod job;
 mod plugins;
+mod private_folder;
 mod probe;
 mod progress;
-mod requests;
 mod run_file;
 mod spelling;
+mod trace;
 
 use std::process::ExitCode;
 

@@ -1,10 +1,14 @@
-//! A progress bar on standard error, if that is a terminal.
+//! Progress bars on standard error, if that is a terminal.
 
+use std::ops::ControlFlow;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
+use abreast::io::hub::Event;
 use abreast::{Progress, ProgressListener};
-use indicatif::{ProgressBar, ProgressStyle};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+
+use crate::console::note;
 
 const STEPS: u64 = 1000;
 
@@ -30,8 +34,27 @@ fn new_bar() -> ProgressBar {
     bar
 }
 
-/// A bar for a file of which `start` bytes are already here.
-pub fn download_bar(name: &str, start: u64, size: Option<u64>) -> ProgressBar {
+/// Shows a bar for each file that comes from the hub.
+pub fn download_listener() -> impl FnMut(Event<'_>) -> ControlFlow<()> {
+    let mut shown = None::<ProgressBar>;
+    move |event| {
+        match event {
+            Event::Progress { file, received, total } => {
+                shown.take_if(|bar| bar.message() != file);
+                shown.get_or_insert_with(|| download_bar(file, received, total)).set_position(received);
+            }
+            Event::Note(text) => {
+                shown = None;
+                note(&format!("note: {text}"));
+            }
+            _ => {}
+        }
+        ControlFlow::Continue(())
+    }
+}
+
+/// A bar for a file of which `start` bytes are already here. It is cleared when it is dropped.
+fn download_bar(name: &str, start: u64, size: Option<u64>) -> ProgressBar {
     let template = match size {
         Some(_) => "{msg} {bar:30} {bytes}/{total_bytes}, {bytes_per_sec}, {eta} left",
         None => "{msg} {bytes}, {bytes_per_sec}",
@@ -39,5 +62,5 @@ pub fn download_bar(name: &str, start: u64, size: Option<u64>) -> ProgressBar {
     let style = ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
     let bar = ProgressBar::new(size.unwrap_or(0)).with_style(style).with_message(name.to_owned()).with_position(start);
     bar.reset_eta();
-    bar
+    bar.with_finish(ProgressFinish::AndClear)
 }

@@ -5,17 +5,16 @@ use std::path::{Path, PathBuf};
 
 use abreast::Selector;
 use abreast::hal::Split;
+use abreast::io::{Color, ImageOptions, Layout, read_text};
 use serde::Deserialize;
 use serde::de::{MapAccess, SeqAccess};
 
 use crate::args::{Policy, Precision};
 use crate::expansion;
 use crate::failure::{Result, in_file, refuse};
-use crate::files::image::{Color, Layout};
-use crate::files::read_text;
 use crate::spelling::{self, Named, Seconds, Shape, Size, Spelled, Yaml};
 
-const MAX_BYTES: u64 = 1 << 20;
+const MAX_MEBIBYTES: u32 = 1;
 
 /// For everything that it reads, the parser takes time in proportion to the brackets that are open.
 const MAX_BRACKETS: usize = 2000;
@@ -67,7 +66,7 @@ pub struct RunFile {
 
 impl RunFile {
     pub fn read(path: &Path) -> Result<Self> {
-        let text = read_text(path, MAX_BYTES)?;
+        let text = read_text(path, MAX_MEBIBYTES)?;
         if text.matches(['[', '{']).count() > MAX_BRACKETS {
             refuse!(
                 "{} has more than {MAX_BRACKETS} opening brackets: write its lists and maps with indents",
@@ -101,12 +100,10 @@ pub enum InputEntry {
     /// As on the command line: `NAME=FILE`, or a file alone.
     Argument(String),
     Named(Named<Input>),
-    /// An `.npz` file of several.
-    Archive(PathBuf),
 }
 
 /// An input's file, or folder of files, and, for an image, how it becomes a tensor.
-#[derive(Clone, Default, Deserialize)]
+#[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Input {
     #[serde(alias = "folder")]
@@ -122,13 +119,16 @@ pub struct Input {
 }
 
 impl Input {
-    pub fn of_file(file: impl Into<PathBuf>) -> Self {
-        Self { file: file.into(), ..Self::default() }
-    }
-
-    pub fn has_image_settings(&self) -> bool {
-        let Self { file: _, resize, color, layout, scale, mean, std } = self;
-        resize.is_some() || color.is_some() || layout.is_some() || scale.is_some() || mean.is_some() || std.is_some()
+    pub fn image_options(&self) -> ImageOptions {
+        let numbers = |key: &Option<Yaml<Vec<f32>>>| key.as_ref().map(|numbers| numbers.0.clone());
+        let mut options = ImageOptions::default();
+        options.resize = self.resize;
+        options.color = self.color;
+        options.layout = self.layout;
+        options.scale = self.scale;
+        options.mean = numbers(&self.mean);
+        options.std = numbers(&self.std);
+        options
     }
 }
 
@@ -162,7 +162,7 @@ impl Spelled for Input {
     const EXPECTED: &str = "a file, or a map with the key `file`";
 
     fn from_text(text: &str) -> Result<Self, String> {
-        Ok(Self::of_file(text))
+        Ok(Self { file: text.into(), ..Self::default() })
     }
 
     fn from_map<'de, A: MapAccess<'de>>(map: A) -> Result<Self, A::Error> {

@@ -90,6 +90,11 @@ pub trait Spelled: Sized {
 
     fn from_text(text: &str) -> Result<Self, String>;
 
+    /// Divides `NAME=VALUE` for a value of this type.
+    fn split_named(text: &str) -> Result<Named<String>, String> {
+        text.parse()
+    }
+
     fn from_list<'de, A: SeqAccess<'de>>(_list: A) -> Result<Self, A::Error> {
         Err(Error::custom(format!("expected {}, not a list", Self::EXPECTED)))
     }
@@ -181,7 +186,7 @@ impl<T: Spelled> Spelled for Vec<Named<T>> {
     const EXPECTED: &str = "a map of names to values";
 
     fn from_text(text: &str) -> Result<Self, String> {
-        let Named::<String> { name, value } = text.parse()?;
+        let Named { name, value } = T::split_named(text)?;
         Ok(vec![Named { name, value: T::from_text(&value)? }])
     }
 
@@ -224,7 +229,18 @@ spelled_as_text! {
     abreast::hal::Split: "a split such as equally:2",
     Size: "a size such as 64MiB",
     Seconds: "a time such as 2.5",
-    String: "text",
+}
+
+impl Spelled for String {
+    const EXPECTED: &str = "text";
+
+    fn from_text(text: &str) -> Result<Self, String> {
+        Ok(text.into())
+    }
+
+    fn split_named(text: &str) -> Result<Named<String>, String> {
+        Named::up_to_first_equals(text)
+    }
 }
 
 impl Spelled for Vec<abreast::Selector> {

@@ -9,9 +9,10 @@ use serde_json::json;
 
 use crate::args::Timing;
 use crate::console::Console;
+use crate::destinations::{Destination, Destinations};
 use crate::failure::Result;
-use crate::files::{PendingFile, numpy, trace};
 use crate::job::Job;
+use crate::trace;
 
 /// Devices tune and capture a shape over its first few runs, and clocks take a moment to rise.
 const WARM_UP_RUNS: usize = 8;
@@ -26,8 +27,10 @@ const DEFAULT_RUNS: std::ops::Range<usize> = 10..100_000;
 const LISTED_NODES: usize = 40;
 
 pub fn time(job: &Job, timing: Timing, output: Option<PathBuf>, console: &mut Console) -> Result<()> {
-    let archive = output.as_deref().map(PendingFile::create).transpose()?;
-    let trace_file = timing.trace.as_deref().or(job.timing.trace.as_deref()).map(PendingFile::create).transpose()?;
+    let mut destinations = Destinations::new(job);
+    let output = output.map(|path| destinations.tensors(&Destination::option("output", path))).transpose()?;
+    let trace_file = Destination::choose("trace", timing.trace, job.timing.trace.as_deref());
+    let trace_file = trace_file.map(|file| destinations.file(&file, &["json"])).transpose()?;
     let (session, inputs) = (&job.session, job.inputs.completed()?);
     let load = job.load_time + timed(|| session.prepare(inputs.clone()))?;
     let outputs = session.run(inputs.clone())?;
@@ -43,8 +46,8 @@ pub fn time(job: &Job, timing: Timing, output: Option<PathBuf>, console: &mut Co
     } else {
         (one_at_a_time(runs, || session.run(borrowed(&inputs)).map(drop))?, "host to host")
     };
-    if let Some(archive) = archive {
-        numpy::write_archive(archive, &super::summary::named_tensors(&session.run(inputs.clone())?))?;
+    if let Some(file) = output {
+        file.write(&super::summary::named_tensors(&session.run(inputs.clone())?))?;
     }
     times.sort_unstable();
     let percentile = |share: f64| milliseconds(times[((times.len() as f64 * share).ceil() as usize).max(1) - 1]);

@@ -15,7 +15,7 @@ pub fn show(folder: Option<PathBuf>, clear: bool, console: &mut Console) -> Resu
         refuse!("you have no cache folder, so nothing is kept; name one with --cache-dir")
     };
     // What run files keep there is in a folder of its own.
-    let caches = [Some(folder.clone()), crate::files::private_folder::existing_in(&folder)];
+    let caches = [Some(folder.clone()), crate::private_folder::existing_in(&folder)];
     let (mut entries, mut bytes) = (0, 0);
     for cache in caches.into_iter().flatten().map(ArtifactCache::at) {
         let usage = cache.usage().map_err(in_file(&folder))?;

@@ -3,19 +3,21 @@
 use std::io::BufWriter;
 use std::path::Path;
 
+use abreast::io::extension;
 use serde_json::json;
 
 use crate::console::Console;
+use crate::destinations::{Destination, Destinations};
 use crate::failure::{Result, refuse};
-use crate::files::{PendingFile, extension};
 use crate::job::{COMPILED_EXTENSION, Job};
 
 pub fn save(job: &Job, output: &Path, console: &mut Console) -> Result<()> {
     if extension(output) != COMPILED_EXTENSION {
         refuse!("a compiled file's name ends in .{COMPILED_EXTENSION}, and {} doesn't", output.display());
     }
-    let (file, inputs) = (PendingFile::create(output)?, job.inputs.completed()?);
-    file.write_with(|draft| Ok(job.session.compile([inputs.clone()], BufWriter::new(draft))?))?;
+    let file = Destinations::new(job).file(&Destination::option("output", output.into()), &[COMPILED_EXTENSION])?;
+    let inputs = job.inputs.completed()?;
+    file.write_with(|draft| job.session.compile([inputs.clone()], BufWriter::new(draft)))?;
     let (plan, bytes) = (job.session.plan(inputs)?, output.metadata().map_or(0, |file| file.len()));
     if console.json {
         let statistics = super::plan::statistics(&plan, &job.session);

@@ -8,6 +8,7 @@ pub mod completions;
 pub mod conform;
 pub mod devices;
 pub mod plan;
+mod read_ahead;
 pub mod run;
 mod stream;
 mod summary;

@@ -7,20 +7,23 @@ use serde_json::{Value, json};
 
 use super::{count, size};
 use crate::console::Console;
+use crate::destinations::{Destination, Destinations};
 use crate::failure::Result;
-use crate::files::{PendingFile, html};
+use crate::html;
 use crate::job::Job;
 
 /// Later runs are warm, and the timeline should show one of those.
 const RUNS_BEFORE_TIMELINE: usize = 4;
 
 pub fn show(job: &Job, page: Option<PathBuf>, console: &mut Console) -> Result<()> {
-    let page = page.as_deref().or(job.html.as_deref()).map(PendingFile::create).transpose()?;
+    let page = Destination::choose("html", page, job.html.as_deref());
+    let page = page.map(|page| Destinations::new(job).file(&page, &["html", "htm"])).transpose()?;
     let (session, inputs) = (&job.session, job.inputs.completed()?);
     let report = session.plan(inputs.clone())?;
     if let Some(page) = page {
         (0..RUNS_BEFORE_TIMELINE).try_for_each(|_| session.run(inputs.clone()).map(drop))?;
-        page.write(html::of(&job.title, &session.profile(inputs)?, session.devices()))?;
+        let title = job.model_path.file_name().unwrap_or_default().to_string_lossy();
+        page.write(html::of(&title, &session.profile(inputs)?, session.devices()))?;
     }
     if console.json {
         console.document(&json!(report));

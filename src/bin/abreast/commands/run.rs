@@ -4,24 +4,24 @@ use std::path::PathBuf;
 
 use serde_json::json;
 
-use super::summary::{named_tensors, print, summaries};
+use super::summary::{Rankings, named_tensors, print};
 use crate::console::Console;
+use crate::destinations::{Destination, Destinations};
 use crate::failure::{Failure, Result};
-use crate::files::{PendingFile, numpy};
 use crate::job::Job;
 
 pub fn run(job: &Job, output: Option<PathBuf>, console: &mut Console) -> Result<()> {
-    let output = output.as_deref().or(job.output.as_deref());
-    if !job.inputs.folders().is_empty() {
-        return super::stream::run(job, output, console);
+    let (output, rankings) = (Destination::choose("output", output, job.output.as_deref()), Rankings::read(job)?);
+    if !job.inputs.requests().is_empty() {
+        return super::stream::run(job, output, &rankings, console);
     }
-    let archive = output.map(PendingFile::create).transpose()?;
+    let file = output.map(|output| Destinations::new(job).tensors(&output)).transpose()?;
     let outputs = job.session.run(job.inputs.given()).map_err(with_advice)?;
     let (tensors, plan) = (named_tensors(&outputs), outputs.plan());
-    if let Some(archive) = archive {
-        numpy::write_archive(archive, &tensors)?;
+    if let Some(file) = file {
+        file.write(&tensors)?;
     }
-    let summaries = summaries(job, &tensors)?;
+    let summaries = rankings.summaries(&tensors)?;
     if console.json {
         console.document(
             &json!({"outputs": summaries, "plan": plan, "statistics": super::plan::statistics(&plan, &job.session)}),

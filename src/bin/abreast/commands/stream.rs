@@ -1,22 +1,22 @@
 //! `abreast run` on folders: a file in for each request, and a file out.
 
-use std::collections::{BTreeMap, VecDeque};
-use std::fs;
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Instant;
 
+use abreast::io::{Skipped, TensorFile};
 use abreast::{Event, Outputs, Report};
 use indicatif::{ProgressBar, ProgressIterator};
 use serde::Serialize;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::count;
-use super::summary::{Summary, named_tensors, summaries};
-use crate::console::Console;
-use crate::failure::{Failure, Result, in_file, refuse};
-use crate::files::{PendingFile, numpy};
+use super::read_ahead::ReadAhead;
+use super::summary::{Rankings, Summary, named_tensors};
+use crate::console::{Console, note};
+use crate::destinations::{Destination, Destinations};
+use crate::failure::{Failure, Result};
 use crate::job::Job;
-use crate::requests::{Request, requests};
 
 /// How one request went.
 #[derive(Default, Serialize)]
@@ -32,21 +32,21 @@ struct Answer {
 }
 
 /// A request that fails doesn't stop the others.
-pub fn run(job: &Job, output: Option<&Path>, console: &mut Console) -> Result<()> {
-    let requests = requests(job.inputs.folders())?;
-    output.map(|folder| prepare_folder(folder, job)).transpose()?;
-    let submit = |request: &Request| {
-        job.session.submit(job.inputs.of_request(request)?.given()).map_err(super::run::with_advice)
-    };
-    let (started, mut unread, mut pending) = (Instant::now(), requests.iter(), VecDeque::new());
+pub fn run(job: &Job, output: Option<Destination>, rankings: &Rankings, console: &mut Console) -> Result<()> {
+    job.inputs.check_complete().map_err(super::run::with_advice)?;
+    let paths = output.map(|folder| Destinations::new(job).results(&folder)).transpose()?.unwrap_or_default();
+    let (requests, started) = (job.inputs.requests(), Instant::now());
     let (mut answers, mut failures, mut plan) = (Vec::new(), Vec::new(), None::<Report>);
-    for request in requests.iter().progress_with(ProgressBar::new(requests.len() as u64)) {
-        pending.extend(unread.by_ref().take(job.queue_depth.get() - pending.len()).map(submit));
-        let Some(submitted) = pending.pop_front() else { break };
-        let name = request.stem.to_string_lossy().into_owned();
-        let outputs = submitted.and_then(|submitted| Ok(submitted.wait()?));
-        let outputs = outputs.inspect(|outputs| _ = plan.get_or_insert_with(|| outputs.plan()));
-        answers.push(match outputs.and_then(|outputs| answer(job, request, &outputs, output)) {
+    let results = requests.iter().zip(ReadAhead::new(job)).progress_with(ProgressBar::new(requests.len() as u64));
+    for (number, (request, mut outputs)) in results.enumerate() {
+        let name = request.name.to_string_lossy().into_owned();
+        if let Ok(outputs) = &outputs {
+            plan.get_or_insert_with(|| outputs.plan());
+        }
+        if let Some(path) = paths.get(number) {
+            outputs = save(outputs, path);
+        }
+        answers.push(match outputs.and_then(|outputs| answer(&outputs, rankings)) {
             Ok(answer) => Answer { name, ..answer },
             Err(failure) => {
                 let error = Some(failure.message().into());
@@ -67,36 +67,43 @@ pub fn run(job: &Job, output: Option<&Path>, console: &mut Console) -> Result<()
     Err(if is_run_failure { Failure::Run(message) } else { Failure::Request(message) })
 }
 
-fn prepare_folder(folder: &Path, job: &Job) -> Result<()> {
-    if folder.is_file() || crate::files::extension(folder) == "npz" {
-        refuse!("the inputs are a folder, so the output must be one too, not {}", folder.display());
+/// Writes a request's result. If it has none, an earlier run's file is removed, since it would pass for this one's.
+fn save(outputs: Result<Outputs>, path: &Path) -> Result<Outputs> {
+    let saved = outputs.and_then(|outputs| {
+        TensorFile::create(path)?.write(&named_tensors(&outputs))?;
+        Ok(outputs)
+    });
+    if saved.is_err()
+        && path.is_file()
+        && let Err(cause) = std::fs::remove_file(path)
+    {
+        note(&format!("warning: {} is an earlier run's result, and can't be removed: {cause}", path.display()));
     }
-    fs::create_dir_all(folder).map_err(in_file(folder))?;
-    let real = folder.canonicalize().map_err(in_file(folder))?;
-    if job.inputs.folders().iter().any(|inputs| inputs.input.file.canonicalize().is_ok_and(|inputs| inputs == real)) {
-        refuse!("{} holds the inputs: write the outputs to another folder", folder.display());
-    }
-    Ok(())
+    saved
 }
 
-fn answer(job: &Job, request: &Request, outputs: &Outputs, folder: Option<&Path>) -> Result<Answer> {
-    let tensors = named_tensors(outputs);
-    if let Some(folder) = folder {
-        let mut name = request.stem.clone();
-        name.push(".npz");
-        numpy::write_archive(PendingFile::create(&folder.join(name))?, &tensors)?;
-    }
-    let device = outputs.first_device().map(|device| device.id().to_string());
-    Ok(Answer { device, outputs: summaries(job, &tensors)?, events: outputs.events().to_vec(), ..Answer::default() })
+fn answer(outputs: &Outputs, rankings: &Rankings) -> Result<Answer> {
+    Ok(Answer {
+        device: outputs.first_device().map(|device| device.id().to_string()),
+        outputs: rankings.summaries(&named_tensors(outputs))?,
+        events: outputs.events().to_vec(),
+        ..Answer::default()
+    })
 }
 
 fn report(job: &Job, answers: &[Answer], plan: Option<Report>, seconds: f64, console: &mut Console) {
     let done = answers.iter().filter(|answer| answer.error.is_none()).count();
     if console.json {
         let statistics = plan.as_ref().map(|plan| super::plan::statistics(plan, &job.session));
-        console.document(
-            &json!({"requests": answers, "runs_per_s": done as f64 / seconds, "plan": plan, "statistics": statistics}),
-        );
+        let describe =
+            |skipped: &Skipped| json!({"file": skipped.path.display().to_string(), "reason": skipped.reason});
+        console.document(&json!({
+            "requests": answers,
+            "skipped": Value::from_iter(job.inputs.skipped().iter().map(describe)),
+            "runs_per_s": done as f64 / seconds,
+            "plan": plan,
+            "statistics": statistics,
+        }));
         return;
     }
     let row = |answer: &Answer| {

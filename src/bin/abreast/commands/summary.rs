@@ -1,15 +1,15 @@
 //! A run's outputs, in a few figures.
 
+use std::collections::HashMap;
 use std::path::Path;
 
+use abreast::io::read_labels;
 use abreast::{Outputs, Tensor, Value};
 use serde::Serialize;
 
 use crate::console::Console;
 use crate::failure::{Result, refuse};
-use crate::files::read_text;
 use crate::job::Job;
-use crate::run_file::Display;
 
 /// A tensor of up to this many elements is shown whole.
 const SHOWN_ELEMENTS: usize = 10;
@@ -53,11 +53,31 @@ pub fn named_tensors(outputs: &Outputs) -> Vec<(String, &Tensor)> {
     tensors
 }
 
-/// One for each of the tensors.
-pub fn summaries(job: &Job, tensors: &[(String, &Tensor)]) -> Result<Vec<Summary>> {
-    let display_of =
-        |name: &str| job.displays.iter().find(|display| display.name == name).map(|display| &display.value);
-    tensors.iter().map(|(name, tensor)| summarize(name, tensor, display_of(name))).collect()
+/// The outputs whose greatest values a YAML run asks for, by name.
+pub struct Rankings<'a>(HashMap<&'a str, Ranking<'a>>);
+
+struct Ranking<'a> {
+    top: usize,
+    /// The labels, and their file.
+    labels: Option<(Vec<String>, &'a Path)>,
+}
+
+impl<'a> Rankings<'a> {
+    /// Reads the labels files.
+    pub fn read(job: &'a Job) -> Result<Self> {
+        let mut rankings = HashMap::new();
+        for display in &job.displays {
+            let labels = display.value.labels.as_deref().map(|path| read_labels(path).map(|labels| (labels, path)));
+            let top = display.value.top.map_or(DEFAULT_TOP, usize::from);
+            rankings.entry(display.name.as_str()).or_insert(Ranking { top, labels: labels.transpose()? });
+        }
+        Ok(Self(rankings))
+    }
+
+    /// One summary for each of the tensors.
+    pub fn summaries(&self, tensors: &[(String, &Tensor)]) -> Result<Vec<Summary>> {
+        tensors.iter().map(|(name, tensor)| summarize(name, tensor, self.0.get(name.as_str()))).collect()
+    }
 }
 
 impl Summary {
@@ -74,21 +94,24 @@ impl Ranked {
     }
 }
 
-fn summarize(name: &str, tensor: &Tensor, display: Option<&Display>) -> Result<Summary> {
+fn summarize(name: &str, tensor: &Tensor, ranking: Option<&Ranking>) -> Result<Summary> {
     let values = tensor.to_wide::<f64>()?;
     let numbers = || values.iter().copied().filter(|value| !value.is_nan());
     let count = numbers().count();
     let mut top = Vec::new();
-    if let Some(display) = display {
+    if let Some(ranking) = ranking {
         let width = tensor.shape().iter().rev().find(|&&extent| extent > 1).copied().unwrap_or(1);
-        let labels = display.labels.as_deref().map(|path| read_labels(path, name, width)).transpose()?;
+        if let Some((labels, path)) = ranking.labels.as_ref().filter(|(labels, _)| labels.len() != width) {
+            let (path, lines) = (path.display(), labels.len());
+            refuse!("{path} has {lines} lines, but output {name:?} needs {width} labels, one a line");
+        }
         for row in values.chunks(width) {
             let mut order: Vec<usize> = (0..width).filter(|&index| !row[index].is_nan()).collect();
             order.sort_by(|&a, &b| row[b].total_cmp(&row[a]));
-            order.truncate(display.top.map_or(DEFAULT_TOP, usize::from));
+            order.truncate(ranking.top);
             let ranked = |index: usize| Ranked {
                 index,
-                label: labels.as_ref().map(|labels| labels[index].clone()),
+                label: ranking.labels.as_ref().map(|(labels, _)| labels[index].clone()),
                 value: row[index],
             };
             top.push(order.into_iter().map(ranked).collect());
@@ -104,18 +127,6 @@ fn summarize(name: &str, tensor: &Tensor, display: Option<&Display>) -> Result<S
         nans: values.len() - count,
         top,
     })
-}
-
-fn read_labels(path: &Path, output: &str, count: usize) -> Result<Vec<String>> {
-    let labels: Vec<String> = read_text(path, 64 << 20)?.trim_end().lines().map(|label| label.trim().into()).collect();
-    if labels.len() != count {
-        refuse!(
-            "{} has {} lines, but output {output:?} needs {count} labels, one a line",
-            path.display(),
-            labels.len()
-        );
-    }
-    Ok(labels)
 }
 
 pub fn print(summary: &Summary, tensor: &Tensor, console: &mut Console) -> Result<()> {

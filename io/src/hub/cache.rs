@@ -3,26 +3,25 @@
 //! `blobs/ETAG` holds a file's contents, `snapshots/COMMIT/PATH` links to that, and `refs/REVISION` names a commit.
 
 use std::fs::{self, File};
-use std::io::{self, Seek};
+use std::io::{self, Read, Seek, Write};
 use std::path::{Path, PathBuf};
 
 use ring::digest::{Context, SHA256};
 
 use super::address::{Address, is_commit};
 use super::client::{Client, Version};
-use crate::files::PendingFile;
-use crate::progress;
+use super::error::{HubError, at};
+use super::{Event, Listener, tell};
+use crate::PendingFile;
+
+const CHUNK_BYTES: usize = 1 << 20;
 
 pub struct Repository {
     folder: PathBuf,
     locks: PathBuf,
 }
 
-fn at(path: &Path) -> impl Fn(io::Error) -> String + '_ {
-    move |cause| format!("{}: {cause}", path.display())
-}
-
-fn make_parent(path: &Path) -> Result<(), String> {
+fn make_parent(path: &Path) -> Result<(), HubError> {
     path.parent().map_or(Ok(()), |folder| fs::create_dir_all(folder).map_err(at(folder)))
 }
 
@@ -51,7 +50,7 @@ impl Repository {
     }
 
     /// Puts a file in its snapshot, downloading it unless another snapshot has the same.
-    pub fn add(&self, client: &Client, version: &Version, path: &str) -> Result<(), String> {
+    pub fn add(&self, client: &Client, version: &Version, path: &str, listener: Listener<'_>) -> Result<(), HubError> {
         let (file, blob) = (self.file(&version.commit, path), self.folder.join("blobs").join(&version.etag));
         if file.is_file() {
             return Ok(());
@@ -64,7 +63,7 @@ impl Repository {
             return Ok(());
         }
         if !blob.is_file() {
-            download(client, version, path, &blob)?;
+            download(client, version, path, &blob, listener)?;
         }
         // A link may be there whose blob was deleted.
         let _ = fs::remove_file(&file);
@@ -88,22 +87,35 @@ fn link(_target: &str, _file: &Path) -> io::Result<()> {
 }
 
 /// Goes on from where an earlier attempt stopped. The blob appears only when it is whole.
-fn download(client: &Client, version: &Version, name: &str, blob: &Path) -> Result<(), String> {
+fn download(
+    client: &Client,
+    version: &Version,
+    name: &str,
+    blob: &Path,
+    listener: Listener<'_>,
+) -> Result<(), HubError> {
     let path = blob.with_extension("incomplete");
     let mut draft =
         File::options().create(true).truncate(false).read(true).write(true).open(&path).map_err(at(&path))?;
     let held = draft.metadata().map_err(at(&path))?.len();
-    let (contents, start) =
+    let (mut contents, start) =
         client.download(version, if version.size.is_some_and(|size| held < size) { held } else { 0 })?;
     draft.set_len(start).and_then(|()| draft.seek(io::SeekFrom::End(0))).map_err(at(&path))?;
 
-    let bar = progress::download_bar(name, start, version.size);
-    let copied = io::copy(&mut bar.wrap_read(contents), &mut draft);
-    bar.finish_and_clear();
-    let stopped = |cause| format!("the download stopped ({cause}); run the command again to go on with it");
-    let size = start + copied.map_err(|cause| stopped(cause.to_string()))?;
+    let (mut size, mut chunk) = (start, vec![0; CHUNK_BYTES]);
+    loop {
+        tell(listener, Event::Progress { file: name, received: size, total: version.size })?;
+        let length = match contents.read(&mut chunk) {
+            Ok(0) => break,
+            Ok(length) => length,
+            Err(cause) if cause.kind() == io::ErrorKind::Interrupted => continue,
+            Err(cause) => return Err(HubError::Incomplete(cause.to_string())),
+        };
+        draft.write_all(&chunk[..length]).map_err(at(&path))?;
+        size += length as u64;
+    }
     if version.size.is_some_and(|expected| size < expected) {
-        return Err(stopped(format!("after {size} bytes")));
+        return Err(HubError::Incomplete(format!("after {size} bytes")));
     }
     let is_damaged = version.size.is_some_and(|expected| size > expected)
         || version.etag_is_sha256 && sha256(&mut draft).map_err(at(&path))? != version.etag;
@@ -111,16 +123,16 @@ fn download(client: &Client, version: &Version, name: &str, blob: &Path) -> Resu
     drop(draft);
     if is_damaged {
         fs::remove_file(&path).map_err(at(&path))?;
-        return Err("the download is not the file that the hub describes; try again".into());
+        return Err(HubError::Damaged);
     }
     fs::rename(&path, blob).map_err(at(blob))
 }
 
 fn sha256(file: &mut File) -> io::Result<String> {
-    let (mut digest, mut chunk) = (Context::new(&SHA256), vec![0; 1 << 20]);
+    let (mut digest, mut chunk) = (Context::new(&SHA256), vec![0; CHUNK_BYTES]);
     file.rewind()?;
     loop {
-        match io::Read::read(file, &mut chunk)? {
+        match file.read(&mut chunk)? {
             0 => return Ok(digest.finish().as_ref().iter().map(|byte| format!("{byte:02x}")).collect()),
             length => digest.update(&chunk[..length]),
         }

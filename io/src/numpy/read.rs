@@ -27,9 +27,10 @@ const TYPES: [(&str, DataType); 12] = [
     ("b1", DataType::Bool),
 ];
 
-/// Each array of an `.npz` file of this size, with its name.
-pub fn archive(file: impl Read + Seek, size: u64) -> io::Result<Vec<(String, Tensor)>> {
-    let mut archive = ZipArchive::new(BufReader::new(file))?;
+/// Reads each array of an `.npz` file, with its name. The file's `size` limits how much it may unpack to.
+pub fn read_archive(file: impl Read + Seek, size: u64) -> io::Result<Vec<(String, Tensor)>> {
+    let mut archive = ZipArchive::new(BufReader::new(file))
+        .map_err(|cause| io::Error::other(format!("it is truncated, or not an .npz file ({cause})")))?;
     // Data that doesn't compress tenfold is no bomb, however large.
     let mut room = size.saturating_mul(10).saturating_add(MAX_EXPANSION);
     let mut arrays = Vec::new();
@@ -39,14 +40,14 @@ pub fn archive(file: impl Read + Seek, size: u64) -> io::Result<Vec<(String, Ten
         let too_large =
             || io::Error::other("it unpacks to over 1 GiB more than ten times its size; save it uncompressed");
         room = room.checked_sub(size).ok_or_else(too_large)?;
-        let tensor = array(entry, size).map_err(|cause| io::Error::other(format!("{name:?}: {cause}")))?;
+        let tensor = read_array(entry, size).map_err(|cause| io::Error::other(format!("{name:?}: {cause}")))?;
         arrays.push((name.strip_suffix(".npy").unwrap_or(&name).into(), tensor));
     }
     Ok(arrays)
 }
 
-/// The array in an `.npy` file of at most this size.
-pub fn array(mut file: impl Read, size: u64) -> io::Result<Tensor> {
+/// Reads the array in an `.npy` file. A header that claims more than `size` bytes is refused before any allocation.
+pub fn read_array(mut file: impl Read, size: u64) -> io::Result<Tensor> {
     let text = header(&mut file)?;
     let Header { descr, column_major, mut shape } =
         Header::parse(&text).ok_or_else(|| io::Error::other("it holds records, or its header is damaged"))?;
@@ -65,9 +66,11 @@ pub fn array(mut file: impl Read, size: u64) -> io::Result<Tensor> {
     }
     let is_swapped = descr.starts_with(if cfg!(target_endian = "little") { '>' } else { '<' });
     let fill = |bytes: &mut [u8]| -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
-        // An archive checks its sum only at an entry's end.
-        let read = file.read_exact(bytes).and_then(|()| file.read(&mut [0]));
-        read.map_err(|cause| format!("it is truncated or damaged ({cause})"))?;
+        // Reading past the end also makes an archive check the entry's CRC.
+        let surplus = file.read_exact(bytes).and_then(|()| file.read(&mut [0]));
+        if surplus.map_err(|cause| format!("it is truncated or damaged ({cause})"))? > 0 {
+            return Err("it has more data than its header describes: it is damaged, or holds several arrays".into());
+        }
         if is_swapped {
             bytes.chunks_mut(dtype.size()).for_each(<[u8]>::reverse);
         }

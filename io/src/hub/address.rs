@@ -15,9 +15,8 @@ pub struct Address {
 }
 
 impl Address {
-    /// From what follows the scheme.
     pub fn parse(text: &str) -> Result<Self, String> {
-        let mut parts = text.splitn(3, '/');
+        let mut parts = text.strip_prefix(SCHEME).unwrap_or_default().splitn(3, '/');
         let (Some(owner), Some(repository), Some(path)) = (parts.next(), parts.next(), parts.next()) else {
             return Err(format!("name a file, as in {SCHEME}OWNER/REPO/onnx/model.onnx"));
         };

@@ -10,6 +10,7 @@ use ureq::tls::{RootCerts, TlsConfig};
 use ureq::{Agent, Body};
 
 use super::address::{Address, is_commit};
+use super::error::HubError;
 use super::settings::Settings;
 
 const MAX_REDIRECTS: usize = 10;
@@ -26,38 +27,25 @@ pub struct Version {
     url: Uri,
 }
 
-pub enum Refusal {
-    /// The hub says that there is no such file.
-    Absent(String),
-    /// It didn't say, so a cached copy may serve.
-    Unanswered(String),
-}
-
-impl Refusal {
-    pub fn message(self) -> String {
-        let (Self::Absent(message) | Self::Unanswered(message)) = self;
-        message
-    }
-}
-
 pub struct Client<'a> {
     settings: &'a Settings,
     hub: Uri,
 }
 
 impl<'a> Client<'a> {
-    pub fn new(settings: &'a Settings) -> Result<Self, String> {
+    pub fn new(settings: &'a Settings) -> Result<Self, HubError> {
         let hub = settings.endpoint.parse::<Uri>().ok().filter(|uri| origin(uri).is_some());
-        Ok(Self { settings, hub: hub.ok_or("HF_ENDPOINT must be an address that starts with https:// or http://")? })
+        let advice = "HF_ENDPOINT must be an address that starts with https:// or http://";
+        Ok(Self { settings, hub: hub.ok_or_else(|| HubError::Invalid(advice.into()))? })
     }
 
     /// What the address stands for now.
-    pub fn version(&self, address: &Address) -> Result<Version, Refusal> {
+    pub fn version(&self, address: &Address) -> Result<Version, HubError> {
         let escaped = |part| utf8_percent_encode(part, ESCAPED).to_string();
         let (revision, path) = (escaped(&address.revision), Vec::from_iter(address.path.split('/').map(escaped)));
         let Address { owner, name, .. } = address;
         let url = format!("{}/{owner}/{name}/resolve/{revision}/{}", self.settings.endpoint, path.join("/"));
-        let url = url.parse().map_err(|_| Refusal::Absent("its name is too long".into()))?;
+        let url = url.parse().map_err(|_| HubError::Absent("its name is too long".into()))?;
         // The hub describes a large file as it points to the store that has it.
         let is_last =
             |response: &Response<Body>, next: &Uri| !self.is_hub(next) && header(response, "x-repo-commit").is_some();
@@ -69,7 +57,7 @@ impl<'a> Client<'a> {
         let commit = header(&response, "x-repo-commit").filter(|commit| is_commit(commit));
         let (Some(commit), Some(etag)) = (commit, etag.filter(is_plain)) else {
             let host = self.hub.host().unwrap_or_default();
-            return Err(Refusal::Unanswered(format!(
+            return Err(HubError::Unavailable(format!(
                 "{host} doesn't answer as a hub does: check HF_ENDPOINT and any proxy"
             )));
         };
@@ -84,11 +72,10 @@ impl<'a> Client<'a> {
     }
 
     /// The contents from `offset` on, or else from the start; and which of the two.
-    pub fn download(&self, version: &Version, offset: u64) -> Result<(impl Read + use<>, u64), String> {
+    pub fn download(&self, version: &Version, offset: u64) -> Result<(impl Read + use<>, u64), HubError> {
         let range = (offset > 0).then(|| format!("bytes={offset}-"));
-        let (response, _) = self
-            .follow(Method::GET, version.url.clone(), range, self.settings.download_timeout, |_, _| false)
-            .map_err(Refusal::message)?;
+        let (response, _) =
+            self.follow(Method::GET, version.url.clone(), range, self.settings.download_timeout, |_, _| false)?;
         let start = if response.status() == StatusCode::PARTIAL_CONTENT { offset } else { 0 };
         Ok((response.into_body().into_reader(), start))
     }
@@ -105,7 +92,7 @@ impl<'a> Client<'a> {
         range: Option<String>,
         timeout: Duration,
         is_last: impl Fn(&Response<Body>, &Uri) -> bool,
-    ) -> Result<(Response<Body>, Uri), Refusal> {
+    ) -> Result<(Response<Body>, Uri), HubError> {
         let agent = agent(timeout);
         for _ in 0..MAX_REDIRECTS {
             let host = url.host().unwrap_or_default();
@@ -117,9 +104,9 @@ impl<'a> Client<'a> {
                 request = request.header("range", range);
             }
             let request =
-                request.body(()).map_err(|_| Refusal::Unanswered("the hub's token is not one line".into()))?;
+                request.body(()).map_err(|_| HubError::Unavailable("the hub's token is not one line".into()))?;
             let response =
-                agent.run(request).map_err(|cause| Refusal::Unanswered(format!("cannot reach {host}: {cause}")))?;
+                agent.run(request).map_err(|cause| HubError::Unavailable(format!("cannot reach {host}: {cause}")))?;
             if response.status().is_success() {
                 return Ok((response, url));
             }
@@ -127,30 +114,30 @@ impl<'a> Client<'a> {
                 return Err(self.refusal(host, &response));
             };
             url = redirected(&url, location)
-                .ok_or_else(|| Refusal::Unanswered(format!("{host} redirects to a bad or unencrypted address")))?;
+                .ok_or_else(|| HubError::Unavailable(format!("{host} redirects to a bad or unencrypted address")))?;
             if is_last(&response, &url) {
                 return Ok((response, url));
             }
         }
-        Err(Refusal::Unanswered(format!("the hub redirects more than {MAX_REDIRECTS} times")))
+        Err(HubError::Unavailable(format!("the hub redirects more than {MAX_REDIRECTS} times")))
     }
 
-    fn refusal(&self, host: &str, response: &Response<Body>) -> Refusal {
+    fn refusal(&self, host: &str, response: &Response<Body>) -> HubError {
         let access = match self.settings.token {
             Some(_) => "check that your token gives access to it",
             None => "for a private or gated one, set HF_TOKEN or run `hf auth login`",
         };
         match (header(response, "x-error-code"), response.status().as_u16()) {
-            (Some("EntryNotFound"), _) => Refusal::Absent("the repository has no such file".into()),
-            (Some("RevisionNotFound"), _) => Refusal::Absent("the repository has no such revision".into()),
+            (Some("EntryNotFound"), _) => HubError::Absent("the repository has no such file".into()),
+            (Some("RevisionNotFound"), _) => HubError::Absent("the repository has no such revision".into()),
             (Some("GatedRepo"), _) => {
-                Refusal::Unanswered(format!("accept the repository's terms on its page; {access}"))
+                HubError::Unavailable(format!("accept the repository's terms on its page; {access}"))
             }
-            (_, 401 | 403 | 404) => Refusal::Unanswered(format!(
+            (_, 401 | 403 | 404) => HubError::Unavailable(format!(
                 "{host} answers {}: check the repository's name; {access}",
                 response.status()
             )),
-            _ => Refusal::Unanswered(format!("{host} answers {}", response.status())),
+            _ => HubError::Unavailable(format!("{host} answers {}", response.status())),
         }
     }
 }

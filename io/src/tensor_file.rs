@@ -1,0 +1,95 @@
+//! Files of tensors: NumPy's `.npy` and `.npz`, and ONNX's `.pb`.
+
+use std::fs::{self, File};
+use std::io::{self, BufWriter, Write};
+use std::path::Path;
+
+use abreast_graph::{Tensor, onnx};
+
+use crate::{Error, PendingFile, Result, extension, list_extensions, numpy};
+
+/// The extensions of tensor files. Only the first kind holds several tensors.
+pub const TENSOR_EXTENSIONS: [&str; 3] = ["npz", "npy", "pb"];
+
+/// Reads the tensor in an `.npy` or `.pb` file, or in an `.npz` file that has only one.
+pub fn read_tensor(path: impl AsRef<Path>) -> Result<Tensor> {
+    let path = path.as_ref();
+    match extension(path).as_str() {
+        "npy" => read_numpy(path, numpy::read_array),
+        "pb" => read_onnx(path, onnx::read_tensor),
+        "npz" => match <[_; 1]>::try_from(read_tensors(path)?) {
+            Ok([(_, tensor)]) => Ok(tensor),
+            Err(arrays) => Err(Error::invalid(path, format!("it has {} arrays, not one", arrays.len()))),
+        },
+        _ => Err(Error::invalid(path, format!("a tensor must be in a {} file", list_extensions(&TENSOR_EXTENSIONS)))),
+    }
+}
+
+/// Reads each array of an `.npz` file, with its name, in the file's order.
+pub fn read_tensors(path: impl AsRef<Path>) -> Result<Vec<(String, Tensor)>> {
+    read_numpy(path.as_ref(), numpy::read_archive)
+}
+
+/// Writes one tensor, whole or not at all, in the format that the path names. See [`TensorFile`].
+pub fn write_tensor(path: impl AsRef<Path>, tensor: &Tensor) -> Result<()> {
+    write_tensors(path, &[(numpy::UNNAMED_ARRAY, tensor)])
+}
+
+/// Writes tensors under their names, whole or not at all, in the format that the path names. See [`TensorFile`].
+pub fn write_tensors(path: impl AsRef<Path>, tensors: &[(impl AsRef<str>, &Tensor)]) -> Result<()> {
+    TensorFile::create(path)?.write(tensors)
+}
+
+fn read_numpy<T>(path: &Path, read: impl FnOnce(File, u64) -> io::Result<T>) -> Result<T> {
+    let file = File::open(path).map_err(|cause| Error::read(path, cause))?;
+    let metadata = file.metadata().map_err(|cause| Error::read(path, cause))?;
+    // A pipe has no size to go by.
+    let size = if metadata.is_file() { metadata.len() } else { u64::MAX };
+    read(file, size).map_err(|cause| Error::invalid(path, cause))
+}
+
+pub(crate) fn read_onnx<T>(path: &Path, decode: impl FnOnce(&[u8]) -> abreast_graph::Result<T>) -> Result<T> {
+    let bytes = fs::read(path).map_err(|cause| Error::read(path, cause))?;
+    decode(&bytes).map_err(|cause| Error::invalid(path, cause))
+}
+
+/// A tensor file that is yet to be written, whole or not at all.
+///
+/// An `.npz` file, or one with no extension, holds any number of named tensors. An `.npy` or `.pb` file holds one.
+/// In NumPy's formats, the types that NumPy lacks are widened to `float32` or `int8`.
+#[derive(Debug)]
+pub struct TensorFile {
+    file: PendingFile,
+    format: &'static str,
+}
+
+impl TensorFile {
+    /// Checks that the path can be written and names one of these formats. It changes nothing yet.
+    pub fn create(path: impl AsRef<Path>) -> Result<Self> {
+        let file = PendingFile::create(path)?;
+        Ok(Self { format: file.format(&TENSOR_EXTENSIONS)?, file })
+    }
+
+    /// Whether it holds any number of tensors, and not exactly one.
+    pub fn is_archive(&self) -> bool {
+        self.format == "npz"
+    }
+
+    /// Writes the tensors.
+    pub fn write(&self, tensors: &[(impl AsRef<str>, &Tensor)]) -> Result<()> {
+        if !self.is_archive() && tensors.len() != 1 {
+            let reason = format!("a .{} file holds one tensor, not {}; name an .npz file", self.format, tensors.len());
+            return Err(Error::destination(self.file.name(), reason));
+        }
+        let fill = |draft: &File| {
+            let mut draft = BufWriter::new(draft);
+            match (self.format, tensors) {
+                ("npy", [(_, tensor)]) => numpy::write_array(&mut draft, tensor)?,
+                ("pb", [(name, tensor)]) => draft.write_all(&onnx::write_tensor(name.as_ref(), tensor))?,
+                _ => numpy::write_archive(&mut draft, tensors)?,
+            }
+            draft.flush()
+        };
+        self.file.write_with(|draft| fill(draft).map_err(|cause| self.file.failure(cause)))
+    }
+}

@@ -1,0 +1,83 @@
+//! Inputs that were not given, for the commands that only plan, time or compare.
+
+use std::collections::HashMap;
+
+use abreast::{Dim, Port, Tensor, TensorType};
+
+use crate::console::note;
+use crate::failure::{Result, refuse};
+
+/// Chooses the shapes of inputs that have none, from the shapes that are known.
+pub struct Shapes<'a> {
+    /// What a compiled file was made for.
+    compiled: &'a [(String, Vec<usize>)],
+    /// The known inputs' extents, by symbol.
+    symbols: HashMap<&'a str, usize>,
+    /// The same, by symbol and compiled extent. Exporters reuse names, so an input follows another's change only
+    /// where the two were compiled equal.
+    changes: HashMap<(&'a str, usize), usize>,
+}
+
+impl<'a> Shapes<'a> {
+    pub fn new(known: impl Iterator<Item = (&'a Port, &'a [usize])>, compiled: &'a [(String, Vec<usize>)]) -> Self {
+        let mut shapes = Self { compiled, symbols: HashMap::new(), changes: HashMap::new() };
+        for (port, shape) in known {
+            for (axis, (dim, &extent)) in port.shape.iter().flatten().zip(shape).enumerate() {
+                let Dim::Symbol(symbol) = dim else { continue };
+                shapes.symbols.insert(symbol, extent);
+                if let Some(&before) = shapes.compiled_shape(port).and_then(|shape| shape.get(axis)) {
+                    shapes.changes.insert((symbol, before), extent);
+                }
+            }
+        }
+        shapes
+    }
+
+    fn compiled_shape(&self, port: &Port) -> Option<&'a [usize]> {
+        self.compiled.iter().find(|(name, _)| *name == port.name).map(|(_, shape)| &shape[..])
+    }
+
+    /// The compiled shape, or else the declared one with 1 for whatever nothing decides.
+    pub fn of(&self, port: &Port) -> Result<Vec<usize>> {
+        if let Some(compiled) = self.compiled_shape(port) {
+            let mut shape = compiled.to_vec();
+            for (dim, extent) in port.shape.iter().flatten().zip(&mut shape) {
+                if let Dim::Symbol(symbol) = dim {
+                    *extent = self.changes.get(&(symbol.as_str(), *extent)).copied().unwrap_or(*extent);
+                }
+            }
+            return Ok(shape);
+        }
+        let Some(dims) = &port.shape else {
+            refuse!("the model doesn't declare the shape of input {port}: give it with --shape {}=1x2x3", port.name)
+        };
+        let extent = |dim: &Dim| match dim {
+            Dim::Fixed(extent) => Some(*extent),
+            Dim::Symbol(symbol) => self.symbols.get(symbol.as_str()).copied(),
+            Dim::Any => None,
+        };
+        let shape: Vec<usize> = dims.iter().map(|dim| extent(dim).unwrap_or(1)).collect();
+        if dims.iter().any(|dim| extent(dim).is_none()) {
+            note(&format!("note: taking shape {shape:?} for input {port}; --shape sets another"));
+        }
+        Ok(shape)
+    }
+}
+
+/// Floats between −1 and 1. Integers are 0 or 1, which suits both masks and indices.
+pub fn tensor(port: &Port, shape: Vec<usize>, seed: u64) -> Result<Tensor> {
+    let Some(dtype) = port.dtype.filter(|_| !port.sequence) else {
+        refuse!("input {port} can't be made up: give it with --input")
+    };
+    let mut random = fastrand::Rng::with_seed(seed);
+    let mut tile = |count: usize| {
+        let draw = |_| if dtype.is_float() { 2.0 * random.f64() - 1.0 } else { f64::from(random.bool()) };
+        Tensor::from_wide(TensorType::new(dtype, [count]), &(0..count).map(draw).collect::<Vec<_>>())
+    };
+    Tensor::build(TensorType::new(dtype, shape), |bytes| {
+        for chunk in bytes.chunks_mut(1 << 16) {
+            chunk.copy_from_slice(tile(chunk.len() / dtype.size())?.bytes());
+        }
+        Ok(())
+    })
+}
