@@ -9,6 +9,7 @@ use abreast_graph::ModelFile;
 use serde::{Deserialize, Serialize};
 
 use super::Settings;
+use super::checksums::{self, BLOCK_BYTES, Section};
 use crate::{Error, Result};
 
 const MAGIC: &[u8; 8] = b"ABREAST\0";
@@ -23,15 +24,11 @@ pub(super) struct Index {
     pub shapes: Vec<(String, Vec<usize>)>,
     pub model: Range<u64>,
     pub data_files: Vec<(String, Range<u64>)>,
+    /// They cover the model and its data files. Version 0.1.0 wrote none.
+    #[serde(default)]
+    pub blocks: Vec<Section>,
     pub plans: Section,
     pub blobs: Vec<Section>,
-}
-
-#[derive(Serialize, Deserialize)]
-pub(super) struct Section {
-    #[serde(flatten)]
-    range: Range<u64>,
-    blake3: String,
 }
 
 pub(super) struct Writer<W> {
@@ -53,16 +50,16 @@ impl<W: Write> Writer<W> {
     }
 
     pub fn section(&mut self, bytes: &[u8]) -> Result<Section> {
-        Ok(Section { range: self.append(bytes)?, blake3: blake3::hash(bytes).to_string() })
+        Ok(Section::new(self.append(bytes)?, blake3::hash(bytes)))
     }
 
-    pub fn copy(&mut self, source: &ModelFile) -> Result<Range<u64>> {
-        const CHUNK: usize = 1 << 20;
-        let (start, mut chunk) = (self.position, vec![0; CHUNK]);
-        for offset in (0..source.size()).step_by(CHUNK) {
-            let chunk = &mut chunk[..(source.size() - offset).min(CHUNK as u64) as usize];
-            source.read(offset, chunk)?;
-            self.append(chunk)?;
+    /// Appends one of the model's files, and adds its checksums to `blocks`.
+    pub fn copy(&mut self, source: &ModelFile, blocks: &mut Vec<Section>) -> Result<Range<u64>> {
+        let (start, mut buffer) = (self.position, vec![0; source.size().min(BLOCK_BYTES) as usize]);
+        for offset in (0..source.size()).step_by(BLOCK_BYTES as usize) {
+            let block = &mut buffer[..(source.size() - offset).min(BLOCK_BYTES) as usize];
+            source.read(offset, block)?;
+            blocks.push(self.section(block)?);
         }
         Ok(start..self.position)
     }
@@ -101,7 +98,16 @@ impl<'a> Reader<'a> {
 
     /// A section, unless it is damaged.
     pub fn checked(&mut self, section: &Section) -> Option<Vec<u8>> {
-        self.read(section.range.clone()).filter(|bytes| blake3::hash(bytes).to_string() == section.blake3)
+        self.read(section.range.clone()).filter(|bytes| section.has_sum(blake3::hash(bytes)))
+    }
+
+    /// Fails if the model or its weights are damaged. Unlike plans and blobs, they can't be made again.
+    pub fn check_model(&self, index: &Index) -> Result<()> {
+        if checksums::all_match(self.path, &index.blocks).map_err(|cause| abreast_graph::Error::io(self.path, cause))? {
+            return Ok(());
+        }
+        let path = self.path.display();
+        Err(Error::CompiledFile(format!("the model or its weights in {path} are damaged: copy or compile it again")))
     }
 
     pub fn index(&mut self) -> Result<Index> {

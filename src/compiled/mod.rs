@@ -1,5 +1,6 @@
 //! Compiled files: a model with all that it took to plan and compile it.
 
+mod checksums;
 mod format;
 mod settings;
 
@@ -28,15 +29,21 @@ pub struct Compiled {
 }
 
 impl Compiled {
-    /// Reads a compiled file. As with [`Model::load`], large weights stay in it until they are needed.
+    /// Reads a compiled file, and checks every part against its checksum.
+    ///
+    /// As with [`Model::load`], large weights stay in the file until they are needed.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         let mut reader = Reader::open(path)?;
         let index = reader.index()?;
+        reader.check_model(&index)?;
         let program = Program::load_packed(path, index.model.clone(), &index.data_files)?;
-        // Damaged plans and blobs are made again.
-        let blobs = index.blobs.iter().map(|blob| reader.checked(blob)).collect::<Option<_>>().unwrap_or_default();
-        let saved = Saved { plans: reader.checked(&index.plans).unwrap_or_default(), blobs };
+        let plans = reader.checked(&index.plans);
+        let blobs: Option<Vec<_>> = index.blobs.iter().map(|blob| reader.checked(blob)).collect();
+        if plans.is_none() || blobs.is_none() {
+            tracing::warn!("the plans or the native code in {} are damaged, so they are made again", path.display());
+        }
+        let saved = Saved { plans: plans.unwrap_or_default(), blobs: blobs.unwrap_or_default() };
         Ok(Self { model: Model { program: Arc::new(program), saved: Some(Arc::new(saved)) }, index })
     }
 
@@ -80,18 +87,19 @@ pub(crate) fn write(
             "a model that was built in Rust has no ONNX to save: load it from what `graph::onnx::export` gives";
         return Err(Error::CompiledFile(advice.into()));
     };
-    let mut writer = Writer::new(file)?;
+    let (mut writer, mut blocks) = (Writer::new(file)?, Vec::new());
     let named = model.inputs().iter().zip(sample);
     let index = Index {
         settings: settings.clone(),
         shapes: named
             .filter_map(|(port, value)| Some((port.name.clone(), value.tensor_type()?.shape.clone())))
             .collect(),
-        model: writer.copy(onnx)?,
+        model: writer.copy(onnx, &mut blocks)?,
         data_files: data_files
             .iter()
-            .map(|file| Ok((file.name().into(), writer.copy(file)?)))
+            .map(|file| Ok((file.name().into(), writer.copy(file, &mut blocks)?)))
             .collect::<Result<_>>()?,
+        blocks,
         plans: writer.section(&saved.plans)?,
         blobs: saved.blobs.iter().map(|blob| writer.section(blob)).collect::<Result<_>>()?,
     };

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use abreast::{Compiled, Config, Model, Policy, Session};
 
+use crate::handwritten;
 use crate::stand_in::{StandIn, config};
 use crate::support::{Folder, layout, wavy};
 
@@ -93,4 +94,57 @@ fn damage_is_named_or_made_good() {
     changed(8).refuses("plan changed.abreast", &["format version 2", "upgrade"]);
     let in_the_plans = 12 + folder.read("digits.onnx").len() + 40;
     assert_eq!(changed(in_the_plans).json("plan changed.abreast")["nodes"], folder.json("plan d.abreast")["nodes"]);
+    assert!(folder.abreast("plan changed.abreast").stderr.contains("damaged, so they are made again"));
+    changed(12 + 20_000).refuses("run changed.abreast --input seven.png", &["changed.abreast", "weights", "damaged"]);
+}
+
+#[test]
+fn a_change_to_any_byte_outside_the_plans_is_refused() {
+    let (folder, device) = (Folder::of_release(), StandIn::named("device"));
+    let model = Model::load(folder.path("model.onnx")).unwrap();
+    let (inputs, mut whole) = ([("image", wavy(&[1, 3, 1, 2], 1.0)), ("offset", wavy(&[6], 1.0))], Vec::new());
+    let session = Session::with_config(&model, &config("device", &[&device])).unwrap();
+    session.compile([inputs.clone()], &mut whole).unwrap();
+    let expected = session.run(inputs.clone()).unwrap();
+
+    let plans_start = 12 + folder.read("model.onnx").len() + folder.read("weights.bin").len();
+    let index_start = u64::from_le_bytes(whole[whole.len() - 40..][..8].try_into().unwrap()) as usize;
+    for position in 0..whole.len() {
+        let mut changed = whole.clone();
+        changed[position] ^= 1;
+        let loaded = Compiled::load(folder.write("changed.abreast", changed).path("changed.abreast"));
+        assert_eq!(loaded.is_ok(), (plans_start..index_start).contains(&position), "byte {position}");
+        if let Some(compiled) = loaded.ok().filter(|_| position % 50 == 0 || position + 1 == index_start) {
+            let session = Session::with_config(compiled.model(), &compiled.config(config("", &[&device]))).unwrap();
+            assert_eq!(session.run(inputs.clone()).unwrap().values(), expected.values());
+        }
+    }
+}
+
+#[test]
+fn damage_is_found_in_each_block_of_a_large_data_file() {
+    const BLOCK: usize = 16 << 20;
+    let folder = Folder::of_release();
+    let mut weights = folder.read("weights.bin");
+    weights.resize(2 * BLOCK + 1, 0);
+    folder.write("weights.bin", weights).json("compile options.yaml --output large.abreast");
+    let (start, mut bytes) = (12 + folder.read("model.onnx").len(), folder.read("large.abreast"));
+    assert!(Compiled::load(folder.path("large.abreast")).is_ok());
+    for offset in [BLOCK - 1, BLOCK, 2 * BLOCK] {
+        bytes[start + offset] ^= 1;
+        assert!(Compiled::load(folder.write("large.abreast", &bytes).path("large.abreast")).is_err(), "{offset}");
+        bytes[start + offset] ^= 1;
+    }
+}
+
+#[test]
+fn inputs_that_are_not_given_follow_another_shape() {
+    let folder = Folder::new();
+    let sum = handwritten::sum_of(["a", "b"], &["batch", "n"]);
+    folder.write("sum.onnx", sum).json("compile sum.onnx --device cpu --shape a=2x3 --output sum.abreast");
+    abreast::io::write_tensor(folder.path("b.npy"), &wavy(&[2, 7], 1.0)).unwrap();
+    for (options, shape) in [("", [2, 3]), (" --shape a=5x3", [5, 3]), (" --input b=b.npy", [2, 7])] {
+        folder.json(&format!("bench sum.abreast --runs 1 --output out.npz{options}"));
+        assert_eq!(folder.array("out.npz", "y").0, shape, "{options}");
+    }
 }

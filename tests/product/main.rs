@@ -9,6 +9,7 @@ mod destinations;
 mod export;
 mod faults;
 mod files;
+mod handwritten;
 mod inputs;
 mod latency;
 mod memory;

@@ -1,0 +1,32 @@
+//! ONNX models with features that `onnx::export` doesn't write, encoded by their fields' numbers in `onnx.proto`.
+
+/// A length-delimited field.
+fn field(tag: u8, parts: &[&[u8]]) -> Vec<u8> {
+    let (contents, mut encoded) = (parts.concat(), vec![tag << 3 | 2]);
+    prost::encode_length_delimiter(contents.len(), &mut encoded).unwrap();
+    [encoded, contents].concat()
+}
+
+fn text(tag: u8, text: &str) -> Vec<u8> {
+    field(tag, &[text.as_bytes()])
+}
+
+/// A graph's input of floats, whose extents are these symbols.
+fn input(name: &str, symbols: &[&str]) -> Vec<u8> {
+    let dims = Vec::from_iter(symbols.iter().flat_map(|symbol| field(1, &[&text(2, symbol)])));
+    let tensor_type = field(1, &[&[8, 1], &field(2, &[&dims])]);
+    field(11, &[&text(1, name), &field(2, &[&tensor_type])])
+}
+
+/// A model of opset 17 whose one node gives the output `y`. `rest` holds the graph's inputs and initializers.
+fn model(op: &str, operands: &[&str], rest: &[Vec<u8>]) -> Vec<u8> {
+    let operands = Vec::from_iter(operands.iter().flat_map(|name| text(1, name)));
+    let node = field(1, &[&operands, &text(2, "y"), &text(4, op)]);
+    let graph = field(7, &[&node, &rest.concat(), &field(12, &[&text(1, "y")])]);
+    [vec![8, 8], graph, field(8, &[&[16, 17]])].concat()
+}
+
+/// The sum of two inputs, whose extents have these names.
+pub fn sum_of(names: [&str; 2], symbols: &[&str]) -> Vec<u8> {
+    model("Add", &names, &names.map(|name| input(name, symbols)))
+}
