@@ -40,13 +40,17 @@ pub struct Config {
     pub precision: Precision,
     /// The most bytes that the model may take on a device. It is split so that it fits.
     pub memory_limits: Vec<(Selector, u64)>,
-    /// How long a device other than the CPU may take over one partition before it counts as lost. No limit by default.
+    /// How long a device other than the CPU may take over one partition before it counts as lost. A run also fails if
+    /// one step of planning, or one of the model's loops, takes longer. No limit by default.
     pub timeout: Option<Duration>,
     /// How many passes one run may make through the model's loops, so that every run ends. A million by default.
     pub loop_limit: u64,
+    /// Fixes the random operators that have no seed of their own: sessions with one seed give the same numbers in their
+    /// first runs, in their second, and so on. By default, the numbers differ every time.
+    pub seed: Option<u64>,
     /// How long a session may spend measuring, in all. A minute by default.
     pub measuring_budget: Duration,
-    /// How many submitted runs may wait. 64 by default.
+    /// How many submitted runs may wait. 64 by default, and fewer if their inputs take over 256 MiB.
     pub queue_depth: NonZeroUsize,
     /// Told of measuring and comparing as they go.
     pub progress: Option<ProgressListener>,
@@ -75,6 +79,7 @@ impl Default for Config {
             memory_limits: Vec::new(),
             timeout: None,
             loop_limit: abreast_graph::LOOP_LIMIT,
+            seed: None,
             measuring_budget: Options::MEASURING_BUDGET,
             queue_depth: Options::QUEUE_DEPTH,
             progress: None,

@@ -61,7 +61,10 @@ impl Error {
     /// Whether the request was sound, and a device or the host failed to carry it out.
     pub fn is_run_failure(&self) -> bool {
         match self {
-            Self::Graph(error) => matches!(error.cause(), abreast_graph::Error::OutOfMemory { .. }),
+            Self::Graph(error) => {
+                use abreast_graph::Error::{Interrupted, OutOfMemory, Timeout};
+                matches!(error.cause(), OutOfMemory { .. } | Timeout { .. } | Interrupted)
+            }
             Self::Hal(error) => !matches!(error, abreast_hal::Error::InvalidArgument(_)),
             Self::Scheduler(error) => match error {
                 abreast_scheduler::Error::Device { cause, .. } => {

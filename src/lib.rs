@@ -26,6 +26,7 @@ mod outputs;
 mod session;
 
 pub use abreast_graph as graph;
+pub use abreast_graph::interrupt::interruptible;
 pub use abreast_graph::{DataType, Dim, Port, Tensor, TensorType, Value};
 pub use abreast_hal as hal;
 pub use abreast_hal::{Device, Selector};

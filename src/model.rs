@@ -20,7 +20,7 @@ impl Model {
     /// Reads an `.onnx` file.
     ///
     /// Large weights stay in the file, or in its data files, until a device needs them. The files may be
-    /// deleted or replaced meanwhile, but not written over: that is an error when weights are next read.
+    /// touched, deleted or replaced meanwhile, but not written over: that is an error when weights are next read.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         Ok(Arc::new(Program::load(path)?).into())
     }
@@ -40,6 +40,11 @@ impl Model {
         self.program.inputs()
     }
 
+    /// The inputs that have an initializer. A run may give them too; each that it leaves out is a constant.
+    pub fn optional_inputs(&self) -> &[Port] {
+        self.program.optional_inputs()
+    }
+
     /// What a run returns.
     pub fn outputs(&self) -> &[Port] {
         self.program.outputs()
@@ -55,9 +60,11 @@ impl Model {
         Ok(self.program.metadata()?)
     }
 
-    /// The position of the input with this name, or an error that lists the inputs.
+    /// The position of the input with this name, or an error that lists the inputs. Those of
+    /// [`optional_inputs`](Self::optional_inputs) come after the others.
     pub fn input_position(&self, name: &str) -> Result<usize> {
-        position("input", self.inputs(), name)
+        let found = self.program.all_inputs().iter().position(|port| port.name == name);
+        found.map_or_else(|| position("input", self.inputs(), name), Ok)
     }
 
     /// The position of the output with this name, or an error that lists the outputs.
@@ -80,12 +87,14 @@ impl Model {
     ) -> Result<Vec<T>> {
         let mut given: Vec<Option<T>> = self.inputs().iter().map(|_| None).collect();
         for (name, value) in named {
-            if given[self.input_position(name.as_ref())?].replace(value.into()).is_some() {
+            let position = self.input_position(name.as_ref())?;
+            given.resize_with(given.len().max(position + 1), || None);
+            if given[position].replace(value.into()).is_some() {
                 return Err(Error::Name(format!("input {:?} is given twice", name.as_ref())));
             }
         }
         let mut missing = Vec::new();
-        for (port, value) in self.inputs().iter().zip(&mut given).filter(|(_, value)| value.is_none()) {
+        for (port, value) in self.program.all_inputs().iter().zip(&mut given).filter(|(_, value)| value.is_none()) {
             *value = default(port);
             missing.extend(value.is_none().then(|| port.to_string()));
         }

@@ -6,7 +6,7 @@ use std::num::NonZeroUsize;
 use std::time::Duration;
 
 use abreast_hal::{ArtifactCache, DeviceKind};
-use abreast_scheduler::{Options, Pin, Scheduler};
+use abreast_scheduler::{Options, Pin, Scheduler, bytes_of};
 
 use crate::compiled::{self, Settings};
 use crate::{
@@ -58,6 +58,7 @@ impl Session {
         options.rewrites = config.rewrites.clone();
         options.timeout = config.timeout;
         options.loop_limit = config.loop_limit;
+        options.seed = config.seed;
         options.measuring_budget = config.measuring_budget;
         options.queue_depth = config.queue_depth;
         options.cache = config.cache_dir.as_ref().map(ArtifactCache::at).unwrap_or_default();
@@ -105,24 +106,44 @@ impl Session {
 
     /// Runs each request, and gives the results in the same order. One that fails doesn't stop the rest.
     ///
-    /// It reads up to [`Config::queue_depth`] requests ahead. Under [`Policy::Throughput`], they run on
-    /// all devices at once.
+    /// It reads up to [`Config::queue_depth`] requests ahead, or as many as take 256 MiB with their results. Under
+    /// [`Policy::Throughput`], they run on all devices at once.
     pub fn stream(
         &self,
         requests: impl IntoIterator<Item = impl IntoIterator<Item = (impl AsRef<str>, impl Into<Value>)>>,
     ) -> impl Iterator<Item = Result<Outputs>> {
         let (mut requests, depth) = (requests.into_iter().fuse(), self.scheduler.options().queue_depth.get());
-        let (mut pending, mut latest) = (VecDeque::<Result<Pending>>::new(), BATCHED_WAIT);
+        let (mut pending, mut latest) = (VecDeque::<(Result<Pending>, usize)>::new(), BATCHED_WAIT);
+        let (mut input_bytes, mut result_bytes) = (0, None);
         std::iter::from_fn(move || {
-            let room = depth - pending.len();
-            pending.extend(requests.by_ref().take(room).map(|inputs| self.submit(inputs)));
+            // Until a result has been seen, it may be of any size.
+            let is_full = |count: usize, input_bytes: usize| match result_bytes {
+                _ if count <= self.scheduler.runs_at_once() => false,
+                Some(each) => input_bytes + count * each >= Options::QUEUE_BYTES,
+                None => true,
+            };
+            while pending.len() < depth
+                && !is_full(pending.len(), input_bytes)
+                && let Some(request) = requests.next()
+            {
+                let inputs = self.model.arrange(request);
+                let bytes = inputs.as_deref().map_or(0, bytes_of);
+                let run = inputs.and_then(|inputs| Ok(self.scheduler.submit(inputs)?));
+                pending.push_back((run.map(|run| Pending { run, model: self.model.clone() }), bytes));
+                input_bytes += bytes;
+            }
             let batch = (BATCHED_WAIT.div_duration_f64(latest) as usize).min(pending.len() / 4);
-            if let (Some(Ok(first)), Some(Ok(later))) = (pending.front(), pending.get(batch))
+            if let (Some((Ok(first), _)), Some((Ok(later), _))) = (pending.front(), pending.get(batch))
                 && !first.is_done()
             {
                 later.run.await_end();
             }
-            Some(pending.pop_front()?.and_then(Pending::wait).inspect(|outputs| latest = outputs.elapsed()))
+            let (first, bytes) = pending.pop_front()?;
+            input_bytes -= bytes;
+            Some(first.and_then(Pending::wait).inspect(|outputs| {
+                latest = outputs.elapsed();
+                result_bytes = result_bytes.max(Some(bytes_of(outputs.values())));
+            }))
         })
     }
 

@@ -130,6 +130,28 @@ impl Constant {
         }
     }
 
+    /// Gives `visit` all the elements, in tensors that are small if the constant is in a file.
+    pub(crate) fn read_in_pieces(&self, mut visit: impl FnMut(&Tensor) -> Result<()>) -> Result<()> {
+        const PIECE_BYTES: usize = 256 << 10;
+        let Value::InFile { file, offset } = &self.0.value else { return visit(&self.tensor()?) };
+        let (dtype, bytes) = (self.ty().dtype, self.ty().bytes());
+        let mut piece = Tensor::zeros(TensorType::new(dtype, [0]))?;
+        for start in (0..bytes).step_by(PIECE_BYTES) {
+            let len = PIECE_BYTES.min(bytes - start);
+            if piece.bytes().len() != len {
+                piece = Tensor::zeros(TensorType::new(dtype, [len / dtype.size()]))?;
+            }
+            file.read(offset + start as u64, piece.make_mut()?)?;
+            visit(&piece)?;
+        }
+        Ok(())
+    }
+
+    /// How much of the host's memory holds its elements: none, if it is a recipe.
+    pub(crate) fn held_bytes(&self) -> usize {
+        self.held().map_or(0, |tensor| tensor.bytes().len())
+    }
+
     /// The value, if the constant has exactly one element.
     pub fn scalar(&self) -> Option<f64> {
         if self.ty().elements() != 1 {

@@ -25,6 +25,17 @@ pub enum Error {
     /// A run's loops passed the limit that is given.
     #[error("the model's loops went on past the limit of {0} passes; if they do end, raise `loop_limit`")]
     LoopLimit(u64),
+    /// Planning, or a loop, went on past the time-out.
+    #[error("{work} went on past the time-out of {limit:?}; raise `timeout` to wait for it")]
+    Timeout {
+        /// What took too long, as in "planning".
+        work: &'static str,
+        /// The time that it had.
+        limit: std::time::Duration,
+    },
+    /// The application stopped the work: see [`interruptible`](crate::interrupt::interruptible).
+    #[error("the run was interrupted")]
+    Interrupted,
     /// The host can't hold a tensor.
     #[error("out of memory: a tensor of {bytes} bytes could not be allocated")]
     OutOfMemory {
@@ -63,8 +74,17 @@ impl Error {
     /// Says at which node the error arose, unless it already does.
     pub fn at(self, node: impl std::fmt::Display) -> Self {
         match self {
-            Self::AtNode { .. } => self,
+            Self::AtNode { .. } | Self::Interrupted => self,
             cause => Self::AtNode { node: node.to_string(), cause: Box::new(cause) },
+        }
+    }
+
+    /// Adds a likely cause to an error about a broken rule.
+    pub(crate) fn with_hint(self, hint: &str) -> Self {
+        match self {
+            Self::Invalid(message) => Self::Invalid(format!("{message} (perhaps because {hint})")),
+            Self::AtNode { node, cause } => Self::AtNode { node, cause: Box::new(cause.with_hint(hint)) },
+            other => other,
         }
     }
 

@@ -251,6 +251,31 @@ impl Graph {
         self.rebuild(constants, |builder, id, operands| builder.add(self[id].op.clone(), operands).map(Some))
     }
 
+    /// What the node that computes each output stands for.
+    pub(crate) fn output_origins(&self) -> Vec<Origin> {
+        self.outputs.iter().filter_map(|&output| self.producer(output)).map(|node| self[node].origin.clone()).collect()
+    }
+
+    /// An output that a pass has reduced to an input or a constant is now a copy, which takes the old node's origin.
+    pub(crate) fn with_output_origins(mut self, origins: Vec<Origin>) -> Self {
+        for (position, origin) in origins.into_iter().enumerate() {
+            let producer = self.producer(self.outputs[position]).map(|node| &mut self.nodes[node]);
+            if let Some(copy) = producer.filter(|node| node.origin.sources.is_empty()) {
+                copy.origin = origin;
+            }
+        }
+        self
+    }
+
+    /// The graph with further outputs, which `build` computes from its values.
+    pub fn with_more_outputs(&self, build: impl FnOnce(&mut Builder) -> Result<Vec<ValueId>>) -> Result<Graph> {
+        let mut builder = Builder::like(self);
+        (builder.values, builder.nodes, builder.inputs) =
+            (self.values.clone(), self.nodes.clone(), self.inputs.clone());
+        let more = build(&mut builder)?;
+        builder.finish(&[&self.outputs[..], &more].concat())
+    }
+
     /// A new graph in which `replace` may build something else for each node, from its new operands.
     pub(crate) fn rebuild(
         &self,

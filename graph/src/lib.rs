@@ -18,8 +18,10 @@ mod builder;
 mod constant;
 mod error;
 mod graph;
+pub mod interrupt;
 mod limits;
 mod lower;
+mod magnitudes;
 pub mod onnx;
 pub mod ops;
 mod program;
@@ -33,6 +35,7 @@ pub use crate::builder::Builder;
 pub use crate::constant::{Constant, ConstantId};
 pub use crate::error::{Error, Result};
 pub use crate::graph::{Graph, Node, NodeId, Origin, Source, Subgraph, ValueId};
+pub use crate::magnitudes::{Extremes, Magnitudes};
 pub use crate::ops::Op;
 pub use crate::program::{Dim, Engine, Given, Interpreter, LOOP_LIMIT, Port, Program, Reference, Value};
 pub use crate::tensor::{

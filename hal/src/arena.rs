@@ -1,6 +1,7 @@
 //! Lays a run's temporary tensors out in one allocation.
 
 use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 
 /// A temporary: its size, and the first and last steps that use it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,42 +23,138 @@ pub struct Layout {
     pub bytes: usize,
 }
 
-/// Steps to a bucket of the index of placed blocks.
-const BUCKET: usize = 16;
+/// Placing by size looks at every pair of blocks that are live together. Past this many pairs for each block, as in an
+/// unrolled recurrent layer, that would take quadratic time.
+const MAX_PAIRS_PER_BLOCK: usize = 64;
 
 /// Gives each block an aligned offset, so that two that are live at the same step don't overlap.
 ///
-/// The largest go first, each into the lowest gap that fits.
+/// It takes O(n log n) time.
 pub fn plan(blocks: &[Block], alignment: usize) -> Layout {
-    let size = |block: &Block| block.bytes.checked_next_multiple_of(alignment).unwrap_or(usize::MAX);
+    let normalised = |block: &Block| Block {
+        bytes: block.bytes.checked_next_multiple_of(alignment).unwrap_or(usize::MAX),
+        first: block.first,
+        last: block.last.max(block.first),
+    };
+    let blocks: Vec<_> = blocks.iter().map(normalised).collect();
+    let mut by_start: Vec<usize> = (0..blocks.len()).collect();
+    by_start.sort_by_key(|&index| blocks[index].first);
+    let offsets = match neighbours(&blocks, &by_start) {
+        Some(neighbours) => place_by_size(&blocks, &neighbours),
+        None => place_in_order(&blocks, &by_start),
+    };
+    let ends = offsets.iter().zip(&blocks).map(|(offset, block)| offset.saturating_add(block.bytes));
+    Layout { bytes: ends.max().unwrap_or(0), offsets }
+}
+
+/// For each block, those that are live at some step with it. `None` if there are too many.
+fn neighbours(blocks: &[Block], by_start: &[usize]) -> Option<Vec<Vec<usize>>> {
+    let later_neighbours = |position: usize| {
+        let (later, last) = (&by_start[position + 1..], blocks[by_start[position]].last);
+        &later[..later.partition_point(|&other| blocks[other].first <= last)]
+    };
+    let pairs: usize = (0..blocks.len()).map(|position| later_neighbours(position).len()).sum();
+    if pairs > MAX_PAIRS_PER_BLOCK * blocks.len() {
+        return None;
+    }
+    let mut neighbours = vec![Vec::new(); blocks.len()];
+    for (position, &index) in by_start.iter().enumerate() {
+        for &other in later_neighbours(position) {
+            neighbours[index].push(other);
+            neighbours[other].push(index);
+        }
+    }
+    Some(neighbours)
+}
+
+/// The largest go first, each into the lowest gap that fits. This wastes the least.
+fn place_by_size(blocks: &[Block], neighbours: &[Vec<usize>]) -> Vec<usize> {
     let mut order: Vec<usize> = (0..blocks.len()).collect();
     order.sort_by_key(|&index| Reverse(blocks[index].bytes));
-    let steps = blocks.iter().map(|block| block.last.max(block.first)).max().unwrap_or(0);
-    let mut placed: Vec<Vec<usize>> = vec![Vec::new(); steps / BUCKET + 1];
-    let mut layout = Layout { offsets: vec![0; blocks.len()], bytes: 0 };
-    let mut taken = Vec::new();
+    let (mut offsets, mut taken) = (vec![None; blocks.len()], Vec::new());
     for index in order {
-        let block = &blocks[index];
-        let buckets = &mut placed[block.first / BUCKET..=block.last.max(block.first) / BUCKET];
-        let live = buckets
-            .iter()
-            .flatten()
-            .filter(|&&other| blocks[other].first <= block.last && block.first <= blocks[other].last);
         taken.clear();
-        taken.extend(live.map(|&other| (layout.offsets[other], size(&blocks[other]))));
+        taken.extend(neighbours[index].iter().filter_map(|&other| Some((offsets[other]?, blocks[other].bytes))));
         taken.sort_unstable();
         let mut offset = 0usize;
         for &(start, bytes) in &taken {
-            if offset.saturating_add(size(block)) <= start {
+            if offset.saturating_add(blocks[index].bytes) <= start {
                 break;
             }
             offset = offset.max(start.saturating_add(bytes));
         }
-        layout.offsets[index] = offset;
-        layout.bytes = layout.bytes.max(offset.saturating_add(size(block)));
-        buckets.iter_mut().for_each(|bucket| bucket.push(index));
+        offsets[index] = Some(offset);
     }
-    layout
+    offsets.into_iter().flatten().collect()
+}
+
+/// Allocates and frees as a run would, each block in the smallest gap that fits.
+fn place_in_order(blocks: &[Block], by_start: &[usize]) -> Vec<usize> {
+    let (mut offsets, mut gaps) = (vec![0; blocks.len()], Gaps::default());
+    let mut live = BinaryHeap::<Reverse<(usize, usize)>>::new();
+    for &index in by_start.iter().filter(|&&index| blocks[index].bytes > 0) {
+        while let Some(&Reverse((last, ended))) = live.peek()
+            && last < blocks[index].first
+        {
+            live.pop();
+            gaps.free(offsets[ended], blocks[ended].bytes);
+        }
+        offsets[index] = gaps.take(blocks[index].bytes);
+        if gaps.end == usize::MAX {
+            break;
+        }
+        live.push(Reverse((blocks[index].last, index)));
+    }
+    offsets
+}
+
+/// The free ranges below `end`, above which all is free.
+#[derive(Default)]
+struct Gaps {
+    sizes_by_offset: BTreeMap<usize, usize>,
+    by_size: BTreeSet<(usize, usize)>,
+    end: usize,
+}
+
+impl Gaps {
+    fn take(&mut self, bytes: usize) -> usize {
+        let Some(&(size, offset)) = self.by_size.range((bytes, 0)..).next() else {
+            let offset = self.end;
+            self.end = offset.saturating_add(bytes);
+            return offset;
+        };
+        self.remove(offset, size);
+        if size > bytes {
+            self.insert(offset + bytes, size - bytes);
+        }
+        offset
+    }
+
+    /// Joins the range to the gaps beside it.
+    fn free(&mut self, mut offset: usize, bytes: usize) {
+        let mut end = offset + bytes;
+        if let Some((&before, &size)) = self.sizes_by_offset.range(..offset).next_back()
+            && before + size == offset
+        {
+            self.remove(before, size);
+            offset = before;
+        }
+        if let Some(&size) = self.sizes_by_offset.get(&end) {
+            self.remove(end, size);
+            end += size;
+        }
+        if end == self.end { self.end = offset } else { self.insert(offset, end - offset) }
+    }
+
+    fn insert(&mut self, offset: usize, size: usize) {
+        self.sizes_by_offset.insert(offset, size);
+        self.by_size.insert((size, offset));
+    }
+
+    fn remove(&mut self, offset: usize, size: usize) {
+        self.sizes_by_offset.remove(&offset);
+        self.by_size.remove(&(size, offset));
+    }
 }
 
 #[cfg(test)]
@@ -70,12 +167,22 @@ mod tests {
         assert_eq!(plan(&blocks, 64).bytes, 256);
     }
 
+    /// Each step has a short-lived temporary, and a result that is kept to the end. Quadratic time would never finish.
+    #[test]
+    fn an_unrolled_recurrent_layer_wastes_nothing() {
+        let steps = 200_000;
+        let of_step = |first| [Block { bytes: 256, first, last: first }, Block { bytes: 64, first, last: steps }];
+        let blocks: Vec<_> = (0..steps).flat_map(of_step).collect();
+        assert_eq!(plan(&blocks, 64).bytes, 64 * steps + 256);
+    }
+
     #[test]
     fn live_blocks_never_overlap() {
         let mut random = fastrand::Rng::with_seed(1);
-        for _ in 0..50 {
-            let block = |first| Block { bytes: random.usize(1..1000), first, last: first + random.usize(..40) };
-            let blocks: Vec<_> = (0..80).map(block).collect();
+        // The longer lives have too many pairs to be placed by size.
+        for (count, life) in [(80, 40), (600, 400)].repeat(25) {
+            let block = |first| Block { bytes: random.usize(1..1000), first, last: first + random.usize(..life) };
+            let blocks: Vec<_> = (0..count).map(block).collect();
             let Layout { offsets, bytes } = plan(&blocks, 16);
             for (index, a) in blocks.iter().enumerate() {
                 assert!(offsets[index] % 16 == 0 && offsets[index] + a.bytes <= bytes);

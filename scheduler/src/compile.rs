@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use abreast_graph::{Graph, ValueId};
+use abreast_graph::{Graph, ValueId, interrupt};
 use abreast_hal::{self as hal, Executable};
 
 use crate::partition::Partition;
@@ -43,5 +43,5 @@ pub(crate) fn compile(
         let executable = earlier.get(partition).cloned().or_else(imported).map_or_else(|| device.compile(part), Ok)?;
         Ok(Part { executable, inputs: inputs.to_vec(), outputs: outputs.to_vec() })
     };
-    hal::in_parallel(usize::MAX, 0..partitions.len(), one)
+    hal::in_parallel(usize::MAX, 0..partitions.len(), |turn| interrupt::within(roster.timeout, || one(turn)))
 }

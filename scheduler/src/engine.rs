@@ -2,14 +2,15 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use abreast_graph::rewrite;
-use abreast_graph::{Graph, Interpreter, Program, Source, Tensor, Value};
+use abreast_graph::rewrite::{self, HalfPrecision};
+use abreast_graph::{DataType, Graph, Interpreter, Magnitudes, Program, Source, Tensor, Value, interrupt};
 use abreast_hal as hal;
 use parking_lot::Mutex;
 
 use crate::execute::Manner;
+use crate::half_range::RangeGuard;
 use crate::lane::Lanes;
 use crate::measure::Notebook;
 use crate::placement::Choice;
@@ -31,6 +32,8 @@ pub(crate) struct Core {
     pub lanes: Lanes,
     /// The most runs at once that any stage has had use for.
     pub runs_at_once: AtomicUsize,
+    pub magnitudes: Magnitudes,
+    range_guard: Option<RangeGuard>,
     turnstiles: Vec<Option<Mutex<()>>>,
 }
 
@@ -41,7 +44,12 @@ impl Core {
         let turnstile =
             |device| (options.policy == Policy::Throughput && roster.uses_host_cores(device)).then(Mutex::default);
         Self {
-            interpreter: Interpreter::new(program.clone()).with_loop_limit(options.loop_limit),
+            interpreter: Interpreter::new(program.clone())
+                .with_loop_limit(options.loop_limit)
+                .with_seed(options.seed)
+                .with_timeout(options.timeout),
+            magnitudes: Magnitudes::default(),
+            range_guard: (options.precision == Precision::F16).then(|| RangeGuard::new(&program)),
             notebook: Notebook::new(&program, &roster, &options),
             turnstiles: (0..roster.devices.len()).map(turnstile).collect(),
             saved: None,
@@ -58,8 +66,11 @@ impl Core {
     }
 
     /// Runs the model; from the numbered seat, where that is free.
-    pub fn run(&self, inputs: Vec<Value>, seat: Option<usize>) -> Result<Run> {
-        Engine { seat, ..Engine::new(self, |_, _, _| Ok(())) }.run(inputs)
+    pub fn run(&self, inputs: Vec<Value>, number: u64, seat: Option<usize>) -> Result<Run> {
+        let guarded = self.range_guard.as_ref().map(|guard| (guard, inputs.clone()));
+        let run = Engine { seat, ..Engine::new(self, |_, _, _| Ok(())) }.run(inputs, number)?;
+        guarded.map_or(Ok(()), |(guard, inputs)| guard.check(self, &inputs, &run.outputs))?;
+        Ok(run)
     }
 
     /// Runs the model, and calls `after` with each stage's plans and inputs the first time that it has run.
@@ -68,7 +79,7 @@ impl Core {
         inputs: Vec<Value>,
         after: impl FnMut(&Self, &Team, &[Tensor]) -> Result<()>,
     ) -> Result<Run> {
-        Engine::new(self, after).run(inputs)
+        Engine::new(self, after).run(inputs, 0)
     }
 
     /// The model's only stage, if it has no other. It has a plan unless it must be measured first.
@@ -79,13 +90,25 @@ impl Core {
     /// The graph that is placed.
     pub fn simplify(&self, mut graph: Graph) -> Result<Graph> {
         graph.pin(|node| self.roster.pin_of(&node.origin.sources));
-        Ok(rewrite::simplify(graph, &self.options.rewrites)?)
+        Ok(interrupt::within(self.options.timeout, || rewrite::simplify(graph, &self.options.rewrites))?)
+    }
+
+    fn to_half_precision(&self, graph: &Graph) -> Result<Graph> {
+        const WORTH_A_THREAD_BYTES: usize = 64 << 10;
+        let operands = graph.nodes().iter().flat_map(|node| &node.inputs);
+        let mut unread: Vec<_> = operands.filter_map(|&operand| graph.constant(operand)).collect();
+        unread.retain(|constant| {
+            let ty = constant.ty();
+            ty.dtype == DataType::F32 && ty.bytes() >= WORTH_A_THREAD_BYTES && !self.magnitudes.knows(constant)
+        });
+        hal::try_in_parallel(usize::MAX, unread.into_iter(), |constant| self.magnitudes.of(constant))?;
+        Ok(HalfPrecision::of(graph, &self.magnitudes)?.graph)
     }
 
     pub fn stage(&self, graph: Graph, on_host: &[Arc<Source>]) -> Result<Stage> {
         let mut graph = self.simplify(graph)?;
         if self.options.precision == Precision::F16 {
-            graph = rewrite::to_half_precision(&graph)?;
+            graph = self.to_half_precision(&graph)?;
         }
         Ok(Stage::new(&self.roster, StageGraph { graph, on_host: on_host.to_vec() }, self.options.policy))
     }
@@ -162,16 +185,17 @@ struct Engine<'a, F> {
     seat: Option<usize>,
     stages: Vec<Arc<Placement>>,
     events: Vec<Event>,
+    set_up_time: Duration,
 }
 
 impl<'a, F: FnMut(&Core, &Team, &[Tensor]) -> Result<()>> Engine<'a, F> {
     fn new(core: &'a Core, after: F) -> Self {
-        Self { core, after, seat: None, stages: Vec::new(), events: Vec::new() }
+        Self { core, after, seat: None, stages: Vec::new(), events: Vec::new(), set_up_time: Duration::ZERO }
     }
 
-    fn run(mut self, inputs: Vec<Value>) -> Result<Run> {
+    fn run(mut self, inputs: Vec<Value>, number: u64) -> Result<Run> {
         let started = Instant::now();
-        let outputs = self.core.interpreter.run(&mut self, inputs)?;
+        let outputs = self.core.interpreter.run_numbered(&mut self, inputs, number)?;
         Ok(Run { outputs, events: self.events, elapsed: started.elapsed(), stages: self.stages })
     }
 
@@ -180,14 +204,27 @@ impl<'a, F: FnMut(&Core, &Team, &[Tensor]) -> Result<()>> Engine<'a, F> {
         loop {
             match attempt(self) {
                 Ok(outcome) => return Ok(outcome),
-                Err(error) => self.events.push(self.core.recover(stage, error)?),
+                Err(error) => {
+                    self.events.push(self.core.recover(stage, error)?);
+                    self.set_up_time += self.core.options.timeout.unwrap_or_default();
+                }
             }
         }
     }
 
+    fn set_up(&mut self, stage: &Stage, inputs: Option<&[Tensor]>) -> Result<Option<Arc<Team>>> {
+        let started = Instant::now();
+        let team = self.core.team(stage, inputs);
+        self.set_up_time += started.elapsed();
+        team
+    }
+
     fn attempt(&mut self, stage: &Stage, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
         let core = self.core;
-        let team = core.team(stage, Some(inputs))?.ok_or(Error::NotResident)?;
+        let team = match stage.current_team(&core.roster) {
+            Some(team) => team,
+            None => self.set_up(stage, Some(inputs))?.ok_or(Error::NotResident)?,
+        };
         let seat = team.take_seat(self.seat);
         let plan = &team.plans[seat.replica];
         let outputs = core.lanes.with(seat.replica, |lane| lane.run(plan, inputs, core.manner()))?;
@@ -206,11 +243,15 @@ impl<F: FnMut(&Core, &Team, &[Tensor]) -> Result<()>> abreast_graph::Engine for 
 
     fn prepare(&mut self, graph: Graph, on_host: &[Arc<Source>]) -> Result<Stage> {
         let stage = self.core.stage(graph, on_host)?;
-        self.persist(&stage, |engine| engine.core.team(&stage, None))?;
+        self.persist(&stage, |engine| engine.set_up(&stage, None))?;
         Ok(stage)
     }
 
     fn execute(&mut self, stage: &Arc<Stage>, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
         self.persist(stage, |engine| engine.attempt(stage, inputs))
+    }
+
+    fn set_up_time(&self) -> Duration {
+        self.set_up_time
     }
 }

@@ -31,6 +31,14 @@ pub enum Error {
     /// A pin names no node of the model.
     #[error("the pin {0} matches no node of the model; `abreast plan` lists the nodes")]
     UnmatchedPin(NodePattern),
+    /// Under [`Precision::F16`](crate::Precision::F16), a tensor of this run does not fit `f16`.
+    #[error("{tensor} {}; run the model in its own precision", describe_overflow(*.magnitude))]
+    HalfRange {
+        /// Which, as in `input "price"`.
+        tensor: String,
+        /// Its greatest absolute value, if that is the fault.
+        magnitude: Option<f64>,
+    },
     /// Tensors can't stay on their devices, since the host must see some of them in every run.
     #[error("the model's shapes or branches depend on its data, so it can't run with its tensors resident")]
     NotResident,
@@ -69,6 +77,13 @@ pub struct Refusal {
     pub pinned: bool,
     /// What each device that may run it said.
     pub reasons: Vec<(DeviceId, String)>,
+}
+
+fn describe_overflow(magnitude: Option<f64>) -> String {
+    match magnitude {
+        Some(magnitude) => format!("reaches {magnitude:.3e}, and f16 holds no more than 65504"),
+        None => "is not finite in f16, though it is in float32".into(),
+    }
 }
 
 fn list_refusals(refusals: &[Refusal]) -> String {

@@ -31,10 +31,13 @@ pub struct Options {
     pub rewrites: Vec<Arc<dyn Rewrite>>,
     /// The most bytes that the model may take on a device.
     pub memory_limits: Vec<(Device, u64)>,
-    /// How long a device other than `host` may take over one partition.
+    /// How long a device other than `host` may take over one partition, and how long one step of planning or one
+    /// of the model's loops may take.
     pub timeout: Option<Duration>,
     /// How many passes one run may make through the model's loops.
     pub loop_limit: u64,
+    /// Fixes the random operators that have no seed of their own.
+    pub seed: Option<u64>,
     /// How long measuring may go on, in all.
     pub measuring_budget: Duration,
     /// How many submitted requests may wait.
@@ -53,6 +56,9 @@ impl Options {
     /// The default [`queue_depth`](Self::queue_depth): enough that a slow replica doesn't stall a fast one.
     pub const QUEUE_DEPTH: NonZeroUsize = NonZeroUsize::new(64).unwrap();
 
+    /// How many bytes of inputs may wait, however deep the queue. One request may always wait.
+    pub const QUEUE_BYTES: usize = 256 << 20;
+
     /// These devices by priority, then `host`, with no pins, the model's own precision and the standard rewrites.
     pub fn new(devices: Vec<Device>, host: Device) -> Self {
         Self {
@@ -66,6 +72,7 @@ impl Options {
             memory_limits: Vec::new(),
             timeout: None,
             loop_limit: abreast_graph::LOOP_LIMIT,
+            seed: None,
             measuring_budget: Self::MEASURING_BUDGET,
             queue_depth: Self::QUEUE_DEPTH,
             cache: ArtifactCache::default(),
@@ -144,6 +151,17 @@ pub enum NodePattern {
 }
 
 impl NodePattern {
+    /// The pattern for `nodes`, if it matches any. Plans name the parts of a node `NAME#2` and so on: such a name
+    /// stands for the node.
+    pub(crate) fn resolve(&self, nodes: &[Arc<Source>]) -> Option<Self> {
+        let whole_node = match self {
+            Self::Name(name) => name.rsplit_once('#').filter(|(_, number)| number.parse::<usize>().is_ok()),
+            Self::Operator(_) => None,
+        };
+        let mut candidates = [self.clone()].into_iter().chain(whole_node.map(|(name, _)| Self::Name(name.into())));
+        candidates.find(|pattern| nodes.iter().any(|node| pattern.matches(node)))
+    }
+
     pub(crate) fn matches(&self, source: &Source) -> bool {
         match self {
             Self::Name(name) => source.name == *name,

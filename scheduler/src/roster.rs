@@ -2,6 +2,7 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use abreast_graph::Source;
 use abreast_hal::{Device, DeviceId, DeviceKind};
@@ -17,6 +18,7 @@ pub(crate) struct Roster {
     pub host: DeviceIndex,
     pub listed: usize,
     pub limits: Vec<Option<MemoryLimit>>,
+    pub timeout: Option<Duration>,
     fallback: bool,
     pins: Vec<(NodePattern, DeviceIndex)>,
     /// How each device was lost, if it was.
@@ -52,6 +54,7 @@ impl Roster {
             limits: devices.iter().map(limit).collect(),
             lost: vec![OnceLock::new(); devices.len()],
             losses: AtomicUsize::new(0),
+            timeout: options.timeout,
             fallback: options.fallback,
             devices,
             host,

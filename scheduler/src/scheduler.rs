@@ -18,7 +18,7 @@ use crate::{Error, Event, Options, Pending, Report, Result, Saved};
 
 /// Runs one model on a set of devices, from any number of threads.
 ///
-/// Inputs are in the order of [`Program::inputs`].
+/// Inputs are in the order of [`Program::all_inputs`].
 pub struct Scheduler {
     workers: Workers,
     pub(crate) core: Arc<Core>,
@@ -70,9 +70,9 @@ impl Scheduler {
     /// Checks the pins. Nothing is placed or compiled until input shapes are known.
     ///
     /// What was `saved` is used if it is for this model on such devices with these options.
-    pub fn new(program: Arc<Program>, options: Options, saved: Option<Arc<Saved>>) -> Result<Self> {
-        if let Some(pin) = options.pins.iter().find(|pin| !program.nodes().iter().any(|node| pin.nodes.matches(node))) {
-            return Err(Error::UnmatchedPin(pin.nodes.clone()));
+    pub fn new(program: Arc<Program>, mut options: Options, saved: Option<Arc<Saved>>) -> Result<Self> {
+        for pin in &mut options.pins {
+            pin.nodes = pin.nodes.resolve(program.nodes()).ok_or_else(|| Error::UnmatchedPin(pin.nodes.clone()))?;
         }
         let mut core = Core::new(program, options);
         core.saved = saved.and_then(|saved| SavedPlans::open(saved, &core));
@@ -98,7 +98,7 @@ impl Scheduler {
 
     /// Runs the model.
     pub fn run(&self, inputs: Vec<Value>) -> Result<Run> {
-        self.core.run(inputs, None)
+        self.core.run(inputs, self.core.interpreter.next_run_number(), None)
     }
 
     /// Queues a run for other threads. It waits only while the queue is full.
@@ -107,10 +107,15 @@ impl Scheduler {
         self.workers.submit(inputs)
     }
 
+    /// How many runs at once its plans so far can keep busy.
+    pub fn runs_at_once(&self) -> usize {
+        self.core.runs_at_once.load(std::sync::atomic::Ordering::Relaxed)
+    }
+
     /// Places and compiles as much of the model as such inputs decide. It is run only to be measured.
     pub fn prepare(&self, inputs: Vec<Value>) -> Result<()> {
         match self.core.prepare(&inputs)? {
-            Some(stage) if stage.current_team(&self.core.roster).is_none() => self.run(inputs).map(drop),
+            Some(stage) if stage.current_team(&self.core.roster).is_none() => self.core.run(inputs, 0, None).map(drop),
             _ => Ok(()),
         }
     }
@@ -120,7 +125,7 @@ impl Scheduler {
     pub fn plan(&self, inputs: Vec<Value>) -> Result<Report> {
         match self.core.prepare(&inputs)?.and_then(|stage| stage.current_team(&self.core.roster)) {
             Some(team) => Ok(Report::of(std::slice::from_ref(&team.plans[0].placement))),
-            None => self.run(inputs).map(|run| run.report()),
+            None => self.core.run(inputs, 0, None).map(|run| run.report()),
         }
     }
 

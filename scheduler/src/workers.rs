@@ -12,7 +12,7 @@ use abreast_graph::Value;
 use parking_lot::{Condvar, Mutex};
 
 use crate::engine::Core;
-use crate::{Error, Result, Run};
+use crate::{Error, Options, Result, Run};
 
 /// Starts no thread until something is submitted. Dropping it waits for the runs that are still wanted.
 pub(crate) struct Workers(Arc<Shared>);
@@ -26,9 +26,23 @@ struct Shared {
 
 #[derive(Default)]
 struct State {
-    requests: VecDeque<(Vec<Value>, Weak<Promise>)>,
+    requests: VecDeque<Request>,
+    /// The size of their inputs.
+    bytes: usize,
     threads: Vec<JoinHandle<()>>,
     is_closed: bool,
+}
+
+struct Request {
+    inputs: Vec<Value>,
+    /// It is taken on submission, so that random numbers don't depend on which thread is first.
+    number: u64,
+    promise: Weak<Promise>,
+}
+
+/// The host memory that some values take.
+pub fn bytes_of(values: &[Value]) -> usize {
+    values.iter().flat_map(Value::tensors).map(|tensor| tensor.bytes().len()).sum()
 }
 
 impl Workers {
@@ -44,9 +58,13 @@ impl Workers {
     pub fn submit(&self, inputs: Vec<Value>) -> Result<Pending> {
         let mut state = self.0.state.lock();
         self.0.hire(&mut state)?;
-        self.0.has_room.wait_while(&mut state, |state| state.requests.len() >= self.0.core.options.queue_depth.get());
-        let promise = Arc::new(Promise::default());
-        state.requests.push_back((inputs, Arc::downgrade(&promise)));
+        let (depth, bytes) = (self.0.core.options.queue_depth.get(), bytes_of(&inputs));
+        self.0.has_room.wait_while(&mut state, |state| {
+            state.requests.len() >= depth || !state.requests.is_empty() && state.bytes + bytes > Options::QUEUE_BYTES
+        });
+        let (promise, number) = (Arc::new(Promise::default()), self.0.core.interpreter.next_run_number());
+        state.requests.push_back(Request { inputs, number, promise: Arc::downgrade(&promise) });
+        state.bytes += bytes;
         drop(state);
         self.0.has_request.notify_one();
         Ok(Pending(promise))
@@ -73,14 +91,15 @@ impl Shared {
             // This thread exists, so the queue is served whether or not another starts.
             let _ = self.hire(&mut state);
             self.has_request.wait_while(&mut state, |state| state.requests.is_empty() && !state.is_closed);
-            let Some((inputs, promise)) = state.requests.pop_front() else { return };
+            let Some(Request { inputs, number, promise }) = state.requests.pop_front() else { return };
+            state.bytes -= bytes_of(&inputs);
             // A thread that keeps to one replica keeps its weights in one core's cache. But a request that
             // comes alone is best served by the fastest.
             let seat = (!state.requests.is_empty()).then_some(seat);
             drop(state);
-            self.has_room.notify_one();
+            self.has_room.notify_all();
             if let Some(promise) = promise.upgrade() {
-                let outcome = catch_unwind(AssertUnwindSafe(|| self.core.run(inputs, seat)));
+                let outcome = catch_unwind(AssertUnwindSafe(|| self.core.run(inputs, number, seat)));
                 promise.keep(outcome.unwrap_or_else(|_| Err(Error::Thread("a back end panicked".into()))));
             }
         }

@@ -1,35 +1,12 @@
 //! Finding the node at which a device departs.
 
-use std::collections::HashMap;
-use std::sync::Arc;
-
 use abreast::graph::ops::{Binary, Unary};
-use abreast::graph::{Builder, Graph, NodeId};
+use abreast::graph::{Graph, NodeId};
 use abreast::{Cause, Comparison, Model, Precision, Session, Tensor};
 use abreast_conformance::OnnxCase;
 
-use crate::stand_in::{StandIn, config};
+use crate::stand_in::{StandIn, config, off_by};
 use crate::support::{Example, Folder, dense_layers};
-
-/// A device whose result for the chosen nodes is this many times too large.
-fn off_by(factor: f64, chosen: impl Fn(&Graph, NodeId) -> bool + Send + Sync + 'static) -> StandIn {
-    let tamper = move |graph: &Graph| {
-        let (mut builder, mut copies) = (Builder::like(graph), HashMap::new());
-        for &input in graph.inputs() {
-            copies.insert(input, builder.input(graph.ty(input).clone())?);
-        }
-        for (id, node) in graph.nodes().iter().enumerate() {
-            let operand = |input| {
-                graph.constant(input).map_or_else(|| copies[&input], |constant| builder.constant(constant.clone()))
-            };
-            let operands: Vec<_> = node.inputs.iter().copied().map(operand).collect();
-            let result = builder.add(node.op.clone(), &operands)?;
-            copies.insert(node.output, if chosen(graph, id) { builder.scaled(result, factor)? } else { result });
-        }
-        Ok(builder.finish(&graph.outputs().iter().map(|output| copies[output]).collect::<Vec<_>>())?)
-    };
-    StandIn { tamper: Some(Arc::new(tamper)), ..StandIn::named("device") }
-}
 
 fn compare(example: &Example, device: &StandIn, precision: Precision) -> Comparison {
     let mut config = config("device", &[device]);
@@ -110,17 +87,19 @@ fn the_command_reports_agreement_and_writes_a_case_that_conform_runs() {
     let report = folder.json("compare quickstart.yaml --device cpu");
     assert!(report["agree"] == true && report["first_difference"].is_null() && !folder.path("differences").exists());
 
-    let overflowing = crate::support::model(&[(abreast::DataType::F32, &[4, 64])], |b, x| {
-        let large = b.constant(Tensor::new([64, 64], vec![1e6f32; 4096])?);
-        Ok(vec![b.matmul(x[0], large, false, false)?])
+    // The sine magnifies the rounding of the weights.
+    let sensitive = crate::support::model(&[(abreast::DataType::F32, &[4, 64])], |b, x| {
+        let large = b.constant(Tensor::new([64, 64], vec![1001.3f32; 4096])?);
+        let product = b.matmul(x[0], large, false, false)?;
+        Ok(vec![b.add(Unary::Sin, &[product])?])
     });
-    folder.write("large.onnx", overflowing);
+    folder.write("large.onnx", sensitive);
     for number in 1..=2 {
         let finished = folder.abreast("compare large.onnx --device cpu --precision f16 --json");
         let report: serde_json::Value = serde_json::from_str(&finished.stdout).unwrap();
         let first = &report["first_difference"];
         assert!(finished.code == 1 && report["agree"] == false && first["max_abs_error"].is_number(), "{report}");
-        assert_eq!([&first["node"], &first["device"], &first["cause"]], ["MatMul", "cpu:0", "rounding"]);
+        assert_eq!([&first["node"], &first["device"], &first["cause"]], ["Sin", "cpu:0", "rounding"]);
         assert_eq!(first["case"], format!("differences/cpu-0-case-{number}"));
     }
     assert_eq!(folder.json("conform --device cpu --cases differences")["devices"][0]["failed"], 0);

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use abreast::graph::ops::{Binary, Unary};
 use abreast::{Config, Model, Policy, Progress, Session};
 
-use crate::stand_in::{StandIn, config};
+use crate::stand_in::{StandIn, config, off_by};
 use crate::support::{CONFIGS, Example, chain, dense_layers, layout, wavy};
 
 const fn ms(count: u64) -> Duration {
@@ -157,4 +157,26 @@ fn ten_thousand_nodes_are_planned_within_a_second() {
     let took = (0..4).map(|_| plan()).skip(1).min().unwrap();
     println!("planning took {took:?}");
     assert!(took < ms(1000));
+}
+
+#[test]
+fn a_device_that_disagrees_with_the_cpu_is_dropped_however_fast_it_is() {
+    let (wrong, (_, slow)) = (off_by(1.01, |graph, node| graph[node].op.name() == "Sin"), fast_and_slow());
+    let example = Example::chain([Unary::Tanh, Unary::Sin, Unary::Neg]);
+    for policy in [Policy::Latency, Policy::Throughput] {
+        let mut config = config("device,slow", &[&wrong, &slow]);
+        config.policy = Some(policy);
+        let plan = example.run(&Session::with_config(&example.model, &config).unwrap()).unwrap().plan();
+        assert_eq!(layout(&plan), "slow:0 Tanh Sin Neg");
+        let answers: Vec<_> = plan.nodes[0].declined.values().collect();
+        assert_eq!(answers, ["its results differ from cpu:0's, from node \"Sin_1\" (Sin) on"]);
+    }
+}
+
+#[test]
+fn a_device_is_kept_if_only_its_rounding_is_magnified() {
+    let (rounding, (_, slow)) = (off_by(1.0 - 1e-6, |graph, node| graph[node].op.name() == "Abs"), fast_and_slow());
+    let example = Example::chain([Unary::Sign, Unary::Abs, Unary::Floor]);
+    let session = Session::with_config(&example.model, &by_latency("slow,device", &[&rounding, &slow])).unwrap();
+    assert_eq!(layout(&session.plan(example.inputs()).unwrap()), "device:0 Sign Abs Floor");
 }

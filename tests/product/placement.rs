@@ -110,3 +110,22 @@ fn a_selector_may_be_a_score_a_device_or_a_sub_device() {
     config.splits.push(("cpu".parse().unwrap(), "counts:1".parse().unwrap()));
     assert!(layout(&run(&config).unwrap()).starts_with("cpu:0.0"));
 }
+
+#[test]
+fn every_name_in_a_plan_can_be_pinned() {
+    let bytes = model(&[(DataType::F32, &[4, 4])], |b, x| {
+        let product = b.matmul(x[0], x[0], false, false)?;
+        Ok(vec![b.add(Unary::Tanh, &[product])?, b.scaled(x[0], 1.0)?])
+    });
+    let (model, device) = (Model::from_bytes(bytes).unwrap(), picky(&[]));
+    let plan = |mut config: Config| {
+        config.precision = abreast::Precision::F16;
+        Session::with_config(&model, &config).unwrap().plan([("input_0", crate::support::wavy(&[4, 4], 1.0))]).unwrap()
+    };
+    let names: Vec<_> = plan(config("picky", &[&device])).nodes.into_iter().map(|node| node.name).collect();
+    assert!(names.iter().any(|name| name.ends_with("#2")), "{names:?}");
+    for name in names {
+        let nodes = plan(config("picky", &[&device]).pin(&name, "cpu").unwrap()).nodes;
+        assert_eq!(nodes.iter().find(|node| node.name == name).unwrap().device.to_string(), "cpu:0", "{name}");
+    }
+}

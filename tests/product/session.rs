@@ -59,3 +59,14 @@ fn an_input_given_twice_or_an_unknown_output_is_an_error() {
     let outputs = session.run(images(1)).unwrap();
     assert!(matches!(outputs.tensor("logits"), Err(Error::Name(message)) if message.contains("probabilities")));
 }
+
+#[test]
+fn a_stream_of_large_requests_reads_only_a_few_ahead() {
+    const ELEMENTS: usize = 16 << 20;
+    let session = on_cpu(&Model::from_bytes(crate::support::doubling(DataType::F32, &[ELEMENTS])).unwrap());
+    let (input, read) = (Tensor::vector(vec![1f32; ELEMENTS]), std::cell::Cell::new(0));
+    let requests = (0..80).inspect(|_| read.set(read.get() + 1)).map(|_| [("input_0", input.clone())]);
+    for (done, outputs) in session.stream(requests).take(4).enumerate() {
+        assert!(outputs.is_ok() && read.get() <= done + 3, "{} were read for result {done}", read.get());
+    }
+}

@@ -1,11 +1,12 @@
 //! A simulated accelerator, with its own memory and costs, that can be made to fail or to be wrong.
 //! The CPU's back end does its arithmetic.
 
+use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use abreast::graph::{Graph, Node, NodeId};
+use abreast::graph::{Builder, Graph, Node, NodeId};
 use abreast::hal::backend::{
     Accelerator, Backend, RawBuffer, RawCommandList, RawExecutable, RawFence, RawQueue, Settings,
 };
@@ -92,6 +93,26 @@ impl StandIn {
         self.state.most_bytes.fetch_max(total, SeqCst);
         Ok(held)
     }
+}
+
+/// A device whose result for the chosen nodes is this many times too large.
+pub fn off_by(factor: f64, chosen: impl Fn(&Graph, NodeId) -> bool + Send + Sync + 'static) -> StandIn {
+    let tamper = move |graph: &Graph| {
+        let (mut builder, mut copies) = (Builder::like(graph), HashMap::new());
+        for &input in graph.inputs() {
+            copies.insert(input, builder.input(graph.ty(input).clone())?);
+        }
+        for (id, node) in graph.nodes().iter().enumerate() {
+            let operand = |input| {
+                graph.constant(input).map_or_else(|| copies[&input], |constant| builder.constant(constant.clone()))
+            };
+            let operands: Vec<_> = node.inputs.iter().copied().map(operand).collect();
+            let result = builder.add(node.op.clone(), &operands)?;
+            copies.insert(node.output, if chosen(graph, id) { builder.scaled(result, factor)? } else { result });
+        }
+        Ok(builder.finish(&graph.outputs().iter().map(|output| copies[output]).collect::<Vec<_>>())?)
+    };
+    StandIn { tamper: Some(Arc::new(tamper)), ..StandIn::named("device") }
 }
 
 /// A config with these stand-ins, on the named devices, with no cache.

@@ -3,7 +3,7 @@
 use std::ptr::NonNull;
 use std::sync::Arc;
 
-use abreast_graph::{Graph, NodeId};
+use abreast_graph::{Graph, Magnitudes, NodeId};
 use abreast_hal::backend::{Accelerator, RawBuffer, RawExecutable, RawQueue};
 use abreast_hal::{DeviceInfo, MemoryKind, Result, Split, Support};
 
@@ -12,7 +12,6 @@ use crate::command::Queue;
 use crate::graph::Executable;
 use crate::info;
 use crate::kernels::Machine;
-use crate::lower::lower;
 use crate::memory::{Meter, Pages};
 use crate::pool::Pool;
 use crate::simd::Isa;
@@ -27,6 +26,7 @@ pub struct Host {
     pub binding: Binding,
     pub meter: Meter,
     pub weights: Weights,
+    pub magnitudes: Magnitudes,
 }
 
 pub struct CpuDevice {
@@ -43,6 +43,7 @@ impl CpuDevice {
             binding,
             meter: Meter::default(),
             weights: Weights::default(),
+            magnitudes: Magnitudes::default(),
         };
         Self { info: info::describe(isa, &share), share, host: Arc::new(host) }
     }
@@ -86,7 +87,7 @@ impl Accelerator for CpuDevice {
     fn compile(&self, graph: &Graph) -> Result<Box<dyn RawExecutable>> {
         // Memory lies on the node that first touches it, and the weights are packed now.
         let _visit = self.host.binding.visit();
-        Ok(Box::new(Executable { program: lower(graph, &self.host)?, host: self.host.clone() }))
+        Ok(Box::new(Executable::new(graph, &self.host)?))
     }
 
     fn queue(&self) -> Result<Box<dyn RawQueue>> {

@@ -1,22 +1,28 @@
 //! A compiled graph, and running it.
 #![allow(unsafe_code)]
 
+use std::slice;
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
-use abreast_graph::Source;
+use abreast_graph::{Graph, Source, interrupt};
 use abreast_hal::backend::RawExecutable;
 use abreast_hal::{Buffer, Result, StepTime};
 
 use crate::device::Host;
 use crate::kernels::{Address, Frame, Kernel, Storage};
+use crate::lower::lower;
 use crate::memory::{Pages, address_of};
 use crate::simd::prefetch_value;
+use crate::subnormals::{Exact, Subnormals};
 use crate::weights::Weight;
 
 /// The most steps whose own descriptions stay in the second-level cache. Beyond it, a small step would
 /// spend much of its time waiting for them.
 const CACHED_STEPS: usize = 1024;
+
+/// How often a run looks whether it has been interrupted.
+const STEPS_BETWEEN_CHECKS: usize = 32;
 
 pub struct Step {
     pub kernel: Box<dyn Kernel>,
@@ -34,12 +40,14 @@ pub struct Program {
     pub tensor_bytes: usize,
     pub scratch_bytes: usize,
     /// Keeps what [`Storage::Fixed`] points to alive.
-    pub _weights: Vec<Arc<Weight>>,
+    pub weights: Vec<Arc<Weight>>,
 }
 
 pub struct Executable {
-    pub program: Program,
-    pub host: Arc<Host>,
+    program: Program,
+    /// Only if `program` has had subnormal weights flushed.
+    exact: Option<Exact>,
+    host: Arc<Host>,
 }
 
 /// The addresses of a run's inputs and outputs.
@@ -48,6 +56,24 @@ pub fn arguments(inputs: &[Buffer], outputs: &[Buffer]) -> Result<Vec<Address>> 
 }
 
 impl Executable {
+    pub fn new(graph: &Graph, host: &Arc<Host>) -> Result<Self> {
+        let program = lower(graph, host, Subnormals::Flush)?;
+        let was_flushed = program.weights.iter().any(|weight| weight.was_flushed());
+        let exact = was_flushed.then(|| Exact::new(graph, &host.magnitudes)).transpose()?;
+        Ok(Self { program, exact, host: host.clone() })
+    }
+
+    /// The two programs differ only in their weights, so either fits the arena.
+    ///
+    /// # Safety
+    /// The arguments have their tensors' sizes, and nothing writes the inputs meanwhile.
+    unsafe fn program_for(&self, arguments: &[Address]) -> Result<&Program> {
+        let Some(exact) = &self.exact else { return Ok(&self.program) };
+        // SAFETY: the caller's. Buffers are aligned for their elements.
+        let input = |position: usize, len| unsafe { slice::from_raw_parts(arguments[position].0.cast(), len) };
+        if exact.is_needed(input) { exact.program(&self.host) } else { Ok(&self.program) }
+    }
+
     pub fn arena_bytes(&self) -> usize {
         self.program.scratch_bytes.saturating_mul(self.host.machine.threads).saturating_add(self.program.tensor_bytes)
     }
@@ -56,9 +82,13 @@ impl Executable {
     /// The arguments have their tensors' sizes, and the arena has [`Self::arena_bytes`]. Nothing
     /// else uses the outputs or the arena, or writes the inputs, meanwhile.
     pub unsafe fn run(&self, arguments: &[Address], arena: Address) -> Result<()> {
-        let frame = Frame { buffers: &self.program.buffers, arguments, arena };
-        let steps = &self.program.steps;
+        // SAFETY: the caller's.
+        let Program { buffers, steps, .. } = unsafe { self.program_for(arguments) }?;
+        let frame = Frame { buffers, arguments, arena };
         for (position, step) in steps.iter().enumerate() {
+            if position % STEPS_BETWEEN_CHECKS == STEPS_BETWEEN_CHECKS - 1 {
+                interrupt::check()?;
+            }
             if steps.len() > CACHED_STEPS
                 && let [_, next, after, ..] = &steps[position..]
             {
@@ -94,10 +124,12 @@ impl RawExecutable for Executable {
         let arena = Pages::new(self.arena_bytes(), &self.host.meter)?;
         // SAFETY: the arena is this call's own. Touching it now keeps page faults out of the times.
         unsafe { arena.at(0).0.write_bytes(0, arena.len()) };
-        let frame =
-            Frame { buffers: &self.program.buffers, arguments: &arguments(inputs, outputs)?, arena: arena.at(0) };
-        let mut durations = Vec::with_capacity(self.program.steps.len());
-        for step in &self.program.steps {
+        let arguments = &arguments(inputs, outputs)?;
+        // SAFETY: `hal` has checked the buffers, and keeps others away from them meanwhile.
+        let Program { buffers, steps, .. } = unsafe { self.program_for(arguments) }?;
+        let frame = Frame { buffers, arguments, arena: arena.at(0) };
+        let mut durations = Vec::with_capacity(steps.len());
+        for step in steps {
             let started = Instant::now();
             // SAFETY: `hal` has checked the buffers, and keeps others away from them meanwhile.
             unsafe { self.run_step(step, &frame)? };
@@ -108,6 +140,6 @@ impl RawExecutable for Executable {
             sources: step.sources.clone(),
             duration,
         };
-        Ok(self.program.steps.iter().zip(durations).map(describe).collect())
+        Ok(steps.iter().zip(durations).map(describe).collect())
     }
 }

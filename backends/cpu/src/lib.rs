@@ -44,6 +44,7 @@ mod memory;
 mod pool;
 mod simd;
 mod split;
+mod subnormals;
 mod topology;
 mod weights;
 

@@ -1,14 +1,14 @@
-//! Which subnormal constants count as zero, and which do not.
+//! Subnormal weights count wherever they could be seen.
 
 use abreast_cpu::CpuBackend;
-use abreast_graph::ops::{Binary, Conv, Window};
+use abreast_graph::ops::{Binary, Conv, Unary, Window};
 use abreast_graph::{Builder, Element, Tensor, ValueId};
 use abreast_hal::backend::Settings;
 use abreast_hal::{Device, Result};
 
 const SUBNORMAL: f32 = 1e-40;
 
-/// The result of `build` on a row of ones.
+/// The result of `build` on a row of two equal elements.
 fn run<T: Element>(one: T, build: impl FnOnce(&mut Builder, ValueId) -> Result<ValueId>) -> Result<Vec<T>> {
     let (mut b, ones) = (Builder::new(), Tensor::new([1, 2], vec![one; 2])?);
     let x = b.input(ones.ty().clone())?;
@@ -26,8 +26,38 @@ fn dense_layer(weights: [f32; 4], bias: [f32; 2]) -> Result<Vec<f32>> {
     })
 }
 
+/// A product whose second column is subnormal, between two other steps.
+fn second_column(
+    input: f32,
+    before: impl FnOnce(&mut Builder, ValueId) -> abreast_graph::Result<ValueId>,
+    after: impl FnOnce(&mut Builder, ValueId) -> abreast_graph::Result<ValueId>,
+) -> Result<f32> {
+    let results = run(input, |b, x| {
+        let (x, weights) = (before(b, x)?, b.constant(Tensor::new([2, 2], vec![1e-3, SUBNORMAL, 1e-3, 0.0])?));
+        let product = b.matmul(x, weights, false, false)?;
+        Ok(after(b, product)?)
+    })?;
+    Ok(results[1])
+}
+
 #[test]
-fn a_dead_channel_gives_zero() -> Result<()> {
+fn a_subnormal_weight_counts_when_anything_magnifies_it() -> Result<()> {
+    let same = |_: &mut Builder, x| Ok(x);
+    let cases = [
+        (second_column(1e38, same, same)?, 1e38 * SUBNORMAL),
+        (second_column(1.0, |b, x| b.scaled(x, 1e38), same)?, 1e38 * SUBNORMAL),
+        (second_column(87.0, |b, x| b.add(Unary::Exp, &[x]), same)?, 87f32.exp() * SUBNORMAL),
+        (second_column(1.0, same, |b, y| b.scaled(y, 1e38))?, 1e38 * SUBNORMAL),
+        (second_column(1.0, same, |b, y| b.add(Unary::Log, &[y]))?, SUBNORMAL.ln()),
+    ];
+    for (actual, expected) in cases {
+        assert!((actual / expected - 1.0).abs() < 1e-4, "{actual} is not {expected}");
+    }
+    Ok(())
+}
+
+#[test]
+fn a_dead_channel_that_nothing_magnifies_is_flushed() -> Result<()> {
     assert_eq!(dense_layer([1.0, SUBNORMAL, 2.0, SUBNORMAL], [4.0, SUBNORMAL])?, [7.0, 0.0]);
     Ok(())
 }

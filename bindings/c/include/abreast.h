@@ -296,7 +296,10 @@ ABREAST_CHECK ABREAST_GIVE AbreastError *abreast_config_set_precision(
 /** Sets how many threads compute on the CPU. The default, 0, is one for each core. */
 ABREAST_CHECK ABREAST_GIVE AbreastError *abreast_config_set_threads(ABREAST_KEEP AbreastConfig *config, size_t threads);
 
-/** Gives up on a device that takes this long over one partition. The default, 0, is never. */
+/**
+ * Gives up on a device that takes this long over one partition, and on planning or a loop that does. The default,
+ * 0, is never.
+ */
 ABREAST_CHECK ABREAST_GIVE AbreastError *abreast_config_set_timeout(
     ABREAST_KEEP AbreastConfig *config,
     uint64_t milliseconds);
@@ -305,6 +308,9 @@ ABREAST_CHECK ABREAST_GIVE AbreastError *abreast_config_set_timeout(
 ABREAST_CHECK ABREAST_GIVE AbreastError *abreast_config_set_loop_limit(
     ABREAST_KEEP AbreastConfig *config,
     uint64_t passes);
+
+/** Fixes the random operators that have no seed of their own. By default, their numbers differ every time. */
+ABREAST_CHECK ABREAST_GIVE AbreastError *abreast_config_set_seed(ABREAST_KEEP AbreastConfig *config, uint64_t seed);
 
 /** Sets where kernels and measurements are kept: nowhere if it is empty. By default, in the user's cache folder. */
 ABREAST_CHECK ABREAST_GIVE AbreastError *abreast_config_set_cache_dir(
@@ -420,7 +426,7 @@ void abreast_tensor_delete(ABREAST_TAKE AbreastTensor *tensor);
 typedef struct AbreastAxis {
     /** Its extent, or -1 if that varies. */
     int64_t extent;
-    /** The name of an extent that varies, or NULL. Inputs must agree on each name's value. */
+    /** The name of an extent that varies, or NULL. */
     ABREAST_LEND const char *symbol;
 } AbreastAxis;
 

@@ -116,7 +116,8 @@ pub extern "C" fn abreast_config_set_threads(config: Change<AbreastConfig>, thre
     config.set(|| Ok(NonZeroUsize::new(threads)), |config, threads| config.threads = threads)
 }
 
-/// Gives up on a device that takes this long over one partition. The default, 0, is never.
+/// Gives up on a device that takes this long over one partition, and on planning or a loop that does. The default,
+/// 0, is never.
 #[unsafe(no_mangle)]
 pub extern "C" fn abreast_config_set_timeout(config: Change<AbreastConfig>, milliseconds: u64) -> Outcome {
     let timeout = (milliseconds > 0).then(|| Duration::from_millis(milliseconds));
@@ -127,6 +128,12 @@ pub extern "C" fn abreast_config_set_timeout(config: Change<AbreastConfig>, mill
 #[unsafe(no_mangle)]
 pub extern "C" fn abreast_config_set_loop_limit(config: Change<AbreastConfig>, passes: u64) -> Outcome {
     config.set(|| Ok(passes), |config, passes| config.loop_limit = passes)
+}
+
+/// Fixes the random operators that have no seed of their own. By default, their numbers differ every time.
+#[unsafe(no_mangle)]
+pub extern "C" fn abreast_config_set_seed(config: Change<AbreastConfig>, seed: u64) -> Outcome {
+    config.set(|| Ok(seed), |config, seed| config.seed = Some(seed))
 }
 
 /// Sets where kernels and measurements are kept: nowhere if it is empty. By default, in the user's cache folder.

@@ -15,7 +15,7 @@ use crate::tensor::AbreastType;
 pub struct AbreastAxis {
     /// Its extent, or -1 if that varies.
     extent: i64,
-    /// The name of an extent that varies, or NULL. Inputs must agree on each name's value.
+    /// The name of an extent that varies, or NULL.
     symbol: Lent<c_char>,
 }
 

@@ -207,6 +207,7 @@ static void test_session(const AbreastModel *model, const AbreastSelector *cpu) 
     OK(abreast_config_set_threads(config, 2));
     OK(abreast_config_set_timeout(config, 60000));
     OK(abreast_config_set_loop_limit(config, 10));
+    OK(abreast_config_set_seed(config, 1));
     OK(abreast_config_add_pin(config, "op:Softmax", cpu));
     AbreastSession *session, *other;
     OK(abreast_session_new(model, config, &session));

@@ -62,14 +62,15 @@ class InferenceSession:
             settings["devices"] = present(providers, provider_options, settings)
         self._session = _native.Session(self._model, settings)
         self._providers = copy.deepcopy((providers, provider_options))
-        inputs, outputs = json.loads(self._session.ports())
+        inputs, initializers, outputs = json.loads(self._session.ports())
         self._inputs = {port["name"]: Port(**port) for port in inputs}
+        self._initializers = {port["name"]: Port(**port | {"optional": False}) for port in initializers}
         self._outputs = [Port(**port) for port in outputs]
 
     def __getstate__(self) -> dict[str, Any]:
         # ONNX Runtime's own options can't be pickled, and the settings hold all that takes effect.
         options = self._options if isinstance(self._options, SessionOptions) else SessionOptions()
-        opened = ("_session", "_inputs", "_outputs")
+        opened = ("_session", "_inputs", "_initializers", "_outputs")
         return {name: value for name, value in vars(self).items() if name not in opened} | {"_options": options}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -96,7 +97,7 @@ class InferenceSession:
     def _lend(self, input_feed: Mapping[str, Any]) -> dict[str, _Value]:
         feeds: dict[str, _Value] = {}
         for name, value in input_feed.items():
-            port = self._inputs.get(name)
+            port = self._inputs.get(name) or self._initializers.get(name)
             if value is None:
                 continue
             if port is None:
@@ -140,8 +141,8 @@ class InferenceSession:
         return [port.as_node_arg() for port in self._outputs]
 
     def get_overridable_initializers(self) -> list[NodeArg]:
-        """None: an input that has an initializer is a constant."""
-        return []
+        """The inputs that have an initializer. A run may give them too."""
+        return [port.as_node_arg() for port in self._initializers.values()]
 
     def get_modelmeta(self) -> ModelMetadata:
         """What the model's file says beside its graph."""

@@ -41,8 +41,13 @@ class Settings(MachineSettings, total=False):
     memory_limits: Mapping[str, int]
     """The most bytes that the model may take on a device. It is split so that it fits."""
     timeout: float | None
-    """Seconds after which a device that has not finished a partition counts as lost. No limit by default."""
+    """Seconds after which a device that has not finished a partition counts as lost, and planning or a loop fails.
+
+    No limit by default.
+    """
     measuring_budget: float
     """Seconds that a session may spend measuring. 60 by default."""
     loop_limit: int
     """How many passes one run may make through the model's loops. A million by default."""
+    seed: int | None
+    """Fixes the random operators that have no seed of their own. By default, their numbers differ every time."""

@@ -1,7 +1,10 @@
 //! The library's errors as the exceptions of `abreast/_errors.py`.
 
+use std::cell::{Cell, RefCell};
 use std::io::ErrorKind;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::rc::Rc;
+use std::time::{Duration, Instant};
 
 use abreast::{Error, graph};
 use pyo3::import_exception;
@@ -37,8 +40,42 @@ fn classify(error: Error, invalid: fn(String) -> PyErr) -> PyErr {
     }
 }
 
-/// Lets other threads run during `work`. PyO3's own exception for a panic would escape `except Exception`.
+/// Lets other threads run during `work`, and lets Ctrl-C stop it.
 pub fn detached<T: Send>(py: Python<'_>, work: impl FnOnce() -> PyResult<T> + Send) -> PyResult<T> {
-    py.detach(|| catch_unwind(AssertUnwindSafe(work)).ok())
-        .unwrap_or_else(|| Err(Fail::new_err("this is a bug in Abreast: see the panic on standard error")))
+    py.detach(|| {
+        let signals = Rc::new(Signals::default());
+        let watcher = signals.clone();
+        // PyO3's own exception for a panic would escape `except Exception`.
+        let outcome = catch_unwind(AssertUnwindSafe(|| abreast::interruptible(move || watcher.has_raised(), work)));
+        match signals.raised.take() {
+            Some(raised) => Err(raised),
+            None => outcome
+                .unwrap_or_else(|_| Err(Fail::new_err("this is a bug in Abreast: see the panic on standard error"))),
+        }
+    })
+}
+
+/// Runs Python's signal handlers now and then, during a call that has left the interpreter.
+#[derive(Default)]
+struct Signals {
+    last_checked: Cell<Option<Instant>>,
+    raised: RefCell<Option<PyErr>>,
+}
+
+impl Signals {
+    /// Taking the interpreter back can wait for another thread, so it is done this seldom.
+    const INTERVAL: Duration = Duration::from_millis(100);
+
+    fn has_raised(&self) -> bool {
+        let now = Instant::now();
+        match self.last_checked.get() {
+            None => self.last_checked.set(Some(now)),
+            Some(last) if now - last >= Self::INTERVAL && self.raised.borrow().is_none() => {
+                self.raised.replace(Python::try_attach(|py| py.check_signals().err()).flatten());
+                self.last_checked.set(Some(Instant::now()));
+            }
+            Some(_) => {}
+        }
+        self.raised.borrow().is_some()
+    }
 }

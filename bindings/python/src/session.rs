@@ -75,10 +75,11 @@ impl Session {
         Ok(Self { session: Arc::new(session), process: std::process::id() })
     }
 
-    /// The inputs, then the outputs, as JSON.
+    /// The inputs, those that have an initializer, and the outputs, as JSON.
     fn ports(&self) -> String {
         let model = self.session.model();
-        json!([model.inputs(), model.outputs()].map(|ports| Vec::from_iter(ports.iter().map(port_as_json)))).to_string()
+        let ports = [model.inputs(), model.optional_inputs(), model.outputs()];
+        json!(ports.map(|ports| Vec::from_iter(ports.iter().map(port_as_json)))).to_string()
     }
 
     /// As JSON, by ONNX Runtime's names.

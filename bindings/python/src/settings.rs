@@ -46,6 +46,7 @@ fn set(mut config: Config, name: &str, value: &Bound<'_, PyAny>) -> PyResult<Con
         "timeout" => config.timeout = value.extract::<Option<f64>>()?.map(duration).transpose()?,
         "measuring_budget" => config.measuring_budget = duration(value.extract()?)?,
         "loop_limit" => config.loop_limit = value.extract()?,
+        "seed" => config.seed = value.extract()?,
         "cache_dir" => config.cache_dir = value.extract()?,
         "plugins" => {
             return value.extract::<Vec<PathBuf>>()?.into_iter().try_fold(config, Config::plugin).map_err(exception);

@@ -89,6 +89,7 @@ class Session(unittest.TestCase):
             timeout=60,
             measuring_budget=0.5,
             loop_limit=10,
+            seed=1,
             options={},
             cache_dir=None,
             plugins=[],
@@ -175,3 +176,24 @@ class Session(unittest.TestCase):
         if not hasattr(os, "fork"):
             self.skipTest("this system doesn't fork")
         subprocess.run([sys.executable, "-c", script, DIGITS], check=True, timeout=120)
+
+
+class Inputs(unittest.TestCase):
+    def test_a_seed_fixes_random_numbers_and_none_draws_new_ones(self):
+        source = model("(float[8] x) => (float[8] y)", "y = RandomNormalLike(x)")
+
+        def draw(seed):
+            session = abreast.InferenceSession(source, devices="cpu", seed=seed)
+            return session.run(None, {"x": np.zeros(8, np.float32)})[0].tolist()
+
+        self.assertEqual(draw(1), draw(1))
+        self.assertNotEqual(draw(1), draw(2))
+        self.assertNotEqual(draw(None), draw(None))
+
+    def test_an_initializer_that_is_an_input_can_be_fed(self):
+        source = model("(float[2] x, float[2] w = {2, 3}) => (float[2] y)", "y = Mul(x, w)")
+        session = abreast.InferenceSession(source, devices="cpu")
+        self.assertEqual([port.name for port in session.get_inputs()], ["x"])
+        self.assertEqual([port.name for port in session.get_overridable_initializers()], ["w"])
+        self.assertEqual(session.run(None, {"x": [1, 1]})[0].tolist(), [2, 3])
+        self.assertEqual(session.run(None, {"x": [1, 1], "w": [5, 7]})[0].tolist(), [5, 7])

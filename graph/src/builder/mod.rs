@@ -5,6 +5,7 @@ mod shorthand;
 use crate::constant::Constant;
 use crate::error::{Result, ensure};
 use crate::graph::{Graph, Node, NodeId, Origin, Value, ValueId};
+use crate::interrupt;
 use crate::limits::MAX_VALUES;
 use crate::ops::{Op, Reshape};
 use crate::tensor::{Tensor, TensorType};
@@ -35,6 +36,8 @@ pub struct Builder {
     pub(crate) inputs: Vec<ValueId>,
     origin: Origin,
     pub(crate) allows_half: bool,
+    /// How many operators have been applied, folded ones included.
+    applied: usize,
 }
 
 impl Builder {
@@ -74,6 +77,8 @@ impl Builder {
         let op = op.into();
         self.check(inputs)?;
         ensure!(self.values.len() < MAX_VALUES, "the graph has more than {MAX_VALUES} tensors once it is unrolled");
+        self.applied += 1;
+        interrupt::check_at(self.applied)?;
         let ty = op.infer(&inputs.iter().map(|&input| self.ty(input)).collect::<Vec<_>>())?;
         if ty.elements() == 0 {
             return Ok(self.constant(Tensor::zeros(ty)?));

@@ -46,7 +46,7 @@ pub(super) fn eye_like(b: &mut Builder, node: &Call) -> Result<ValueId> {
     b.cast(on_it, node.dtype("dtype")?.unwrap_or(b.dtype(x)))
 }
 
-/// Random numbers that differ from run to run and from node to node, in the same way in every session.
+/// Random numbers that differ from run to run, as the seed `run` does, and from node to node.
 fn draw(b: &mut Builder, node: &Call, run: ValueId, distribution: Distribution, shape: Vec<usize>) -> Result<ValueId> {
     let stream = match node.get("seed") {
         Some(crate::program::Attribute::Float(seed)) => seed.to_bits().into(),

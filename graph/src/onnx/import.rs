@@ -18,7 +18,7 @@ use crate::error::{Error, Result, ensure, invalid, unsupported};
 use crate::graph::Source;
 use crate::limits::MAX_NESTING;
 use crate::lower::{self, Semantics};
-use crate::program::{Attribute, Attributes, Block, Program, Slot, Statement};
+use crate::program::{Attribute, Attributes, Block, Port, Program, Slot, Statement};
 use crate::tensor::Tensor;
 use crate::weight_file::WeightFile;
 
@@ -86,9 +86,13 @@ fn import(model: &ModelProto, weights: Weights) -> Result<Program> {
         return Err(Error::UnknownOperators(importer.unknown.into_iter().collect()));
     }
     let initialized: HashSet<&str> = graph.initializer.iter().map(|initializer| initializer.name.as_str()).collect();
-    let given = graph.input.iter().filter(|input| !initialized.contains(input.name.as_str()));
+    let (optional, required): (Vec<_>, Vec<_>) =
+        graph.input.iter().partition(|input| initialized.contains(input.name.as_str()));
+    let optional = optional.into_iter().map(|input| Ok(Port { optional: true, ..port(input)? }));
     Ok(Program {
-        inputs: given.map(port).collect::<Result<_>>()?,
+        required_inputs: required.len(),
+        optional_slots: main.task.parameters.iter().skip(required.len()).copied().collect(),
+        inputs: required.into_iter().map(port).chain(optional).collect::<Result<_>>()?,
         main,
         constants: importer.slots,
         sources: importer.sources,
@@ -182,12 +186,17 @@ impl<'a> Importer<'a> {
             let constant = self.weights.constant(initializer)?;
             self.define(&initializer.name, Some(constant))?;
         }
-        let mut parameters = Vec::new();
+        let (mut parameters, mut initialized) = (Vec::new(), Vec::new());
         for input in &graph.input {
             let slot = self.scopes.last().and_then(|scope| scope.get(input.name.as_str()).copied().flatten());
-            if slot.is_none_or(|slot| self.slots[slot.0].is_none()) {
-                parameters.push(self.define(&input.name, None)?);
+            match slot.filter(|slot| self.slots[slot.0].is_some()) {
+                Some(slot) => initialized.push(slot),
+                None => parameters.push(self.define(&input.name, None)?),
             }
+        }
+        // Only the main graph's initializers can be fed.
+        if frame.depth == 0 {
+            parameters.extend(initialized);
         }
         let mut statements = self.statements(&graph.node, frame)?;
         let output = |name: &str| self.lookup(name)?.ok_or_else(|| invalid!("an output of the model has no name"));

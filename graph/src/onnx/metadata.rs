@@ -56,8 +56,6 @@ impl Program {
     /// Reads what the model's file says about it.
     pub fn metadata(&self) -> Result<Metadata> {
         let Some(model) = self.files.first() else { return Ok(Metadata::default()) };
-        // A read fails if the file has been written over, where touching a map of it would end the process.
-        model.read(0, &mut [])?;
         let notes = ModelNotes::decode(model.file.map()?);
         let notes = notes.map_err(|cause| invalid!("the model's metadata can't be read: {cause}"))?;
         let graph = notes.graph.unwrap_or_default();

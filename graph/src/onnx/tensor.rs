@@ -73,8 +73,10 @@ pub(super) fn type_code(dtype: DataType) -> i32 {
 /// Turns a model's tensors into constants.
 pub(super) struct Weights {
     model: Arc<WeightFile>,
-    /// Where the model's own file is mapped.
-    addresses: Range<usize>,
+    /// The model's own file.
+    mapped: Bytes,
+    /// The weights that stay in it.
+    left_in_model: Vec<Range<usize>>,
     data_files: DataFiles,
     opened: BTreeMap<String, Arc<WeightFile>>,
     /// How many more stored bytes may be copied into memory.
@@ -83,13 +85,21 @@ pub(super) struct Weights {
 
 impl Weights {
     pub(super) fn new(model: WeightFile, mapped: &Bytes, data_files: DataFiles) -> Self {
-        let addresses = mapped.as_ptr().addr()..mapped.as_ptr().addr() + mapped.len();
         // An integer outside `raw_data` may be stored in one byte.
         let allowance = MAX_REPEATED_BYTES + 8 * model.size();
-        Self { model: Arc::new(model), addresses, data_files, opened: BTreeMap::new(), allowance }
+        let (model, mapped) = (Arc::new(model), mapped.clone());
+        Self { model, mapped, left_in_model: Vec::new(), data_files, opened: BTreeMap::new(), allowance }
     }
 
-    pub(super) fn into_files(self) -> Vec<ModelFile> {
+    pub(super) fn into_files(mut self) -> Vec<ModelFile> {
+        // All but the weights that were left has now been read.
+        self.left_in_model.push(self.mapped.len()..self.mapped.len());
+        self.left_in_model.sort_unstable_by_key(|weight| weight.start);
+        let mut start = 0;
+        for weight in &self.left_in_model {
+            self.model.note_mapped(start as u64, self.mapped.get(start..weight.start).unwrap_or_default());
+            start = weight.end;
+        }
         let files = [(String::new(), self.model)].into_iter().chain(self.opened);
         files.map(|(name, file)| ModelFile { name, file }).collect()
     }
@@ -100,6 +110,7 @@ impl Weights {
         if proto.data_location == 1 {
             let (file, offset) = self.external(proto, &ty)?;
             if left_in_file {
+                file.note_sample(offset)?;
                 return Ok(Constant::in_file(ty, file, offset));
             }
             self.spend(&ty)?;
@@ -110,9 +121,12 @@ impl Weights {
         if let Some(raw) = &proto.raw_data
             && left_in_file
             && raw.len() == ty.bytes()
-            && self.addresses.contains(&raw.as_ptr().addr())
+            && self.mapped.as_ptr_range().contains(&raw.as_ptr())
         {
-            return Ok(Constant::in_file(ty, self.model.clone(), (raw.as_ptr().addr() - self.addresses.start) as u64));
+            let offset = raw.as_ptr().addr() - self.mapped.as_ptr().addr();
+            self.left_in_model.push(offset..offset + raw.len());
+            self.model.note_sample(offset as u64)?;
+            return Ok(Constant::in_file(ty, self.model.clone(), offset as u64));
         }
         let tensor = decode(proto)?;
         self.spend(&ty)?;

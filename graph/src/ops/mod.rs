@@ -32,6 +32,7 @@ pub use self::matmul::{MatMul, MatMulInteger};
 pub use self::normalize::{LayerNorm, Softmax};
 pub use self::pad::{Pad, PadMode};
 pub use self::pool::{Pool, PoolKind};
+pub(crate) use self::random::mix_bits;
 pub use self::random::{Distribution, Random};
 pub use self::reduce::{ArgReduce, Cumulative, Reduce, Reduction, TopK};
 pub use self::resample::Resample;

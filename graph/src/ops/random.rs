@@ -25,7 +25,7 @@ pub struct Random {
 impl Random {
     /// The element at `position`.
     pub fn sample(&self, seed: u64, position: usize) -> f32 {
-        let bits = mix(mix(seed).wrapping_add((position as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15)));
+        let bits = mix_bits(mix_bits(seed).wrapping_add((position as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15)));
         let fraction = |bits: u64| (bits & 0xff_ffff) as f32 / (1 << 24) as f32;
         let (first, second) = (fraction(bits >> 40), fraction(bits));
         match self.distribution {
@@ -37,7 +37,7 @@ impl Random {
 }
 
 /// SplitMix64's finaliser.
-fn mix(bits: u64) -> u64 {
+pub(crate) fn mix_bits(bits: u64) -> u64 {
     let bits = (bits ^ (bits >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
     let bits = (bits ^ (bits >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
     bits ^ (bits >> 31)

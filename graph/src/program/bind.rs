@@ -6,6 +6,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use super::seeds::SeedKind;
 use super::task::{Body, Outline, Task};
 use super::{Program, Slot, Statement, Value};
 use crate::builder::Builder;
@@ -23,7 +24,7 @@ pub(super) enum Operand {
     Register(usize),
     Constant(Value),
     /// A number that differs from run to run.
-    Seed,
+    Seed(SeedKind),
 }
 
 /// A statement that the interpreter runs by itself, after the stage's graph.
@@ -59,8 +60,11 @@ enum Binding {
 pub(super) fn bind(program: &Program, task: &Task, arguments: &[Value]) -> Result<(Graph, Wiring)> {
     let start = || {
         let mut binder = Binder::new(program, arguments);
-        for (index, slot) in task.parameters.iter().enumerate() {
-            binder.bindings[slot.0] = Binding::Argument(index);
+        for (index, (slot, argument)) in task.parameters.iter().zip(arguments).enumerate() {
+            // An initializer that was not fed keeps its value.
+            if program.constants[slot.0].is_none() || !matches!(argument, Value::Absent) {
+                binder.bindings[slot.0] = Binding::Argument(index);
+            }
         }
         for (slot, constant) in &task.constants {
             binder.bindings[slot.0] = Binding::Constant(constant.clone());
@@ -133,7 +137,10 @@ impl Program {
             let error = invalid!("the host must see its data in every run, so the model is not one graph");
             return Err(error.at(statement.source()));
         }
-        ensure!(binder.seed.is_none(), "the model draws random numbers, so the host must start every run");
+        ensure!(
+            binder.seeds.iter().all(Option::is_none),
+            "the model draws random numbers, so the host must start every run"
+        );
         let outputs = task.outputs.iter().map(|&slot| binder.operand(slot).map(|(value, _)| value));
         let outputs = outputs.collect::<Result<Vec<_>>>()?;
         binder.builder.finish(&outputs)
@@ -146,8 +153,11 @@ struct Binder<'a> {
     builder: Builder,
     bindings: Vec<Binding>,
     argument_inputs: Vec<Option<ValueId>>,
-    seed: Option<ValueId>,
+    /// By [`SeedKind`].
+    seeds: [Option<ValueId>; 2],
     graph_inputs: Vec<Operand>,
+    /// For a graph input, the last node that gave it back unchanged.
+    passed_through: HashMap<ValueId, Origin>,
     decided_by: Vec<usize>,
     steps: Vec<Arc<Statement>>,
     step_results: usize,
@@ -165,8 +175,9 @@ impl<'a> Binder<'a> {
             builder: Builder::new(),
             bindings: vec![Binding::Unset; program.constants.len()],
             argument_inputs: vec![None; arguments.len()],
-            seed: None,
+            seeds: [None; 2],
             graph_inputs: Vec::new(),
+            passed_through: HashMap::new(),
             decided_by: Vec::new(),
             steps: Vec::new(),
             step_results: 0,
@@ -177,9 +188,9 @@ impl<'a> Binder<'a> {
     }
 
     fn binding(&self, slot: Slot) -> Binding {
-        match &self.program.constants[slot.0] {
-            Some(constant) => Binding::Constant(constant.clone()),
-            None => self.bindings[slot.0].clone(),
+        match (&self.bindings[slot.0], &self.program.constants[slot.0]) {
+            (Binding::Unset, Some(constant)) => Binding::Constant(constant.clone()),
+            (binding, _) => binding.clone(),
         }
     }
 
@@ -213,8 +224,13 @@ impl<'a> Binder<'a> {
     fn outline(&mut self, outputs: &[Slot]) -> Option<Outline> {
         outputs.iter().find(|slot| matches!(self.bindings[slot.0], Binding::Deferred))?;
         let reads = self.deferred.iter().flat_map(|statement| statement.reads()).chain(outputs.iter().copied());
-        let mut handed_on: Vec<Slot> =
-            reads.filter(|slot| !matches!(self.bindings[slot.0], Binding::Deferred | Binding::Unset)).collect();
+        let is_handed_on = |slot: &Slot| match self.bindings[slot.0] {
+            Binding::Deferred => false,
+            // The outline also serves runs that do feed it.
+            Binding::Unset => self.program.optional_slots.contains(slot),
+            _ => true,
+        };
+        let mut handed_on: Vec<Slot> = reads.filter(is_handed_on).collect();
         handed_on.sort_unstable();
         handed_on.dedup();
         Some(Outline {
@@ -248,7 +264,8 @@ impl<'a> Binder<'a> {
             }
             Semantics::Many(lower) => return self.lower(statement, lower),
             Semantics::Random(lower) => {
-                let seed = self.seed()?;
+                let has_own_seed = statement.attributes.get("seed").is_some();
+                let seed = self.seed(if has_own_seed { SeedKind::Repeatable } else { SeedKind::Session })?;
                 return self.lower(statement, |builder, call| lower(builder, call, seed));
             }
         }
@@ -287,6 +304,9 @@ impl<'a> Binder<'a> {
         for (slot, value) in statement.outputs.iter().zip(results) {
             if let Some(slot) = slot {
                 let constant = self.builder.as_constant(value).cloned();
+                if constant.is_none() && self.builder.producer(value).is_none() {
+                    self.passed_through.insert(value, Origin { sources: statement.sources.clone(), pin: None });
+                }
                 self.bindings[slot.0] = constant.map_or(Binding::Computed(value), Binding::Constant);
             }
         }
@@ -317,12 +337,12 @@ impl<'a> Binder<'a> {
         Ok(Known::Argument(index, self.arguments[index].tensor()?))
     }
 
-    fn seed(&mut self) -> Result<ValueId> {
-        let seed = match self.seed {
+    fn seed(&mut self, kind: SeedKind) -> Result<ValueId> {
+        let seed = match self.seeds[kind as usize] {
             Some(seed) => seed,
-            None => self.input(TensorType::new(DataType::U64, []), Operand::Seed)?,
+            None => self.input(TensorType::new(DataType::U64, []), Operand::Seed(kind))?,
         };
-        Ok(*self.seed.insert(seed))
+        Ok(*self.seeds[kind as usize].insert(seed))
     }
 
     fn input(&mut self, ty: TensorType, operand: Operand) -> Result<ValueId> {
@@ -362,9 +382,9 @@ impl<'a> Binder<'a> {
         };
         let step = |statement: &Arc<Statement>| {
             // A subgraph finds the program's constants by itself.
-            let capture = |&slot: &Slot| match self.program.constants[slot.0] {
-                Some(_) => Ok(Operand::Constant(Value::Absent)),
-                None => operand(slot),
+            let capture = |&slot: &Slot| match (&self.program.constants[slot.0], self.binding(slot)) {
+                (Some(own), Binding::Constant(bound)) if own.id() == bound.id() => Ok(Operand::Constant(Value::Absent)),
+                _ => operand(slot),
             };
             Ok(Step {
                 statement: statement.clone(),
@@ -375,6 +395,7 @@ impl<'a> Binder<'a> {
         let steps = self.steps.iter().map(step).collect::<Result<_>>()?;
         let results = results.into_iter().map(operand).collect::<Result<_>>()?;
         let wiring = Wiring { decided_by: self.decided_by, graph_inputs: self.graph_inputs, steps, results, next };
-        Ok((self.builder.finish(&graph_outputs)?, wiring))
+        let origins = graph_outputs.iter().map(|value| self.passed_through.get(value).cloned().unwrap_or_default());
+        Ok((self.builder.finish(&graph_outputs)?.with_output_origins(origins.collect()), wiring))
     }
 }

@@ -73,8 +73,7 @@ fn nothing_stacked(port: &Port, axis: i64) -> Result<Tensor> {
 
 struct Loop<'a> {
     trips: i64,
-    /// Without a condition as input, the body's is ignored.
-    conditional: bool,
+    /// The body's counts even if the loop was given none, as in ONNX Runtime.
     condition: Tensor,
     carried: Carried<'a>,
 }
@@ -85,7 +84,6 @@ impl<'a> Loop<'a> {
         let ports = body.ports.get(1..).ok_or_else(|| invalid!("its body has no outputs"))?;
         Ok(Self {
             trips: call.integer(0)?.unwrap_or(i64::MAX),
-            conditional: condition.is_some(),
             condition: condition.unwrap_or_else(|| Tensor::scalar(true)),
             carried: Carried::new(call.values_from(2)?, ports)?,
         })
@@ -95,7 +93,7 @@ impl<'a> Loop<'a> {
 impl Repeater for Loop<'_> {
     fn next_arguments(&mut self) -> Result<Option<Vec<Value>>> {
         let trip = self.carried.calls as i64;
-        if trip >= self.trips || (self.conditional && !truth(&self.condition)?) {
+        if trip >= self.trips || !truth(&self.condition)? {
             return Ok(None);
         }
         let leading = [Tensor::scalar(trip).into(), self.condition.clone().into()];

@@ -21,6 +21,8 @@ impl Program {
         let slots = |values: &[ValueId]| values.iter().map(|value| Slot(value.index())).collect();
         let results = ports(graph, graph.outputs(), outputs, "output")?;
         Ok(Self {
+            required_inputs: inputs.len(),
+            optional_slots: HashSet::new(),
             inputs: ports(graph, graph.inputs(), inputs, "input")?,
             main: Arc::new(Block::new(statements, slots(graph.inputs()), Vec::new(), slots(graph.outputs()), results)?),
             constants: (0..graph.value_count()).map(|index| graph.constant(ValueId(index as u32)).cloned()).collect(),

@@ -7,9 +7,12 @@ mod control;
 mod from_graph;
 mod interpreter;
 mod port;
+mod seeds;
+mod stage_cache;
 mod task;
 mod value;
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 pub(crate) use self::attribute::{Attribute, Attributes, required};
@@ -24,7 +27,11 @@ use crate::weight_file::ModelFile;
 
 /// An imported model: checked and in order, but not yet bound to shapes. An [`Interpreter`] runs it.
 pub struct Program {
+    /// Those that a run must be given, then those that have an initializer.
     pub(crate) inputs: Vec<Port>,
+    pub(crate) required_inputs: usize,
+    /// The slots of the others.
+    pub(crate) optional_slots: HashSet<Slot>,
     pub(crate) main: Arc<Block>,
     /// For every slot of every block, the constant that it is.
     pub(crate) constants: Vec<Option<Constant>>,
@@ -33,8 +40,18 @@ pub struct Program {
 }
 
 impl Program {
-    /// What a run must be given. Inputs that have an initializer are constants, and are not listed.
+    /// What a run must be given.
     pub fn inputs(&self) -> &[Port] {
+        &self.inputs[..self.required_inputs]
+    }
+
+    /// The inputs that have an initializer. Each is a constant unless a run gives it, after the required ones.
+    pub fn optional_inputs(&self) -> &[Port] {
+        &self.inputs[self.required_inputs..]
+    }
+
+    /// [`inputs`](Self::inputs), then [`optional_inputs`](Self::optional_inputs).
+    pub fn all_inputs(&self) -> &[Port] {
         &self.inputs
     }
 

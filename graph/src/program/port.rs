@@ -11,7 +11,7 @@ use crate::tensor::{DataType, TensorType};
 pub enum Dim {
     /// Always this.
     Fixed(usize),
-    /// Any, but the same wherever this name appears among the inputs.
+    /// Any. Extents of one name are usually equal, but exporters also reuse names for unrelated ones.
     Symbol(String),
     /// Any.
     Any,
@@ -68,12 +68,11 @@ impl Port {
 }
 
 impl Program {
-    /// Checks inputs, in the order of [`inputs`](Self::inputs), against what the model declares:
-    /// kind, element type, rank, fixed extents, and extents that share a symbol.
+    /// Checks inputs, in the order of [`all_inputs`](Self::all_inputs), against what the model declares:
+    /// kind, element type, rank and fixed extents. Optional ones at the end may be left out.
     pub fn check_inputs(&self, values: &[Value]) -> Result<()> {
         self.check_count(values.len())?;
-        self.inputs.iter().zip(values).try_for_each(|(port, value)| port.check(value))?;
-        self.check_symbols(values.iter().map(Value::tensor_type))
+        self.inputs.iter().zip(values).try_for_each(|(port, value)| port.check(value))
     }
 
     pub(super) fn check_given(&self, inputs: &[Given]) -> Result<()> {
@@ -82,33 +81,35 @@ impl Program {
             ensure!(!port.sequence, "the model takes input {port}, but was given a tensor");
             port.check_type(given.ty())?;
         }
-        self.check_symbols(inputs.iter().map(|given| Some(given.ty())))
-    }
-
-    fn check_count(&self, given: usize) -> Result<()> {
-        ensure!(given == self.inputs.len(), "the model takes {} inputs, not {given}", self.inputs.len());
         Ok(())
     }
 
-    fn check_symbols<'a>(&self, types: impl Iterator<Item = Option<&'a TensorType>>) -> Result<()> {
+    fn check_count(&self, given: usize) -> Result<()> {
+        let required = self.required_inputs;
+        ensure!((required..=self.inputs.len()).contains(&given), "the model takes {required} inputs, not {given}");
+        Ok(())
+    }
+
+    /// Describes the first two extents that share a name and differ, which may explain why a node then fails.
+    pub(super) fn clash_of_extents(&self, values: &[Value]) -> Option<String> {
         let mut symbols: Vec<(&str, usize, &str)> = Vec::new();
-        for (port, ty) in self.inputs.iter().zip(types) {
-            let (Some(dims), Some(ty)) = (&port.shape, ty) else { continue };
+        for (port, value) in self.inputs.iter().zip(values) {
+            let (Some(dims), Some(ty)) = (&port.shape, value.tensor_type()) else { continue };
             for (dim, &extent) in dims.iter().zip(&ty.shape) {
                 let Dim::Symbol(symbol) = dim else { continue };
                 match symbols.iter().find(|(known, ..)| known == symbol) {
-                    Some((_, first, owner)) => {
-                        ensure!(
-                            *first == extent,
-                            "dimension {symbol:?} is {first} in input {owner:?} but {extent} in input {:?}: they must be equal",
-                            port.name
-                        );
+                    Some((_, first, owner)) if *first != extent => {
+                        let other = &port.name;
+                        return Some(format!(
+                            "dimension {symbol:?} is {first} in input {owner:?} but {extent} in input {other:?}"
+                        ));
                     }
+                    Some(_) => {}
                     None => symbols.push((symbol, extent, &port.name)),
                 }
             }
         }
-        Ok(())
+        None
     }
 }
 

@@ -8,7 +8,7 @@ use crate::constant::Constant;
 /// Statements still to run, as a function of some slots.
 pub(crate) struct Task {
     pub(super) body: Arc<Body>,
-    pub(super) parameters: Vec<Slot>,
+    pub(crate) parameters: Vec<Slot>,
     /// What earlier stages have folded.
     pub(super) constants: Vec<(Slot, Constant)>,
     pub(super) outputs: Vec<Slot>,

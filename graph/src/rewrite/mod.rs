@@ -11,17 +11,19 @@ mod layout;
 mod normalize;
 mod precision;
 mod quantized;
+mod ranges;
 mod site;
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
-pub use self::precision::to_half_precision;
+pub use self::precision::{HalfPrecision, Narrowed, to_half_precision};
 pub use self::site::Site;
 use crate::builder::Builder;
 use crate::constant::Constant;
 use crate::error::{Result, ensure};
 use crate::graph::{Graph, Node, NodeId, Source, ValueId};
+use crate::interrupt;
 
 /// Rewrites that never settle are stopped after this many passes.
 const MAX_PASSES: usize = 12;
@@ -81,12 +83,14 @@ impl Pass {
     fn run(graph: Graph, rewrites: &[Arc<dyn Rewrite>]) -> Result<(Graph, bool)> {
         let mut uses: Vec<usize> = graph.consumers.iter().map(Vec::len).collect();
         graph.outputs.iter().for_each(|output| uses[output.index()] += 1);
+        let output_origins = graph.output_origins();
         let mut builder = Builder::like(&graph);
         (builder.values, builder.inputs) = (graph.values, graph.inputs);
         builder.nodes.reserve(graph.nodes.len() + graph.nodes.len() / 2);
         let mut pass = Self { builder, uses, replaced_by: HashMap::new(), readers: Vec::new() };
         let mut changed = false;
-        for mut node in graph.nodes {
+        for (position, mut node) in graph.nodes.into_iter().enumerate() {
+            interrupt::check_at(position)?;
             node.inputs.iter_mut().for_each(|input| *input = pass.current(*input));
             let root = pass.builder.nodes.len();
             pass.builder.values[node.output.index()].renumber(root);
@@ -100,7 +104,7 @@ impl Pass {
             }
         }
         let outputs: Vec<_> = graph.outputs.iter().map(|&output| pass.current(output)).collect();
-        Ok((pass.builder.finish(&outputs)?, changed))
+        Ok((pass.builder.finish(&outputs)?.with_output_origins(output_origins), changed))
     }
 
     fn current(&self, value: ValueId) -> ValueId {

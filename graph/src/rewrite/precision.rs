@@ -2,36 +2,78 @@
 
 use std::collections::HashMap;
 
+use half::f16;
+
+use super::ranges::Ranges;
 use crate::builder::Builder;
 use crate::constant::Constant;
 use crate::error::Result;
 use crate::graph::{Graph, Node, ValueId};
+use crate::magnitudes::Magnitudes;
 use crate::ops::{Binary, Cast, Op, PoolKind, Reduction, Unary};
 use crate::tensor::DataType::{self, F16, F32};
 
-/// The graph with its heavy `f32` arithmetic in `f16`. Inputs and outputs keep their types.
+/// A graph with its heavy `f32` arithmetic in `f16`. Inputs and outputs keep their types.
 ///
-/// Products, convolutions, attention and embedding tables become `f16`, and what follows them stays
-/// so. What easily overflows `f16` is computed in `f32`: squares, powers, exponentials, sums, and
-/// products of quantised codes. So is
-/// whatever never meets a heavy operator, such as masks and positions. Finite values saturate, so a
-/// mask of −3.4e38 becomes −65504 and not −∞.
+/// Products, convolutions, attention and embedding tables become `f16`, and what follows them stays so. These stay
+/// in `f32`:
+/// - what easily overflows: squares, powers, exponentials, sums, and products of quantised codes;
+/// - what never meets a heavy operator, such as masks and positions;
+/// - a node with a constant that `f16` can't hold, and whatever its result then reaches.
+///
+/// A mask saturates on its way to a softmax, so −3.4e38 becomes −65504. Any other value that is too large becomes an
+/// infinity, so that it shows.
+pub struct HalfPrecision {
+    /// The new graph.
+    pub graph: Graph,
+    /// The old graph's inputs and results that the new one holds in `f16`, in the order in which they are computed.
+    pub narrowed: Vec<Narrowed>,
+}
+
+/// An `f32` value that a [`HalfPrecision`] graph holds in `f16`.
+#[derive(Clone, Copy, Debug)]
+pub struct Narrowed {
+    /// In the old graph.
+    pub value: ValueId,
+    /// Whether only softmaxes depend on it, so that a hugely negative element does no harm.
+    pub is_masked: bool,
+}
+
+/// The graph of [`HalfPrecision`], for a caller that converts only one.
 pub fn to_half_precision(graph: &Graph) -> Result<Graph> {
-    let mut pass = Pass { graph, builder: Builder::new(), copies: HashMap::new(), conversions: HashMap::new() };
-    pass.builder.allows_half = true;
-    for &input in graph.inputs() {
-        pass.copies.insert(input, pass.builder.input(graph.ty(input).clone())?);
-    }
-    let mut outputs = HashMap::new();
-    for node in graph.nodes() {
-        pass.builder.set_origin(node.origin.clone());
-        let result = pass.copy(node).map_err(|error| error.at(node))?;
-        pass.copies.insert(node.output, result);
-        if graph.is_output(node.output) {
-            outputs.insert(node.output, pass.builder.cast(result, graph.ty(node.output).dtype)?);
+    Ok(HalfPrecision::of(graph, &Magnitudes::default())?.graph)
+}
+
+impl HalfPrecision {
+    /// Converts `graph`. It reads the constants whose `magnitudes` are not known yet.
+    pub fn of(graph: &Graph, magnitudes: &Magnitudes) -> Result<Self> {
+        let mut pass = Pass {
+            graph,
+            builder: Builder::new(),
+            copies: HashMap::new(),
+            conversions: HashMap::new(),
+            ranges: Ranges::new(graph, magnitudes),
+            narrowed: Vec::new(),
+        };
+        pass.builder.allows_half = true;
+        for &input in graph.inputs() {
+            pass.copies.insert(input, pass.builder.input(graph.ty(input).clone())?);
         }
+        let mut outputs = HashMap::new();
+        for node in graph.nodes() {
+            pass.builder.set_origin(node.origin.clone());
+            let result = pass.copy(node).map_err(|error| error.at(node))?;
+            pass.copies.insert(node.output, result);
+            if graph.is_output(node.output) {
+                outputs.insert(node.output, pass.builder.cast(result, graph.ty(node.output).dtype)?);
+            }
+        }
+        let outputs: Vec<_> = graph.outputs().iter().map(|output| outputs[output]).collect();
+        Ok(Self {
+            graph: pass.builder.finish(&outputs)?.with_output_origins(graph.output_origins()),
+            narrowed: pass.narrowed,
+        })
     }
-    pass.builder.finish(&graph.outputs().iter().map(|output| outputs[output]).collect::<Vec<_>>())
 }
 
 struct Pass<'a> {
@@ -39,34 +81,47 @@ struct Pass<'a> {
     builder: Builder,
     /// Each value of the old graph, in the type in which it was computed.
     copies: HashMap<ValueId, ValueId>,
-    conversions: HashMap<(ValueId, DataType), ValueId>,
+    conversions: HashMap<(ValueId, DataType, bool), ValueId>,
+    ranges: Ranges<'a>,
+    narrowed: Vec<Narrowed>,
 }
 
 impl Pass<'_> {
     fn copy(&mut self, node: &Node) -> Result<ValueId> {
-        let dtype = self.precision_of(node);
+        let dtype = if self.ranges.fits_half(node)? && self.suits_half(node) { F16 } else { F32 };
         let mut operands = Vec::with_capacity(node.inputs.len());
-        for &input in &node.inputs {
-            let copy = match self.graph.constant(input) {
+        for (position, &input) in node.inputs.iter().enumerate() {
+            let mut copy = match self.graph.constant(input) {
                 Some(constant) => self.builder.constant(constant.clone()),
                 None => self.copies[&input],
             };
-            operands.push(if self.graph.ty(input).dtype == F32 { self.convert(copy, dtype)? } else { copy });
+            if self.graph.ty(input).dtype == F32 {
+                let is_masked = self.ranges.takes_scores(node, position);
+                if (self.builder.dtype(copy), dtype) == (F32, F16) && self.graph.constant(input).is_none() {
+                    self.narrowed.push(Narrowed { value: input, is_masked });
+                }
+                copy = self.convert(copy, dtype, is_masked && dtype == F16)?;
+            }
+            operands.push(copy);
         }
-        self.builder.add(node.op.clone(), &operands)
+        let result = self.builder.add(node.op.clone(), &operands)?;
+        if (self.graph.ty(node.output).dtype, self.builder.dtype(result)) == (F32, F16) {
+            self.narrowed.push(Narrowed { value: node.output, is_masked: self.ranges.is_score(node.output) });
+        }
+        Ok(result)
     }
 
-    fn convert(&mut self, value: ValueId, to: DataType) -> Result<ValueId> {
-        if let Some(&converted) = self.conversions.get(&(value, to)) {
+    fn convert(&mut self, value: ValueId, to: DataType, saturate: bool) -> Result<ValueId> {
+        if let Some(&converted) = self.conversions.get(&(value, to, saturate)) {
             return Ok(converted);
         }
-        let converted = self.builder.add(Cast { to, saturate: to == F16 }, &[value])?;
-        self.conversions.insert((value, to), converted);
+        let converted = self.builder.add(Cast { to, saturate }, &[value])?;
+        self.conversions.insert((value, to, saturate), converted);
         Ok(converted)
     }
 
-    /// The type that the node's `f32` operands take.
-    fn precision_of(&self, node: &Node) -> DataType {
+    /// Whether the node is one of those that take their `f32` operands in `f16`.
+    fn suits_half(&self, node: &Node) -> bool {
         let computed = node
             .inputs
             .iter()
@@ -87,7 +142,7 @@ impl Pass<'_> {
             Op::Binary(Binary::Add | Binary::Sub) | Op::Concat(_) | Op::LayerNorm(_) => types.contains(&F16),
             _ => types.contains(&F16) && !types.contains(&F32),
         };
-        if half && !node.inputs.iter().any(|&input| self.underflows(node, input)) { F16 } else { F32 }
+        half && !node.inputs.iter().any(|&input| self.underflows(node, input))
     }
 
     /// Whether a value is quantised codes that are not scaled yet. Sums of their products reach millions.
@@ -110,7 +165,7 @@ impl Pass<'_> {
             .constant(operand)
             .filter(|_| matches!(node.op, Op::Binary(_)))
             .and_then(|constant| constant.scalar());
-        number.is_some_and(|number| number != 0.0 && number.abs() < half::f16::MIN_POSITIVE.into())
+        number.is_some_and(|number| number != 0.0 && number.abs() < f16::MIN_POSITIVE.into())
     }
 }
 

@@ -10,6 +10,8 @@ pub(super) struct Distance {
     pub absolute: f64,
     /// The most that an element differs, over its own size plus that of a typical one.
     pub relative: f64,
+    /// The root mean square of those ratios.
+    pub typical: f64,
 }
 
 impl Distance {
@@ -21,12 +23,13 @@ impl Distance {
         if !expected.dtype().is_float() {
             let pairs = actual.to_wide::<i128>()?.into_iter().zip(expected.to_wide::<i128>()?);
             let absolute = pairs.map(|(actual, expected)| actual.abs_diff(expected)).max().unwrap_or(0) as f64;
-            return Ok(Self { absolute, relative: if absolute > 0.0 { 1.0 } else { 0.0 } });
+            let relative = if absolute > 0.0 { 1.0 } else { 0.0 };
+            return Ok(Self { absolute, relative, typical: relative });
         }
         let (low, high) = actual.dtype().finite_range();
         let (actual, expected) = (actual.to_wide::<f64>()?, expected.to_wide::<f64>()?);
         let typical = typical_size(&expected);
-        let mut distance = Self::default();
+        let (mut distance, mut squares, count) = (Self::default(), 0.0, expected.len() as f64);
         for (actual, expected) in actual.into_iter().zip(expected) {
             // Half precision saturates a mask on purpose.
             let saturated = actual.abs() == high && expected.abs() > 1e30 && actual == expected.clamp(low, high);
@@ -36,13 +39,18 @@ impl Distance {
             let absolute =
                 Some((actual - expected).abs()).filter(|difference| difference.is_finite()).unwrap_or(f64::MAX);
             let relative = if absolute == f64::MAX { absolute } else { absolute / (expected.abs() + typical) };
-            distance = distance.max(Self { absolute, relative });
+            distance = distance.max(Self { absolute, relative, typical: 0.0 });
+            squares += relative * relative;
         }
-        Ok(distance)
+        Ok(Self { typical: (squares / count).sqrt(), ..distance })
     }
 
     pub fn max(self, other: Self) -> Self {
-        Self { absolute: self.absolute.max(other.absolute), relative: self.relative.max(other.relative) }
+        Self {
+            absolute: self.absolute.max(other.absolute),
+            relative: self.relative.max(other.relative),
+            typical: self.typical.max(other.typical),
+        }
     }
 }
 

@@ -12,13 +12,14 @@ mod search;
 use std::sync::Arc;
 
 use abreast_graph::{Engine, Graph, Interpreter, Source, Tensor, Value, rewrite};
-use abreast_hal::DeviceId;
+use abreast_hal::{Device, DeviceId};
 use serde::Serialize;
 
+use self::distance::{Distance, graph_tolerance, rounding_step};
 use self::oracle::Oracle;
 use self::search::Examiner;
 use crate::engine::Core;
-use crate::{Error, Precision, Progress, Result, Scheduler};
+use crate::{Error, Options, Precision, Progress, Result, Scheduler};
 
 /// How one device did against the reference.
 #[derive(Clone, Debug, Serialize)]
@@ -34,6 +35,18 @@ pub struct Comparison {
     pub relative_error: f64,
     /// Where it first departs, if it does.
     pub first_difference: Option<Difference>,
+}
+
+impl Comparison {
+    fn new(device: &DeviceId) -> Self {
+        Self {
+            device: device.clone(),
+            nodes_checked: 0,
+            nodes_declined: 0,
+            relative_error: 0.0,
+            first_difference: None,
+        }
+    }
 }
 
 /// A node at which a device departs from the reference.
@@ -91,13 +104,7 @@ impl Scheduler {
     /// Pins only keep nodes from fusing. A loop's body is compared the first time round.
     pub fn compare(&self, inputs: Vec<Value>) -> Result<Vec<Comparison>> {
         let core = &*self.core;
-        let comparison = |device| Comparison {
-            device: core.roster.id(device).clone(),
-            nodes_checked: 0,
-            nodes_declined: 0,
-            relative_error: 0.0,
-            first_difference: None,
-        };
+        let comparison = |device| Comparison::new(core.roster.id(device));
         let mut comparer =
             Comparer { core, comparisons: (0..core.roster.listed).map(comparison).collect(), seen: Vec::new() };
         let outcome =
@@ -105,6 +112,29 @@ impl Scheduler {
         core.options.tell(Progress::Done);
         outcome.map(|_| comparer.comparisons)
     }
+}
+
+/// Whether two sets of a graph's outputs differ by no more than rounding usually causes.
+pub(crate) fn are_close(graph: &Graph, actual: &[Tensor], expected: &[Tensor]) -> Result<bool> {
+    let tolerance = graph_tolerance(rounding_step(graph, 0..graph.nodes().len()));
+    for (actual, expected) in actual.iter().zip(expected) {
+        if Distance::between(actual, expected)?.typical > tolerance {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
+/// Where a device first departs from the host on one graph, and why.
+pub(crate) fn first_difference_from_host(
+    device: &Device,
+    graph: &Graph,
+    inputs: &[Tensor],
+    options: &Options,
+) -> Result<Option<Difference>> {
+    let (oracle, mut comparison) = (Oracle::on_host(graph, inputs, &options.host)?, Comparison::new(device.id()));
+    Examiner::new(&oracle, device, options).examine(&mut comparison)?;
+    Ok(comparison.first_difference)
 }
 
 /// Hands the interpreter the reference's results, so that every stage starts from the truth.

@@ -4,7 +4,9 @@ use std::collections::HashMap;
 
 use abreast_graph::ops::Cast;
 use abreast_graph::{Graph, NodeId, Op, Result, Tensor, ValueId};
+use abreast_hal::Device;
 
+use crate::error::on;
 use crate::{Options, Progress, work};
 
 /// Some of a graph's values.
@@ -52,6 +54,17 @@ impl<'a> Oracle<'a> {
             oracle.exact.insert(node.output, exact);
         }
         Ok(oracle)
+    }
+
+    /// Like [`new`](Self::new) in the graph's own precision, with the host's kernels, which are far quicker.
+    pub fn on_host(graph: &'a Graph, inputs: &[Tensor], host: &Device) -> crate::Result<Self> {
+        let mut values: Values = graph.inputs().iter().copied().zip(inputs.iter().cloned()).collect();
+        for node in 0..graph.nodes().len() {
+            let part = graph.subgraph(&[node])?;
+            let operands: Vec<_> = part.inputs.iter().map(|value| values[value].clone()).collect();
+            values.extend(part.outputs.into_iter().zip(host.evaluate(&part.graph, &operands).map_err(on(host))?));
+        }
+        Ok(Self { graph, exact: values.clone(), values })
     }
 
     /// What a value should be.

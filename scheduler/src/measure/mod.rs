@@ -1,5 +1,6 @@
 //! Finding out where a stage runs fastest, and keeping the answer.
 
+mod agreement;
 mod entrant;
 mod link;
 mod probe;
@@ -134,6 +135,11 @@ impl Notebook {
             let nearest = known.iter().min_by(|a, b| distance(a).total_cmp(&distance(b)));
             (nearest.filter(|verdict| is_late || distance(verdict) <= REACH).cloned(), favourite, is_late)
         };
+        // A device that was wrong for other shapes is not trusted with these.
+        let all_known = self.pages.lock().verdicts.get(stage).cloned().unwrap_or_default();
+        for (device, reason) in all_known.iter().flat_map(|verdict| &verdict.wrong) {
+            planner.exclude(*device, reason.clone());
+        }
         let Some(verdict) = nearest else {
             let guess = favourite.unwrap_or_else(|| Choice::in_order(core.roster.preference()));
             return is_late

@@ -4,8 +4,9 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use abreast_graph::Tensor;
+use abreast_graph::{Tensor, interrupt};
 
+use super::agreement::Agreement;
 use super::entrant::{self, Entrant};
 use super::verdict::{Timing, Verdict};
 use super::{link, probe, stopwatch};
@@ -50,6 +51,9 @@ pub(super) struct Study<'a> {
     seconds: Vec<Vec<Option<f64>>>,
     dismissals: Vec<Option<String>>,
     entrants: Vec<Entrant>,
+    agreement: Agreement<'a>,
+    /// The devices whose results were wrong, and how.
+    wrong: Vec<(DeviceIndex, String)>,
 }
 
 impl<'a> Study<'a> {
@@ -70,6 +74,8 @@ impl<'a> Study<'a> {
             seconds: vec![vec![None; work.len()]; devices],
             dismissals: vec![None; devices],
             entrants: Vec::new(),
+            wrong: Vec::new(),
+            agreement: Agreement::new(&core.options, inputs),
             core,
             planner,
             inputs,
@@ -81,8 +87,8 @@ impl<'a> Study<'a> {
     pub fn run(mut self, contenders: &[DeviceIndex]) -> Result<(Arc<Verdict>, Vec<Plan>)> {
         self.measure_links(contenders)?;
         self.time_each_device(contenders)?;
-        let singles = self.entrants.len();
         self.time_splits()?;
+        let singles = self.entrants.iter().take_while(|entrant| entrant.choice.nodes.is_empty()).count();
         let winners = match self.core.options.policy {
             Policy::Throughput => self.best_team(singles),
             _ => vec![self.race(singles)?],
@@ -170,10 +176,19 @@ impl<'a> Study<'a> {
         self.enter(Choice::preferring(device, &self.core.roster), None)
     }
 
-    fn enter(&mut self, choice: Choice, costs: Option<&Costs>) -> Result<()> {
+    fn enter(&mut self, mut choice: Choice, costs: Option<&Costs>) -> Result<()> {
+        interrupt::check()?;
         let plan = self.planner.build(&choice, costs, &mut self.lane)?;
         if self.entrants.iter().any(|known| known.device_of == plan.placement.layout.device_of()) && costs.is_none() {
             return Ok(());
+        }
+        let outputs = self.lane.run(&plan, self.inputs, self.core.manner())?;
+        if let Some((device, reason)) = self.agreement.culprit(&plan, outputs)?
+            && self.drop_wrong_device(device, reason)
+        {
+            drop(plan);
+            choice.order.sort_by_key(|&other| other == device);
+            return self.enter(choice, costs);
         }
         let give_up_at = self.fastest().map_or(f64::INFINITY, |best| best.seconds * HOPELESS);
         let (mut entrant, turns) =
@@ -190,6 +205,18 @@ impl<'a> Study<'a> {
         }
         self.entrants.push(entrant);
         Ok(())
+    }
+
+    /// Keeps a device out of every placement. False if a pin needs it, since a pin is an order.
+    fn drop_wrong_device(&mut self, device: DeviceIndex, reason: String) -> bool {
+        tracing::warn!("{}: {reason}", self.core.roster.id(device));
+        if self.planner.graph().nodes().iter().any(|node| node.origin.pin == Some(device)) {
+            return false;
+        }
+        self.seconds[device].fill(None);
+        self.entrants.retain(|entrant| !entrant.device_of.contains(&device));
+        self.wrong.push((device, reason.clone()));
+        self.planner.exclude(device, reason)
     }
 
     fn costs(&self) -> Costs {
@@ -295,6 +322,7 @@ impl<'a> Study<'a> {
             links: self.links.clone(),
             seconds: work::node_keys(self.planner.graph()).into_iter().zip((0..self.work.len()).map(of_node)).collect(),
             dismissals: self.dismissals.clone(),
+            wrong: self.wrong.clone(),
             timings: self.entrants.iter().enumerate().map(timing).collect(),
         });
         let kept: Vec<_> = winners.iter().map(|&index| self.entrants[index].plan.take()).collect();

@@ -22,6 +22,8 @@ pub(crate) struct Verdict {
     pub seconds: HashMap<String, Vec<Option<f64>>>,
     /// For each device that was not timed whole, why not.
     pub dismissals: Vec<Option<String>>,
+    /// The devices whose results differed from the host's, and how.
+    pub wrong: Vec<(usize, String)>,
     pub timings: Vec<Timing>,
 }
 
@@ -57,6 +59,9 @@ impl Verdict {
         let in_range =
             |choice: &Choice| choice.order.iter().chain(choice.nodes.values()).all(|&device| device < devices);
         let lengths = self.seconds.values().map(Vec::len).chain([self.links.len(), self.dismissals.len()]);
-        !self.choices.is_empty() && self.choices.iter().all(in_range) && lengths.into_iter().all(|len| len == devices)
+        !self.choices.is_empty()
+            && self.wrong.iter().all(|(device, _)| *device < devices)
+            && self.choices.iter().all(in_range)
+            && lengths.into_iter().all(|len| len == devices)
     }
 }

@@ -13,7 +13,7 @@ mod view;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use abreast_graph::{DataType, Graph, Node, NodeId, Op, Strided};
+use abreast_graph::{DataType, Graph, Node, NodeId, Op, Strided, interrupt};
 use abreast_hal::Result;
 
 use self::plan::Buffer;
@@ -23,15 +23,17 @@ use crate::graph::{Program, Step};
 use crate::kernels::reference::{Operand, Reference};
 use crate::kernels::{Kernel, Machine};
 use crate::memory::Pages;
+use crate::subnormals::Subnormals;
 use crate::weights::Weight;
 
 /// Compiles a graph, and prepares the weights that no live executable has prepared already.
-pub fn lower(graph: &Graph, host: &Host) -> Result<Program> {
+pub fn lower(graph: &Graph, host: &Host, subnormals: Subnormals) -> Result<Program> {
     check_size(graph, host)?;
     let mut lowering = Lowering {
         graph,
         host,
         machine: host.machine,
+        subnormals,
         views: vec![None; graph.value_count()],
         deferred: elementwise::deferred_nodes(graph),
         absorbed: vec![false; graph.nodes().len()],
@@ -43,6 +45,7 @@ pub fn lower(graph: &Graph, host: &Host) -> Result<Program> {
     };
     lowering.bind_inputs();
     for id in 0..graph.nodes().len() {
+        interrupt::check_at(id)?;
         if !lowering.deferred[id] && !lowering.absorbed[id] {
             lowering.as_one_unit(id, |lowering| lowering.node(id));
         }
@@ -69,6 +72,7 @@ struct Lowering<'a> {
     graph: &'a Graph,
     host: &'a Host,
     machine: Machine,
+    subnormals: Subnormals,
     /// Where each value is, once it has been computed.
     views: Vec<Option<View>>,
     /// For each node, whether it is left to be part of a later elementwise expression.

@@ -108,7 +108,7 @@ impl Lowering<'_> {
             steps: self.steps,
             tensor_bytes: layout.bytes,
             scratch_bytes: scratch_bytes.next_multiple_of(2 * CACHE_LINE),
-            _weights: used_weights,
+            weights: used_weights,
         })
     }
 }

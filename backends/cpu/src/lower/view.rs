@@ -144,7 +144,7 @@ impl Lowering<'_> {
     }
 
     pub fn weight(&mut self, constant: &Constant, form: Form) -> Place {
-        let weight = self.host.weights.get(constant, form);
+        let weight = self.host.weights.get(constant, form, self.subnormals);
         let buffer = *self.weight_buffers.entry(Arc::as_ptr(&weight)).or_insert_with(|| {
             self.buffers.push(Buffer::Weight(weight));
             self.buffers.len() - 1

@@ -7,6 +7,7 @@ mod values;
 use std::ptr::null_mut;
 use std::slice;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use abreast_graph::{Constant, ConstantId, DataType};
 use abreast_hal::{Result, WeightCache};
@@ -22,6 +23,7 @@ use crate::kernels::winograd::filters::PackFilters;
 use crate::kernels::{Address, Frame, Kernel, Machine, Place, Storage};
 use crate::lower::computed_as;
 use crate::memory::Pages;
+use crate::subnormals::{self, Subnormals};
 
 /// What is made of a constant. Half-precision values become `f32` first.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -69,6 +71,8 @@ impl Form {
 pub struct Weight {
     constant: Constant,
     form: Form,
+    subnormals: Subnormals,
+    was_flushed: AtomicBool,
     /// A slab holds all that one compilation prepared, which lets small weights share huge pages.
     prepared: Mutex<Option<(Arc<Pages>, usize)>>,
 }
@@ -77,6 +81,11 @@ impl Weight {
     /// Where the data is, once it has been prepared.
     pub fn address(&self) -> Option<Address> {
         self.prepared.lock().as_ref().map(|(slab, offset)| slab.at(*offset))
+    }
+
+    /// Whether preparing it made zeros of any subnormal elements.
+    pub fn was_flushed(&self) -> bool {
+        self.was_flushed.load(Relaxed)
     }
 
     fn dense_bytes(&self) -> usize {
@@ -111,8 +120,8 @@ impl Weight {
         // SAFETY: either place has this much room, which is initialised and this call's own.
         let dense = unsafe { slice::from_raw_parts_mut(source.0, bytes) };
         values::load(&self.constant, dense)?;
-        if self.form != Form::Dense && computed_as(self.constant.ty().dtype) == DataType::F32 {
-            values::drop_subnormals(cast_slice_mut(dense));
+        if self.subnormals == Subnormals::Flush {
+            self.was_flushed.store(subnormals::flush(cast_slice_mut(dense)), Relaxed);
         }
         if let Some(packer) = packer {
             let frame = Frame { buffers: &[source, target].map(Storage::Fixed), arguments: &[], arena: target };
@@ -125,19 +134,23 @@ impl Weight {
 }
 
 #[derive(Default)]
-pub struct Weights(WeightCache<(ConstantId, Form), Weight>);
+pub struct Weights(WeightCache<(ConstantId, Form, Subnormals), Weight>);
 
 impl Weights {
     /// The weight for this constant in this form, which may not have been prepared yet.
-    pub fn get(&self, constant: &Constant, form: Form) -> Arc<Weight> {
+    pub fn get(&self, constant: &Constant, form: Form, subnormals: Subnormals) -> Arc<Weight> {
+        let is_in_a_product = form != Form::Dense && computed_as(constant.ty().dtype) == DataType::F32;
+        let subnormals = if is_in_a_product { subnormals } else { Subnormals::Keep };
         let make = || {
             Ok::<_, std::convert::Infallible>(Weight {
                 constant: constant.clone(),
                 form: form.clone(),
+                subnormals,
+                was_flushed: AtomicBool::new(false),
                 prepared: Mutex::default(),
             })
         };
-        let Ok(weight) = self.0.get_or_make((constant.id(), form.clone()), make);
+        let Ok(weight) = self.0.get_or_make((constant.id(), form.clone(), subnormals), make);
         weight
     }
 }

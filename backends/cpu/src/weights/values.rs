@@ -29,17 +29,3 @@ fn scales_rows(rows: &TensorType, factors: &TensorType) -> bool {
     let same_rows = rows.rank() == factors.rank() && rows.shape.first() == factors.shape.first();
     same_rows && rows.elements() > 0 && factors.shape.first() == Some(&factors.elements())
 }
-
-/// Makes zeros of subnormal weights, unless all the others are tiny too.
-///
-/// Weight decay leaves them in a trained model's dead channels, where they add nothing to a sum. But
-/// Intel's processors take a hundred times as long to multiply by one.
-pub fn drop_subnormals(weights: &mut [f32]) {
-    /// Beside a weight of this size, a subnormal one is 2⁻⁶⁴ or less.
-    const DOMINANT: f32 = f32::MIN_POSITIVE * (1u128 << 64) as f32;
-    // With no early exit, the search is vectorised.
-    let has_any = weights.iter().fold(false, |found, weight| found | weight.is_subnormal());
-    if has_any && weights.iter().any(|weight| weight.abs() >= DOMINANT) {
-        weights.iter_mut().filter(|weight| weight.is_subnormal()).for_each(|weight| *weight = 0.0);
-    }
-}

@@ -102,3 +102,64 @@ fn tensors_cannot_fill_memory_by_repeating_one_range() {
     let error = Program::load(folder.path().join("model.onnx")).unwrap_err().to_string();
     assert!(error.contains("repeat more than 256 MiB"), "{error}");
 }
+
+/// A model whose 20,000 weights, all 2, are still in its data file.
+fn with_unread_weights() -> (tempfile::TempDir, std::path::PathBuf, Program) {
+    let folder = tempfile::tempdir().unwrap();
+    let (path, data) = (folder.path().join("model.onnx"), folder.path().join("weights"));
+    fs::write(&data, [&[0; 3], floats(&[2.0; 20_000]).bytes()].concat()).unwrap();
+    fs::write(&path, with_external_weights("weights", 20_000)).unwrap();
+    (folder, data, Program::load(path).unwrap())
+}
+
+#[test]
+fn weights_survive_all_but_being_written_over() {
+    fn touch(path: &std::path::Path) {
+        fs::File::options().write(true).open(path).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
+    }
+    fn write_over(path: &std::path::Path) {
+        fs::write(path, vec![1; 80_003]).unwrap();
+        touch(path);
+    }
+    let replace = |path: &std::path::Path| {
+        fs::remove_file(path).unwrap();
+        write_over(path);
+    };
+    let harmless: [&dyn Fn(&std::path::Path); 3] = [&touch, &|path| fs::remove_file(path).unwrap(), &replace];
+    for change in harmless {
+        let (_folder, data, program) = with_unread_weights();
+        change(&data);
+        assert_close(&run(program, &[floats(&[1.0])]).unwrap()[0], &[3.0; 20_000]);
+    }
+    let rename_and_empty = |path: &std::path::Path| {
+        fs::rename(path, path.with_extension("old")).unwrap();
+        fs::write(path.with_extension("old"), []).unwrap();
+    };
+    let harmful: [&dyn Fn(&std::path::Path); 2] = [&write_over, &rename_and_empty];
+    for change in harmful {
+        let (_folder, data, program) = with_unread_weights();
+        change(&data);
+        let error = run(program, &[floats(&[1.0])]).unwrap_err().to_string();
+        assert!(error.contains("changed since the model was loaded"), "{error}");
+    }
+}
+
+#[test]
+fn a_change_to_one_byte_that_was_read_before_is_noticed() {
+    let (_folder, data, program) = with_unread_weights();
+    let interpreter = Interpreter::new(Arc::new(program));
+    let run = || interpreter.run(&mut Reference, vec![floats(&[1.0]).into()]);
+    run().unwrap();
+    let mut contents = fs::read(&data).unwrap();
+    contents[50_000] ^= 1;
+    fs::write(&data, contents).unwrap();
+    assert!(run().unwrap_err().to_string().contains("changed since the model was loaded"));
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_model_keeps_no_file_open() {
+    let (folder, _, _program) = with_unread_weights();
+    let mut open = fs::read_dir("/proc/self/fd").unwrap().filter_map(|entry| fs::read_link(entry.ok()?.path()).ok());
+    assert!(!open.any(|target| target.starts_with(folder.path())));
+}

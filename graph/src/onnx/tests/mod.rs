@@ -1,6 +1,7 @@
 //! Importing and running small models that ONNX's own cases leave out.
 
 mod data_files;
+mod inputs;
 mod limits;
 
 use std::sync::Arc;
@@ -122,19 +123,6 @@ fn a_model_cut_short_anywhere_is_an_error() {
 }
 
 #[test]
-fn inputs_that_share_a_symbol_must_agree() {
-    let mut proto = graph("a b", [node("y = Add a b")], "y");
-    for input in &mut proto.input {
-        let dim = vec![Dimension { dim_value: None, dim_param: "n".into() }];
-        let tensor_type = Some(TensorTypeProto { elem_type: 1, shape: Some(TensorShapeProto { dim }) });
-        input.ty = Some(TypeProto { tensor_type, ..TypeProto::default() });
-    }
-    // The two would broadcast, so only the check can tell.
-    let error = run(load(&model(proto)).unwrap(), &[floats(&[1.0, 2.0]), floats(&[1.0])]).unwrap_err();
-    assert_eq!(error.to_string(), r#"dimension "n" is 2 in input "a" but 1 in input "b": they must be equal"#);
-}
-
-#[test]
 fn functions_take_attributes_defaults_and_optional_inputs() {
     let reference = AttributeProto { ref_attr_name: "slope".into(), ..float(0.0) };
     let function = FunctionProto {
@@ -248,18 +236,30 @@ fn a_model_is_one_graph_only_if_what_decides_its_shapes_is_given() {
 }
 
 #[test]
-fn random_numbers_follow_their_distribution_and_repeat_from_session_to_session() {
+fn random_numbers_follow_their_distribution_and_repeat_only_with_a_seed() {
     let proto = model(graph(
         "x",
-        [node("a = RandomNormalLike x"), node("b = RandomNormalLike x"), node("u = RandomUniformLike x")],
-        "a b u",
+        [
+            node("a = RandomNormalLike x"),
+            node("b = RandomNormalLike x"),
+            node("u = RandomUniformLike x"),
+            with(node("own = RandomUniformLike x"), "seed", float(7.0)),
+        ],
+        "a b u own",
     ));
-    let (x, interpreter) = (floats(&[0.0; 20_000]), Interpreter::new(Arc::new(load(&proto).unwrap())));
-    let [first, second] = [0; 2].map(|_| interpreter.run(&mut Reference, vec![x.clone().into()]).unwrap());
+    let x = floats(&[0.0; 20_000]);
+    let two_runs = |seed| {
+        let interpreter = Interpreter::new(Arc::new(load(&proto).unwrap())).with_seed(seed);
+        [0; 2].map(|_| interpreter.run(&mut Reference, vec![x.clone().into()]).unwrap())
+    };
+    let [first, second] = two_runs(Some(1));
     assert!(first[0] != first[1] && first[0] != second[0]);
-    let outputs = run(load(&proto).unwrap(), &[x]).unwrap();
-    assert_eq!(first[0], outputs[0].clone().into());
-    for (output, mean, variance) in [(&outputs[0], 0.0, 1.0), (&outputs[2], 0.5, 1.0 / 12.0)] {
+    assert_eq!(two_runs(Some(1)), [first.clone(), second.clone()]);
+    assert!(two_runs(Some(2)).iter().all(|other| other[0] != first[0] && other[0] != second[0]));
+    let [unseeded, again] = [None; 2].map(|seed| two_runs(seed)[0].clone());
+    assert!(unseeded[0] != again[0] && unseeded[3] == again[3] && first[3] == again[3] && first[3] != second[3]);
+    let outputs: Vec<_> = first.iter().map(|value| value.tensor().unwrap()).collect();
+    for (output, mean, variance) in [(outputs[0], 0.0, 1.0), (outputs[2], 0.5, 1.0 / 12.0)] {
         let samples = output.to_wide::<f64>().unwrap();
         let moment =
             |power| samples.iter().map(|sample| (sample - mean).powi(power)).sum::<f64>() / samples.len() as f64;

@@ -1,0 +1,51 @@
+"""Ctrl-C and the time-out reach a model's loops and its planning."""
+
+import signal
+import threading
+import unittest
+
+import numpy as np
+from models import model
+
+import abreast
+
+LOOP = model(
+    "(int64 trips, float[4] x) => (float[4] y)",
+    """y = Loop(trips, "", x) <body = step (int64 trip, bool go, float[4] v) => (bool again, float[4] next) {
+        again = Identity(go)
+        next = Sin(v)
+    }>""",
+)
+RECURRENT = model(
+    "(float[steps, 1, 2] x, float[1, 8, 2] w) => (float[steps, 1, 1, 2] y)",
+    "y = LSTM<hidden_size = 2>(x, w, w)",
+)
+
+
+def loop_feeds(trips):
+    return {"trips": np.array(trips), "x": np.ones(4, np.float32)}
+
+
+def recurrent_feeds(steps):
+    return {"x": np.ones((steps, 1, 2), np.float32), "w": np.ones((1, 8, 2), np.float32)}
+
+
+# Each model, with feeds for a long run and for a short one.
+CASES = [(LOOP, loop_feeds(1 << 60), loop_feeds(3)), (RECURRENT, recurrent_feeds(150_000), recurrent_feeds(3))]
+
+
+class Stopping(unittest.TestCase):
+    def test_ctrl_c_raises_and_leaves_the_session_usable(self):
+        self.addCleanup(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, signal.default_int_handler))
+        for source, long, short in CASES:
+            session = abreast.InferenceSession(source, devices="cpu", loop_limit=1 << 62)
+            with self.assertRaises(KeyboardInterrupt):
+                threading.Timer(0.05, signal.raise_signal, [signal.SIGINT]).start()
+                session.run(None, long)
+            self.assertTrue(np.isfinite(session.run(None, short)[0]).all())
+
+    def test_the_time_out_ends_a_run(self):
+        for source, long, _ in CASES:
+            session = abreast.InferenceSession(source, devices="cpu", loop_limit=1 << 62, timeout=0.02)
+            with self.assertRaisesRegex(abreast.Fail, "time-out of 20ms"):
+                session.run(None, long)
