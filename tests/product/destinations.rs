@@ -119,4 +119,6 @@ fn a_stream_leaves_no_stale_result_and_lists_what_it_skipped() {
     folder.refuses("run stream.yaml", &["1 of 2 requests failed", "first.png", "truncated"]);
     let exists = |name| folder.path(&format!("results/{name}.npz")).exists();
     assert_eq!(["first", "second", "other"].map(exists), [false, true, true]);
+    folder.write("frames/second.png", "").refuses("run stream.yaml", &["2 of 2 requests failed"]);
+    assert!(!exists("second"));
 }

@@ -5,6 +5,7 @@ use std::path::Path;
 
 pub type Result<T, E = Failure> = std::result::Result<T, E>;
 
+#[derive(Clone)]
 pub enum Failure {
     /// Bad usage, bad input, an unsupported model or an absent device.
     Request(String),

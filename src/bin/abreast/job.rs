@@ -1,7 +1,6 @@
 //! What to run: a compiled file's settings, a YAML run's, and the command line's, each laid over the last.
 
 use std::mem;
-use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -26,7 +25,6 @@ pub struct Job {
     pub plugins: Vec<PathBuf>,
     pub inputs: Inputs,
     pub displays: Vec<Named<Display>>,
-    pub queue_depth: NonZeroUsize,
     /// What the YAML run says of options that only some commands have.
     pub output: Option<PathBuf>,
     pub html: Option<PathBuf>,
@@ -105,7 +103,6 @@ impl Job {
             plugins,
             inputs,
             displays,
-            queue_depth: config.queue_depth,
             output: within(file.output),
             html: within(file.html),
             timing: Timing {

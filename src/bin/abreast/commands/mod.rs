@@ -8,7 +8,6 @@ pub mod completions;
 pub mod conform;
 pub mod devices;
 pub mod plan;
-mod read_ahead;
 pub mod run;
 mod stream;
 mod summary;

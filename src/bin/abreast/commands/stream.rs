@@ -1,7 +1,9 @@
 //! `abreast run` on folders: a file in for each request, and a file out.
 
 use std::collections::BTreeMap;
+use std::iter;
 use std::path::Path;
+use std::sync::mpsc;
 use std::time::Instant;
 
 use abreast::io::{Skipped, TensorFile};
@@ -11,7 +13,6 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::count;
-use super::read_ahead::ReadAhead;
 use super::summary::{Rankings, Summary, named_tensors};
 use crate::console::{Console, note};
 use crate::destinations::{Destination, Destinations};
@@ -37,7 +38,7 @@ pub fn run(job: &Job, output: Option<Destination>, rankings: &Rankings, console:
     let paths = output.map(|folder| Destinations::new(job).results(&folder)).transpose()?.unwrap_or_default();
     let (requests, started) = (job.inputs.requests(), Instant::now());
     let (mut answers, mut failures, mut plan) = (Vec::new(), Vec::new(), None::<Report>);
-    let results = requests.iter().zip(ReadAhead::new(job)).progress_with(ProgressBar::new(requests.len() as u64));
+    let results = requests.iter().zip(results(job)).progress_with(ProgressBar::new(requests.len() as u64));
     for (number, (request, mut outputs)) in results.enumerate() {
         let name = request.name.to_string_lossy().into_owned();
         if let Ok(outputs) = &outputs {
@@ -65,6 +66,27 @@ pub fn run(job: &Job, output: Option<Destination>, rankings: &Rankings, console:
     );
     let is_run_failure = failures.iter().any(|(_, failure)| matches!(failure, Failure::Run(_)));
     Err(if is_run_failure { Failure::Run(message) } else { Failure::Request(message) })
+}
+
+/// Each request's result, in order. A request is read only when the session's queue has room, which bounds the memory.
+fn results(job: &Job) -> impl Iterator<Item = Result<Outputs>> {
+    // A request that can't be read never reaches the session, so its failure waits here for its turn.
+    let (sender, readings) = mpsc::channel();
+    let readable = job.inputs.requests().iter().filter_map(move |request| {
+        let inputs = job.inputs.of_request(request);
+        // The receiver lives as long as this iterator does.
+        let _ = sender.send(inputs.as_ref().err().cloned());
+        inputs.ok()
+    });
+    let mut outputs = job.session.stream(readable).peekable();
+    iter::from_fn(move || {
+        // Once the next outputs are here, every request up to theirs has been read.
+        outputs.peek();
+        match readings.try_recv().ok()? {
+            Some(failure) => Some(Err(failure)),
+            None => Some(outputs.next()?.map_err(super::run::with_advice)),
+        }
+    })
 }
 
 /// Writes a request's result. If it has none, an earlier run's file is removed, since it would pass for this one's.
