@@ -20,6 +20,8 @@ pub(crate) struct Settings {
     splits: Vec<(String, String)>,
     options: BTreeMap<String, String>,
     threads: Option<NonZeroUsize>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    seed: Option<u64>,
 }
 
 impl Settings {
@@ -52,11 +54,13 @@ impl Settings {
                 .collect::<Result<_>>()?,
             options: config.options.clone(),
             threads: config.threads,
+            seed: config.seed,
         })
     }
 
     pub fn apply_to(&self, mut config: Config) -> Config {
         (config.policy, config.precision, config.threads) = (self.policy, self.precision, self.threads);
+        config.seed = self.seed.or(config.seed);
         // A file from elsewhere may not say which libraries to load.
         let known = Machine::new(&config).options();
         for (key, value) in

@@ -30,3 +30,15 @@ fn model(op: &str, operands: &[&str], rest: &[Vec<u8>]) -> Vec<u8> {
 pub fn sum_of(names: [&str; 2], symbols: &[&str]) -> Vec<u8> {
     model("Add", &names, &names.map(|name| input(name, symbols)))
 }
+
+/// `y = x + w`, where `w` is both an input and an initializer, of one float.
+pub fn sum_with_default(w: f32) -> Vec<u8> {
+    // `dims: 1, data_type: FLOAT`.
+    let initializer = field(5, &[&[8, 1, 16, 1], &text(8, "w"), &field(9, &[&w.to_le_bytes()])]);
+    model("Add", &["x", "w"], &[input("x", &["n"]), input("w", &["one"]), initializer])
+}
+
+/// Random numbers in the shape of the input `x`, from an operator with no seed of its own.
+pub fn random() -> Vec<u8> {
+    model("RandomUniformLike", &["x"], &[input("x", &["n"])])
+}

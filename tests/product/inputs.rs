@@ -3,6 +3,7 @@
 use abreast::io::{read_tensor, write_tensor, write_tensors};
 use abreast::{DataType, Tensor};
 
+use crate::handwritten;
 use crate::support::{Folder, doubling};
 
 /// The output of a run whose model has one.
@@ -88,7 +89,51 @@ fn a_path_may_hold_an_equals_sign() {
         .refuses("plan run.yaml", &["\"cpu.absent\""]);
 }
 
-/// With no bound, the inputs and results of this stream would take 2 GiB.
+#[test]
+fn an_initializer_may_be_fed_and_is_never_required_or_made_up() {
+    let folder = Folder::new();
+    let (x, w) = (Tensor::vector(vec![1f32]), Tensor::vector(vec![20f32]));
+    folder.write("sum.onnx", handwritten::sum_with_default(10.0)).write("in/.keep", "");
+    folder.write("run.yaml", "model: sum.onnx\ninputs: {x: x.npy, w: w.npy}\n");
+    write_tensor(folder.path("x.npy"), &x).unwrap();
+    write_tensor(folder.path("w.npy"), &w).unwrap();
+    write_tensors(folder.path("in/alone.npz"), &[("x", &x)]).unwrap();
+    write_tensors(folder.path("in/both.npz"), &[("x", &x), ("w", &w)]).unwrap();
+    let cases = [
+        ("run sum.onnx --input x.npy", 11.0),
+        ("bench sum.onnx --runs 1 --input x.npy", 11.0),
+        ("run sum.onnx --input x.npy --input w=w.npy", 21.0),
+        ("bench sum.onnx --runs 1 --input in/both.npz", 21.0),
+        ("run run.yaml", 21.0),
+        ("run run.yaml --input w=x.npy", 2.0),
+    ];
+    for (arguments, expected) in cases {
+        assert_eq!(output(&folder, arguments), [expected], "{arguments}");
+    }
+    folder.json("run sum.onnx --device cpu --input in --output all");
+    assert_eq!([folder.array("all/alone.npz", "y").1, folder.array("all/both.npz", "y").1], [[11.0], [21.0]]);
+    folder.refuses("plan sum.onnx --device cpu --shape w=1", &["\"w\"", "never made up"]);
+}
+
+#[test]
+fn a_seed_fixes_random_operators_and_is_compiled_in_only_if_given() {
+    let folder = Folder::new();
+    folder.write("random.onnx", handwritten::random()).write("run.yaml", "model: random.onnx\nseed: 7\n");
+    write_tensor(folder.path("x.npy"), &Tensor::vector(vec![0f32; 16])).unwrap();
+    let numbers = |arguments: &str| output(&folder, &format!("run {arguments} --input x.npy"));
+    let (seven, eight) = (numbers("random.onnx --seed 7"), numbers("random.onnx --seed 8"));
+    assert_ne!(seven, eight);
+    assert_ne!(numbers("random.onnx"), numbers("random.onnx"));
+    assert_eq!([&numbers("run.yaml"), &numbers("run.yaml --seed 8")], [&seven, &eight]);
+
+    folder.json("compile random.onnx --device cpu --shape x=16 --seed 7 --output seeded.abreast");
+    folder.json("compile random.onnx --device cpu --shape x=16 --output unseeded.abreast");
+    assert_eq!([&numbers("seeded.abreast"), &numbers("seeded.abreast --seed 8")], [&seven, &eight]);
+    assert_ne!(numbers("unseeded.abreast"), numbers("unseeded.abreast"));
+    folder.json("cache --seed 7");
+}
+
+/// With no bound, the 64 requests before the last would be read at once, and take over 1 GiB.
 #[cfg(target_os = "linux")]
 #[test]
 fn a_stream_holds_a_bounded_number_of_bytes() {
@@ -99,12 +144,11 @@ fn a_stream_holds_a_bounded_number_of_bytes() {
     let negate = crate::support::model(&[(DataType::F32, &[ELEMENTS])], |b, x| Ok(vec![b.add(Unary::Neg, x)?]));
     let large = crate::support::npy("<f4", false, &format!("({ELEMENTS},)"), &vec![0; 4 * ELEMENTS]);
     folder.write("negate.onnx", negate).write("large.npy", large).write("in/.keep", "");
-    for number in 1..64 {
+    for number in 0..64 {
         std::fs::hard_link(folder.path("large.npy"), folder.path(&format!("in/{number:02}.npy"))).unwrap();
     }
-    // Requests are read in order, so by the time that this pipe is opened, the command has read all that it will hold.
+    // The last request is a pipe, which keeps the command alive while its peak is read.
     assert!(std::process::Command::new("mkfifo").arg(folder.path("in/64.npy")).status().unwrap().success());
-    folder.write("in/00.npy", folder.read("large.npy"));
     let mut command = folder.command("run negate.onnx --device cpu --threads 1 --input in");
     let mut child = command.stdout(std::process::Stdio::null()).spawn().unwrap();
     let mut pipe = std::fs::File::options().write(true).open(folder.path("in/64.npy")).unwrap();

@@ -22,6 +22,9 @@ pub struct Cli {
     /// Say more: on standard error, and for `devices` all that each reports
     #[arg(short, long, global = true)]
     pub verbose: bool,
+    /// Fix the numbers of the random operators that have no seed of their own [default: new ones each time]
+    #[arg(long, global = true, value_name = "N")]
+    pub seed: Option<u64>,
 }
 
 #[derive(Subcommand)]

@@ -43,7 +43,7 @@ fn names_a_run(target: &Path) -> bool {
 }
 
 impl Job {
-    pub fn new(mut target: Target, console: &mut Console) -> Result<Self> {
+    pub fn new(mut target: Target, seed: Option<u64>, console: &mut Console) -> Result<Self> {
         let is_run_file = names_a_run(&target.path) && hub::as_address(&target.path).is_none();
         let (mut file, folder) = match is_run_file {
             true => (RunFile::read(&target.path)?, target.path.parent().unwrap_or(Path::new(""))),
@@ -71,6 +71,7 @@ impl Job {
         apply_run_file(&mut file, folder, &mut config)?;
         target.machine.apply_to(&mut config)?;
         target.placing.apply_to(&mut config)?;
+        config.seed = seed.or(file.seed).or(config.seed);
         if config.devices.is_empty() || config.devices.iter().any(|selector| selector.backend().is_none()) {
             probe::set_broken_drivers_aside(&mut config, None);
         }

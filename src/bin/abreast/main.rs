@@ -41,19 +41,23 @@ fn main() -> ExitCode {
         console::note(&format!("warning: Ctrl-C may leave temporary files behind: {cause}"));
     }
     let mut console = Console::new(cli.json);
-    let outcome = execute(cli.command, cli.verbose, &mut console);
+    let outcome = execute(cli, &mut console);
     console.finish(outcome)
 }
 
-fn execute(command: Command, verbose: bool, console: &mut Console) -> Result<()> {
+fn execute(Cli { command, verbose, seed, .. }: Cli, console: &mut Console) -> Result<()> {
     match command {
         Command::Devices { selector, setup } => commands::devices::list(selector.as_ref(), setup, verbose, console),
-        Command::Run { target, output } => commands::run::run(&Job::new(target, console)?, output, console),
-        Command::Plan { target, html } => commands::plan::show(&Job::new(target, console)?, html, console),
-        Command::Compare { target, output } => commands::compare::compare(&Job::new(target, console)?, output, console),
-        Command::Compile { target, output } => commands::compile::save(&Job::new(target, console)?, &output, console),
+        Command::Run { target, output } => commands::run::run(&Job::new(target, seed, console)?, output, console),
+        Command::Plan { target, html } => commands::plan::show(&Job::new(target, seed, console)?, html, console),
+        Command::Compare { target, output } => {
+            commands::compare::compare(&Job::new(target, seed, console)?, output, console)
+        }
+        Command::Compile { target, output } => {
+            commands::compile::save(&Job::new(target, seed, console)?, &output, console)
+        }
         Command::Bench { target, timing, output } => {
-            commands::bench::time(&Job::new(target, console)?, timing, output, console)
+            commands::bench::time(&Job::new(target, seed, console)?, timing, output, console)
         }
         Command::Cache { cache_dir, clear } => commands::cache::show(cache_dir, clear, console),
         Command::Completions { shell } => commands::completions::print(shell, console),

@@ -37,6 +37,7 @@ pub struct RunFile {
     pub timeout: Option<Yaml<Seconds>>,
     #[serde(alias = "loop-limit")]
     pub loop_limit: Option<u64>,
+    pub seed: Option<u64>,
     #[serde(alias = "measuring-budget")]
     pub measuring_budget: Option<Yaml<Seconds>>,
     #[serde(alias = "queue-depth")]

@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use abreast::Model;
 use abreast::io::{ImageOptions, extension};
+use abreast::{Model, Port};
 
 use crate::failure::{Result, refuse};
 use crate::run_file::InputEntry;
@@ -26,6 +26,19 @@ pub struct InputFile {
     pub image: ImageOptions,
     /// Whether `image` was written for another file, which this one replaces.
     pub inherits_image: bool,
+    /// Whether it came with no `NAME=`, for a model's only required input.
+    pub is_unnamed: bool,
+}
+
+/// The inputs that a run must be given, and then those that have an initializer. That is the order of positions.
+pub fn ports(model: &Model) -> impl Iterator<Item = &Port> {
+    model.inputs().iter().chain(model.optional_inputs())
+}
+
+/// The input at a position that [`Model::input_position`] gave.
+pub fn port(model: &Model, position: usize) -> &Port {
+    let required = model.inputs();
+    required.get(position).unwrap_or_else(|| &model.optional_inputs()[position - required.len()])
 }
 
 impl Entries {
@@ -33,32 +46,33 @@ impl Entries {
     pub fn new(model: &Model, entries: Vec<InputEntry>, shapes: Vec<Named<Shape>>, folder: &Path) -> Result<Self> {
         let mut all = Self::default();
         for entry in entries {
-            match entry {
-                InputEntry::Named(Named { name, value }) => {
-                    all.add_file(model, &name, folder, &value.file, value.image_options())?;
-                }
-                InputEntry::Argument(text) => match split_argument(model, &text, folder)? {
-                    Some((name, file)) => all.add_file(model, name, folder, file.as_ref(), ImageOptions::default())?,
-                    None => all.archives.push(folder.join(text)),
+            let (name, file, image, is_unnamed) = match &entry {
+                InputEntry::Named(Named { name, value }) => (&name[..], &*value.file, value.image_options(), false),
+                InputEntry::Argument(text) => match split_argument(model, text, folder)? {
+                    Some((name, file)) => (name, Path::new(file), ImageOptions::default(), file == text),
+                    None => {
+                        all.archives.push(folder.join(text));
+                        continue;
+                    }
                 },
+            };
+            let position = model.input_position(name)?;
+            if all.files.iter().any(|earlier| earlier.position == position) {
+                refuse!("input {name:?} is given twice");
             }
+            if file.as_os_str().is_empty() {
+                refuse!("input {name:?} names no file");
+            }
+            all.files.push(InputFile { position, path: folder.join(file), image, inherits_image: false, is_unnamed });
         }
         for Named { name, value: Shape(shape) } in shapes {
-            all.shapes.push((model.input_position(&name)?, shape));
+            let position = model.input_position(&name)?;
+            if position >= model.inputs().len() {
+                refuse!("input {name:?} has a value in the model, so it is never made up: give another with --input");
+            }
+            all.shapes.push((position, shape));
         }
         Ok(all)
-    }
-
-    fn add_file(&mut self, model: &Model, name: &str, folder: &Path, file: &Path, image: ImageOptions) -> Result<()> {
-        let position = model.input_position(name)?;
-        if self.files.iter().any(|earlier| earlier.position == position) {
-            refuse!("input {name:?} is given twice");
-        }
-        if file.as_os_str().is_empty() {
-            refuse!("input {name:?} names no file");
-        }
-        self.files.push(InputFile { position, path: folder.join(file), image, inherits_image: false });
-        Ok(())
     }
 
     /// `--input` names only a file, so an image is still prepared as the run says.
@@ -82,7 +96,7 @@ impl Entries {
 fn split_argument<'a>(model: &'a Model, text: &'a str, folder: &Path) -> Result<Option<(&'a str, &'a str)>> {
     let exists = |file: &str| !file.is_empty() && folder.join(file).exists();
     let after_name = |name: &'a str| Some((name, text.strip_prefix(name)?.strip_prefix('=')?));
-    let readings = model.inputs().iter().filter_map(|port| after_name(&port.name));
+    let readings = ports(model).filter_map(|port| after_name(&port.name));
     let named = readings.max_by_key(|(name, file)| (exists(file), name.len()));
     if named.is_some_and(|(_, file)| exists(file)) {
         return Ok(named);

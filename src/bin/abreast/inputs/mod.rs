@@ -10,14 +10,14 @@ use abreast::io::{self, INPUT_EXTENSIONS, Listing, Request};
 use abreast::{Model, Value};
 
 pub use self::entries::Entries;
-use self::entries::InputFile;
+use self::entries::{InputFile, port, ports};
 use crate::console::note;
 use crate::failure::{Result, refuse};
 
 /// The inputs of a single run, or of each request of a stream.
 pub struct Inputs {
     model: Model,
-    /// One for each of the model's inputs.
+    /// One for each of the model's inputs, those with an initializer included.
     slots: Vec<Slot>,
     /// Where a stream's requests come from, in order of precedence.
     folders: Vec<Folder>,
@@ -41,22 +41,29 @@ enum Slot {
 }
 
 /// A folder with one file for each request.
-enum Folder {
-    OfOneInput(InputFile),
-    /// Each file is an `.npz` of inputs by name. It may set those that are `open`, which nothing before it had set.
-    OfArchives {
-        path: PathBuf,
-        open: Vec<bool>,
-    },
+struct Folder {
+    path: PathBuf,
+    /// The input that its files give, or `None` if each is an `.npz` file of inputs by name.
+    input: Option<InputFile>,
+    /// Which inputs an `.npz` file may set: those that nothing of higher precedence has.
+    open: Vec<bool>,
 }
 
 impl Folder {
     /// Its path, and the extensions of its inputs.
     fn contents(&self) -> (&Path, &[&str]) {
-        match self {
-            Self::OfOneInput(entry) => (&entry.path, &INPUT_EXTENSIONS),
-            Self::OfArchives { path, .. } => (path, &["npz"]),
+        (&self.path, if self.input.is_some() { &INPUT_EXTENSIONS } else { &["npz"] })
+    }
+
+    /// The values in one of its files, with their inputs' positions.
+    fn read(&self, model: &Model, file: &Path) -> Result<Vec<(usize, Value)>> {
+        let is_open = |position: usize| self.open[position];
+        let Some(input) = &self.input else { return read::archive(model, file, is_open) };
+        let mut values = vec![(input.position, read::file(model, input, file)?)];
+        if input.is_unnamed {
+            values.extend(read::overrides(model, file, is_open)?);
         }
+        Ok(values)
     }
 }
 
@@ -70,7 +77,7 @@ impl Inputs {
     ) -> Result<Self> {
         let mut inputs = Self {
             model: model.clone(),
-            slots: vec![Slot::Unset; model.inputs().len()],
+            slots: vec![Slot::Unset; ports(model).count()],
             folders: Vec::new(),
             listing: Listing::default(),
             named_paths: options.paths().chain(run.paths()).cloned().collect(),
@@ -95,13 +102,14 @@ impl Inputs {
     /// archive, and a later archive over an earlier one.
     fn fill_unset(&mut self, entries: Entries) -> Result<()> {
         let open = self.unset();
-        for entry in entries.files.into_iter().filter(|entry| open[entry.position]) {
-            if entry.path.is_dir() {
-                self.slots[entry.position] = Slot::Streamed;
-                self.folders.push(Folder::OfOneInput(entry));
-            } else {
-                self.slots[entry.position] = Slot::Given(read::file(&self.model, &entry, &entry.path)?);
-            }
+        let files = entries.files.into_iter().filter(|entry| open[entry.position]);
+        let (streamed, shared): (Vec<_>, Vec<_>) = files.partition(|entry| entry.path.is_dir());
+        for entry in shared {
+            self.slots[entry.position] = Slot::Given(read::file(&self.model, &entry, &entry.path)?);
+        }
+        for entry in streamed {
+            self.slots[entry.position] = Slot::Streamed;
+            self.folders.push(Folder { path: entry.path.clone(), input: Some(entry), open: self.unset() });
         }
         let (folders, archives): (Vec<_>, Vec<_>) = entries.archives.into_iter().rev().partition(|path| path.is_dir());
         for path in archives {
@@ -110,14 +118,14 @@ impl Inputs {
                 self.slots[position] = Slot::Given(value);
             }
         }
-        if open.contains(&true) {
+        if open[..self.model.inputs().len()].contains(&true) {
             self.add_folders_of_archives(folders)?;
         }
         for (position, shape) in entries.shapes.into_iter().filter(|(position, _)| open[*position]) {
             match &self.slots[position] {
                 Slot::Unset | Slot::Shape(_) => self.slots[position] = Slot::Shape(shape),
                 Slot::Given(Value::Tensor(tensor)) if tensor.shape() != shape => {
-                    let name = &self.model.inputs()[position].name;
+                    let name = &port(&self.model, position).name;
                     refuse!("input {name:?} has a file of {} and another shape: give one or the other", tensor.ty());
                 }
                 Slot::Given(_) | Slot::Streamed => {}
@@ -137,7 +145,7 @@ impl Inputs {
                     self.slots[position] = Slot::Streamed;
                 }
             }
-            self.folders.push(Folder::OfArchives { path, open });
+            self.folders.push(Folder { path, input: None, open });
         }
         Ok(())
     }
@@ -159,7 +167,7 @@ impl Inputs {
 
     /// Refuses a stream in which every request would lack an input.
     pub fn check_complete(&self) -> abreast::Result<()> {
-        let may_give_any = self.folders.iter().any(|folder| matches!(folder, Folder::OfArchives { .. }));
+        let may_give_any = self.folders.iter().any(|folder| folder.input.is_none());
         let mut inputs = self.model.inputs().iter().zip(&self.slots);
         match inputs.find(|(port, slot)| !port.optional && matches!(slot, Slot::Unset | Slot::Shape(_))) {
             Some((port, _)) if !may_give_any => Err(abreast::Error::Name(format!("input {port} is missing"))),
@@ -180,11 +188,7 @@ impl Inputs {
     fn slots_of(&self, request: &Request) -> Result<Vec<Slot>> {
         let mut slots = self.slots.clone();
         for (folder, path) in self.folders.iter().zip(&request.files).rev() {
-            let values = match folder {
-                Folder::OfOneInput(entry) => vec![(entry.position, read::file(&self.model, entry, path)?)],
-                Folder::OfArchives { open, .. } => read::archive(&self.model, path, |position| open[position])?,
-            };
-            for (position, value) in values {
+            for (position, value) in folder.read(&self.model, path)? {
                 slots[position] = Slot::Given(value);
             }
         }
@@ -192,14 +196,14 @@ impl Inputs {
     }
 
     fn named_values(&self, slots: &[Slot]) -> Vec<(String, Value)> {
-        let named = self.model.inputs().iter().zip(slots).filter_map(|(port, slot)| match slot {
+        let named = ports(&self.model).zip(slots).filter_map(|(port, slot)| match slot {
             Slot::Given(value) => Some((port.name.clone(), value.clone())),
             _ => None,
         });
         named.collect()
     }
 
-    /// Every input, with seeded values for those that were not given. Of a stream, the first request's.
+    /// The given inputs, and seeded values for the other required ones. Of a stream, the first request's.
     pub fn completed(&self) -> Result<Vec<(String, Value)>> {
         let slots = match self.requests().first() {
             Some(first) => self.slots_of(first)?,

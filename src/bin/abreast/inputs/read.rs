@@ -8,13 +8,13 @@ use abreast::io::numpy::UNNAMED_ARRAY;
 use abreast::io::{self, IMAGE_EXTENSIONS, ImageOptions, extension};
 use abreast::{Model, Port, Value};
 
-use super::entries::InputFile;
+use super::entries::{InputFile, port};
 use crate::console::note;
 use crate::failure::{Result, in_file};
 
 /// Reads one input from `path`, which is the entry's own file or one in its folder.
 pub fn file(model: &Model, entry: &InputFile, path: &Path) -> Result<Value> {
-    let (port, plain) = (&model.inputs()[entry.position], ImageOptions::default());
+    let (port, plain) = (port(model, entry.position), ImageOptions::default());
     let mut options = &entry.image;
     if entry.inherits_image && *options != plain && !IMAGE_EXTENSIONS.contains(&extension(path).as_str()) {
         note_once(format!("note: input {:?} is given as a tensor, so the run's image keys don't apply", port.name));
@@ -31,7 +31,22 @@ pub fn archive(model: &Model, path: &Path, wanted: impl Fn(usize) -> bool) -> Re
     for (name, tensor) in arrays {
         let position = if is_for_only_input { 0 } else { model.input_position(&name).map_err(in_file(path))? };
         if wanted(position) {
-            values.push((position, converted(tensor.into(), &model.inputs()[position])?));
+            values.push((position, converted(tensor.into(), port(model, position))?));
+        }
+    }
+    Ok(values)
+}
+
+/// Like [`archive`], for the inputs that have an initializer. Any other file holds none.
+pub fn overrides(model: &Model, path: &Path, wanted: impl Fn(usize) -> bool) -> Result<Vec<(usize, Value)>> {
+    let mut values = Vec::new();
+    if model.optional_inputs().is_empty() || extension(path) != "npz" {
+        return Ok(values);
+    }
+    for (name, tensor) in io::read_tensors(path)? {
+        let position = model.input_position(&name).ok().filter(|&position| position >= model.inputs().len());
+        if let Some(position) = position.filter(|&position| wanted(position)) {
+            values.push((position, converted(tensor.into(), port(model, position))?));
         }
     }
     Ok(values)
