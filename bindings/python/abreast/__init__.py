@@ -6,6 +6,7 @@ session = ort.InferenceSession("model.onnx")
 (probabilities,) = session.run(None, {"image": image})
 """
 
+from . import io
 from ._devices import Device, devices, unavailable
 from ._errors import Error, Fail, InvalidArgument, InvalidGraph, NoDevice, NoSuchFile
 from ._model import ModelMetadata, NodeArg
@@ -42,6 +43,7 @@ __all__ = [
     "disable_telemetry_events",
     "get_available_providers",
     "get_device",
+    "io",
     "set_default_logger_severity",
     "unavailable",
 ]

@@ -41,10 +41,11 @@ class InferenceSession:
     ) -> None:
         """Loads an ``.onnx`` file or its bytes, or an ``.abreast`` file, which holds native code.
 
+        A path may be an address on the Hugging Face Hub, as for ``abreast.io.fetch``.
         The positional arguments are ONNX Runtime's, and the settings Abreast's own.
         """
         self._model: str | bytes
-        if isinstance(path_or_bytes, bytes):
+        if isinstance(path_or_bytes, bytes) or (isinstance(path_or_bytes, str) and path_or_bytes.startswith("hf://")):
             self._model = path_or_bytes
         elif isinstance(path_or_bytes, str | os.PathLike):
             self._model = anchored(path_or_bytes)

@@ -8,6 +8,7 @@
 
 mod devices;
 mod error;
+mod io;
 mod memory;
 mod session;
 mod settings;
@@ -16,6 +17,8 @@ mod settings;
 mod native {
     #[pymodule_export]
     use super::devices::{devices, unavailable};
+    #[pymodule_export]
+    use super::io::{fetch, read_image, read_tensor, read_tensors, write_tensors};
     #[pymodule_export]
     use super::memory::Memory;
     #[pymodule_export]

@@ -4,6 +4,7 @@ use std::ffi::CString;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use abreast::io::hub;
 use abreast::{Compiled, Config, DataType, Dim, Model, Port, Value};
 use pyo3::exceptions::PyRuntimeWarning;
 use pyo3::prelude::*;
@@ -36,9 +37,11 @@ impl Feeds {
     }
 }
 
-fn load(path: &Path) -> abreast::Result<(Model, Config)> {
+fn load(path: &Path, is_from_hub: bool) -> abreast::Result<(Model, Config)> {
     if path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("abreast")) {
         let compiled = Compiled::load(path)?;
+        // A file from elsewhere must not bring code with it.
+        let compiled = if is_from_hub { compiled.without_native_code() } else { compiled };
         return Ok((compiled.model().clone(), compiled.config(Config::default())));
     }
     Ok((Model::load(path)?, Config::default()))
@@ -67,7 +70,8 @@ impl Session {
             Ok(bytes) => (detached(py, || Model::from_bytes(bytes).map_err(model_exception))?, Config::default()),
             Err(_) => {
                 let path: PathBuf = model.extract()?;
-                detached(py, || load(&path).map_err(model_exception))?
+                let fetched = hub::as_address(&path).map(|address| crate::io::fetch(py, address)).transpose()?;
+                detached(py, || load(fetched.as_ref().unwrap_or(&path), fetched.is_some()).map_err(model_exception))?
             }
         };
         let config = settings::apply(settings, config)?;
