@@ -139,10 +139,10 @@ fn a_seed_fixes_random_operators_and_is_compiled_in_only_if_given() {
 fn a_stream_holds_a_bounded_number_of_bytes() {
     use abreast::graph::ops::Unary;
 
-    const ELEMENTS: usize = 4 << 20;
+    const ELEMENTS: usize = 2 << 20;
     let folder = Folder::new();
-    let negate = crate::support::model(&[(DataType::F32, &[ELEMENTS])], |b, x| Ok(vec![b.add(Unary::Neg, x)?]));
-    let large = crate::support::npy("<f4", false, &format!("({ELEMENTS},)"), &vec![0; 4 * ELEMENTS]);
+    let negate = crate::support::model(&[(DataType::F64, &[ELEMENTS])], |b, x| Ok(vec![b.add(Unary::Neg, x)?]));
+    let large = crate::support::npy("<f8", false, &format!("({ELEMENTS},)"), &vec![0; 8 * ELEMENTS]);
     folder.write("negate.onnx", negate).write("large.npy", large).write("in/.keep", "");
     for number in 0..64 {
         std::fs::hard_link(folder.path("large.npy"), folder.path(&format!("in/{number:02}.npy"))).unwrap();
