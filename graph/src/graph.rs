@@ -8,7 +8,7 @@ use std::sync::Arc;
 use crate::builder::Builder;
 use crate::constant::Constant;
 use crate::error::{Result, ensure};
-use crate::ops::Op;
+use crate::ops::{Combine, Op, ScatterElements, ScatterNd};
 use crate::tensor::{Tensor, TensorType};
 
 /// A tensor in a graph: an input, a constant or a node's output.
@@ -193,6 +193,21 @@ impl Graph {
             [node] if !self.is_output(value) => Some(*node),
             _ => None,
         }
+    }
+
+    /// The input that an output only updates, so that the two may share memory. Both are positions.
+    ///
+    /// That holds where a scatter replaces some elements of an input that nothing else reads, as a write to a KV cache
+    /// does. Repeating such an update in place changes nothing, so a run may be tuned or retried.
+    pub fn aliased_input(&self, output: usize) -> Option<usize> {
+        let node = &self[self.producer(*self.outputs.get(output)?)?];
+        let (Op::ScatterElements(ScatterElements { combine, .. }) | Op::ScatterNd(ScatterNd { combine })) = node.op
+        else {
+            return None;
+        };
+        let data = node.inputs[0];
+        let position = self.inputs.iter().position(|&input| input == data)?;
+        (combine == Combine::Replace && self.consumers(data).len() == 1).then_some(position)
     }
 
     /// Whether the user asked for `f16`, so that a device which has nothing else may take `f32` nodes too.

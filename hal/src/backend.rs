@@ -4,7 +4,7 @@
 //!
 //! - every buffer and executable passed in was made by this same [`Accelerator`];
 //! - ranges lie inside their buffers, and sizes match;
-//! - what a command writes overlaps nothing else that it uses;
+//! - what a command writes overlaps nothing else that it uses, except as [`RawExecutable::allows_aliasing`] says;
 //! - nothing else touches a buffer while the host or a submission writes it, except later
 //!   submissions to the same queue;
 //! - calls on one queue and its command lists come one at a time, though from any thread;
@@ -20,8 +20,8 @@ use abreast_graph::{Graph, NodeId};
 
 pub use crate::settings::{BackendOption, Settings};
 use crate::{
-    Buffer, Caveat, Command, CompileStatistics, DeviceInfo, Error, ImageType, Language, MemoryKind, Result, Split,
-    StepTime, Support,
+    Buffer, Caveat, Command, CompileStatistics, DeviceInfo, Error, Executable, ExternalMemory, ImageType, Language,
+    MemoryKind, OsHandle, Result, Semaphore, Split, StepTime, Support,
 };
 
 /// One way to reach devices, usually one driver API. Making it loads nothing.
@@ -66,6 +66,8 @@ pub trait Accelerator: Send + Sync {
     }
 
     /// Allocates at least one byte. The contents are arbitrary, but reading them is safe.
+    ///
+    /// [`MemoryKind::Shareable`] is asked only of a device with [`Aspect::MemoryExport`](crate::Aspect).
     fn allocate(&self, bytes: usize, kind: MemoryKind) -> Result<Box<dyn RawBuffer>>;
 
     /// Makes a buffer of the application's memory, which is not empty and is aligned to
@@ -76,6 +78,34 @@ pub trait Accelerator: Send + Sync {
     #[allow(unsafe_code)]
     unsafe fn import_host(&self, _memory: NonNull<[u8]>) -> Result<Box<dyn RawBuffer>> {
         Err(Error::Unsupported("imported host memory".into()))
+    }
+
+    /// Makes a buffer of the first `len` bytes of another API's allocation.
+    ///
+    /// # Safety
+    /// `memory` describes an allocation on this hardware truly.
+    #[allow(unsafe_code)]
+    unsafe fn import_memory(&self, _memory: ExternalMemory, _len: usize) -> Result<Box<dyn RawBuffer>> {
+        Err(Error::Unsupported("importing another API's memory".into()))
+    }
+
+    /// Makes a timeline semaphore, at zero, that can be exported.
+    fn semaphore(&self) -> Result<Box<dyn RawSemaphore>> {
+        Err(Error::Unsupported("exporting semaphores".into()))
+    }
+
+    /// Takes another API's timeline semaphore.
+    ///
+    /// # Safety
+    /// The handle is of one on this hardware.
+    #[allow(unsafe_code)]
+    unsafe fn import_semaphore(&self, _handle: OsHandle) -> Result<Box<dyn RawSemaphore>> {
+        Err(Error::Unsupported("importing semaphores".into()))
+    }
+
+    /// Whether it has [`RawQueue::execute_in_place`] and [`RawBuffer::host_address`].
+    fn runs_in_place(&self) -> bool {
+        false
     }
 
     /// Whether [`compile`](Self::compile) takes this node. It is asked of every node for every new shape,
@@ -127,6 +157,15 @@ pub trait Programmable {
 /// One of the application's kernels, compiled.
 pub trait RawKernel: Any + Send + Sync {}
 
+/// A timeline semaphore. The queues that have used it are dropped before it is.
+pub trait RawSemaphore: Any + Send + Sync {
+    /// A new handle to it. Asked only of one that [`Accelerator::semaphore`] made, as is `raise`.
+    fn export(&self) -> Result<OsHandle>;
+
+    /// Sets it to `value` from the host, unless it has reached that already.
+    fn raise(&self, value: u64) -> Result<()>;
+}
+
 /// One allocation, freed when dropped.
 pub trait RawBuffer: Any + Send + Sync {
     /// Copies from the host. Later submissions see the data.
@@ -154,6 +193,27 @@ pub trait RawBuffer: Any + Send + Sync {
     fn invalidate(&self, _offset: usize, _len: usize) -> Result<()> {
         Ok(())
     }
+
+    /// A new handle to the whole allocation, which is of [`MemoryKind::Shareable`].
+    fn export(&self) -> Result<ExternalMemory> {
+        Err(Error::Unsupported("exporting memory".into()))
+    }
+
+    /// Copies `len` bytes from another device's buffer, which may be another back end's, and waits.
+    /// After `false`, nothing was copied and the bytes go through the host.
+    fn copy_from_peer(&self, _offset: usize, _from: &Buffer, _len: usize) -> Result<bool> {
+        Ok(false)
+    }
+
+    /// Whether several threads may read and write different ranges of it at once.
+    fn allows_concurrent_copies(&self) -> bool {
+        false
+    }
+
+    /// The address of one of its bytes, on a device that [runs in place](Accelerator::runs_in_place).
+    fn host_address(&self, _offset: usize) -> Option<NonNull<u8>> {
+        None
+    }
 }
 
 /// A compiled graph. Several queues may run it at once, so scratch memory belongs to the queue.
@@ -173,6 +233,11 @@ pub trait RawExecutable: Any + Send + Sync {
         String::new()
     }
 
+    /// Whether an output may be the very buffer of the input that [`Graph::aliased_input`] names for it.
+    fn allows_aliasing(&self) -> bool {
+        false
+    }
+
     /// Gives up what it can of its device memory until it next runs. It may be running now.
     fn evict(&self) -> Result<()> {
         Ok(())
@@ -186,6 +251,27 @@ pub trait RawQueue: Send {
     /// An execution's buffers have exactly their tensors' sizes, which may be zero, and are aligned
     /// for their element types only. Copies and fills are never empty.
     fn record(&mut self, commands: &[Command]) -> Result<Box<dyn RawCommandList>>;
+
+    /// Makes later submissions wait, on the device, until the semaphore has reached `value`.
+    fn wait(&mut self, _semaphore: &Semaphore, _value: u64) -> Result<()> {
+        Err(Error::Unsupported("semaphores".into()))
+    }
+
+    /// Sets the semaphore to `value` once the submissions so far have ended. It doesn't wait, but dropping the queue
+    /// waits for it.
+    fn signal(&mut self, _semaphore: &Semaphore, _value: u64) -> Result<()> {
+        Err(Error::Unsupported("semaphores".into()))
+    }
+
+    /// Runs an executable on the idle queue and waits. On success, it has written every byte of every output.
+    ///
+    /// # Safety
+    /// `arguments` are the host addresses of its inputs and then its outputs. They are as an execution's buffers are
+    /// promised to be, but the inputs may be read-only and the outputs uninitialised.
+    #[allow(unsafe_code)]
+    unsafe fn execute_in_place(&mut self, _executable: &Executable, _arguments: &[NonNull<u8>]) -> Result<()> {
+        Err(Error::Unsupported("running in place".into()))
+    }
 }
 
 /// Recorded commands, tied to the queue that recorded them.

@@ -3,13 +3,12 @@
 use std::slice;
 use std::sync::Arc;
 
-use abreast_graph::TensorType;
-
-use crate::buffer::{Access, Allocation};
+use crate::allocation::{Access, Allocation};
 use crate::error::require;
 use crate::{Buffer, Device, Executable, Fence, Launch, Result};
 
-/// One step of a [`CommandList`](crate::CommandList). What it writes may overlap nothing else that it uses.
+/// One step of a [`CommandList`](crate::CommandList). What it writes may overlap nothing else that it uses,
+/// except that an output may be the buffer of its [aliased input](Executable::aliased_input).
 #[derive(Clone, Debug)]
 pub enum Command {
     /// Copies between two buffers of one size.
@@ -70,6 +69,11 @@ impl Command {
     }
 
     pub(crate) fn validate(&self, device: &Device) -> Result<()> {
+        if let Self::Execute { executable, inputs, outputs } = self {
+            device.check_owns("an executable", executable.device())?;
+            executable.check_counts(inputs.len(), outputs.len())?;
+            return executable.check_buffers(inputs.iter().map(Some), outputs.iter().map(Some));
+        }
         for buffer in self.reads().iter().chain(self.writes()) {
             device.check_owns("a buffer", buffer.device())?;
         }
@@ -79,25 +83,10 @@ impl Command {
         }
         match self {
             Self::Copy { from, to } => to.check_len(from.len()),
-            Self::Fill { .. } => Ok(()),
             Self::Launch(launch) => device.check_owns("a kernel", launch.kernel().device()),
-            Self::Execute { executable, inputs, outputs } => {
-                device.check_owns("an executable", executable.device())?;
-                check_arguments("input", executable.inputs(), inputs)?;
-                check_arguments("output", executable.outputs(), outputs)
-            }
+            Self::Fill { .. } | Self::Execute { .. } => Ok(()),
         }
     }
-}
-
-fn check_arguments(role: &str, types: &[TensorType], buffers: &[Buffer]) -> Result<()> {
-    require!(types.len() == buffers.len(), "the executable has {} {role}s, not {}", types.len(), buffers.len());
-    for (index, (ty, buffer)) in types.iter().zip(buffers).enumerate() {
-        require!(buffer.len() == ty.bytes(), "{role} {index} is {ty}, of {} bytes, not {}", ty.bytes(), buffer.len());
-        let aligned = buffer.offset().is_multiple_of(ty.dtype.size());
-        require!(aligned, "{role} {index} is {ty}, which can't start at byte {}", buffer.offset());
-    }
-    Ok(())
 }
 
 /// The allocations that some commands use, and whether they write them. They are sorted by
@@ -106,18 +95,28 @@ pub(crate) struct Uses(Vec<(Arc<Allocation>, bool)>);
 
 impl Uses {
     pub(crate) fn of(commands: &[Command]) -> Self {
-        let mut uses = Vec::new();
-        for command in commands {
-            uses.extend(command.reads().iter().map(|buffer| (buffer.allocation.clone(), false)));
-            uses.extend(command.writes().iter().map(|buffer| (buffer.allocation.clone(), true)));
-        }
+        Self::of_buffers(commands.iter().flat_map(Command::reads), commands.iter().flat_map(Command::writes))
+    }
+
+    pub(crate) fn of_buffers<'a>(
+        reads: impl IntoIterator<Item = &'a Buffer>,
+        writes: impl IntoIterator<Item = &'a Buffer>,
+    ) -> Self {
+        let mut uses: Vec<_> = reads.into_iter().map(|buffer| (buffer.allocation.clone(), false)).collect();
+        uses.extend(writes.into_iter().map(|buffer| (buffer.allocation.clone(), true)));
         uses.sort_by_key(|(allocation, writes)| (Arc::as_ptr(allocation), !writes));
         uses.dedup_by_key(|(allocation, _)| Arc::as_ptr(allocation));
         Self(uses)
     }
 
-    pub(crate) fn acquire(&self, queue: Option<usize>) -> Vec<Access<'_>> {
-        self.0.iter().map(|(allocation, writes)| allocation.acquire(*writes, queue)).collect()
+    /// Waits until nothing conflicts with the host's use of them.
+    pub(crate) fn acquire(&self) -> Vec<Access<'_>> {
+        self.acquire_unless(|_, _| false)
+    }
+
+    /// See [`Allocation::acquire_unless`].
+    pub(crate) fn acquire_unless(&self, mut is_ordered: impl FnMut(usize, &Fence) -> bool) -> Vec<Access<'_>> {
+        self.0.iter().map(|(allocation, writes)| allocation.acquire_unless(*writes, &mut is_ordered)).collect()
     }
 
     pub(crate) fn note(&self, fence: &Fence, queue: usize) {

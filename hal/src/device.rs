@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use abreast_graph::{Graph, Tensor};
 
+use crate::allocation::{Mapping, Sharing};
 use crate::backend::{Accelerator, Backend, Settings};
 use crate::error::require;
 use crate::{
@@ -137,7 +138,14 @@ impl Device {
         if bytes as u64 > limit {
             return Err(Error::OverLimit { what: "a buffer size", requested: bytes as u64, limit });
         }
-        Ok(Buffer::new(self.clone(), self.accelerator().allocate(bytes.max(1), kind)?, bytes))
+        let sharing = match kind {
+            MemoryKind::Shareable if self.computes_in_host_memory() => return self.allocate_host_pages(bytes),
+            MemoryKind::Shareable if self.has(Aspect::MemoryExport) => Sharing::Exported,
+            MemoryKind::Shareable => return Err(Error::Unsupported("memory that other devices can use".into())),
+            _ => Sharing::None,
+        };
+        let own = Mapping { raw: self.accelerator().allocate(bytes.max(1), kind)?, device: self.clone() };
+        Ok(Buffer::shareable(own, bytes, sharing, None))
     }
 
     /// Allocates a buffer that holds a copy of `tensor`.
@@ -159,6 +167,11 @@ impl Device {
         let parts = self.decomposed(graph)?;
         let graph = parts.as_ref().unwrap_or(graph);
         Ok(Executable::new(self.clone(), graph, self.accelerator().import(graph, blob)?))
+    }
+
+    /// Whether its queues have [`Queue::execute_in_place`], as the CPU's do.
+    pub fn runs_in_place(&self) -> bool {
+        self.accelerator().runs_in_place()
     }
 
     /// Makes a queue.

@@ -9,6 +9,7 @@ use abreast_graph::{Graph, Source, TensorType, ValueId};
 
 use crate::backend::RawExecutable;
 use crate::command::Uses;
+use crate::error::require;
 use crate::{Buffer, Command, Device, Error, Result};
 
 /// A graph compiled for one device and one set of shapes. Clones share it.
@@ -20,6 +21,8 @@ struct Inner {
     device: Device,
     inputs: Vec<TensorType>,
     outputs: Vec<TensorType>,
+    /// For each output, the input whose buffer it may share.
+    aliases: Vec<Option<usize>>,
 }
 
 /// How long one kernel or library call took.
@@ -36,7 +39,9 @@ pub struct StepTime {
 impl Executable {
     pub(crate) fn new(device: Device, graph: &Graph, raw: Box<dyn RawExecutable>) -> Self {
         let types = |values: &[ValueId]| values.iter().map(|&value| graph.ty(value).clone()).collect();
-        Self(Arc::new(Inner { raw, device, inputs: types(graph.inputs()), outputs: types(graph.outputs()) }))
+        let alias = |output| graph.aliased_input(output).filter(|_| raw.allows_aliasing());
+        let aliases = (0..graph.outputs().len()).map(alias).collect();
+        Self(Arc::new(Inner { raw, device, aliases, inputs: types(graph.inputs()), outputs: types(graph.outputs()) }))
     }
 
     /// The device that it runs on.
@@ -54,6 +59,55 @@ impl Executable {
         &self.0.outputs
     }
 
+    /// The input that an output may update in place, by being given the same buffer. Both are positions.
+    pub fn aliased_input(&self, output: usize) -> Option<usize> {
+        self.0.aliases.get(output).copied().flatten()
+    }
+
+    pub(crate) fn check_counts(&self, inputs: usize, outputs: usize) -> Result<()> {
+        for (role, types, count) in [("input", self.inputs(), inputs), ("output", self.outputs(), outputs)] {
+            require!(types.len() == count, "the executable has {} {role}s, not {count}", types.len());
+        }
+        Ok(())
+    }
+
+    /// Checks the owners, sizes and overlaps of those arguments that are buffers.
+    pub(crate) fn check_buffers<'a>(
+        &self,
+        inputs: impl Iterator<Item = Option<&'a Buffer>>,
+        outputs: impl Iterator<Item = Option<&'a Buffer>>,
+    ) -> Result<()> {
+        let inputs = self.check_arguments("input", self.inputs(), inputs)?;
+        let outputs = self.check_arguments("output", self.outputs(), outputs)?;
+        for (index, &(output, written)) in outputs.iter().enumerate() {
+            let is_alias = |input, read: &Buffer| {
+                self.aliased_input(output) == Some(input) && read.identity() == written.identity()
+            };
+            let spoils_an_input = inputs.iter().any(|&(input, read)| read.overlaps(written) && !is_alias(input, read));
+            let spoils_an_output = outputs[..index].iter().any(|(_, other)| other.overlaps(written));
+            require!(!spoils_an_input && !spoils_an_output, "a buffer that a command writes overlaps another");
+        }
+        Ok(())
+    }
+
+    /// Gives the buffers with their positions.
+    fn check_arguments<'a>(
+        &self,
+        role: &str,
+        types: &[TensorType],
+        buffers: impl Iterator<Item = Option<&'a Buffer>>,
+    ) -> Result<Vec<(usize, &'a Buffer)>> {
+        let buffers: Vec<_> = buffers.enumerate().filter_map(|(index, buffer)| Some((index, buffer?))).collect();
+        for &(index, buffer) in &buffers {
+            let (ty, len) = (&types[index], buffer.len());
+            self.device().check_owns("a buffer", buffer.device())?;
+            require!(len == ty.bytes(), "{role} {index} is {ty}, of {} bytes, not {len}", ty.bytes());
+            let aligned = buffer.offset().is_multiple_of(ty.dtype.size());
+            require!(aligned, "{role} {index} is {ty}, which can't start at byte {}", buffer.offset());
+        }
+        Ok(buffers)
+    }
+
     /// For back ends: the type that [`compile`](crate::backend::Accelerator::compile) made.
     pub fn raw<T: RawExecutable>(&self) -> Result<&T> {
         let raw: &dyn Any = &*self.0.raw;
@@ -65,7 +119,7 @@ impl Executable {
         let command = Command::Execute { executable: self.clone(), inputs: inputs.to_vec(), outputs: outputs.to_vec() };
         command.validate(self.device())?;
         let uses = Uses::of(&[command]);
-        let _access = uses.acquire(None);
+        let _access = uses.acquire();
         self.0.raw.profile(inputs, outputs)
     }
 

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use crate::backend::RawFence;
-use crate::{Error, Result};
+use crate::{Error, Result, Semaphore};
 
 /// The end of a submission, and its outcome. Clones share it, and any thread may wait.
 ///
@@ -21,6 +21,8 @@ struct Inner {
     raw: Mutex<Box<dyn RawFence>>,
     outcome: OnceLock<Result<()>>,
     sleepers: OnceLock<Arc<Sleepers>>,
+    /// The value that a semaphore reaches when the submission ends.
+    signal: Option<(Semaphore, u64)>,
 }
 
 /// The tasks that await a fence. While there are any, the driver or a thread is set to wake them.
@@ -35,8 +37,12 @@ impl Wake for Sleepers {
 }
 
 impl Fence {
-    pub(crate) fn new(raw: Box<dyn RawFence>) -> Self {
-        Self(Arc::new(Inner { raw: Mutex::new(raw), outcome: OnceLock::new(), sleepers: OnceLock::new() }))
+    pub(crate) fn new(raw: Box<dyn RawFence>, signal: Option<(Semaphore, u64)>) -> Self {
+        Self(Arc::new(Inner { raw: Mutex::new(raw), outcome: OnceLock::new(), sleepers: OnceLock::new(), signal }))
+    }
+
+    pub(crate) fn signal(&self) -> Option<&(Semaphore, u64)> {
+        self.0.signal.as_ref()
     }
 
     /// Waits for the submission, and gives its outcome.
@@ -109,7 +115,15 @@ impl Fence {
         }
         match raw.wait(deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()))) {
             Err(Error::Timeout) => Err(Error::Timeout),
-            outcome => self.0.outcome.get_or_init(|| outcome).clone(),
+            outcome => {
+                // A fault in the data lets the queue go on, and so signal by itself.
+                if let Some((semaphore, value)) = self.signal()
+                    && !matches!(outcome, Ok(()) | Err(Error::Graph(_)))
+                {
+                    semaphore.release_waiters(*value);
+                }
+                self.0.outcome.get_or_init(|| outcome).clone()
+            }
         }
     }
 }

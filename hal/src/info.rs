@@ -76,6 +76,17 @@ pub enum Aspect {
     ImportedMemory,
     /// Its memory corrects errors.
     ErrorCorrection,
+    /// Buffers of [`MemoryKind::Shareable`](crate::MemoryKind::Shareable) in its own memory, and
+    /// [`Buffer::export`](crate::Buffer::export).
+    MemoryExport,
+    /// [`Device::import_memory`](crate::Device::import_memory).
+    MemoryImport,
+    /// [`Device::semaphore`](crate::Device::semaphore).
+    SemaphoreExport,
+    /// [`Device::import_semaphore`](crate::Device::import_semaphore).
+    SemaphoreImport,
+    /// Copies from its back end's other devices that don't pass through the application's memory.
+    PeerCopies,
 }
 
 /// How many elements of each type a vector holds. Zero means that the type is missing.

@@ -12,9 +12,12 @@
 //!   be cheap: [`WeightCache`] and [`ArtifactCache`] keep what doesn't depend on the shape.
 //! - Tensors in buffers are dense and row-major. Inside an executable, layout is the back end's affair.
 //! - Work is recorded once and submitted many times. A failure in a run arrives through its fence.
-//! - Only two of the handles' calls are `unsafe`: [`Kernel::launch`] and [`Device::import_host`].
+//! - Devices hand tensors over by the cheapest [`Route`] that both offer. Memory that two of them share is one
+//!   allocation, so its uses are ordered across them too.
+//! - The only `unsafe` calls of the handles are [`Kernel::launch`] and those that import the application's objects.
 //! - A back end may also be a shared library: see [`plugin`].
 
+mod allocation;
 pub mod arena;
 mod artifact_cache;
 pub mod backend;
@@ -24,17 +27,22 @@ mod command;
 mod device;
 mod error;
 mod executable;
+mod external;
 mod fence;
+mod hand_over;
 mod id;
 mod image;
 mod import;
+mod in_place;
 mod info;
 mod interrupt;
 mod kernel;
 mod parallel;
 pub mod plugin;
+mod pool;
 mod queue;
 mod selector;
+mod semaphore;
 mod settings;
 mod split;
 mod support;
@@ -47,15 +55,20 @@ pub use crate::command::Command;
 pub use crate::device::Device;
 pub use crate::error::{Error, Result};
 pub use crate::executable::{Executable, StepTime};
+pub use crate::external::{ExternalMemory, OsHandle};
 pub use crate::fence::Fence;
+pub use crate::hand_over::Route;
 pub use crate::id::DeviceId;
 pub use crate::image::{Channel, Image, ImageType};
+pub use crate::in_place::Operand;
 pub use crate::info::{Aspect, CacheKind, CompileStatistics, DeviceInfo, DeviceKind, ImageLimits, VectorWidths};
 pub use crate::interrupt::{ExitGuard, clean_up_for_exit};
 pub use crate::kernel::{Argument, Kernel, Language, Launch};
-pub use crate::parallel::{in_parallel, try_in_parallel};
+pub use crate::parallel::{copy_in_parallel, in_parallel, try_in_parallel};
+pub use crate::pool::BufferPool;
 pub use crate::queue::{CommandList, Queue};
 pub use crate::selector::Selector;
+pub use crate::semaphore::Semaphore;
 pub use crate::split::{Affinity, Split};
 pub use crate::support::Support;
 pub use crate::weight_cache::WeightCache;

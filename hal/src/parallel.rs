@@ -1,6 +1,7 @@
 //! Sharing a few long jobs among threads.
 
 use std::num::NonZeroUsize;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
 
@@ -51,6 +52,48 @@ pub fn try_in_parallel<Job, T: Send, E: Send>(
     let has_failed = AtomicBool::new(false);
     let attempt = |job| (!has_failed.load(Relaxed)).then(|| work(job).inspect_err(|_| has_failed.store(true, Relaxed)));
     in_parallel(most_threads, jobs, attempt).into_iter().flatten().collect()
+}
+
+/// Shares jobs that are bound by memory, such as the chunks of a copy, among at most `most_threads` threads, the
+/// caller's among them. After a failure, no more are started.
+///
+/// The threads are kept between calls, since starting one takes as long as copying half a megabyte. They serve the whole
+/// process, so a job must not run a model.
+pub fn copy_in_parallel<Job, E: Send>(
+    most_threads: usize,
+    mut jobs: impl ExactSizeIterator<Item = Job> + Send,
+    work: impl Fn(Job) -> Result<(), E> + Sync,
+) -> Result<(), E> {
+    let threads = most_threads.min(jobs.len());
+    let Some(pool) = (threads > 1).then(copy_threads).flatten() else { return jobs.try_for_each(work) };
+    let (jobs, failure) = (Mutex::new(jobs), Mutex::new(None));
+    let drain = || {
+        let next = || failure.lock().is_none().then(|| jobs.lock().next()).flatten();
+        if let Err(error) = std::iter::from_fn(next).try_for_each(&work) {
+            failure.lock().get_or_insert(error);
+        }
+    };
+    pool.in_place_scope(|scope| {
+        for _ in 0..pool.current_num_threads().min(threads - 1) {
+            scope.spawn(|_| drain());
+        }
+        drain();
+    });
+    failure.into_inner().map_or(Ok(()), Err)
+}
+
+/// `None` with one core, if the threads can't start, or after a fork, which leaves them behind.
+fn copy_threads() -> Option<&'static rayon_core::ThreadPool> {
+    /// With the caller's, enough to fill a PCIe 5 link.
+    const MOST_THREADS: usize = 7;
+    static POOL: OnceLock<Option<(rayon_core::ThreadPool, u32)>> = OnceLock::new();
+    let start = || {
+        let threads = NonZeroUsize::new(thread::available_parallelism().ok()?.get() - 1)?.get().min(MOST_THREADS);
+        let builder = rayon_core::ThreadPoolBuilder::new().num_threads(threads).thread_name(|_| "abreast-copy".into());
+        Some((builder.build().ok()?, std::process::id()))
+    };
+    let (pool, process) = POOL.get_or_init(start).as_ref()?;
+    (*process == std::process::id()).then_some(pool)
 }
 
 #[cfg(test)]

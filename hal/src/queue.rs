@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 
 use crate::backend::{RawCommandList, RawQueue};
 use crate::command::Uses;
-use crate::{Command, Device, Fence, Result};
+use crate::{Command, Device, Fence, Result, Semaphore};
 
 /// Runs submissions in order. Clones are the same queue.
 ///
@@ -22,6 +22,10 @@ struct State {
     /// Keeps each submission's buffers alive, whatever becomes of its fence.
     in_flight: VecDeque<(Fence, Arc<Recorded>)>,
     raw: Box<dyn RawQueue>,
+    /// What each submission raises when it ends, and its latest value.
+    progress: Option<(Semaphore, u64)>,
+    /// Those that the driver's queue has been given, which must outlive it.
+    semaphores: Vec<Semaphore>,
 }
 
 /// Commands recorded once, to be submitted to their queue any number of times.
@@ -39,7 +43,8 @@ struct Recorded {
 
 impl Queue {
     pub(crate) fn new(device: Device, raw: Box<dyn RawQueue>) -> Self {
-        Self { device, state: Arc::new(Mutex::new(State { in_flight: VecDeque::new(), raw })) }
+        let state = State { in_flight: VecDeque::new(), raw, progress: None, semaphores: Vec::new() };
+        Self { device, state: Arc::new(Mutex::new(state)) }
     }
 
     /// The device that it feeds.
@@ -53,6 +58,31 @@ impl Queue {
         let raw = Mutex::new(self.state.lock().raw.record(&commands)?);
         let recorded = Recorded { raw, uses: Uses::of(&commands), commands };
         Ok(CommandList { recorded: Arc::new(recorded), queue: self.clone() })
+    }
+
+    /// Makes later submissions wait, on the device, until `semaphore` has reached `value`.
+    pub fn wait(&self, semaphore: &Semaphore, value: u64) -> Result<()> {
+        self.device.check_owns("a semaphore", semaphore.device())?;
+        self.state.lock().holding(semaphore).wait(semaphore, value)
+    }
+
+    /// Sets `semaphore` to `value`, which is more than it has been, once the submissions so far have ended.
+    pub fn signal(&self, semaphore: &Semaphore, value: u64) -> Result<()> {
+        self.device.check_owns("a semaphore", semaphore.device())?;
+        self.state.lock().holding(semaphore).signal(semaphore, value)
+    }
+
+    /// Has each later submission raise `semaphore`, which is new, by one. A queue of another API on the same card then
+    /// waits on the device, and not on the host, for a submission that uses memory which the two share.
+    pub fn report_progress(&self, semaphore: &Semaphore) -> Result<()> {
+        self.state.lock().progress = Some((semaphore.share_with(&self.device)?, 0));
+        Ok(())
+    }
+
+    pub(crate) fn when_idle<T>(&self, work: impl FnOnce(&mut dyn RawQueue) -> T) -> T {
+        let mut state = self.state.lock();
+        state.drain();
+        work(&mut *state.raw)
     }
 
     fn checked(&self, mut commands: Vec<Command>) -> Result<Vec<Command>> {
@@ -70,15 +100,20 @@ impl CommandList {
     /// Starts the commands, and returns without waiting for them to finish.
     ///
     /// The host first waits for `after`, which may be any device's fences, and for other queues'
-    /// conflicting use of the same allocations. If one of `after` failed, nothing is submitted.
+    /// conflicting use of the same allocations, unless those [report their progress](Queue::report_progress). If one of `after` failed, nothing is submitted.
     pub fn submit(&self, after: &[Fence]) -> Result<Fence> {
         after.iter().try_for_each(Fence::wait)?;
         let mut state = self.queue.state.lock();
         while state.in_flight.front().is_some_and(|(fence, _)| fence.is_done()) {
             state.in_flight.pop_front();
         }
-        let _access = self.recorded.uses.acquire(Some(self.queue.identity()));
-        let fence = Fence::new(self.recorded.raw.lock().submit()?);
+        // A queue orders its own submissions.
+        let is_ordered = |queue, earlier: &Fence| {
+            queue == self.queue.identity() || state.wait_on_device(&self.queue.device, earlier)
+        };
+        let _access = self.recorded.uses.acquire_unless(is_ordered);
+        let raw = self.recorded.raw.lock().submit()?;
+        let fence = Fence::new(raw, state.signal_progress());
         self.recorded.uses.note(&fence, self.queue.identity());
         state.in_flight.push_back((fence.clone(), self.recorded.clone()));
         Ok(fence)
@@ -88,7 +123,7 @@ impl CommandList {
     pub fn run(&self) -> Result<()> {
         let mut state = self.queue.state.lock();
         state.drain();
-        let _access = self.recorded.uses.acquire(None);
+        let _access = self.recorded.uses.acquire();
         self.recorded.raw.lock().run()
     }
 
@@ -113,6 +148,27 @@ impl CommandList {
 }
 
 impl State {
+    fn holding(&mut self, semaphore: &Semaphore) -> &mut dyn RawQueue {
+        if !self.semaphores.contains(semaphore) {
+            self.semaphores.push(semaphore.clone());
+        }
+        &mut *self.raw
+    }
+
+    /// Whether the queue will now wait for another's submission by itself. If not, the host must.
+    fn wait_on_device(&mut self, device: &Device, earlier: &Fence) -> bool {
+        let Some((semaphore, value)) = earlier.signal() else { return false };
+        semaphore.share_with(device).is_ok_and(|own| self.holding(&own).wait(&own, *value).is_ok())
+    }
+
+    /// `None` if nothing will mark the latest submission's end, so that the host must wait for it.
+    fn signal_progress(&mut self) -> Option<(Semaphore, u64)> {
+        let (semaphore, value) = self.progress.as_mut()?;
+        *value += 1;
+        let (semaphore, value) = (semaphore.clone(), *value);
+        self.holding(&semaphore).signal(&semaphore, value).is_ok().then_some((semaphore, value))
+    }
+
     fn drain(&mut self) {
         for (fence, _recorded) in self.in_flight.drain(..) {
             // The fence keeps a failure for whoever holds it.

@@ -2,6 +2,8 @@
 #![allow(unsafe_code)]
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::ptr::NonNull;
+use std::slice;
 use std::sync::mpsc::{Sender, channel};
 use std::sync::{Arc, OnceLock};
 use std::thread;
@@ -72,6 +74,21 @@ impl RawQueue for Queue {
     fn record(&mut self, commands: &[Command]) -> Result<Box<dyn RawCommandList>> {
         let commands = commands.iter().map(|command| self.resolve(command)).collect::<Result<_>>()?;
         Ok(Box::new(CommandList { queue: self.0.clone(), commands }))
+    }
+
+    unsafe fn execute_in_place(
+        &mut self,
+        executable: &abreast_hal::Executable,
+        arguments: &[NonNull<u8>],
+    ) -> Result<()> {
+        let executable = executable.raw::<Executable>()?;
+        self.reserve(executable.arena_bytes())?;
+        let _visit = self.0.host.binding.visit();
+        let held = self.0.arena.lock();
+        let arena = held.as_ref().map_or(Address(std::ptr::null_mut()), |arena| arena.at(0));
+        // SAFETY: an `Address` is a transparent pointer. The caller vouches for the arguments, and the lock makes the
+        // arena this run's own.
+        unsafe { executable.run(slice::from_raw_parts(arguments.as_ptr().cast(), arguments.len()), arena) }
     }
 }
 

@@ -80,6 +80,10 @@ impl Accelerator for CpuDevice {
         Ok(Box::new(unsafe { Pages::imported(memory) }))
     }
 
+    fn runs_in_place(&self) -> bool {
+        true
+    }
+
     fn supports(&self, _: &Graph, _: NodeId) -> Support {
         Support::Yes
     }

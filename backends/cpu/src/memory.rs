@@ -108,6 +108,10 @@ impl RawBuffer for Pages {
         visit(unsafe { slice::from_raw_parts_mut(self.at(offset).0, len) });
         Ok(())
     }
+
+    fn host_address(&self, offset: usize) -> Option<NonNull<u8>> {
+        NonNull::new(self.at(offset).0)
+    }
 }
 
 pub fn address_of(buffer: &Buffer) -> Result<Address> {

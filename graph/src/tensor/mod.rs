@@ -32,6 +32,8 @@ enum Storage {
     },
     Words {
         words: Arc<Vec<u64>>,
+        /// The word at which the elements start.
+        first: usize,
         len: usize,
     },
     /// Aligned for the element type, unless empty.
@@ -93,9 +95,23 @@ impl Tensor {
             let mut words =
                 bytemuck::try_zeroed_vec(len.div_ceil(8)).map_err(|()| Error::OutOfMemory { bytes: len })?;
             write(&mut words)?;
-            Storage::Words { words: Arc::new(words), len }
+            Storage::Words { words: Arc::new(words), first: 0, len }
         };
         Ok(Self(Arc::new((ty, storage))))
+    }
+
+    /// A tensor whose bytes are those of `words`, from the word at `first` on. The vector is not copied.
+    pub fn from_words(ty: TensorType, mut words: Vec<u64>, first: usize) -> Result<Self> {
+        ty.validate()?;
+        let (len, room) = (ty.bytes(), bytemuck::cast_slice_mut::<_, u8>(words.get_mut(first..).unwrap_or_default()));
+        ensure!(len <= room.len(), "{ty} takes {len} bytes, not {}", room.len());
+        if len == 0 {
+            return Self::zeros(ty);
+        }
+        if ty.dtype == DataType::Bool {
+            room.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
+        }
+        Ok(Self(Arc::new((ty, Storage::Words { words: Arc::new(words), first, len }))))
     }
 
     /// A tensor of zeros.
@@ -167,7 +183,7 @@ impl Tensor {
     pub fn bytes(&self) -> &[u8] {
         match &self.0.1 {
             Storage::Inline { words, len } => &bytemuck::cast_slice(words)[..*len],
-            Storage::Words { words, len } => &bytemuck::cast_slice(words.as_slice())[..*len],
+            Storage::Words { words, first, len } => &bytemuck::cast_slice(&words[*first..])[..*len],
             Storage::Shared(bytes) | Storage::Lent(bytes) => bytes,
         }
     }
@@ -183,7 +199,7 @@ impl Tensor {
     fn own_bytes(&mut self) -> Option<&mut [u8]> {
         let (words, len) = match &mut Arc::get_mut(&mut self.0)?.1 {
             Storage::Inline { words, len } => (words.as_mut_slice(), *len),
-            Storage::Words { words, len } => (Arc::get_mut(words)?.as_mut_slice(), *len),
+            Storage::Words { words, first, len } => (&mut Arc::get_mut(words)?[*first..], *len),
             Storage::Shared(_) | Storage::Lent(_) => return None,
         };
         Some(&mut bytemuck::cast_slice_mut::<u64, u8>(words)[..len])

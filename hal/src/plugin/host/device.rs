@@ -19,11 +19,16 @@ use crate::plugin::table::{self, Bytes, Handle, Sink, Subgraph};
 use crate::{Aspect, Caveat, CompileStatistics, DeviceInfo, Error, MemoryKind, Result, Split, Support};
 
 /// What a device may have, but the table has no way to use.
-const OUT_OF_REACH: [Aspect; 6] = [
+const OUT_OF_REACH: [Aspect; 11] = [
     Aspect::Compiler,
     Aspect::Images,
     Aspect::ImportedMemory,
     Aspect::Linker,
+    Aspect::MemoryExport,
+    Aspect::MemoryImport,
+    Aspect::PeerCopies,
+    Aspect::SemaphoreExport,
+    Aspect::SemaphoreImport,
     Aspect::SharedAtomics,
     Aspect::SystemMemory,
 ];
@@ -141,6 +146,7 @@ impl Accelerator for Device {
             MemoryKind::Device => table::MEMORY_DEVICE,
             MemoryKind::Host => table::MEMORY_HOST,
             MemoryKind::Shared => table::MEMORY_SHARED,
+            MemoryKind::Shareable => return Err(Error::Unsupported("memory that other devices can use".into())),
         };
         let device = &self.object;
         let allocate = |made| call!(device.table, allocate(device.handle, bytes, kind, made));
