@@ -40,7 +40,7 @@ impl Outgoing {
         };
         graph.nodes().iter().try_for_each(|node| write(node).map_err(|error| error.at(node)))?;
         let weights = writer.left_out.iter().filter_map(|&value| graph.constant(value).cloned()).collect();
-        Ok(Self { onnx: writer.finish()?, weights })
+        Ok(Self { onnx: writer.finish().into_bytes()?, weights })
     }
 }
 

@@ -2,16 +2,14 @@
 
 use std::collections::HashSet;
 
-use prost::Message;
-
 use super::composite::DOMAIN;
+use super::exported::ExportedModel;
 use super::proto::{
     AttributeProto, Dimension, FunctionProto, GraphProto, ModelProto, NodeProto, OperatorSetId, TensorShapeProto,
     TensorTypeProto, TypeProto, ValueInfoProto, attribute_kind,
 };
-use super::standardize::standardize;
 use super::tensor::{encode, type_code};
-use crate::error::{Result, ensure, unsupported};
+use crate::error::{Result, unsupported};
 use crate::graph::{Graph, Node, ValueId};
 use crate::ops::{Binary, Combine, Op, PadMode, PoolKind, Unary, Window};
 use crate::tensor::{DataType, Tensor, TensorType};
@@ -24,8 +22,7 @@ const IR_VERSION: i64 = 10;
 ///
 /// Its inputs are `input_0` and so on, and its outputs `output_0`. Nodes keep the model's names.
 pub fn export(graph: &Graph) -> Result<Vec<u8>> {
-    let graph = standardize(graph)?;
-    Writer::of_standard(&graph)?.finish()
+    ExportedModel::new(graph)?.into_bytes()
 }
 
 /// Writes a graph's nodes, one by one.
@@ -67,7 +64,7 @@ impl<'a> Writer<'a> {
         }
     }
 
-    /// Writes all of a graph that [`standardize`] gave, with its weights.
+    /// Writes all of a graph that `standardize` gave, with its weights.
     pub fn of_standard(graph: &'a Graph) -> Result<Self> {
         let mut writer = Self::new(graph, usize::MAX);
         for node in graph.nodes() {
@@ -76,23 +73,19 @@ impl<'a> Writer<'a> {
         Ok(writer)
     }
 
-    pub fn finish(self) -> Result<Vec<u8>> {
+    pub fn finish(self) -> ExportedModel {
         let declare = |values: &[ValueId]| values.iter().map(|&value| self.declaration(value)).collect();
         let input = declare(&[self.graph.inputs(), &self.left_out].concat());
         let output = declare(self.graph.outputs());
         let own_opset = (!self.functions.is_empty()).then(|| OperatorSetId { domain: DOMAIN.into(), version: 1 });
-        let model = ModelProto {
+        let header = ModelProto {
             ir_version: IR_VERSION,
             producer_name: "abreast".into(),
-            graph: Some(GraphProto { name: "graph".into(), input, output, ..self.proto }),
+            graph: None,
             opset_import: [standard_opset()].into_iter().chain(own_opset).collect(),
             functions: self.functions,
         };
-        ensure!(
-            model.encoded_len() <= i32::MAX as usize,
-            "the graph's weights are over the 2 GiB that an ONNX file holds"
-        );
-        Ok(model.encode_to_vec())
+        ExportedModel::from_parts(header, GraphProto { name: "graph".into(), input, output, ..self.proto })
     }
 
     pub fn name(&self, value: ValueId) -> String {
@@ -217,7 +210,7 @@ fn signed(values: &[usize]) -> Vec<i64> {
     values.iter().map(|&value| value as i64).collect()
 }
 
-/// The ONNX node for one that [`standardize`] has left.
+/// The ONNX node for one that `standardize` has left.
 pub(super) fn spell(graph: &Graph, node: &Node) -> Result<Spelling> {
     let mut dtypes = node.inputs.iter().chain([&node.output]).map(|&value| graph.ty(value).dtype);
     if let Some(packed) = dtypes.find(|dtype| dtype.bits() < 8) {

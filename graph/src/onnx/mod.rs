@@ -5,6 +5,7 @@ pub(crate) mod composite;
 mod data_files;
 mod exchange;
 mod export;
+mod exported;
 mod import;
 mod locations;
 mod metadata;
@@ -17,6 +18,7 @@ mod value;
 
 pub use self::exchange::{Incoming, Outgoing};
 pub use self::export::{EXPORT_OPSET, export};
+pub use self::exported::ExportedModel;
 pub use self::locations::data_file_names;
 pub use self::metadata::Metadata;
 pub(crate) use self::tensor::data_type;

@@ -2,13 +2,12 @@
 
 mod indices;
 mod opset;
-mod proto;
 pub mod ranges;
 
+use abreast_graph::onnx::ExportedModel;
 use abreast_graph::ops::{LayerNorm, Pool, PoolKind, Window};
-use abreast_graph::{Builder, DataType, Graph, Node, Op, Tensor, TensorType, ValueId, onnx};
+use abreast_graph::{Builder, DataType, Graph, Node, Op, Tensor, TensorType, ValueId};
 use abreast_hal::{Error, Result};
-use prost::Message;
 
 pub use self::indices::Bounds;
 use crate::options::Batches;
@@ -62,14 +61,13 @@ impl Network {
     /// `None` if every output is empty. `batches` has passed [`ranges::check`].
     pub fn of(graph: &Graph, batches: Option<Batches>) -> Result<Option<Self>> {
         let Some((restated, signature)) = restate(graph, batches)? else { return Ok(None) };
-        let exported = bytes::Bytes::from(onnx::export(&restated)?);
-        let mut model = proto::Model::decode(exported).map_err(|cause| Error::Compile { log: cause.to_string() })?;
+        let mut model = ExportedModel::new(&restated)?;
         opset::convert(&mut model);
         if batches.is_some() {
-            ranges::open(&mut model.graph, !signature.checked.is_empty());
+            ranges::open(&mut model, &signature);
         }
-        let nodes = model.graph.nodes.iter().map(|node| (node.name.clone(), node.op_type.clone())).collect();
-        Ok(Some(Self { onnx: model.encode_to_vec(), signature, nodes }))
+        let nodes = model.number_nodes();
+        Ok(Some(Self { onnx: model.into_bytes()?, signature, nodes }))
     }
 }
 

@@ -3,9 +3,10 @@
 //! A device sees only concrete shapes. But if every node treats the first axis as so many independent
 //! items, the network can leave that axis open, and the graphs of all batch sizes come out as the same bytes.
 
+use abreast_graph::onnx::ExportedModel;
 use abreast_graph::{Graph, Node, Op};
 
-use super::proto::{self, Dimension};
+use super::Signature;
 use crate::options::Batches;
 
 /// Whether the graph's first axis can be left open over this range, or why not.
@@ -58,13 +59,12 @@ fn keeps_items_apart(graph: &Graph, node: &Node, size: usize) -> bool {
 }
 
 /// Takes the batch size out of a network whose graph has passed [`check`]. Its flags keep their shape.
-pub(super) fn open(graph: &mut proto::Graph, has_flags: bool) {
-    let results = graph.outputs.len() - usize::from(has_flags);
-    for declaration in graph.inputs.iter_mut().chain(&mut graph.outputs[..results]) {
-        let symbol = Some(format!("{}_rows", declaration.name));
-        declaration.ty.tensor.shape.dims[0] = Dimension { extent: None, symbol };
+pub(super) fn open(model: &mut ExportedModel, signature: &Signature) {
+    let results = signature.outputs.len() - usize::from(!signature.checked.is_empty());
+    for argument in signature.inputs.iter().chain(&signature.outputs[..results]) {
+        model.open_first_axis(&argument.name);
     }
-    graph.change_operands("Reshape", 1, |shape| shape[0] = -1);
-    graph.change_operands("Expand", 1, |shape| shape[0] = 1);
-    graph.change_operands("Slice", 2, |ends| ends[0] = i32::MAX.into());
+    model.change_operands("Reshape", 1, |shape| shape[0] = -1);
+    model.change_operands("Expand", 1, |shape| shape[0] = 1);
+    model.change_operands("Slice", 2, |ends| ends[0] = i32::MAX.into());
 }
