@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use abreast_graph::{Error, Interpreter, Port, Program, Reference, Result, Value, onnx};
+use abreast_graph::{Error, Interpreter, Port, Program, Reference, Result, Tensor, Value, onnx};
 use abreast_hal::Device;
 
 use crate::check::{Check, Outcome, Part, Precision, Verdict};
@@ -12,6 +12,17 @@ use crate::{Tolerance, runner};
 
 /// A model with so many nodes is a network with weights of its own, and not an operator's test.
 const NETWORK_NODES: usize = 120;
+
+/// The node cases of onnx 1.22 that 1.24 corrected, to agree with PyTorch and ONNX Runtime. Each is known by its
+/// operator and by the values of some of its tensors, because the corrected case has the same name.
+const SUPERSEDED: [(&str, &[&[f32]]); 3] = [
+    // `resize_downsample_scales_linear_align_corners`
+    ("Resize", &[&[1.0, 1.0, 0.6, 0.6], &[1.0, 3.1429]]),
+    // `resize_downsample_scales_cubic_align_corners`
+    ("Resize", &[&[1.0, 1.0, 0.8, 0.8], &[1.0, 2.3952, 3.7904, 6.5808, 7.9760, 9.3711, 12.1615, 13.5567, 14.9519]]),
+    // `maxunpool_export_with_output_shape`
+    ("MaxUnpool", &[&[5.0, 6.0, 7.0, 8.0], &[5.0, 7.0, 13.0, 15.0], &[1.0, 1.0, 5.0, 5.0]]),
+];
 
 /// A folder with `model.onnx`, `test_data_set_N/{input,output}_K.pb`, and perhaps `data.json` for the [`Tolerance`].
 #[derive(Debug)]
@@ -88,8 +99,11 @@ impl OnnxCase {
         self.program.nodes().len() < NETWORK_NODES
     }
 
-    /// Why no implementation but the one that wrote the expected outputs could match them, if that is so.
+    /// Why a right implementation can't be held to the expected outputs, if that is so.
     pub fn flaw(&self) -> Option<&'static str> {
+        if self.is_superseded() {
+            return Some("it is superseded: onnx 1.24 corrected this case");
+        }
         let has =
             |wanted: fn(&str) -> bool| self.is_small() && self.program.nodes().iter().any(|node| wanted(&node.op_type));
         let is_nonzero =
@@ -105,6 +119,18 @@ impl OnnxCase {
             .then_some("its expected values hold more rounding error than its tolerance allows")
     }
 
+    fn is_superseded(&self) -> bool {
+        let [node] = self.program.nodes() else { return false };
+        let DataSet { inputs, outputs } = &self.sets[0];
+        let holds = |wanted: &[f32]| {
+            let mut tensors = inputs.iter().chain(outputs).flat_map(Value::tensors);
+            tensors.any(|tensor| tensor.ty().elements() == wanted.len() && is_close(tensor, wanted))
+        };
+        SUPERSEDED
+            .iter()
+            .any(|(op_type, tensors)| node.op_type == *op_type && tensors.iter().all(|values| holds(values)))
+    }
+
     /// Whether the reference, which computes in `f64`, misses the expected outputs by no more than `f32` rounding.
     fn expects_its_own_rounding(&self) -> bool {
         let DataSet { inputs, outputs } = &self.sets[0];
@@ -112,6 +138,12 @@ impl OnnxCase {
             self.tolerance.compare(&exact, outputs).is_err() && Tolerance::norm(1e-6).compare(&exact, outputs).is_ok()
         })
     }
+}
+
+/// Whether a tensor holds these values, which are given to four decimal places.
+fn is_close(tensor: &Tensor, values: &[f32]) -> bool {
+    let agree = |(actual, &value): (f64, &f32)| (actual - f64::from(value)).abs() < 1e-4;
+    tensor.to_wide::<f64>().is_ok_and(|actual| actual.into_iter().zip(values).all(agree))
 }
 
 fn read(path: &Path) -> Result<Vec<u8>> {

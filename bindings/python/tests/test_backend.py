@@ -26,16 +26,21 @@ KINDS = {
     "OnnxBackendPyTorchOperatorModelTest": "pytorch-operator",
 }
 SCALAR_IN_A_SEQUENCE = "test_loop16_seq_none"
+# onnx 1.24 corrected these cases of 1.22, so the runner fails a right result.
+SUPERSEDED = [
+    "test_maxunpool_export_with_output_shape",
+    "test_resize_downsample_scales_cubic_align_corners",
+    "test_resize_downsample_scales_linear_align_corners",
+]
 COMPARE = BackendTest.assert_similar_outputs
 
 
-def passed_by_the_command(folders):
+def results_of_the_command(folders):
     cases = [argument for folder in folders for argument in ("--cases", folder)]
     report = subprocess.run(
         [COMMAND, "conform", "--device", "cpu", "--json", *cases], capture_output=True, check=False
     ).stdout
-    results = json.loads(report)["devices"][0]["cases"]
-    return [folder for folder, case in zip(folders, results, strict=True) if case["result"] == "passed"]
+    return dict(zip(folders, json.loads(report)["devices"][0]["cases"], strict=True))
 
 
 def compare_as_flat_lists(expected, actual, *arguments, **keywords):
@@ -62,8 +67,12 @@ class Backend(unittest.TestCase):
             passed = sum(folder not in failures for folder in folders)
             print(f"{kind}: the runner passes {passed} of {len(folders)}", file=sys.stderr)
             self.assertGreater(passed, len(folders) / 2)
-        missed = passed_by_the_command(list(failures))
+        results = results_of_the_command(list(failures))
+        missed = [folder for folder, case in results.items() if case["result"] == "passed"]
         self.assertFalse(missed, "\n".join(failures[folder] for folder in missed))
+        superseded = [folder.name for folder, case in results.items() if "superseded" in case.get("reason", "")]
+        print(f"superseded by onnx 1.24: {', '.join(superseded)}", file=sys.stderr)
+        self.assertEqual(superseded, SUPERSEDED)
 
     def test_inputs_and_outputs_go_by_position_or_name(self):
         prepared, image = abreast.backend.prepare(onnx.load(DIGITS)), images(1)

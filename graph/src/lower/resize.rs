@@ -5,11 +5,16 @@ use crate::limits::MAX_RESIZE_TAPS;
 use crate::ops::{Gather, Resample};
 use crate::tensor::try_filled;
 
+/// A position this near zero is zero: its terms cancel but for their rounding. Either sign would otherwise pick
+/// another element, or fall outside the input.
+const ROUNDING_NOISE: f64 = 1e-6;
+
 /// How the result is sampled.
 struct Method<'a> {
     mode: &'a str,
     transform: &'a str,
-    rounding: &'a str,
+    /// The nearest mode. Opsets before 11 have none: they round down when enlarging, and up when shrinking.
+    rounding: Option<&'a str>,
     cubic: f64,
     antialias: bool,
     exclude_outside: bool,
@@ -33,7 +38,7 @@ pub(super) fn upsample(b: &mut Builder, node: &Call) -> Result<ValueId> {
         None => required("the list of scales", node.known_floats(1)?)?,
     };
     let mode = node.text_or("mode", "nearest")?;
-    let (transform, rounding) = ("asymmetric", "floor");
+    let (transform, rounding) = ("asymmetric", None);
     let method =
         Method { mode, transform, rounding, cubic: 0.0, antialias: false, exclude_outside: false, extrapolation: 0.0 };
     let axes = by_scales(&b.shape(x), &(0..b.rank(x)).collect::<Vec<_>>(), &scales)?;
@@ -49,7 +54,7 @@ pub(super) fn resize(b: &mut Builder, node: &Call) -> Result<ValueId> {
     let method = Method {
         mode: node.text_or("mode", "nearest")?,
         transform: node.text_or("coordinate_transformation_mode", "half_pixel")?,
-        rounding: node.text_or("nearest_mode", "round_prefer_floor")?,
+        rounding: Some(node.text_or("nearest_mode", "round_prefer_floor")?),
         cubic: node.float_or("cubic_coeff_a", -0.75)?.into(),
         antialias: node.flag("antialias", false)?,
         exclude_outside: node.flag("exclude_outside", false)?,
@@ -128,7 +133,8 @@ impl Method<'_> {
         ensure!((1..=u32::MAX as usize).contains(&axis.from), "an axis of {} elements can't be resized", axis.from);
         let mut positions = try_filled(0.0, table_entries(1, axis)?)?;
         for (index, position) in positions.iter_mut().enumerate() {
-            *position = self.source_position(axis, index as f64)?;
+            let computed = self.source_position(axis, index as f64)?;
+            *position = if computed.abs() < ROUNDING_NOISE { 0.0 } else { computed };
         }
         let table = self.table(axis, &positions)?;
         let result = if b.dtype(x).is_float() {
@@ -148,19 +154,19 @@ impl Method<'_> {
 
     /// Where in the input an output index falls.
     fn source_position(&self, axis: &Axis, index: f64) -> Result<f64> {
-        let (from, unrounded) = (axis.from as f64, axis.scale * axis.from as f64);
+        let (from, to) = (axis.from as f64, axis.to as f64);
         let half_pixel = (index + 0.5) / axis.scale - 0.5;
         let (start, end) = axis.region;
         Ok(match self.transform {
             "half_pixel" => half_pixel,
-            "half_pixel_symmetric" => from / 2.0 * (1.0 - axis.to as f64 / unrounded) + half_pixel,
+            "half_pixel_symmetric" => from / 2.0 * (1.0 - to / (axis.scale * from)) + half_pixel,
             "pytorch_half_pixel" | "align_corners" if axis.to == 1 => 0.0,
             "pytorch_half_pixel" => half_pixel,
-            "align_corners" => index * (from - 1.0) / (unrounded - 1.0),
+            "align_corners" => index * (from - 1.0) / (to - 1.0),
             "asymmetric" => index / axis.scale,
             "tf_half_pixel_for_nn" => (index + 0.5) / axis.scale,
             "tf_crop_and_resize" if axis.to == 1 => (start + end) / 2.0 * (from - 1.0),
-            "tf_crop_and_resize" => start * (from - 1.0) + index * (end - start) * (from - 1.0) / (unrounded - 1.0),
+            "tf_crop_and_resize" => start * (from - 1.0) + index * (end - start) * (from - 1.0) / (to - 1.0),
             other => return Err(unsupported!("coordinate transformation {other:?}")),
         })
     }
@@ -169,8 +175,10 @@ impl Method<'_> {
         let clamped = |index: f64| index.clamp(0.0, axis.from as f64 - 1.0) as u32;
         let reach = match self.mode {
             "nearest" => {
-                let indices =
-                    positions.iter().map(|&position| self.nearest(position).map(clamped)).collect::<Result<_>>()?;
+                let indices = positions
+                    .iter()
+                    .map(|&position| self.nearest(axis, position).map(clamped))
+                    .collect::<Result<_>>()?;
                 return Ok(Resample { axis: axis.axis, taps: 1, indices, weights: vec![1.0; positions.len()].into() });
             }
             "linear" | "bilinear" => 1.0,
@@ -198,10 +206,10 @@ impl Method<'_> {
         Ok(Resample { axis: axis.axis, taps, indices: indices.into(), weights: weights.into() })
     }
 
-    fn nearest(&self, position: f64) -> Result<f64> {
+    fn nearest(&self, axis: &Axis, position: f64) -> Result<f64> {
         // Rounding to `f32` first puts a position that is a tie or a whole number back on it.
         let position = f64::from(position as f32);
-        Ok(match self.rounding {
+        Ok(match self.rounding.unwrap_or(if axis.scale < 1.0 { "ceil" } else { "floor" }) {
             "round_prefer_floor" => (position - 0.5).ceil(),
             "round_prefer_ceil" => (position + 0.5).floor(),
             "floor" => position.floor(),

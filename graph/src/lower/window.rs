@@ -159,17 +159,16 @@ pub(super) fn max_unpool(b: &mut Builder, node: &Call) -> Result<ValueId> {
         let reach = extent.saturating_sub(1).saturating_mul(window.strides[axis]).saturating_add(window.kernel[axis]);
         *extent = reach.saturating_sub(window.pads_before[axis] + window.pads_after[axis]);
     }
+    // The indices count through the tensor that was pooled, whose shape this input gives.
+    if node.optional(2).is_some() {
+        shape = node.known_sizes(2)?;
+        ensure!(shape.len() == b.rank(x), "output shape {shape:?} doesn't suit {}", b.ty(x));
+    }
     let count = b.ty(x).elements();
     let zeros = b.full(b.dtype(x), &[TensorType::new(b.dtype(x), shape.clone()).elements()], 0.0)?;
     let operands = [zeros, b.reshape(indices, &[count])?, b.reshape(x, &[count])?];
     let flat = b.add(ScatterElements { axis: 0, combine: Combine::Replace }, &operands)?;
-    let mut result = b.reshape(flat, &shape)?;
-    if node.optional(2).is_some() {
-        for (axis, extent) in node.known_sizes(2)?.into_iter().enumerate().take(shape.len()) {
-            result = super::pad::to_extent(b, result, axis, extent, 0.0)?;
-        }
-    }
-    Ok(result)
+    b.reshape(flat, &shape)
 }
 
 pub(super) fn global_pool(b: &mut Builder, node: &Call, kind: Reduction) -> Result<ValueId> {
