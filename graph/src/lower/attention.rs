@@ -2,6 +2,7 @@
 
 use super::prelude::*;
 use crate::ops::{Attention, Softmax};
+use crate::tensor::broadcast_shapes;
 
 pub(super) const SWAP_TOKENS_AND_HEADS: [usize; 4] = [0, 2, 1, 3];
 
@@ -52,6 +53,20 @@ impl Mask {
     pub(super) fn allow(&mut self, b: &mut Builder, condition: ValueId, fill: f64) -> Result<()> {
         let so_far = self.additive.map_or_else(|| b.scalar(self.dtype, 0.0), Ok)?;
         self.additive = Some(b.keep_where(condition, so_far, fill)?);
+        Ok(())
+    }
+
+    /// Adds a key after the last, and gives it these scores, which have four axes.
+    pub(super) fn append_key(&mut self, b: &mut Builder, scores: ValueId) -> Result<()> {
+        let so_far = self.additive.map_or_else(|| b.scalar(self.dtype, 0.0), Ok)?;
+        let mut shape = broadcast_shapes(&b.ty(so_far).shape, &b.ty(scores).shape)?;
+        let mut parts = [so_far, b.cast(scores, self.dtype)?];
+        for (part, keys) in parts.iter_mut().zip([self.keys, 1]) {
+            shape[3] = keys;
+            *part = b.expand(*part, &shape)?;
+        }
+        self.additive = Some(b.concat(&parts, 3)?);
+        self.keys += 1;
         Ok(())
     }
 

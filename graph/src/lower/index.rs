@@ -118,8 +118,10 @@ pub(super) fn tensor_scatter(b: &mut Builder, node: &Call) -> Result<ValueId> {
     let steps = b.iota(shape[axis], axis, shape.len())?;
     let starts = node.optional(2).map(|starts| b.along(starts, 0, shape.len())).transpose()?;
     let mut targets = b.with_optional(Binary::Add, steps, starts)?;
-    if node.text_or("mode", "linear")? == "circular" {
-        targets = b.with_scalar(Binary::Mod, targets, b.ty(cache).shape[axis] as f64)?;
+    match node.text_or("mode", "linear")? {
+        "linear" => {}
+        "circular" => targets = b.with_scalar(Binary::Mod, targets, b.ty(cache).shape[axis] as f64)?,
+        other => return Err(unsupported!("mode {other:?}")),
     }
     let targets = b.expand(targets, &shape)?;
     scatter(b, ScatterElements { axis, combine: Combine::Replace }.into(), [cache, targets, update])

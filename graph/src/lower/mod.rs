@@ -212,7 +212,7 @@ fn standard(op_type: &str) -> Option<Semantics> {
         "QLinearConv" => One(quantize::qlinear_conv),
         "QLinearMatMul" => One(quantize::qlinear_matmul),
         "QuantizeLinear" => One(quantize::quantize_linear),
-        "RMSNormalization" | "SimplifiedLayerNormalization" => One(normalize::rms),
+        "RMSNormalization" | "SimplifiedLayerNormalization" => Many(normalize::rms),
         "RNN" => Many(recurrent::rnn),
         "RandomNormal" | "RandomNormalLike" => {
             Random(|b, node, run| generate::random(b, node, run, Distribution::Normal))

@@ -68,17 +68,30 @@ pub(super) fn layer(b: &mut Builder, node: &Call) -> Result<Vec<ValueId>> {
     let op = LayerNorm { axis: node.axis(-1, b.rank(x))?, epsilon: epsilon(node)?, rms: false };
     let mut results = vec![layer_norm(b, op, x, scale, node.optional(2))?];
     if node.output_count() > 1 {
-        results.extend(statistics(b, op, x)?);
+        results.extend(statistics(b, op, x, stash_type(node)?)?);
     }
     Ok(results)
 }
 
-/// The mean and the inverse deviation that `op` uses, as `f32`.
-pub(super) fn statistics(b: &mut Builder, op: LayerNorm, x: ValueId) -> Result<[ValueId; 2]> {
-    let x = b.cast(x, DataType::F32)?;
-    let (mean, variance) = moments(b, x, &(op.axis..b.rank(x)).collect::<Vec<_>>())?;
+/// The type in which a node gives its statistics.
+fn stash_type(node: &Call) -> Result<DataType> {
+    Ok(node.dtype("stash_type")?.unwrap_or(DataType::F32))
+}
+
+/// The mean and the inverse deviation that `op` uses, as `dtype`. RMS normalisation takes the mean to be zero.
+pub(super) fn statistics(b: &mut Builder, op: LayerNorm, x: ValueId, dtype: DataType) -> Result<[ValueId; 2]> {
+    let x = b.cast(x, if dtype == DataType::F64 { dtype } else { DataType::F32 })?;
+    let axes: Vec<usize> = (op.axis..b.rank(x)).collect();
+    let (mean, variance) = if op.rms {
+        let square = b.add(Binary::Mul, &[x, x])?;
+        let mean_square = b.reduce(Reduction::Mean, square, &axes)?;
+        (b.full(dtype, &b.shape(mean_square), 0.0)?, mean_square)
+    } else {
+        moments(b, x, &axes)?
+    };
     let deviation = deviation(b, variance, op.epsilon)?;
-    Ok([mean, b.add(Unary::Reciprocal, &[deviation])?])
+    let inverse = b.add(Unary::Reciprocal, &[deviation])?;
+    Ok([b.cast(mean, dtype)?, b.cast(inverse, dtype)?])
 }
 
 fn moments(b: &mut Builder, x: ValueId, axes: &[usize]) -> Result<(ValueId, ValueId)> {
@@ -93,10 +106,16 @@ fn deviation(b: &mut Builder, variance: ValueId, epsilon: f32) -> Result<ValueId
     b.add(Unary::Sqrt, &[variance])
 }
 
-pub(super) fn rms(b: &mut Builder, node: &Call) -> Result<ValueId> {
+/// Gives the result and, as SimplifiedLayerNormalization may, the inverse deviation.
+pub(super) fn rms(b: &mut Builder, node: &Call) -> Result<Vec<ValueId>> {
     let [x, scale] = node.inputs()?;
     let op = LayerNorm { axis: node.axis(-1, b.rank(x))?, epsilon: epsilon(node)?, rms: true };
-    layer_norm(b, op, x, scale, None)
+    let mut results = vec![layer_norm(b, op, x, scale, None)?];
+    if node.wants_output(1) {
+        let [_, inverse_deviation] = statistics(b, op, x, stash_type(node)?)?;
+        results.push(inverse_deviation);
+    }
+    Ok(results)
 }
 
 /// `x * scale + bias`, with one entry of each for a channel.
@@ -134,7 +153,15 @@ pub(super) fn batch(b: &mut Builder, node: &Call) -> Result<Vec<ValueId>> {
     let factor = b.add(Binary::Div, &[scale, deviation])?;
     let offset = b.add(Binary::Mul, &[mean, factor])?;
     let shift = b.add(Binary::Sub, &[bias, offset])?;
-    Ok([vec![per_channel(b, x, factor, shift)?], running].concat())
+    // Before opset 9, `spatial = 0` gives each element of an item parameters of its own.
+    let result = if node.flag("spatial", true)? {
+        per_channel(b, x, factor, shift)?
+    } else {
+        let rows = as_matrix(b, x, b.rank(x).min(1))?;
+        let result = per_channel(b, rows, factor, shift)?;
+        b.reshape(result, &b.shape(x))?
+    };
+    Ok([vec![result], running].concat())
 }
 
 pub(super) fn instance(b: &mut Builder, node: &Call) -> Result<ValueId> {

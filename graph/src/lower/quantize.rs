@@ -8,10 +8,11 @@ use crate::ops::MatMulInteger;
 
 /// A scale or zero point that is one for the tensor, for each slice along `axis`, or for each block, ready to broadcast.
 fn spread(b: &mut Builder, node: &Call, parameter: ValueId, x: ValueId) -> Result<ValueId> {
+    let (axis, block) = (node.int_or("axis", 1)?, node.size("block_size", Some(0))?);
     if b.ty(parameter).elements() == 1 {
         return b.reshape(parameter, &[]);
     }
-    let (axis, block) = (node.axis(1, b.rank(x))?, node.size("block_size", Some(0))?);
+    let axis = axis_in(axis, b.rank(x))?;
     if block == 0 {
         return b.along(parameter, axis, b.rank(x));
     }

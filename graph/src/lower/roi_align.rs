@@ -74,7 +74,11 @@ pub(super) fn roi_align(call: &HostCall) -> Result<Vec<Value>> {
         regions.ty()
     );
     let default_transform = if call.opset() < 16 { "output_half_pixel" } else { "half_pixel" };
-    let half_pixel = call.text_or("coordinate_transformation_mode", default_transform)? == "half_pixel";
+    let half_pixel = match call.text_or("coordinate_transformation_mode", default_transform)? {
+        "half_pixel" => true,
+        "output_half_pixel" => false,
+        other => return Err(unsupported!("coordinate transformation {other:?}")),
+    };
     let (scale, ratio) = (f64::from(call.float_or("spatial_scale", 1.0)?), call.size("sampling_ratio", Some(0))?);
     ensure!(ratio <= MAX_SAMPLES, "its sampling ratio is {ratio}; the limit is {MAX_SAMPLES}");
     let takes_max = match call.text_or("mode", "avg")? {

@@ -1,35 +1,103 @@
 //! The `com.microsoft` operators that ONNX Runtime's optimisers leave in transformer models.
+//!
+//! Their schemas leave much unsaid, so they mean what ONNX Runtime's CPU kernels compute. `scripts/cases` compares
+//! every input, output and attribute with those.
 
 mod attention;
+mod group_query;
+mod normalize;
 mod quantized;
+mod rotary;
 
 use super::Semantics::{self, Many, One};
-use super::normalize::{layer_norm, statistics};
 use super::prelude::*;
 use super::{activation, linear, quantize};
-use crate::ops::{Gather, LayerNorm};
-use crate::program::Attribute;
 
 pub(super) fn semantics(op_type: &str) -> Option<Semantics> {
+    macro_rules! strict {
+        ($results:ident, $inputs:literal, $lower:expr) => {
+            $results(|b, node| strictly(b, node, $inputs, $lower))
+        };
+    }
     Some(match op_type {
-        "Attention" => Many(attention::attention),
-        "BiasGelu" | "Gelu" => One(|b, node| biased(b, node, Unary::Gelu)),
-        "DequantizeLinear" => One(quantize::dequantize_linear),
-        "DynamicQuantizeMatMul" => One(quantized::dynamic_quantize_matmul),
-        "EmbedLayerNormalization" => Many(embed_layer_norm),
-        "FastGelu" => One(|b, node| biased(b, node, Unary::GeluTanh)),
-        "FusedMatMul" => One(fused_matmul),
-        "GroupQueryAttention" => Many(attention::group_query),
-        "MatMulIntegerToFloat" => One(quantized::matmul_integer_to_float),
-        "MatMulNBits" => One(quantized::matmul_n_bits),
-        "MultiHeadAttention" => Many(attention::multi_head),
-        "QuantizeLinear" => One(quantize::quantize_linear),
-        "QuickGelu" => One(|b, node| activation::sigmoid_gated(b, node.input(0)?, node.float_or("alpha", 1.702)?)),
-        "RotaryEmbedding" => One(attention::rotary_embedding),
-        "SkipLayerNormalization" => Many(|b, node| skip_layer_norm(b, node, false)),
-        "SkipSimplifiedLayerNormalization" => Many(|b, node| skip_layer_norm(b, node, true)),
+        "Attention" => strict!(Many, 7, attention::attention),
+        "BiasGelu" => strict!(One, 2, |b, node| biased(b, node, Unary::Gelu)),
+        "DequantizeLinear" => strict!(One, 3, quantize::dequantize_linear),
+        "DynamicQuantizeMatMul" => strict!(One, 5, quantized::dynamic_quantize_matmul),
+        "EmbedLayerNormalization" => strict!(Many, 9, normalize::embed_layer_norm),
+        "FastGelu" => strict!(One, 2, |b, node| biased(b, node, Unary::GeluTanh)),
+        "FusedMatMul" => strict!(One, 2, fused_matmul),
+        "Gelu" => strict!(One, 1, |b, node| biased(b, node, Unary::Gelu)),
+        "GroupQueryAttention" => strict!(Many, 17, group_query::group_query),
+        "MatMulIntegerToFloat" => strict!(One, 7, quantized::matmul_integer_to_float),
+        "MatMulNBits" => strict!(One, 6, quantized::matmul_n_bits),
+        "MultiHeadAttention" => strict!(Many, 10, attention::multi_head),
+        "QuantizeLinear" => strict!(One, 3, quantize::quantize_linear),
+        "QuickGelu" => strict!(One, 1, quick_gelu),
+        "RotaryEmbedding" => strict!(One, 4, rotary::rotary_embedding),
+        "SkipLayerNormalization" => strict!(Many, 5, |b, node| normalize::skip_layer_norm(b, node, false)),
+        "SkipSimplifiedLayerNormalization" => strict!(Many, 4, |b, node| normalize::skip_layer_norm(b, node, true)),
         _ => return None,
     })
+}
+
+/// Lowers a node that may have so many `inputs`.
+///
+/// This domain gains inputs and attributes with no change of version, and ignoring one would give a wrong result.
+/// So a further input is refused, and so is any attribute that `lower` has not read.
+fn strictly<T>(
+    b: &mut Builder,
+    node: &Call,
+    inputs: usize,
+    lower: impl FnOnce(&mut Builder, &Call) -> Result<T>,
+) -> Result<T> {
+    if let Some(extra) = (inputs..node.input_count()).find(|&index| node.optional(index).is_some()) {
+        return Err(unsupported!("input {extra} of this operator"));
+    }
+    let results = lower(b, node)?;
+    match node.unread().next() {
+        Some(name) => Err(unsupported!("attribute {name:?}")),
+        None => Ok(results),
+    }
+}
+
+/// Refuses the inputs that have these names, of which the first is input number `first`.
+fn refuse_inputs(node: &Call, first: usize, names: &[&str]) -> Result<()> {
+    match names.iter().zip(first..).find(|&(_, index)| node.optional(index).is_some()) {
+        Some((name, _)) => Err(unsupported!("input {name:?}")),
+        None => Ok(()),
+    }
+}
+
+/// Refuses the features that these attributes switch on by being other than zero.
+fn refuse_features(node: &Call, names: &[&str]) -> Result<()> {
+    for name in names {
+        if node.flag(name, false)? {
+            return Err(unsupported!("attribute {name:?}"));
+        }
+    }
+    Ok(())
+}
+
+/// ONNX Runtime joins past and new keys in the output `present_key`. Without that output it loses the past,
+/// against its own schema, so no result would be right by both.
+fn refuse_past_without_present(b: &Builder, node: &Call, past_key: usize) -> Result<()> {
+    if node.optional(past_key).is_some_and(|past| b.ty(past).elements() > 0) && !node.wants_output(1) {
+        return Err(unsupported!("input \"past_key\" without output \"present_key\""));
+    }
+    Ok(())
+}
+
+/// Accepts attributes that can't change the result. The caller says why they can't.
+fn ignore(node: &Call, names: &[&str]) {
+    for name in names {
+        node.get(name);
+    }
+}
+
+/// ONNX Runtime takes only 1 as true here: the default of some of these attributes is -1.
+fn is_on(node: &Call, name: &str) -> Result<bool> {
+    Ok(node.int(name)? == Some(1))
 }
 
 fn biased(b: &mut Builder, node: &Call, function: Unary) -> Result<ValueId> {
@@ -37,15 +105,19 @@ fn biased(b: &mut Builder, node: &Call, function: Unary) -> Result<ValueId> {
     b.add(function, &[x])
 }
 
+fn quick_gelu(b: &mut Builder, node: &Call) -> Result<ValueId> {
+    activation::sigmoid_gated(b, node.input(0)?, node.float_or("alpha", 1.702)?)
+}
+
 fn fused_matmul(b: &mut Builder, node: &Call) -> Result<ValueId> {
     let mut operand = |index: usize, side: &str| {
         let x = node.input(index)?;
         let rank = b.rank(x);
         let mut perm: Vec<usize> = (0..rank).collect();
-        if rank > 2 && node.flag(&format!("transBatch{side}"), false)? {
+        if node.flag(&format!("transBatch{side}"), false)? && rank > 2 {
             perm[..rank - 1].rotate_left(1);
         }
-        if rank > 1 && node.flag(&format!("trans{side}"), false)? {
+        if node.flag(&format!("trans{side}"), false)? && rank > 1 {
             perm.swap(rank - 2, rank - 1);
         }
         b.transpose(x, &perm)
@@ -53,54 +125,4 @@ fn fused_matmul(b: &mut Builder, node: &Call) -> Result<ValueId> {
     let (x, y) = (operand(0, "A")?, operand(1, "B")?);
     let product = linear::numpy_matmul(b, x, y)?;
     b.scaled(product, node.float_or("alpha", 1.0)?.into())
-}
-
-/// Gives the result, the mean, the inverse deviation, and the sum that was normalised.
-fn skip_layer_norm(b: &mut Builder, node: &Call, rms: bool) -> Result<Vec<ValueId>> {
-    let [x, skip, scale] = node.inputs()?;
-    let (shift, bias) = if rms { (None, node.optional(3)) } else { (node.optional(3), node.optional(4)) };
-    let x = b.with_optional(Binary::Add, x, bias)?;
-    let sum = b.add(Binary::Add, &[x, skip])?;
-    let op = LayerNorm { axis: axis_in(-1, b.rank(sum))?, epsilon: node.float_or("epsilon", 1e-12)?, rms };
-    if rms && (node.wants_output(1) || node.wants_output(2)) {
-        return Err(unsupported!("giving the statistics, which are for training,"));
-    }
-    let [mean, inverse_deviation] = statistics(b, op, sum)?;
-    Ok(vec![layer_norm(b, op, sum, scale, shift)?, mean, inverse_deviation, sum])
-}
-
-/// BERT's three embeddings, summed and normalised. Gives that, each item's length, and the sum.
-fn embed_layer_norm(b: &mut Builder, node: &Call) -> Result<Vec<ValueId>> {
-    refuse_beyond(node, 9, &["epsilon", "mask_index_type"])?;
-    let [batch, tokens] = b.extents(node.input(0)?)?;
-    let mut sum = b.add(Gather { axis: 0 }, &[node.input(2)?, node.input(0)?])?;
-    let positions = node.optional(8).map_or_else(|| b.iota(tokens, 1, 2), Ok)?;
-    for (table, ids) in [(node.input(3)?, positions)].into_iter().chain(node.optional(4).zip(node.optional(1))) {
-        let rows = b.add(Gather { axis: 0 }, &[table, ids])?;
-        sum = b.add(Binary::Add, &[sum, rows])?;
-    }
-    let op = LayerNorm { axis: axis_in(-1, b.rank(sum))?, epsilon: node.float_or("epsilon", 1e-12)?, rms: false };
-    let lengths = match node.optional(7) {
-        Some(mask) => b.reduce(Reduction::Sum, mask, &[1])?,
-        None => b.full(DataType::I32, &[batch], 0.0)?,
-    };
-    Ok(vec![layer_norm(b, op, sum, node.input(5)?, node.optional(6))?, b.reshape(lengths, &[batch])?, sum])
-}
-
-/// This domain gains inputs and attributes with no change of version. Ignoring one would give a wrong
-/// result, so any but the first `inputs`, and any unknown attribute that is switched on, is refused.
-fn refuse_beyond(node: &Call, inputs: usize, known: &[&str]) -> Result<()> {
-    if let Some(extra) = (inputs..node.input_count()).find(|&index| node.optional(index).is_some()) {
-        return Err(unsupported!("input {extra} of this operator"));
-    }
-    let is_on = |name: &str, value: &Attribute| match value {
-        Attribute::Int(value) => *value > 0,
-        Attribute::Float(value) => *value != 1.0 && !name.ends_with("epsilon"),
-        Attribute::Text(value) => value != "NONE",
-        _ => true,
-    };
-    match node.iter().find(|(name, value)| !known.contains(name) && is_on(name, value)) {
-        Some((name, _)) => Err(unsupported!("attribute {name:?}")),
-        None => Ok(()),
-    }
 }

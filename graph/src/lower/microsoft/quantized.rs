@@ -1,6 +1,6 @@
 //! Products with quantised weights.
 
-use super::refuse_beyond;
+use super::{ignore, refuse_features, refuse_inputs};
 use crate::lower::prelude::*;
 use crate::lower::{linear, quantize};
 
@@ -33,12 +33,18 @@ fn rescaled_product(
 
 /// A product with weights of a few bits each, which are dequantised once, when a device packs them.
 pub(super) fn matmul_n_bits(b: &mut Builder, node: &Call) -> Result<ValueId> {
-    refuse_beyond(node, 6, &["K", "N", "bits", "block_size", "accuracy_level"])?;
+    refuse_features(node, &["weight_prepacked"])?;
+    refuse_inputs(node, 4, &["g_idx"])?;
+    // It allows less accuracy than this lowering has.
+    ignore(node, &["accuracy_level"]);
     let [x, packed, scales] = node.inputs()?;
     let (depth, columns) = (node.size("K", None)?, node.size("N", None)?);
     let (bits, block) = (node.size("bits", Some(4))?, node.size("block_size", None)?);
-    if ![2, 4, 8].contains(&bits) || node.optional(4).is_some() {
-        return Err(unsupported!("a width of {bits} bits, or reordered groups,"));
+    if ![2, 4, 8].contains(&bits) {
+        return Err(unsupported!("a width of {bits} bits"));
+    }
+    if b.ty(packed).elements() == 0 {
+        return Err(unsupported!("an empty input \"B\""));
     }
     ensure!(block > 0 && columns > 0, "the block size and N must be above zero");
     let blocks = depth.div_ceil(block);

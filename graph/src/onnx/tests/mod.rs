@@ -3,6 +3,7 @@
 mod data_files;
 mod inputs;
 mod limits;
+mod microsoft;
 
 use std::sync::Arc;
 

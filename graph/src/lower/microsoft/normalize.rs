@@ -1,0 +1,55 @@
+//! Layer normalisation, fused with the sum that comes before it.
+
+use super::ignore;
+use crate::lower::normalize::{layer_norm, statistics};
+use crate::lower::prelude::*;
+use crate::ops::{Gather, LayerNorm};
+
+fn over_last_axis(b: &Builder, node: &Call, x: ValueId, rms: bool) -> Result<LayerNorm> {
+    Ok(LayerNorm { axis: axis_in(-1, b.rank(x))?, epsilon: node.float_or("epsilon", 1e-12)?, rms })
+}
+
+/// Gives the result, the mean, the inverse deviation, and the sum that was normalised.
+pub(super) fn skip_layer_norm(b: &mut Builder, node: &Call, rms: bool) -> Result<Vec<ValueId>> {
+    let [x, skip, scale] = node.inputs()?;
+    let (shift, bias) = if rms { (None, node.optional(3)) } else { (node.optional(3), node.optional(4)) };
+    let sum_in = |b: &mut Builder, dtype: DataType| {
+        let (x, skip) = (b.cast(x, dtype)?, b.cast(skip, dtype)?);
+        let bias = bias.map(|bias| b.cast(bias, dtype)).transpose()?;
+        let biased = b.with_optional(Binary::Add, x, bias)?;
+        b.add(Binary::Add, &[biased, skip])
+    };
+    let sum = sum_in(b, b.dtype(x))?;
+    let op = over_last_axis(b, node, sum, rms)?;
+    // The statistics are `f32`, so they are those of a sum that was never rounded to a narrower type.
+    let unrounded = if b.dtype(x) == DataType::F32 { sum } else { sum_in(b, DataType::F32)? };
+    let [mean, inverse_deviation] = statistics(b, op, unrounded, DataType::F32)?;
+    Ok(vec![layer_norm(b, op, sum, scale, shift)?, mean, inverse_deviation, sum])
+}
+
+/// BERT's three embeddings, summed and normalised. Gives that, each item's length, and the sum.
+pub(super) fn embed_layer_norm(b: &mut Builder, node: &Call) -> Result<Vec<ValueId>> {
+    // It only tells shape inference whether there is a second output.
+    ignore(node, &["mask_index_type"]);
+    let [batch, tokens] = b.extents(node.input(0)?)?;
+    let mut sum = b.add(Gather { axis: 0 }, &[node.input(2)?, node.input(0)?])?;
+    let positions = node.optional(8).map_or_else(|| b.iota(tokens, 1, 2), Ok)?;
+    let mut lookups = vec![[node.input(3)?, positions]];
+    if node.optional(1).is_some() {
+        lookups.push([node.input(4)?, node.input(1)?]);
+    }
+    for table_and_ids in lookups {
+        let rows = b.add(Gather { axis: 0 }, &table_and_ids)?;
+        sum = b.add(Binary::Add, &[sum, rows])?;
+    }
+    let lengths = match node.optional(7) {
+        Some(mask) => {
+            let is_token = b.with_scalar(Binary::Equal, mask, 1.0)?;
+            let ones = b.cast(is_token, DataType::I32)?;
+            b.reduce(Reduction::Sum, ones, &[1])?
+        }
+        None => b.full(DataType::I32, &[batch], 0.0)?,
+    };
+    let op = over_last_axis(b, node, sum, false)?;
+    Ok(vec![layer_norm(b, op, sum, node.input(5)?, node.optional(6))?, b.reshape(lengths, &[batch])?, sum])
+}

@@ -1,0 +1,85 @@
+"""A case of one node, and seeded values for its operands."""
+
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx_case
+from numpy.typing import NDArray
+from onnx import helper
+
+MICROSOFT = "com.microsoft"
+# Two steps of float16, in which intermediate results are rounded too.
+HALF_PRECISION_ERROR = 2e-3
+
+Operands = list[NDArray[Any] | None]
+Attributes = dict[str, Any]
+
+RANDOM = np.random.default_rng(0)
+
+
+def floats(*shape: int) -> NDArray[np.float32]:
+    return RANDOM.standard_normal(shape, np.float32)
+
+
+def octets(*shape: int) -> NDArray[np.uint8]:
+    return RANDOM.integers(0, 256, shape, np.uint8)
+
+
+def ints(*values: int) -> NDArray[np.int64]:
+    return np.array(values, np.int64)
+
+
+def int32s(*values: int) -> NDArray[np.int32]:
+    return np.array(values, np.int32)
+
+
+def float32s(*values: float) -> NDArray[np.float32]:
+    return np.array(values, np.float32)
+
+
+@dataclass
+class Case:
+    """One node. Its first operand is the model's input, the rest are initializers, and None leaves one out.
+
+    `outputs` names the node's outputs. The model returns all but those whose names start with an underscore.
+    """
+
+    name: str
+    op: str
+    operands: Operands
+    attributes: Attributes = field(default_factory=dict)
+    outputs: str = "y"
+    opset: int = 21
+    relative_error: float = onnx_case.RELATIVE_ERROR
+    # Needed only where ONNX Runtime can't infer the outputs' type.
+    output_type: int | None = None
+
+    def in_half_precision(self) -> "Case":
+        """The same case, with float16 in place of float32."""
+        operands = [x.astype(np.float16) if x is not None and x.dtype == np.float32 else x for x in self.operands]
+        return replace(self, name=f"{self.name}_float16", operands=operands, relative_error=HALF_PRECISION_ERROR)
+
+    def describe(self, output: str) -> onnx.ValueInfoProto:
+        if self.output_type is None:
+            return helper.make_empty_tensor_value_info(output)
+        return helper.make_tensor_value_info(output, self.output_type, None)
+
+    def write(self, folder: Path) -> None:
+        given = {f"x{index}": value for index, value in enumerate(self.operands) if value is not None}
+        names = [f"x{index}" if value is not None else "" for index, value in enumerate(self.operands)]
+        domain, _, op = self.op.rpartition(".")
+        outputs = self.outputs.split(",")
+        first = given.pop("x0")
+        graph = helper.make_graph(
+            [helper.make_node(op, names, outputs, domain=domain, **self.attributes)],
+            self.name,
+            [helper.make_tensor_value_info("x0", helper.np_dtype_to_tensor_dtype(first.dtype), first.shape)],
+            [self.describe(name) for name in outputs if name and not name.startswith("_")],
+            [onnx.numpy_helper.from_array(value, name) for name, value in given.items()],
+        )
+        opsets = [helper.make_opsetid("", self.opset), helper.make_opsetid(MICROSOFT, 1)]
+        onnx.save(helper.make_model(graph, opset_imports=opsets, ir_version=10), folder / "model.onnx")
+        onnx_case.write(folder, [{"x0": first}], self.relative_error)
