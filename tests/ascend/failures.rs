@@ -5,6 +5,7 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 use std::{env, fs};
 
+use abreast::hal::{self, MemoryKind};
 use abreast::{Model, Session};
 use libtest_mimic::Trial;
 
@@ -39,18 +40,25 @@ const LIBRARY_FAULTS: [(&str, &str); 15] = [
     ("run#1=507015", "device was lost"),
 ];
 
+/// The second of several runs that are queued together fails.
+const QUEUED_FAULT: &str = "run#2=507015";
+
 const FAULT: &str = "TEST_ASCEND_FAIL";
 
 pub fn trials() -> Vec<Trial> {
     let compiler = |(fault, said)| Trial::test(format!("failures::atc::{fault}"), move || falls_back(fault, said));
-    let library = |(fault, _)| Trial::test(format!("failures::library::{fault}"), move || in_a_new_process(fault));
+    let library = |fault| Trial::test(format!("failures::library::{fault}"), move || in_a_new_process(fault));
     let interruption = Trial::test("failures::ctrl_c", ctrl_c_ends_the_compiler);
-    COMPILER_FAULTS.map(compiler).into_iter().chain(LIBRARY_FAULTS.map(library)).chain([interruption]).collect()
+    let library_faults = LIBRARY_FAULTS.map(|(fault, _)| fault).into_iter().chain([QUEUED_FAULT]);
+    COMPILER_FAULTS.map(compiler).into_iter().chain(library_faults.map(library)).chain([interruption]).collect()
 }
 
 /// The only test of a process in which the library is told to fail.
 pub fn trial_of_this_process() -> Option<Trial> {
     let chosen = env::var(FAULT).ok()?;
+    if chosen == QUEUED_FAULT {
+        return Some(Trial::test(chosen, a_failed_run_reaches_its_own_fence));
+    }
     let (fault, said) = LIBRARY_FAULTS.into_iter().find(|(fault, _)| *fault == chosen)?;
     Some(Trial::test(fault, move || is_an_error(said)))
 }
@@ -120,4 +128,20 @@ fn is_an_error(said: &str) -> Outcome {
     let error = attempt().unwrap_err();
     assert!(error.message().is_some_and(|message| message.contains(said)), "{error:?}");
     if said.starts_with("aclInit") { Ok(()) } else { attempt() }
+}
+
+/// The library tells of the failure once, to whichever fence is waited for first.
+fn a_failed_run_reaches_its_own_fence() -> Outcome {
+    let (toolkit, sample) = (Toolkit::new("", &[])?, Sample::new(3)?);
+    let device = toolkit.open()?;
+    let executable = device.compile(&sample.graph)?;
+    let inputs = vec![device.upload(&sample.inputs[0])?];
+    let outputs = vec![device.allocate(executable.outputs()[0].bytes(), MemoryKind::Device)?];
+    let list = device.queue()?.record(vec![hal::Command::Execute { executable, inputs, outputs }])?;
+    list.submit(&[])?.wait()?;
+
+    let (failed, later) = (list.submit(&[])?, list.submit(&[])?);
+    assert!(matches!(later.wait_for(Duration::from_secs(60)), Err(hal::Error::DeviceLost(_))));
+    assert!(matches!(failed.wait(), Err(hal::Error::DeviceLost(_))));
+    Ok(sample.check(&device)?)
 }

@@ -1,4 +1,5 @@
-//! Queues, command lists and fences. A queue is a stream, and a fence is an event on it.
+//! Queues, command lists and fences. A queue is a stream. A fence waits for all of its stream, since nothing less
+//! reports a failed kernel.
 #![allow(unsafe_code)]
 
 use std::sync::Arc;
@@ -14,7 +15,7 @@ use crate::memory::{Pinned, Span};
 use crate::stream::{Event, Stream, Transfer};
 use crate::sys::ACL_MEMCPY_DEVICE_TO_HOST;
 
-/// How long a wait with a time-out sleeps between looks at its event.
+/// How long a wait with a time-out sleeps between looks at its stream.
 const POLL: Duration = Duration::from_micros(100);
 
 pub enum Step {
@@ -89,7 +90,8 @@ impl CommandList {
 
 impl RawCommandList for CommandList {
     fn submit(&mut self) -> Result<Box<dyn RawFence>> {
-        let mut fence = Fence { events: Vec::new(), faults: Vec::new(), spares: self.spares.clone() };
+        let (spares, stream) = (self.spares.clone(), self.stream.clone());
+        let mut fence = Fence { events: Vec::new(), faults: Vec::new(), spares, stream };
         // With no fence to wait for, the caller may free what the queued part still uses.
         self.enqueue(&mut fence).inspect_err(|_| self.stream.drain())?;
         Ok(Box::new(fence))
@@ -102,18 +104,18 @@ struct Fence {
     /// For each execution that checks indices, this submission's own copy of its findings.
     faults: Vec<(Arc<Program>, Pinned)>,
     spares: Spares,
+    stream: Arc<Stream>,
 }
 
 impl RawFence for Fence {
     fn wait(&self, timeout: Option<Duration>) -> Result<()> {
-        let Some(end) = self.events.last() else { return Ok(()) };
         if let Some(deadline) = timeout.and_then(|timeout| Instant::now().checked_add(timeout)) {
-            while end.is_pending()? {
+            while self.stream.is_busy()? {
                 let left = deadline.checked_duration_since(Instant::now()).ok_or(Error::Timeout)?;
                 std::thread::sleep(left.min(POLL));
             }
         }
-        end.wait()?;
+        self.stream.synchronize()?;
         // SAFETY: the copies have ended.
         self.faults.iter().try_for_each(|(program, copy)| program.signature.check_faults(unsafe { copy.bytes() }))
     }

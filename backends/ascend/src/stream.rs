@@ -4,17 +4,21 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use abreast_hal::Result;
+use abreast_hal::{Error, Result};
+use parking_lot::Mutex;
 
 use crate::context::Context;
 use crate::memory::{Pinned, Span};
 use crate::sys::{
-    ACL_EVENT_RECORDED_STATUS_NOT_READY, ACL_MEMCPY_DEVICE_TO_DEVICE, ACL_MEMCPY_DEVICE_TO_HOST,
-    ACL_MEMCPY_HOST_TO_DEVICE, aclrtEvent, aclrtMemcpyKind, aclrtStream, call,
+    ACL_MEMCPY_DEVICE_TO_DEVICE, ACL_MEMCPY_DEVICE_TO_HOST, ACL_MEMCPY_HOST_TO_DEVICE, ACL_STREAM_STATUS_NOT_READY,
+    aclrtEvent, aclrtMemcpyKind, aclrtStream, call,
 };
 
 pub struct Stream {
     pub handle: aclrtStream,
+    /// AscendCL reports a failed task once, and doesn't say which it was. So the failure is kept here, and is
+    /// the outcome of all the work that had not been seen to succeed by then, and of all that follows.
+    failure: Mutex<Option<Error>>,
     pub context: Arc<Context>,
 }
 
@@ -23,7 +27,7 @@ impl Stream {
         let (api, mut handle) = (context.enter()?, aclrtStream::NULL);
         // SAFETY: the context is current.
         unsafe { call!(api.aclrtCreateStream(&mut handle)) }?;
-        Ok(Arc::new(Self { handle, context: context.clone() }))
+        Ok(Arc::new(Self { handle, failure: Mutex::default(), context: context.clone() }))
     }
 
     /// An event that ends with all that is queued so far.
@@ -66,10 +70,31 @@ impl Stream {
         Ok(unsafe { call!(api.aclrtMemsetAsync(to.start, to.len, byte.into(), to.len, self.handle)) }?)
     }
 
-    /// Waits for all that is queued, whatever comes of it.
-    pub fn drain(&self) {
+    /// Whether anything that is queued has yet to end.
+    pub fn is_busy(&self) -> Result<bool> {
+        let (api, mut status) = (self.context.enter()?, ACL_STREAM_STATUS_NOT_READY);
         // SAFETY: the stream is live.
-        self.context.release(|api| unsafe { call!(api.aclrtSynchronizeStream(self.handle)) });
+        unsafe { call!(api.aclrtStreamQuery(self.handle, &mut status)) }?;
+        Ok(status == ACL_STREAM_STATUS_NOT_READY)
+    }
+
+    /// Waits for all that is queued, and fails if any of the stream's tasks has.
+    ///
+    /// No other call tells: an event ends well after a failed kernel. `ACL_STOP_ON_FAILURE` is no remedy, since it
+    /// stops every stream of the context, and an event that has already ended still reports nothing.
+    pub fn synchronize(&self) -> Result<()> {
+        // The lock keeps another thread from finding no failure between this one's reading it and storing it.
+        let (api, mut failure) = (self.context.enter()?, self.failure.lock());
+        // SAFETY: the stream is live.
+        if let Err(reported) = unsafe { call!(api.aclrtSynchronizeStream(self.handle)) } {
+            failure.get_or_insert(reported.into());
+        }
+        failure.clone().map_or(Ok(()), Err)
+    }
+
+    /// Waits for all that is queued. A failure is kept for the fences.
+    pub fn drain(&self) {
+        let _ = self.synchronize();
     }
 }
 
@@ -89,14 +114,7 @@ pub struct Event {
 }
 
 impl Event {
-    pub fn is_pending(&self) -> Result<bool> {
-        let (api, mut status) = (self.context.enter()?, ACL_EVENT_RECORDED_STATUS_NOT_READY);
-        // SAFETY: the event is live.
-        unsafe { call!(api.aclrtQueryEventStatus(self.handle, &mut status)) }?;
-        Ok(status == ACL_EVENT_RECORDED_STATUS_NOT_READY)
-    }
-
-    /// Waits for it, and reports any failure of the work before it.
+    /// Waits for it. That says nothing of whether the work before it succeeded.
     pub fn wait(&self) -> Result<()> {
         let api = self.context.enter()?;
         // SAFETY: the event is live.

@@ -20,7 +20,7 @@ namespace fs = std::filesystem;
 namespace {
 
 const std::string FLAGS = " framework model output soc_version mode check_report input_shape precision_mode_v2 "
-                          "op_select_implmode fusion_switch_file ";
+                          "op_select_implmode allow_hf32 fusion_switch_file ";
 
 const std::string OPERATORS =
     " Abs Acos Acosh Add And ArgMax ArgMin Asin Asinh Atan Atanh AveragePool Cast Ceil Clip Concat Conv ConvTranspose "
@@ -126,6 +126,8 @@ void report_fusions(const Network &network) {
 
 void build(const Network &network, const std::string &onnx) {
     require(flags["precision_mode_v2"] == "origin", "the real compiler would compute this in fp16");
+    require(flags["allow_hf32"] == "false", "the real compiler would round a convolution's operands to HF32");
+    require(flags["op_select_implmode"] == "high_precision_for_all", "the real compiler would pick inexact kernels");
     require(is_plain(flags["output"], "-./"), "a bad --output");
     for (const Node &node : network.nodes) require(parses(network, node), "no parser is registered for " + node.type);
     std::string range = batch_range(network), suffix = flags["input_shape"].empty() ? ".om" : "_linux_x86_64.om";

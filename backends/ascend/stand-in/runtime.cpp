@@ -216,6 +216,14 @@ aclError aclrtCreateStream(aclrtStream *handle) {
     return ACL_SUCCESS;
 }
 
+aclError aclrtStreamQuery(aclrtStream handle, aclrtStreamStatus *status) {
+    ENTER_OR_FAIL;
+    Stream *stream = context.stream(handle);
+    *status = stream->tasks.empty() ? ACL_STREAM_STATUS_COMPLETE : ACL_STREAM_STATUS_NOT_READY;
+    if (!stream->tasks.empty()) stream->step();
+    return ACL_SUCCESS;
+}
+
 aclError aclrtSynchronizeStream(aclrtStream handle) {
     ENTER;
     Stream *stream = context.stream(handle);
@@ -242,7 +250,7 @@ aclError aclrtRecordEvent(aclrtEvent handle, aclrtStream on) {
     Event *event = context.event(handle);
     event->pending_on = context.stream(on);
     event->pending_on->tasks.push_back([event] {
-        event->error = std::exchange(event->pending_on, nullptr)->error;
+        event->pending_on = nullptr;
         event->time = std::chrono::steady_clock::now();
         return ACL_SUCCESS;
     });
@@ -261,18 +269,10 @@ aclError aclrtStreamWaitEvent(aclrtStream stream, aclrtEvent handle) {
     return ACL_SUCCESS;
 }
 
-aclError aclrtQueryEventStatus(aclrtEvent handle, aclrtEventRecordedStatus *status) {
-    ENTER_OR_FAIL;
-    Stream *stream = context.event(handle)->pending_on;
-    if (stream) stream->step();
-    *status = stream ? ACL_EVENT_RECORDED_STATUS_NOT_READY : ACL_EVENT_RECORDED_STATUS_COMPLETE;
-    return ACL_SUCCESS;
-}
-
 aclError aclrtSynchronizeEvent(aclrtEvent handle) {
     ENTER;
     context.event(handle)->finish();
-    return context.event(handle)->error;
+    return ACL_SUCCESS;
 }
 
 aclError aclrtEventElapsedTime(float *milliseconds, aclrtEvent first, aclrtEvent last) {

@@ -21,6 +21,7 @@ aclError fail(aclError code, const std::string &message);
 aclError injected(const std::string &name);
 
 // Nothing on a stream happens until the host waits for it or asks after it.
+// It goes on after a task fails, and only aclrtSynchronizeStream reports the failure, once.
 struct Stream {
     std::deque<std::function<aclError()>> tasks;
     aclError error = ACL_SUCCESS;
@@ -31,7 +32,6 @@ struct Stream {
 struct Event {
     Stream *pending_on = nullptr;
     int waiters = 0;
-    aclError error = ACL_SUCCESS;
     std::chrono::steady_clock::time_point time;
 
     void finish() {

@@ -15,8 +15,10 @@ use self::pool::{Finished, Pool};
 use crate::network::Network;
 use crate::options::Options;
 
-/// Without these, `atc` computes `f32` in `f16`, and prefers fast kernels to exact ones.
-const PRECISION: [&str; 2] = ["--precision_mode_v2=origin", "--op_select_implmode=high_precision"];
+/// Without these, `atc` computes `f32` in `f16`, rounds a convolution's operands to HF32 on chips that have it, and
+/// prefers fast kernels to exact ones. Plain `high_precision` would cover only a frozen list of operators.
+const PRECISION: [&str; 3] =
+    ["--precision_mode_v2=origin", "--allow_hf32=false", "--op_select_implmode=high_precision_for_all"];
 
 /// What a build gives.
 pub struct Built {

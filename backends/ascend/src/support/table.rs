@@ -108,9 +108,6 @@ pub fn caveats(graph: &Graph, node: &Node) -> Vec<Caveat> {
         Op::ScatterElements(_) | Op::ScatterNd(_) => Caveat::OrderOfUpdates,
         _ if !dtype.is_float() => return Vec::new(),
         Op::Cast(cast) if cast.to.is_integer() => Caveat::CastOutOfRange,
-        Op::Conv(_) | Op::ConvTranspose(_) if dtype == F32 => {
-            Caveat::Other("a chip that has HF32 may round the operands to it".into())
-        }
         Op::ArgReduce(_) | Op::TopK(_) => Caveat::OrderOfTies,
         Op::Reduce(reduce) if matches!(reduce.kind, Reduction::Max | Reduction::Min) => Caveat::LosesNan,
         Op::Unary(Unary::Relu | Unary::Clip { .. } | Unary::HardSigmoid { .. } | Unary::Sign)

@@ -28,7 +28,6 @@ declarations! {
         }
         aclFormat { ACL_FORMAT_ND = 2, }
         aclrtDevAttr { ACL_DEV_ATTR_AICORE_CORE_NUM = 101, ACL_DEV_ATTR_TOTAL_GLOBAL_MEM_SIZE = 301, }
-        aclrtEventRecordedStatus { ACL_EVENT_RECORDED_STATUS_NOT_READY = 0, }
         aclrtMemAttr { ACL_DDR_MEM = 0, ACL_HBM_MEM = 1, }
         aclrtMemMallocPolicy { ACL_MEM_MALLOC_HUGE_FIRST = 0, }
         aclrtMemcpyKind {
@@ -36,6 +35,7 @@ declarations! {
             ACL_MEMCPY_DEVICE_TO_HOST = 2,
             ACL_MEMCPY_DEVICE_TO_DEVICE = 3,
         }
+        aclrtStreamStatus { ACL_STREAM_STATUS_NOT_READY = 1, }
     }
 
     structs {
@@ -55,11 +55,11 @@ declarations! {
 
         aclrtCreateStream(*mut aclrtStream) -> aclError;
         aclrtSynchronizeStream(aclrtStream) -> aclError;
+        aclrtStreamQuery(aclrtStream, *mut aclrtStreamStatus) -> aclError;
         aclrtStreamWaitEvent(aclrtStream, aclrtEvent) -> aclError;
         aclrtDestroyStream(aclrtStream) -> aclError;
         aclrtCreateEvent(*mut aclrtEvent) -> aclError;
         aclrtRecordEvent(aclrtEvent, aclrtStream) -> aclError;
-        aclrtQueryEventStatus(aclrtEvent, *mut aclrtEventRecordedStatus) -> aclError;
         aclrtSynchronizeEvent(aclrtEvent) -> aclError;
         aclrtEventElapsedTime(*mut f32, aclrtEvent, aclrtEvent) -> aclError;
         aclrtDestroyEvent(aclrtEvent) -> aclError;
