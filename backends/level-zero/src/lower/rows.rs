@@ -10,6 +10,8 @@ use crate::ir::{Kind, Port};
 
 /// What a mask is raised to: low enough to hide any score, and high enough that adding one can't overflow `f16`.
 const LEAST_MASK: f64 = -32768.0;
+/// A row of masks is raised by no more than this, so that the least finite mask still swamps its scores.
+const LEAST_SHIFT: f64 = -16384.0;
 
 impl Lowering<'_> {
     pub(super) fn reduce(&mut self, x: Port, kind: Reduction, axes: &[usize]) -> Port {
@@ -108,6 +110,10 @@ impl Lowering<'_> {
         let scores = self.matmul(q, k, MatMul { transpose_a: false, transpose_b: true }, &[batch, groups, rows, keys]);
         let mut scores = self.net.reshape(scores, &[batch, heads, queries, keys]);
         if let Some(&mask) = operands.get(3) {
+            // A row whose keys are all masked by −10000 would lose its scores to rounding. Softmax ignores a shift.
+            let greatest = self.reduce(mask, Reduction::Max, &[3]);
+            let shift = self.clamp(greatest, LEAST_SHIFT, 0.0);
+            let mask = self.binary(Binary::Sub, mask, shift)?;
             let mask = self.clamp(mask, LEAST_MASK, f64::INFINITY);
             scores = self.binary(Binary::Add, scores, mask)?;
         }
