@@ -99,11 +99,11 @@ fn timers() -> Verdict {
 fn log() -> Verdict {
     let (device, mut builder) = (open(&settings("mivisionx"))?, Builder::new());
     let x = builder.input(TensorType::new(DataType::F16, [4]))?;
-    let y = builder.add(Unary::Tanh, &[x])?;
+    let y = builder.add(Unary::Sigmoid, &[x])?;
     let answer = device.supports(&builder.finish(&[y])?, 0);
     assert!(matches!(&answer, Support::No(reason) if reason.starts_with("its driver refuses it")), "{answer:?}");
     assert!(
-        matches!(&answer, Support::No(reason) if reason.contains("vxActivationLayer failed") && reason.contains("no tanh in float16")),
+        matches!(&answer, Support::No(reason) if reason.contains("vxActivationLayer failed") && reason.contains("no sigmoid in float16")),
         "{answer:?}"
     );
     Ok(())

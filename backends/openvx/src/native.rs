@@ -21,8 +21,11 @@ const WRAP: i32 = VX_CONVERT_POLICY_WRAP;
 const NEAREST: i32 = VX_ROUND_POLICY_TO_NEAREST_EVEN;
 const FLOOR: i32 = VX_NN_DS_SIZE_ROUNDING_FLOOR;
 
-/// Rewrites of Vivante's own. Two crash its verifier on ordinary graphs, one gives wrong results, and the last would change precision.
-const VIVANTE_REWRITES_OFF: &CStr = c"-transposeConv:0 -deleteConcat:0 -mergeTranspose:0 -weight2bf16:0";
+/// Which of its own graph rewrites Vivante's driver may make. Of its sixty or so, several crash on ordinary graphs,
+/// one gives wrong results and one changes precision, and not all of those have a switch. So all are turned off, and
+/// a few that the random graphs pass with are turned on again: fusing a convolution with the layers after it, and two
+/// that adapt convolutions to the hardware.
+const VIVANTE_REWRITES: &CStr = c"-closeAll -Merge:1 -unrollDWConv:1 -war1x1x1weight:1";
 
 /// A verified graph, and all that was made for it.
 pub struct NativeGraph {
@@ -57,7 +60,7 @@ impl NativeGraph {
         let mut native =
             Self { graph, tensors: Vec::new(), nodes: Vec::new(), unit: None, _room, context: context.clone() };
         if context.dialect == Dialect::Vivante {
-            let switches = VIVANTE_REWRITES_OFF.to_bytes_with_nul();
+            let switches = VIVANTE_REWRITES.to_bytes_with_nul();
             // SAFETY: the caller's promise, and the text has the size that is passed. A driver from before these
             // switches refuses them, which is no reason to stop.
             let _ = unsafe {

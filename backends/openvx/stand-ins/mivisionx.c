@@ -3,19 +3,6 @@
 #define LAYER_MODULE "vx_nn"
 #include "pose.h"
 
-/* The driver underneath gives these in 32 bits. */
-static void four_axes(vx_tensor tensor, vx_uint32 dims[4]) {
-    vx_uint32 rank = 0;
-    vxQueryTensor(tensor, VX_TENSOR_NUMBER_OF_DIMS, &rank, sizeof rank);
-    RULE(rank == 4, "a layer's first input has four axes");
-    vxQueryTensor(tensor, VX_TENSOR_DIMS, dims, 4 * sizeof *dims);
-}
-
-static vx_uint32 guessed_stride(vx_size input, vx_size pad, vx_size taps, vx_size gaps, vx_size output) {
-    vx_size travel = input + 2 * pad - (taps + (taps - 1) * gaps);
-    return output > 1 ? (travel + (output - 1) / 2) / (output - 1) : 1;
-}
-
 vx_node vxConvolutionLayer(vx_graph graph, vx_tensor x, vx_tensor weights, vx_tensor bias,
                            const vx_nn_convolution_params_t *how, vx_size size, vx_tensor y) {
     vx_uint32 input[4], taps[4], output[4];

@@ -25,6 +25,8 @@ impl Lowering<'_> {
             (Unary::Relu, _) => plain(VX_NN_ACTIVATION_RELU),
             (Unary::Sigmoid, _) => plain(VX_NN_ACTIVATION_LOGISTIC),
             (Unary::Abs, _) => plain(VX_NN_ACTIVATION_ABS),
+            // MIVisionX never sets the factor of its tanh, and so gives zeros. The NNA's library is a fork of it.
+            (Unary::Tanh, Dialect::Amd | Dialect::Nna) => return Err("the driver's tanh gives zeros".into()),
             (Unary::Tanh, _) => vec![activation(VX_NN_ACTIVATION_HYPERBOLIC_TAN, 1.0, 1.0)],
             (Unary::LeakyRelu { alpha }, Dialect::Vivante) => vec![Kind::LeakyRelu(alpha)],
             (Unary::LeakyRelu { alpha }, Dialect::Amd | Dialect::Nna) => {

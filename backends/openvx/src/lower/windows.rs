@@ -80,10 +80,15 @@ impl Lowering<'_> {
             );
         }
         let is_padded = window.pads_before != [0, 0] || window.pads_after != [0, 0];
-        let kind = match pool.kind {
-            PoolKind::Max => VX_NN_POOLING_MAX,
-            PoolKind::Average { count_padding } if !is_padded || count_padding && !overhangs => VX_NN_POOLING_AVG,
-            PoolKind::Average { count_padding: false } if self.is_vivante() => VX_NN_POOLING_AVG_ANDROID,
+        let kind = match (pool.kind, self.dialect) {
+            (PoolKind::Max, _) => VX_NN_POOLING_MAX,
+            (PoolKind::Average { .. }, _) if !is_padded => VX_NN_POOLING_AVG,
+            // Drivers differ on whether the standard average counts padding. What the NNA's does is not known.
+            (PoolKind::Average { count_padding: true }, Dialect::Standard | Dialect::Vivante) if !overhangs => {
+                VX_NN_POOLING_AVG
+            }
+            (PoolKind::Average { count_padding: false }, Dialect::Amd) => VX_NN_POOLING_AVG,
+            (PoolKind::Average { count_padding: false }, Dialect::Vivante) => VX_NN_POOLING_AVG_ANDROID,
             _ => return Err("no layer for this kind of pool".into()),
         };
         let x = self.operand(node.inputs[0], &input)?;
