@@ -11,6 +11,8 @@ mod cases;
 mod failures;
 mod headers;
 mod models;
+#[path = "../random_graphs/mod.rs"]
+mod random_graphs;
 mod toolkit;
 
 use std::sync::Arc;
@@ -19,6 +21,8 @@ use abreast::hal::backend::Backend;
 use abreast_ascend::AscendBackend;
 use abreast_conformance::{Part, is_required};
 use libtest_mimic::{Arguments, Failed, Trial};
+
+use crate::toolkit::Toolkit;
 
 type Outcome<T = ()> = Result<T, Failed>;
 
@@ -30,7 +34,8 @@ fn main() {
         let contract = abreast_conformance::checks().into_iter().filter(|check| check.part == Part::Contract);
         let contract = abreast_conformance::trials(&backend, &Default::default(), contract.collect());
         let groups = [cases::trials(), models::trials(), contract, building::trials(), failures::trials()];
-        groups.into_iter().flatten().chain(headers::trials()).collect()
+        let sweep = Trial::test("random_graphs", || random_graphs::sweep(&Toolkit::new("", &[])?.config()?, 0.9));
+        groups.into_iter().flatten().chain([sweep]).chain(headers::trials()).collect()
     } else {
         vec![Trial::test("needs_the_stand_ins", || Err("see scripts/with-driver".into())).with_ignored_flag(true)]
     };

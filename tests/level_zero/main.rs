@@ -11,6 +11,8 @@ mod failures;
 mod features;
 mod models;
 mod quantized;
+#[path = "../random_graphs/mod.rs"]
+mod random_graphs;
 mod real_compiler;
 
 use std::path::PathBuf;
@@ -19,6 +21,7 @@ use std::sync::Arc;
 
 use abreast::hal::Device;
 use abreast::hal::backend::{Backend, Settings};
+use abreast::{Config, Precision};
 use abreast_conformance::{Check, is_required};
 use abreast_level_zero::LevelZeroBackend;
 use libtest_mimic::{Arguments, Failed, Trial};
@@ -28,6 +31,13 @@ type Outcome<T = ()> = Result<T, Failed>;
 /// A device whose memory and counts no other test moves.
 fn open(settings: &Settings) -> abreast::hal::Result<Device> {
     Ok(Device::list(&LevelZeroBackend::default(), settings)?.swap_remove(0))
+}
+
+/// A session on the NPU that leaves nothing in the cache folder.
+fn half_precision() -> Outcome<Config> {
+    let mut config = Config::default().on("level-zero")?;
+    (config.precision, config.cache_dir) = (Precision::F16, None);
+    Ok(config)
 }
 
 fn is_full() -> bool {
@@ -67,6 +77,7 @@ fn main() {
         let checks = abreast_conformance::checks().into_iter().map(Check::in_half_precision).collect();
         trials.extend(cases::trials());
         trials.extend(models::trials());
+        trials.push(Trial::test("random_graphs", || random_graphs::sweep(&half_precision()?, 0.9)));
         trials.extend(abreast_conformance::trials(&backend, &Settings::default(), checks));
         trials.extend(
             [features::trials(), quantized::trials(), failures::trials(), older_versions()].into_iter().flatten(),

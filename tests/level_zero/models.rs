@@ -2,11 +2,11 @@
 
 use std::path::Path;
 
-use abreast::{Config, Model, Precision, Session};
+use abreast::{Model, Session};
 use abreast_conformance::{OnnxCase, Tolerance};
 use libtest_mimic::Trial;
 
-use crate::{Outcome, is_full, test_data};
+use crate::{Outcome, half_precision, is_full, test_data};
 
 const MODELS: [&str; 8] = [
     "minilm",
@@ -34,9 +34,8 @@ pub fn trials() -> Vec<Trial> {
 
 fn check(folder: &Path) -> Outcome {
     let case = OnnxCase::load(folder)?;
-    let (model, mut config) = (Model::from(case.program), Config::default().on("level-zero")?);
-    (config.precision, config.cache_dir) = (Precision::F16, None);
-    let session = Session::with_config(&model, &config)?;
+    let model = Model::from(case.program);
+    let session = Session::with_config(&model, &half_precision()?)?;
     let tolerance = Tolerance::norm(case.tolerance.relative_error.unwrap_or(0.0).max(RELATIVE_ERROR));
     for set in case.sets {
         let outputs = session.run(model.inputs().iter().map(|port| &port.name).zip(set.inputs))?;

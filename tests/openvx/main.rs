@@ -8,11 +8,14 @@
 
 mod features;
 mod models;
+#[path = "../random_graphs/mod.rs"]
+mod random_graphs;
 mod sweep;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use abreast::Config;
 use abreast::hal::Device;
 use abreast::hal::backend::{Backend, Settings};
 use abreast_conformance::{OnnxCase, Outcome, is_required};
@@ -34,6 +37,12 @@ fn settings(dialect: &str) -> Settings {
         _ => Some(("library".into(), library.display().to_string())),
     });
     settings
+}
+
+fn config(dialect: &str) -> Verdict<Config> {
+    let mut config = Config::default().on("openvx")?;
+    config.options.extend(settings(dialect).options.into_iter().map(|(name, value)| (format!("openvx.{name}"), value)));
+    Ok(config)
 }
 
 fn open(settings: &Settings) -> abreast::hal::Result<Device> {

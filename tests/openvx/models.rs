@@ -9,7 +9,7 @@ use abreast_conformance::Tolerance;
 use libtest_mimic::Trial;
 
 use crate::sweep::noise;
-use crate::{Verdict, is_full, settings, test_data};
+use crate::{Verdict, config, is_full, test_data};
 
 pub fn trials() -> Vec<Trial> {
     let mut trials = Vec::new();
@@ -30,12 +30,10 @@ pub fn trials() -> Vec<Trial> {
 }
 
 fn agrees_with_the_cpu(model: &Model, dialect: &str, inputs: Vec<Tensor>) -> Verdict<Report> {
-    let mut config = Config::default().on("openvx")?;
-    config.options.extend(settings(dialect).options.into_iter().map(|(name, value)| (format!("openvx.{name}"), value)));
     let run = |config: &Config| {
         Session::with_config(model, config)?.run(model.inputs().iter().map(|port| &port.name).zip(inputs.clone()))
     };
-    let (outputs, expected) = (run(&config)?, run(&Config::default().on("cpu")?)?);
+    let (outputs, expected) = (run(&config(dialect)?)?, run(&Config::default().on("cpu")?)?);
     Tolerance::norm(1e-4).compare(outputs.values(), expected.values())?;
     let plan = outputs.plan();
     let mut refusals = plan.nodes.iter().flat_map(|node| node.declined.values());
