@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use abreast::graph::ops::{Binary, Conv, Unary, Window};
+use abreast::graph::ops::{Binary, Conv, Pool, PoolKind, Unary, Window};
 use abreast::graph::{Builder, Graph};
 use abreast::hal::{self, Device, MemoryKind, Support};
 use abreast::{DataType, Tensor, TensorType};
@@ -18,6 +18,7 @@ pub fn trials() -> Vec<Trial> {
         ("dialects_go_by_vendor_id", dialects),
         ("a_small_graph", small_graph),
         ("a_small_graph_with_the_shaders_on", with_shaders),
+        ("a_max_pool_one_element_wide", narrow_pool),
         ("layers_are_timed", timers),
         ("a_trial_verify_narrows_the_rules_and_gives_the_drivers_log", log),
         ("the_emulator_is_refused_more_than_it_holds", full_memory),
@@ -78,6 +79,18 @@ fn small_graph() -> Verdict {
 
 fn with_shaders() -> Verdict {
     assert!(passes("features::a_small_graph", |command| command.env_remove("VIV_VX_ENABLE_SHADER"))?);
+    Ok(())
+}
+
+/// One of Vivante's rewrites makes this pool write out of bounds.
+fn narrow_pool() -> Verdict {
+    let (mut builder, input) = (Builder::new(), noise(&[1, 3, 7, 1], &mut fastrand::Rng::with_seed(0))?);
+    let window =
+        Window { strides: vec![1, 2], pads_before: vec![1, 0], pads_after: vec![1, 0], ..Window::new(&[3, 1]) };
+    let x = builder.input(input.ty().clone())?;
+    let y = builder.add(Pool { kind: PoolKind::Max, window, ceil: false }, &[x])?;
+    let outcome = check_graph(&open(&settings("vivante"))?, &builder.finish(&[y])?, &[input], Tolerance::default());
+    assert!(matches!(outcome, Outcome::Passed(_)), "{outcome:?}");
     Ok(())
 }
 
