@@ -59,13 +59,13 @@ def with_projections() -> Iterator[Case]:
 def multi_head() -> Iterator[Case]:
     def case(name: str, operands: Operands, attributes: Attributes, outputs: str = "y") -> Case:
         op = f"{MICROSOFT}.MultiHeadAttention"
-        return Case(f"multi_head_{name}", op, operands, {"num_heads": 2, **attributes}, outputs)
+        return Case(f"multi_head_{name}".rstrip("_"), op, operands, {"num_heads": 2, **attributes}, outputs)
 
     def qkv(queries: int = 5, keys: int = 5, width: int = 16) -> Operands:
         return [floats(2, queries, 16), floats(2, keys, 16), floats(2, keys, width)]
 
     past: Operands = [floats(2, 2, 3, 8), floats(2, 2, 3, 8)]
-    yield case("flags", [*qkv(), floats(48), FLAGS], {})
+    yield case("", [*qkv(), floats(48), FLAGS], {})
     yield case("lengths", [*qkv(3, 5, 12), floats(44), LENGTHS], {})
     yield case("lengths_and_offsets", [*qkv(), None, int32s(5, 3, 0, 5, 10, 0, 5, 10)], {})
     yield case("flags_of_each_query", [*qkv(3), None, random_flags(2, 3, 5)], {})
