@@ -16,8 +16,9 @@ use self::draft::{Draft, Sample};
 /// Set it to a seed, to print that graph and run no other.
 const ONLY_SEED: &str = "TEST_RANDOM_GRAPH";
 
-/// Graphs on which VeriSilicon's driver crashes if it is allowed all its rewrites.
-const HARD_SEEDS: [u64; 4] = [206, 425, 559, 894];
+/// VeriSilicon's driver crashes on the first four if it is allowed all its rewrites. OpenVINO, which the Level Zero
+/// test driver computes with, gets the last wrong with its AVX2 kernels.
+const HARD_SEEDS: [u64; 5] = [206, 425, 559, 894, 960];
 
 /// Checks that no graph is wrong, and that the back end which `config` names ran at least this share of the nodes.
 pub fn sweep(config: &Config, least_share: f64) -> Result<(), Failed> {

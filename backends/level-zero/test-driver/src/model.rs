@@ -231,7 +231,11 @@ impl Model {
             join((index, 0), (own, index));
         }
         let side = |ports: &[usize], first| (first..).zip(ports).map(|(id, &port)| self.ports[port].xml(id)).collect();
-        let data = layer.attributes.replace(r#""f16""#, r#""f32""#);
+        let mut data = layer.attributes.replace(r#""f16""#, r#""f32""#);
+        // OpenVINO's AVX2 kernel gives garbage for some strided, padded convolutions with a result one element wide.
+        if layer.kind.ends_with("Convolution") && self.ports[layer.outputs[0]].shape.last() == Some(&1) {
+            data += r#"PrimitivesPriority="cpu:gemm,cpu:gemm_blas,cpu:jit_gemm,cpu:ref_any""#;
+        }
         add(own, &layer.kind, &layer.version, &data, side(&layer.inputs, 0), side(&layer.outputs, own));
         for (id, &port) in (own..).zip(&layer.outputs) {
             add(id + 1, "Result", "opset1", "", self.ports[port].xml(0), String::new());
