@@ -1,6 +1,6 @@
 //! Convolutions, with the channels last in memory.
 
-use abreast_graph::ops::{self, Binary, Slice, Window};
+use abreast_graph::ops::{self, Binary, Window};
 use abreast_graph::{Node, ValueId};
 use abreast_hal::Result;
 
@@ -9,7 +9,7 @@ use super::{Lowering, Value};
 use crate::expr::Expr;
 use crate::kernels::{self, Depthwise, Matrices, Rows};
 use crate::plan::Plan;
-use crate::view::{channels_last, row_major};
+use crate::view::channels_last;
 use crate::{Conv, Epilogue, MatMul, Task, View};
 
 /// With no more filters than this in a group, nearly all of a tile would be wasted.
@@ -29,77 +29,22 @@ impl Lowering<'_> {
         })
     }
 
-    fn conv_input(&mut self, id: ValueId) -> Result<Expr> {
+    pub(super) fn conv_input(&mut self, id: ValueId) -> Result<Expr> {
         match self.graph.sole_consumer(id) {
             Some(_) => self.partly_read(id),
             None => Ok(Expr::load(&self.view(id)?)),
         }
     }
-
-    /// Output index `q * stride + phase` gets the taps `phase + j * stride` of the inputs `q - j`. So this
-    /// is a plain convolution with a set of filters for each phase, whose results are then interleaved.
-    pub(super) fn conv_transpose(&mut self, node: &Node, op: &ops::ConvTranspose) -> Result<Value> {
-        let (x, weight) = (self.conv_input(node.inputs[0])?, self.view(node.inputs[1])?);
-        let (shape, strides) = (&self.graph.ty(node.output).shape, &op.window.strides);
-        let (window, positions) = phase_window(&op.window, &x.shape[2..], &shape[2..]);
-        let weight = phase_weights(&mut self.plan, &weight, op, &window.kernel);
-        let phased_shape = [&[shape[0], weight.shape[0]], &positions[..]].concat();
-        let phased = convolution(&mut self.plan, &x, &weight, &window, op.groups, &phased_shape);
-        let phased = phased.compute(&mut self.plan, None)?;
-
-        // From `[N, group, ...phase, filter, ...q]` to `[N, q, phase, q, phase, ..., group, filter]`.
-        let (axes, filters) = (positions.len(), shape[1] / op.groups);
-        let interleaved = (0..axes).flat_map(|axis| [3 + axes + axis, 2 + axis]);
-        let perm: Vec<usize> = [0].into_iter().chain(interleaved).chain([1, 2 + axes]).collect();
-        let phased = phased.split(1, &[&[op.groups], &strides[..], &[filters]].concat()).transposed(&perm);
-        let mut result = Expr::load(&phased);
-        if let Some(&bias) = node.inputs.get(2) {
-            result = result.binary(Binary::Add, &Expr::load(&self.view(bias)?).split(0, &[op.groups, filters]));
-        }
-        let extents = positions.iter().zip(strides).map(|(positions, stride)| positions * stride);
-        let whole: Vec<usize> = [shape[0]].into_iter().chain(extents).chain([shape[1]]).collect();
-        let result = result.reshaped(&whole).unwrap_or_else(|| {
-            let dense = self.plan.defer(&result, &row_major(perm.len()));
-            Expr::load(&self.plan.reshape(&dense, &whole))
-        });
-        let channels_first: Vec<usize> = [0, axes + 1].into_iter().chain(1..=axes).collect();
-        let crop = Slice { starts: [&[0, 0], &op.window.pads_before[..]].concat(), ..Slice::whole(shape) };
-        Ok(result.transposed(&channels_first).sliced(&crop).into())
-    }
 }
 
-/// The window of the convolution that computes every phase of a transposed one, and its result's extents.
-pub(super) fn phase_window(transposed: &Window, input: &[usize], output: &[usize]) -> (Window, Vec<usize>) {
-    let axes = 0..input.len();
-    let taps: Vec<usize> = axes.clone().map(|axis| transposed.span(axis).div_ceil(transposed.strides[axis])).collect();
-    let needed = |axis: usize| (transposed.pads_before[axis] + output[axis]).div_ceil(transposed.strides[axis]);
-    let positions: Vec<usize> = axes.map(|axis| needed(axis).max(input[axis])).collect();
-    let pads_before = taps.iter().map(|taps| taps - 1).collect();
-    let pads_after = positions.iter().zip(input).map(|(positions, extent)| positions - extent).collect();
-    (Window { pads_before, pads_after, ..Window::new(&taps) }, positions)
-}
-
-/// From `[C, filters, ...kernel]` to `[group * phases * filters, C / groups, ...taps]`.
-fn phase_weights(plan: &mut Plan, weight: &View, op: &ops::ConvTranspose, taps: &[usize]) -> View {
-    let (strides, axes, depth) = (&op.window.strides, taps.len(), weight.shape[0] / op.groups);
-    let extents = taps.iter().zip(strides).map(|(taps, stride)| taps * stride);
-    let shape: Vec<usize> = weight.shape[..2].iter().copied().chain(extents).collect();
-    let mut spread = match shape == weight.shape {
-        true => weight.clone(),
-        false => plan.spread(weight, &shape, &[&[1, 1], &op.window.dilations[..]].concat()),
-    };
-    for axis in (0..axes).rev() {
-        spread = spread.split(2 + axis, &[taps[axis], strides[axis]]).reversed(2 + axis);
-    }
-    // It is now `[group, channel, filter, tap, phase, tap, phase, ...]`.
-    let spread = spread.split(0, &[op.groups, depth]);
-    let (tap_axes, phase_axes) = ((0..axes).map(|axis| 3 + 2 * axis), (0..axes).map(|axis| 4 + 2 * axis));
-    let perm: Vec<usize> = [0].into_iter().chain(phase_axes).chain([2, 1]).chain(tap_axes).collect();
-    let filters = op.groups * strides.iter().product::<usize>() * weight.shape[1];
-    plan.reshape(&spread.transposed(&perm), &[&[filters, depth], taps].concat())
-}
-
-fn convolution(plan: &mut Plan, x: &Expr, weight: &View, window: &Window, groups: usize, shape: &[usize]) -> Value {
+pub(super) fn convolution(
+    plan: &mut Plan,
+    x: &Expr,
+    weight: &View,
+    window: &Window,
+    groups: usize,
+    shape: &[usize],
+) -> Value {
     let order = channels_last(shape.len());
     let is_in_place = x.as_view().is_some_and(|view| view.is_dense(&order));
     let convolution = match groups == 1 && tiles_the_input(window) && !is_in_place {

@@ -65,11 +65,24 @@ impl Lowering<'_> {
     pub(super) fn concat(&mut self, node: &Node, axis: usize) -> Result<Value> {
         let inputs = node.inputs.iter().filter(|&&input| self.graph.ty(input).elements() > 0);
         let parts = inputs.map(|&input| self.expr(input)).collect::<Result<Vec<_>>>()?;
+        Ok(self.join(&parts, axis, |lowering, _, order| lowering.destination(node, order)).into())
+    }
+
+    /// Joins parts along an axis. If they are too many for one expression, they are copied into the
+    /// view that `destination` gives for the whole's shape and order of axes.
+    pub(super) fn join(
+        &mut self,
+        parts: &[Expr],
+        axis: usize,
+        destination: impl FnOnce(&mut Self, &[usize], &[usize]) -> View,
+    ) -> Expr {
         if parts.len() <= MAX_BRANCHES && Expr::fit_together(parts.iter()) {
-            return Ok(Expr::concat(&parts, axis).into());
+            return Expr::concat(parts, axis);
         }
-        let result = self.destination(node, &parts[0].natural_order());
-        let (mut start, mut rest) = (0, &parts[..]);
+        let mut shape = parts[0].shape.clone();
+        shape[axis] = parts.iter().map(|part| part.shape[axis]).sum();
+        let result = destination(self, &shape, &parts[0].natural_order());
+        let (mut start, mut rest) = (0, parts);
         while !rest.is_empty() {
             let fits = |&count: &usize| Expr::fit_together(rest[..count].iter());
             let count = (2..=rest.len().min(MAX_BRANCHES)).take_while(fits).last().unwrap_or(1);
@@ -78,7 +91,7 @@ impl Lowering<'_> {
             start += joined.shape[axis];
             rest = &rest[count..];
         }
-        Ok(Value::from(&result))
+        Expr::load(&result)
     }
 
     pub(super) fn pad(&mut self, node: &Node, pad: &Pad) -> Result<Value> {

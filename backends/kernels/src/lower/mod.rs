@@ -5,6 +5,7 @@
 
 mod attention;
 mod conv;
+mod conv_transpose;
 mod elementwise;
 mod glsl_support;
 mod handover;

@@ -3,8 +3,7 @@
 use abreast_graph::ops::{ConvTranspose, PoolKind, Window};
 use abreast_graph::{DataType, Graph, Node, Op, TensorType};
 
-use super::conv::phase_window;
-use super::glsl_support;
+use super::{conv_transpose, glsl_support};
 use crate::codegen::formula;
 use crate::expr::Function;
 use crate::kernels::{GROUP_SIZE, attention_fits};
@@ -72,7 +71,7 @@ pub(crate) fn check_support(target: &Target, graph: &Graph, node: &Node) -> Resu
             );
         }
         Op::Conv(op) => check_window(&op.window, inputs[0])?,
-        Op::ConvTranspose(op) => check_phases(target, op, inputs[0], inputs[1], output)?,
+        Op::ConvTranspose(op) => check_phases(target, op, inputs[0], output)?,
         Op::Pool(op) => {
             let known =
                 matches!(op.kind, PoolKind::Max | PoolKind::MaxIndex | PoolKind::Average { .. } | PoolKind::Sum);
@@ -107,17 +106,12 @@ fn check_window(window: &Window, x: &TensorType) -> Result<(), String> {
     Ok(())
 }
 
-/// Checks the tensors of the plain convolution that stands for a transposed one.
-fn check_phases(
-    target: &Target,
-    op: &ConvTranspose,
-    x: &TensorType,
-    weight: &TensorType,
-    output: &TensorType,
-) -> Result<(), String> {
-    let (window, positions) = phase_window(&op.window, &x.shape[2..], &output.shape[2..]);
-    for (ty, extents) in [(weight, &window.kernel), (output, &positions)] {
-        check_size(target, &TensorType::new(x.dtype, [&ty.shape[..2], extents, &op.window.strides].concat()))?;
-    }
-    check_window(&window, x)
+/// Checks the results of the plain convolutions that stand for a transposed one, and the widest window among them.
+fn check_phases(target: &Target, op: &ConvTranspose, x: &TensorType, output: &TensorType) -> Result<(), String> {
+    let window = &op.window;
+    let positions = conv_transpose::positions(window, &x.shape[2..], &output.shape[2..]);
+    check_size(target, &TensorType::new(x.dtype, [&output.shape[..2], &positions, &window.strides].concat()))?;
+    let pads_before = (0..positions.len()).map(|axis| window.span(axis) / window.strides[axis]).collect();
+    let pads_after = positions.iter().zip(&x.shape[2..]).map(|(positions, extent)| positions - extent).collect();
+    check_window(&Window { pads_before, pads_after, ..Window::new(&window.kernel) }, x)
 }

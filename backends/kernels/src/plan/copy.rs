@@ -79,21 +79,6 @@ impl Plan {
         })
     }
 
-    /// A row-major tensor of zeros, but for `view`, whose elements lie `steps` apart from its start.
-    pub fn spread(&mut self, view: &View, shape: &[usize], steps: &[usize]) -> View {
-        let order = row_major(shape.len());
-        let inside = |whole: &View| {
-            let strides = whole.strides.iter().zip(steps).map(|(stride, &step)| stride * step as isize).collect();
-            View { shape: view.shape.clone(), strides, ..whole.clone() }
-        };
-        self.assemble(view.dtype, shape, &order, |whole| vec![(view.clone(), inside(whole))]).unwrap_or_else(|| {
-            let whole = self.scratch(view.dtype, shape, &order);
-            kernels::map(self, &Expr::number(view.dtype, 0.0).broadcast_to(shape), &whole);
-            kernels::map(self, &Expr::load(view), &inside(&whole));
-            whole
-        })
-    }
-
     /// The view in another shape, by way of a copy if its strides can't express that.
     pub fn reshape(&mut self, view: &View, shape: &[usize]) -> View {
         view.reshaped(shape).unwrap_or_else(|| {
