@@ -19,6 +19,15 @@
 #define OPAQUE_ZERO 0u
 #endif
 
+// A graph's own sums, which a compiler must not simplify by the algebra of real numbers.
+#ifndef SUM
+#define SUM(x, y) ((x) + (y))
+#define DIFFERENCE(x, y) ((x) - (y))
+#endif
+
+// A step of a long sum, which may be fused with the product that it adds.
+#define ACCUMULATE(total, x) ((total) + (x))
+
 // Correctly rounded, where `/` may not be.
 #define QUOTIENT(x, y) ((x) / (y))
 

@@ -69,6 +69,23 @@ uint multiply_high(uint a, uint b) {
     return high;
 }
 
+// Vulkan lets a compiler rearrange arithmetic that is not `precise`, whatever the float controls say. Mesa
+// turns `x - x` into 0 and `(x + y) - x` into `y`, which loses NaN and infinities. `precise` reaches back to
+// all that a value is computed from, but not through a parameter, so these leave a product's inner loop alone.
+
+float precise_sum(float x, float y) {
+    precise float sum = x + y;
+    return sum;
+}
+
+float precise_difference(float x, float y) {
+    precise float difference = x - y;
+    return difference;
+}
+
+#define SUM precise_sum
+#define DIFFERENCE precise_difference
+
 float with_sign_of(float size, float x) {
     return uintBitsToFloat(floatBitsToUint(size) | floatBitsToUint(x) & 0x80000000u);
 }

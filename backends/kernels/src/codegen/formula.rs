@@ -64,8 +64,8 @@ fn integer_unary(unary: Unary, dtype: DataType) -> Option<&'static str> {
 
 fn float_binary(binary: Binary) -> Option<&'static str> {
     Some(match binary {
-        Binary::Add => "x + y",
-        Binary::Sub => "x - y",
+        Binary::Add => "SUM(x, y)",
+        Binary::Sub => "DIFFERENCE(x, y)",
         Binary::Mul => "x * y",
         Binary::Div => "QUOTIENT(x, y)",
         Binary::Mod => "fmod(x, y) != $T(0) && (x < $T(0)) != (y < $T(0)) ? fmod(x, y) + y : fmod(x, y)",

@@ -49,7 +49,8 @@ fn define_combine(kernel: &mut Kernel, binary: Binary, dtype: DataType) {
         (Binary::Min, None) => "CAST(VALUE, F32_INFINITY)".into(),
         _ => format!("CAST(VALUE, {})", u8::from(binary == Binary::Mul)),
     };
-    let combine = kernel.combiner(binary, dtype);
+    let combine =
+        if binary == Binary::Add && dtype.is_float() { "ACCUMULATE".into() } else { kernel.combiner(binary, dtype) };
     kernel.define_type("VALUE", dtype);
     kernel.define("combine", combine);
     kernel.define("IDENTITY", identity);
