@@ -8,12 +8,15 @@ import onnx
 
 def main() -> None:
     paths = sorted(Path(sys.argv[1]).glob("*.onnx"))
+    failures = []
     for path in paths:
         model = onnx.load(path)
         try:
             onnx.checker.check_model(model, full_check=True)
         except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
-            sys.exit(f"{error}\n{onnx.printer.to_text(model)[:2000]}")
+            failures.append(f"{path.name}: {error}")
+    if failures:
+        sys.exit("\n".join(failures))
     print(len(paths))
 
 

@@ -3,7 +3,7 @@
 use crate::builder::Builder;
 use crate::error::Result;
 use crate::graph::{Graph, ValueId};
-use crate::ops::{Binary, Cast, LayerNorm, MatMul, Op, Pool, PoolKind, Reduction, Unary, Where};
+use crate::ops::{Binary, Cast, LayerNorm, MatMul, Op, Pool, PoolKind, Reduce, Reduction, Unary, Where};
 use crate::tensor::DataType;
 
 pub(super) fn standardize(graph: &Graph) -> Result<Graph> {
@@ -24,7 +24,8 @@ fn respell(b: &mut Builder, op: &Op, operands: &[ValueId]) -> Result<Option<Valu
             swap.swap(b.rank(x) - 2, b.rank(x) - 1);
             let mut plain = |x, transposed| if transposed { b.transpose(x, &swap) } else { Ok(x) };
             let operands = [plain(x, product.transpose_a)?, plain(operands[1], product.transpose_b)?];
-            b.add(MatMul::default(), &operands)
+            let plain = Op::from(MatMul::default());
+            widened(b, &plain, &operands, wider_type_for(&plain, b.dtype(x)).unwrap_or(b.dtype(x)))
         }
         Op::LayerNorm(norm @ LayerNorm { axis, .. }) if operands.len() == 1 => {
             let ones = b.full(b.dtype(x), &b.shape(x)[*axis..], 1.0)?;
@@ -32,18 +33,21 @@ fn respell(b: &mut Builder, op: &Op, operands: &[ValueId]) -> Result<Option<Valu
         }
         Op::Binary(Binary::Mod) if b.dtype(x).is_float() => floored_remainder(b, x, operands[1]),
         Op::Binary(Binary::Pow) if b.dtype(x).is_integer() && !matches!(b.dtype(x), DataType::I32 | DataType::I64) => {
-            let wide = [b.cast(x, DataType::I64)?, b.cast(operands[1], DataType::I64)?];
+            let exponent = signed_exponent(b, operands[1])?;
+            let wide = [b.cast(x, DataType::I64)?, exponent];
             let power = b.add(Binary::Pow, &wide)?;
             b.cast_like(power, x)
         }
         Op::Cast(cast) if b.dtype(x).is_float() && (cast.saturate || cast.to.is_integer()) => {
             saturating_cast(b, x, cast.to)
         }
-        Op::Reduce(reduce) if let Some(wider) = wider_type_for(reduce.kind, b.dtype(x)) => {
-            let wide = b.cast(x, wider)?;
-            let reduced = b.add(op.clone(), &[wide])?;
-            b.cast_like(reduced, x)
+        // ONNX has these two only for signed types.
+        Op::Unary(Unary::Relu) if is_unsigned(b.dtype(x)) => b.with_scalar(Binary::Max, x, 0.0),
+        Op::Unary(Unary::Neg) if is_unsigned(b.dtype(x)) => {
+            let zero = b.scalar(b.dtype(x), 0.0)?;
+            b.add(Binary::Sub, &[zero, x])
         }
+        _ if let Some(wider) = wider_type_for(op, b.dtype(x)) => widened(b, op, operands, wider),
         Op::GatherNd(_) | Op::ScatterNd(_) => {
             let mut operands = operands.to_vec();
             operands[1] = b.cast(operands[1], DataType::I64)?;
@@ -63,14 +67,42 @@ fn respell(b: &mut Builder, op: &Op, operands: &[ValueId]) -> Result<Option<Valu
     result.map(Some)
 }
 
-/// The type to reduce in, if not the operand's own.
-fn wider_type_for(kind: Reduction, dtype: DataType) -> Option<DataType> {
-    match (dtype, kind) {
-        (DataType::Bool, _) => Some(DataType::I32),
+fn is_unsigned(dtype: DataType) -> bool {
+    dtype.is_integer() && !dtype.is_signed_integer()
+}
+
+/// The type to compute in, if ONNX's operator doesn't take the operand's own.
+fn wider_type_for(op: &Op, dtype: DataType) -> Option<DataType> {
+    let is_short_integer = dtype.is_integer() && dtype.bits() < 32;
+    match (op, dtype) {
+        (Op::Reduce(_) | Op::ArgReduce(_) | Op::TopK(_), DataType::Bool) => Some(DataType::I32),
+        (Op::TopK(_), DataType::BF16) => Some(DataType::F32),
         // Of the integers under 32 bits, ONNX reduces only bytes, and only to their extremes.
-        (DataType::I8 | DataType::U8, Reduction::Max | Reduction::Min) => None,
-        _ => (dtype.is_integer() && dtype.bits() < 32).then_some(DataType::I64),
+        (Op::Reduce(Reduce { kind: Reduction::Max | Reduction::Min, .. }), DataType::I8 | DataType::U8) => None,
+        (Op::Reduce(_), _) if is_short_integer => Some(DataType::I64),
+        (Op::MatMul(_) | Op::Cumulative(_), _) if is_short_integer => Some(DataType::I32),
+        _ => None,
     }
+}
+
+/// The operator on its operands in a wider type, with a result of the type that it would have had.
+fn widened(b: &mut Builder, op: &Op, operands: &[ValueId], wider: DataType) -> Result<ValueId> {
+    let result_type = op.infer(&operands.iter().map(|&operand| b.ty(operand)).collect::<Vec<_>>())?.dtype;
+    let wide = operands.iter().map(|&operand| b.cast(operand, wider)).collect::<Result<Vec<_>>>()?;
+    let result = b.add(op.clone(), &wide)?;
+    b.cast(result, result_type)
+}
+
+/// An integer exponent as an `I64` that gives the same powers, once they have wrapped.
+fn signed_exponent(b: &mut Builder, mut exponent: ValueId) -> Result<ValueId> {
+    if b.dtype(exponent) == DataType::U64 {
+        // In 64 bits, an odd number's powers repeat every 2⁶², and an even number's are zero long before.
+        let period = 2f64.powi(62);
+        let within_period = b.with_scalar(Binary::Mod, exponent, period)?;
+        let equivalent = b.with_scalar(Binary::Add, within_period, period)?;
+        exponent = b.add(Binary::Min, &[exponent, equivalent])?;
+    }
+    b.cast(exponent, DataType::I64)
 }
 
 fn floored_remainder(b: &mut Builder, x: ValueId, divisor: ValueId) -> Result<ValueId> {
