@@ -3,6 +3,7 @@
 
 Each FOLDER is in ONNX's test layout, and its first data set is the input. Build with `cargo build --release` first.
 Every measurement is a fresh process, and the engines take turns, so that the machine's drift falls on all alike.
+Before a model is timed, `abreast conform` checks it against the folder's expected outputs. A wrong result ends the run.
 
 A child inherits its parent's peak memory, so the large libraries are imported only in children.
 """
@@ -146,8 +147,21 @@ def sample(command: list[object]) -> Sample:
     return Sample(report["median_ms"], ready_ms, own_mib, report.get("operations", 0))
 
 
+def check(folder: Path, options: argparse.Namespace) -> None:
+    """Exits unless Abreast's outputs are within the case's tolerance, since a wrong result's time means nothing."""
+    command = [options.abreast, "conform", "--device", "cpu", "--threads", options.threads, "--cases", folder, "--json"]
+    finished = subprocess.run([str(word) for word in command], stdout=subprocess.PIPE, check=False)
+    devices = json.loads(finished.stdout or "{}").get("devices")
+    if not devices:
+        sys.exit(f"failed: {' '.join(map(str, command))}")
+    for case in devices[0]["cases"]:
+        if case["result"] != "passed":
+            sys.exit(f"{folder}: {case['result']}: {case['reason']}")
+
+
 def measure(folder: Path, options: argparse.Namespace) -> tuple[dict[str, list[Sample]], float]:
     """Each engine's samples, one a round, and Abreast's error against the folder's expected outputs."""
+    check(folder, options)
     with tempfile.TemporaryDirectory() as scratch:
         model, inputs, outputs = folder / "model.onnx", Path(scratch, "in.npz"), Path(scratch, "out.npz")
         call(child(save_inputs, folder, inputs))
