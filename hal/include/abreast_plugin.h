@@ -165,8 +165,8 @@ typedef struct AbreastPluginTable {
                                AbreastPluginFailure *);
 
     /* Says which nodes `compile` takes: an array with one object for each of the graph's nodes, in order, as in
-     * [{}, {"declined": "no float64"}, {"caveats": ["loses_nan"]}]. A caveat is "loses_nan", "order_of_ties",
-     * "order_of_updates", "cast_out_of_range", "sums_in_half", "computes_in_half", or a sentence of your own.
+     * [{}, {"declined": "no float64"}, {"caveats": ["loses_nan"]}]. A caveat is "loses_nan", "finite_only",
+     * "order_of_ties", "order_of_updates", "cast_out_of_range", "sums_in_half", "computes_in_half", or your own words.
      * It is asked for every new input shape, so it must be quick. If it fails, the device is lost. */
     AbreastPluginStatus (*survey)(void *device, const AbreastPluginSubgraph *, AbreastPluginSink json,
                                   AbreastPluginFailure *);

@@ -14,6 +14,8 @@ use serde::{Deserialize, Serialize};
 pub enum Caveat {
     /// An element that should be NaN may be a number.
     LosesNan,
+    /// Where an infinity or a NaN goes in, or should come out, the result may be anything.
+    FiniteOnly,
     /// `ArgReduce` or `TopK` may rank equal elements in any order, and NaN anywhere.
     OrderOfTies,
     /// Where a scatter replaces one element twice, either update may stay.
@@ -41,6 +43,7 @@ impl fmt::Display for Caveat {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::LosesNan => "NaN may be lost",
+            Self::FiniteOnly => "infinities and NaN may not behave as in IEEE 754",
             Self::OrderOfTies => "the order of equal elements, and of NaN, is the device's own",
             Self::OrderOfUpdates => "of two updates to one element, either may stay",
             Self::CastOutOfRange => "what NaN, or a value out of range, becomes is the device's own",

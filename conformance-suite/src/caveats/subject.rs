@@ -4,12 +4,17 @@ use abreast_graph::ops::{ArgReduce, Combine, ScatterElements, ScatterNd, TopK};
 use abreast_graph::{DataType, Op, Result, Tensor, TensorType};
 use abreast_hal::Caveat;
 
-use super::marks;
+use super::{Marked, marks, spread, union};
 
 /// Marks on `result`, or `None` if the caveat excuses nothing of this operator.
 pub(super) fn of(caveat: &Caveat, op: &Op, operands: &[Tensor], result: &Tensor) -> Result<Option<Tensor>> {
     let is_marked: Vec<bool> = match (caveat, op) {
         (Caveat::LosesNan, _) => result.to_wide()?.into_iter().map(f64::is_nan).collect(),
+        (Caveat::FiniteOnly, _) => {
+            let marked = |value: &Tensor| Ok(Marked { marks: not_finite(value)?, value: value.clone() });
+            let operands = operands.iter().map(marked).collect::<Result<Vec<_>>>()?;
+            return union(spread::through(op, &operands, result.shape())?, not_finite(result)?).map(Some);
+        }
         (Caveat::OrderOfTies, Op::ArgReduce(ArgReduce { axis, .. }) | Op::TopK(TopK { axis, .. })) => {
             tied(&operands[0], *axis, result)?
         }
@@ -26,6 +31,10 @@ pub(super) fn of(caveat: &Caveat, op: &Op, operands: &[Tensor], result: &Tensor)
         _ => return Ok(None),
     };
     marks(result.shape(), is_marked).map(Some)
+}
+
+fn not_finite(tensor: &Tensor) -> Result<Tensor> {
+    marks(tensor.shape(), tensor.to_wide::<f64>()?.into_iter().map(|value| !value.is_finite()))
 }
 
 /// For each index along `axis`, whether the element that it names has an equal, or a NaN, in its line.

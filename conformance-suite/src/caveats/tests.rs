@@ -66,3 +66,9 @@ fn only_casts_from_out_of_range_are_excused() {
     let cast = Cast { to: DataType::I8, saturate: false };
     assert_eq!(excused(Caveat::CastOutOfRange, &[cast.into()], &x), [1, 2, 4]);
 }
+
+#[test]
+fn only_elements_that_meet_an_infinity_or_a_nan_are_excused() {
+    let x = [Tensor::vector(vec![1.0, f32::INFINITY, NAN, 0.0, -2.0])];
+    assert_eq!(excused(Caveat::FiniteOnly, &[Unary::Reciprocal.into()], &x), [1, 2, 3]);
+}

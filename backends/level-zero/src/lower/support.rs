@@ -139,6 +139,11 @@ pub fn caveats(graph: &Graph, node: &Node) -> Vec<Caveat> {
         Op::Reduce(_) | Op::Cumulative(_) | Op::Softmax(_) | Op::LayerNorm(_) | Op::Attention(_) => {
             caveats.extend([Caveat::SumsInHalf, Caveat::LosesNan]);
         }
+        Op::Unary(Unary::Exp | Unary::Gelu)
+        | Op::Binary(Binary::Mod | Binary::Rem | Binary::Greater | Binary::GreaterOrEqual) => {
+            caveats.push(Caveat::FiniteOnly);
+        }
+        Op::Cast(cast) if cast.to.is_integer() => caveats.push(Caveat::CastOutOfRange),
         Op::ArgReduce(_) | Op::TopK(_) => caveats.push(Caveat::OrderOfTies),
         Op::Unary(Unary::Relu | Unary::Clip { .. } | Unary::HardSigmoid { .. } | Unary::Sign)
         | Op::Binary(Binary::Max | Binary::Min)

@@ -67,7 +67,13 @@ impl Lowering<'_> {
             Binary::Add => Kind::Add,
             Binary::Sub => Kind::Subtract,
             Binary::Mul => Kind::Multiply,
-            Binary::Div if self.is_vivante() => Kind::Divide,
+            Binary::Div if self.is_vivante() => {
+                // The driver stops at the first zero, and leaves every later quotient as zero.
+                let divisors = self.graph.constant(node.inputs[1]).and_then(|constant| constant.tensor().ok());
+                let divisors = divisors.and_then(|tensor| tensor.to_wide::<f64>().ok());
+                need!(divisors.is_some_and(|all| !all.contains(&0.0)), "the divisor must be a constant with no zero");
+                Kind::Divide
+            }
             other => return Err(format!("no layer for {}", other.name())),
         };
         let cancels = node.inputs[0] == node.inputs[1] && matches!(op, Binary::Sub | Binary::Div);

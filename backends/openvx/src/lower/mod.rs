@@ -62,7 +62,12 @@ pub fn caveats(graph: &Graph, node: NodeId) -> Vec<Caveat> {
     let sums = matches!(node.op, Op::Conv(_) | Op::MatMul(_) | Op::Reduce(_) | Op::Softmax(_) | Op::Pool(_));
     let halves = (sums && graph.ty(node.output).dtype == DataType::F16).then_some(Caveat::SumsInHalf);
     let compares = elementwise::compares(&node.op) || windows::compares(&node.op);
-    halves.into_iter().chain(compares.then_some(Caveat::LosesNan)).collect()
+    // Vivante's float16 ends at 65504, and reads an infinity or a NaN as a number.
+    let saturates = graph.ty(node.output).dtype == DataType::F16;
+    [halves, compares.then_some(Caveat::LosesNan), saturates.then_some(Caveat::FiniteOnly)]
+        .into_iter()
+        .flatten()
+        .collect()
 }
 
 struct Lowering<'a> {
