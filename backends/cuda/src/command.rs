@@ -121,8 +121,11 @@ impl Recording {
     fn tune_if_repeated(&mut self, gpu: &Gpu, queue: &Queue) -> Result<()> {
         self.runs += 1;
         let runs = self.script.operations().map(|(_, operation)| operation.count_run()).min();
+        #[cfg(test)]
+        if gpu.options.overrides.rotates {
+            return crate::tuner::rotation::rotate(gpu, queue, &mut self.script, self.runs);
+        }
         match gpu.options.tuning {
-            Tuning::Rotate => return gpu.tuner.rotate(gpu, queue, &mut self.script, self.runs),
             _ if runs.unwrap_or(self.runs) < TUNED_RUN => return Ok(()),
             Tuning::Measure => self.script.without_applications(|script| gpu.tuner.tune(gpu, queue, script))?,
             Tuning::Off => {}

@@ -22,7 +22,7 @@ pub(crate) struct Gpu {
     target: Target,
     transfers: Transfers,
     pub options: CudaBackend,
-    /// What methods are chosen by: the context's, less any features that the options leave out.
+    /// What methods are chosen by.
     pub limits: Limits,
     pub compiler: Compiler,
     pub tuner: Tuner,
@@ -32,15 +32,16 @@ impl Gpu {
     pub fn new(ordinal: usize, nvrtc: &Nvrtc, options: &CudaBackend, cache: &ArtifactCache) -> Result<Self> {
         let context = Context::new(ordinal)?;
         let compiler = Compiler::new(&context, nvrtc.clone(), cache.clone())?;
-        let architecture = context.limits.architecture.min(options.newest_architecture);
-        let multiprocessors = context.limits.multiprocessors.min(options.most_multiprocessors);
+        let limits = context.limits;
+        #[cfg(test)]
+        let limits = options.overrides.narrow(limits);
         let setting = format!("tuning {} {} {options:?}", context.name, compiler.fingerprint());
         Ok(Self {
             info: device::info(&context, nvrtc)?,
             target: device::target(&context, compiler.fingerprint()),
             transfers: Transfers::new(&context),
             options: options.clone(),
-            limits: Limits { architecture, multiprocessors, ..context.limits },
+            limits,
             tuner: Tuner::new(cache.clone(), setting),
             compiler,
             context,

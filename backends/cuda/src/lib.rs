@@ -26,8 +26,8 @@ mod operation;
 mod ops;
 mod program;
 mod step;
-#[doc(hidden)]
-pub mod testing;
+#[cfg(test)]
+mod tests;
 mod tuner;
 
 use std::str::FromStr;
@@ -52,8 +52,8 @@ use crate::driver::Gpu;
 pub struct CudaBackend {
     libraries: bool,
     tuning: Tuning,
-    newest_architecture: u32,
-    most_multiprocessors: usize,
+    #[cfg(test)]
+    overrides: tests::Overrides,
 }
 
 /// How an operator's method is chosen. Methods add in different orders, so their last bits differ.
@@ -65,8 +65,6 @@ pub enum Tuning {
     Measure,
     /// By the shape alone. Neither cuBLASLt nor cuDNN is used.
     Off,
-    /// Each run takes the next rival, so that a test can check them all.
-    Rotate,
 }
 
 impl FromStr for Tuning {
@@ -86,8 +84,8 @@ impl Default for CudaBackend {
         Self {
             libraries: true,
             tuning: Tuning::default(),
-            newest_architecture: u32::MAX,
-            most_multiprocessors: usize::MAX,
+            #[cfg(test)]
+            overrides: tests::Overrides::default(),
         }
     }
 }
@@ -103,18 +101,6 @@ impl CudaBackend {
     #[must_use]
     pub fn tuning(self, tuning: Tuning) -> Self {
         Self { tuning, ..self }
-    }
-
-    /// Chooses kernels as for a GPU no newer than this compute capability: 80 for 8.0.
-    #[must_use]
-    pub fn newest_architecture(self, newest_architecture: u32) -> Self {
-        Self { newest_architecture, ..self }
-    }
-
-    /// Sizes its own kernels' grids as for a GPU with no more multiprocessors than this, and at least two.
-    #[must_use]
-    pub fn most_multiprocessors(self, most: usize) -> Self {
-        Self { most_multiprocessors: most.max(2), ..self }
     }
 }
 
@@ -140,7 +126,8 @@ impl Backend for CudaBackend {
         let options = Self {
             tuning: settings.option("tuning")?.unwrap_or(self.tuning),
             libraries: settings.option("libraries")?.unwrap_or(self.libraries),
-            ..*self
+            #[cfg(test)]
+            overrides: self.overrides,
         };
         let count = api::device_count().map_err(unavailable)?;
         let nvrtc = Nvrtc::load().map_err(unavailable)?;

@@ -85,6 +85,7 @@ impl Program {
         self.entry.files().last().map_or("", |(file, _)| file.trim_end_matches(".cu"))
     }
 
+    #[cfg(test)]
     pub fn macros(&self) -> &str {
         &self.macros
     }

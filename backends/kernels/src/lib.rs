@@ -30,7 +30,6 @@ mod memory;
 mod plan;
 mod planner;
 mod relay;
-mod samples;
 mod task;
 mod view;
 
@@ -39,6 +38,5 @@ pub use crate::codegen::{Dialect, GlslLimits};
 pub use crate::device::KernelDevice;
 pub use crate::driver::{Binding, Command, Driver, Placement, Region, Source, Target};
 pub use crate::planner::Planner;
-pub use crate::samples::sample_sources;
 pub use crate::task::{Attention, Conv, Epilogue, LayerNorm, MatMul, Task};
 pub use crate::view::{StorageId, View};

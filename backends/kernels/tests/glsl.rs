@@ -1,12 +1,19 @@
 //! Every portable kernel is valid GLSL for Vulkan.
 
+#[path = "shared/recorder.rs"]
+mod recorder;
+#[path = "shared/samples.rs"]
+mod samples;
+
 use std::collections::BTreeSet;
 
-use abreast_kernels::{Dialect, GlslLimits, sample_sources};
+use abreast_kernels::{Dialect, GlslLimits};
 use glslang::error::GlslangError;
 use glslang::{
     Compiler, CompilerOptions, Shader, ShaderInput, ShaderSource, ShaderStage, SpirvVersion, Target, VulkanVersion,
 };
+
+use crate::samples::sample_sources;
 
 /// The larger tensors of the samples are beyond this range.
 const DIALECT: Dialect = Dialect::Glsl(GlslLimits { buffer_range: 1 << 22, ..GlslLimits::NONE });

@@ -61,17 +61,14 @@ impl Recording {
     pub fn next_run(&mut self, gpu: &Gpu, stream: &Stream) -> Result<&mut CommandBuffer> {
         if let Some(commands) = &self.unsettled {
             let runs = operations(commands).map(|operation| operation.count_run()).max().unwrap_or(0);
-            let is_due = gpu.tuning == Tuning::Measure && runs >= TUNED_RUN;
-            if is_due {
-                tuner::tune(gpu, stream, commands);
-            }
+            #[cfg(test)]
             if gpu.tuning == Tuning::Rotate {
                 operations(commands).for_each(|operation| operation.rotate(&gpu.limits));
-            }
-            if is_due || gpu.tuning == Tuning::Rotate {
                 self.encoded = Encoded::new(gpu.context()?, steps(gpu, commands)?)?;
             }
-            if is_due {
+            if gpu.tuning == Tuning::Measure && runs >= TUNED_RUN {
+                tuner::tune(gpu, stream, commands);
+                self.encoded = Encoded::new(gpu.context()?, steps(gpu, commands)?)?;
                 self.unsettled = None;
             }
         }

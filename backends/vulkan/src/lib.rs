@@ -26,6 +26,8 @@ mod program;
 mod spirv;
 mod step;
 mod stream;
+#[cfg(test)]
+mod tests;
 mod tuner;
 
 use std::str::FromStr;
@@ -55,6 +57,8 @@ impl VulkanBackend {
 enum Tuning {
     Measure,
     Off,
+    /// Each run takes the next rival, so that a test can check them all.
+    #[cfg(test)]
     Rotate,
 }
 
@@ -65,8 +69,7 @@ impl FromStr for Tuning {
         match name {
             "measure" => Ok(Self::Measure),
             "off" => Ok(Self::Off),
-            "rotate" => Ok(Self::Rotate),
-            _ => Err("it takes measure, off or rotate"),
+            _ => Err("it takes measure or off"),
         }
     }
 }
@@ -81,7 +84,7 @@ impl Backend for VulkanBackend {
             BackendOption::new(
                 "tuning",
                 "measure (the default) times rival tilings on a shape's third run; off goes by the shape alone, so \
-                 results repeat bit for bit; rotate takes the next rival in each run, to test them all",
+                 results repeat bit for bit",
             ),
             BackendOption::new(
                 "matrices",

@@ -46,6 +46,7 @@ impl Operation {
     }
 
     /// Takes the rival whose turn this run is.
+    #[cfg(test)]
     pub fn rotate(&self, limits: &Limits) {
         let (rivals, mut choice) = (self.problem.methods(limits), self.choice.lock());
         if !choice.is_final {

@@ -4,9 +4,10 @@
 //! can start beside them and on what they leave in the cache, so the best few are then timed in place.
 
 mod repeatable;
+#[cfg(test)]
+pub(crate) mod rotation;
 mod stopwatch;
 
-use std::cell::Cell;
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -33,11 +34,6 @@ const NEIGHBOURS_EFFECT: Duration = Duration::from_micros(3);
 const FINALS_TIME: Duration = Duration::from_secs(3);
 
 type Rival = Arc<dyn Method>;
-
-thread_local! {
-    /// How many turns it takes for every rival to have one, in the script that this thread last rotated.
-    pub(crate) static TURNS: Cell<usize> = const { Cell::new(0) };
-}
 
 pub(crate) struct Tuner {
     cache: ArtifactCache,
@@ -94,22 +90,6 @@ impl Tuner {
             }
         }
         settle(gpu, queue, script, &unknown)
-    }
-
-    /// Gives each operation the method whose turn it is.
-    pub fn rotate(&self, gpu: &Gpu, queue: &Queue, script: &mut Script, turn: usize) -> Result<()> {
-        let members: Vec<_> = families(gpu, script).into_iter().flat_map(|family| family.members).collect();
-        TURNS.set(members.iter().map(|(_, rivals)| rivals.len()).max().unwrap_or(0));
-        gpu.compiler.prepare(members.iter().flat_map(|(_, rivals)| rivals).map(|rival| rival.program()));
-        for (index, rivals) in members.into_iter().filter(|(_, rivals)| !rivals.is_empty()) {
-            let rival = &rivals[turn % rivals.len()];
-            match bind(gpu, queue, &script.commands[index], &**rival) {
-                Ok(steps) => script.steps[index] = steps,
-                Err(error) if rival.needs_library() => tracing::debug!(%error, method = rival.name(), "passed over"),
-                Err(error) => return Err(error),
-            }
-        }
-        Ok(())
     }
 
     fn key<'a>(&'a self, family: &'a Family) -> [&'a [u8]; 2] {

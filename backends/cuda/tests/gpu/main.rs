@@ -1,4 +1,4 @@
-//! This back end's own kernels, tuning and transfers, on a GPU. The conformance suite covers the rest.
+//! Tuning, transfers and seeded graphs, on a GPU. The crate's unit tests try each method of its own kernels.
 
 mod application;
 #[path = "../../../kernels/tests/shared/case.rs"]
@@ -10,21 +10,18 @@ mod graphs;
 mod lifecycle;
 #[path = "../../../kernels/tests/shared/runner.rs"]
 mod runner;
-#[path = "../support/mod.rs"]
 mod support;
 #[path = "../../../kernels/tests/shared/windows.rs"]
 mod windows;
 
 use std::process::ExitCode;
 
-use abreast_cuda::{CudaBackend, Tuning, testing};
+use abreast_cuda::CudaBackend;
 use abreast_graph::DataType;
 use abreast_hal::backend::Settings;
 use abreast_hal::{ArtifactCache, Device, Result};
 use libtest_mimic::{Failed, Trial};
 use parking_lot::RwLock;
-
-use crate::runner::Runner;
 
 /// For each family of random graphs.
 const SEEDS: u64 = 60;
@@ -53,34 +50,11 @@ fn sharing(name: impl Into<String>, test: impl FnOnce() -> Result<(), Failed> + 
 }
 
 fn main() -> ExitCode {
-    let rotating = CudaBackend::default().tuning(Tuning::Rotate);
-    let own = rotating.clone().libraries(false);
-    let turing = CudaBackend::default().libraries(false).newest_architecture(75);
-    // Each with the runs that it needs at least. On a small GPU, a small case makes blocks take several tiles.
-    let modes = [
-        ("every_method", DataType::F16, rotating.clone(), 1),
-        ("every_method", DataType::F32, rotating, 1),
-        ("as_small_gpu", DataType::F16, own.clone().most_multiprocessors(4), 1),
-        ("as_ampere", DataType::F16, own.newest_architecture(80), 1),
-        ("as_turing", DataType::F16, turing.clone(), 5),
-        ("as_turing", DataType::F32, turing, 5),
-    ];
-
     let mut trials = Vec::from(lifecycle::TESTS.map(|(name, test)| sharing(name, test)));
     trials.push(sharing(
         "tuning_never_runs_the_applications_kernel",
         application::tuning_never_runs_the_applications_kernel,
     ));
-    for (mode, dtype, backend, runs) in modes {
-        for (name, build) in cases::ALL {
-            let backend = backend.clone();
-            trials.push(sharing(format!("{mode}::{dtype}::{name}"), move || {
-                let runner = Runner::new(&device(&backend)?, cases::Case::new(dtype, build)?)?;
-                runner.check_runs(runs)?;
-                runner.check_runs(testing::turns().saturating_sub(runs))
-            }));
-        }
-    }
     let usual = device(&CudaBackend::default());
     for (name, family) in graphs::FAMILIES {
         for seed in 0..SEEDS {

@@ -4,7 +4,7 @@ use abreast_graph::{DataType, Tensor};
 use abreast_hal::{Buffer, Command, CommandList, Device, Executable, MemoryKind, Result};
 use libtest_mimic::Failed;
 
-use crate::cases::Case;
+use super::cases::Case;
 
 pub struct Runner {
     pub executable: Executable,

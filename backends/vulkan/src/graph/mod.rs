@@ -36,6 +36,7 @@ pub(crate) fn take(gpu: &Gpu, task: &Task, planner: Planner) -> Result<bool> {
     let chosen = match gpu.tuning {
         Tuning::Measure => gpu.choices.find(&*problem, &rivals),
         Tuning::Off => Some(usual),
+        #[cfg(test)]
         Tuning::Rotate => None,
     };
     let operation = Operation::new(problem, chosen.unwrap_or(usual), chosen.is_some());

@@ -3,6 +3,7 @@
 #[path = "../../../kernels/tests/shared/case.rs"]
 mod case;
 #[path = "../../../kernels/tests/shared/cases.rs"]
+#[allow(dead_code, reason = "the unit tests run the whole table")]
 mod cases;
 #[path = "../../../kernels/tests/shared/graphs.rs"]
 mod graphs;
@@ -11,6 +12,7 @@ mod maths;
 mod matrices;
 mod query;
 #[path = "../../../kernels/tests/shared/runner.rs"]
+#[allow(dead_code, reason = "the unit tests use the rest")]
 mod runner;
 mod validation;
 #[path = "../../../kernels/tests/shared/windows.rs"]
@@ -65,7 +67,7 @@ fn main() -> ExitCode {
             trials.push(Trial::test(format!("portable::{name}::{seed}"), check));
         }
     }
-    trials.extend(matrices::trials());
+    trials.push(matrices::trial());
 
     let is_absent = device.is_err() && !is_required("vulkan");
     let trials = trials.into_iter().map(|trial| {

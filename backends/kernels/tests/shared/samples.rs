@@ -1,15 +1,10 @@
 //! Sources that between them use every part of every portable kernel, for testing a compiler without a device.
 
-use std::rc::Rc;
-
 use abreast_graph::ops::{self, Binary, Combine, PadMode, PoolKind, Reduction, Unary, Window};
 use abreast_graph::{Builder, DataType, Op, Result, TensorType, ValueId};
+use abreast_kernels::{Dialect, Source, Target};
 
-use crate::codegen::formula;
-use crate::expr::Function;
-use crate::lower::lower;
-use crate::plan::Work;
-use crate::{Dialect, Source, Target};
+use super::recorder::sources_of;
 
 use DataType::{BF16, Bool, F16, F32, F64, I8, I32, I64, U8, U32, U64};
 
@@ -33,10 +28,7 @@ const BINARIES: [Binary; 19] = {
     ]
 };
 
-/// Representative kernels: those of a large GPU, and a CPU's own. Each is different.
-///
-/// # Panics
-/// If this crate's own sample graphs are invalid, which its tests rule out.
+/// Representative kernels: those of a large GPU, and a CPU's own.
 pub fn sample_sources(dialect: Dialect) -> Vec<Source> {
     let target = Target {
         dialect,
@@ -50,30 +42,22 @@ pub fn sample_sources(dialect: Dialect) -> Vec<Source> {
         f64: !matches!(dialect, Dialect::Glsl(_)),
         cpu: false,
     };
-    let steps = |target: &Target, build: &dyn Fn(&mut Samples) -> Result<()>| {
+    let sources = |target: Target, build: &dyn Fn(&mut Samples) -> Result<()>| {
         let mut samples = Samples { builder: Builder::new(), outputs: Vec::new() };
         let graph = build(&mut samples).and_then(|()| samples.builder.finish(&samples.outputs)).expect("valid samples");
-        lower(&graph, target, Rc::new(|_, _| Ok(false))).expect("supported samples").steps
+        sources_of(&graph, target).expect("supported samples")
     };
-    let for_gpu = steps(&target, &|samples| {
+    let for_gpu = sources(target.clone(), &|samples| {
         samples.elementwise(target.f64)?;
         samples.movement()?;
         samples.rows()?;
         samples.products()
     });
-    let for_cpu = steps(&Target { cpu: true, ..target.clone() }, &|samples| {
+    let for_cpu = sources(Target { cpu: true, ..target.clone() }, &|samples| {
         samples.add(ops::MatMul::default(), &[(F32, &[32, 32]), (F32, &[32, 32])])?;
         samples.add(ops::Attention { scale: 1.0, zero_nan_rows: false }, &[(F32, &[1, 1, 1, 1][..]); 4])
     });
-    let mut sources = Vec::new();
-    for step in for_gpu.into_iter().chain(for_cpu) {
-        if let Work::Launch { source, .. } = step.work
-            && !sources.contains(&source)
-        {
-            sources.push(source);
-        }
-    }
-    sources
+    [for_gpu, for_cpu].concat()
 }
 
 struct Samples {
@@ -97,12 +81,10 @@ impl Samples {
         let doubles = has_f64.then_some(F64);
         for dtype in [F16, I8, I64, U8, U64, Bool].into_iter().chain(doubles) {
             let (mut x, y) = (self.input(dtype, &[64, 64])?, self.input(dtype, &[64])?);
-            let unaries = UNARIES.map(|unary| (Function::Unary(unary), Op::from(unary), 1));
-            let binaries = BINARIES.map(|binary| (Function::Binary(binary), Op::from(binary), 2));
-            for (function, op, operands) in unaries.into_iter().chain(binaries) {
-                if formula(function, dtype).is_some()
-                    && let Ok(result) = self.builder.add(op, &[x, y][..operands])
-                {
+            let unaries = UNARIES.map(|unary| (Op::from(unary), 1));
+            let binaries = BINARIES.map(|binary| (Op::from(binary), 2));
+            for (op, operands) in unaries.into_iter().chain(binaries) {
+                if let Ok(result) = self.builder.add(op, &[x, y][..operands]) {
                     x = self.builder.cast(result, dtype)?;
                 }
             }

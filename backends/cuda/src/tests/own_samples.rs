@@ -1,11 +1,10 @@
-//! Lets this crate's tests compile its kernels where there is no GPU, and try every method where there is.
+//! Sources that between them use every part of this crate's own kernels.
 
 use std::collections::HashSet;
 
-use abreast_hal::Result;
 use abreast_kernels::Source;
 
-use crate::api::{Limits, Nvrtc};
+use crate::api::Limits;
 use crate::ops::activation::Activation;
 use crate::ops::attention::{Attention, Mask};
 use crate::ops::depthwise::Depthwise;
@@ -14,23 +13,6 @@ use crate::ops::product::{Image, Product, Strides};
 use crate::ops::unfold::Unfold;
 use crate::ops::{Method, Problem};
 use crate::program::{Float, Program};
-
-/// Whether NVRTC loads.
-pub fn probe_compiler() -> Result<()> {
-    Nvrtc::load().map(drop)
-}
-
-/// Under [`Tuning::Rotate`](crate::Tuning), how many runs of this thread's last list try every method.
-/// Asked again, it gives zero.
-pub fn turns() -> usize {
-    crate::tuner::TURNS.take()
-}
-
-/// Compiles for a GPU of this compute capability.
-pub fn compile(source: &Source, architecture: u32) -> Result<Vec<u8>> {
-    let nvrtc = Nvrtc::load()?;
-    nvrtc.compile(&source.name, &source.text, &nvrtc.target_for(architecture)?)
-}
 
 /// Specialisations of this crate's kernels in which every macro takes every value that it has
 /// on small and large problems. All the combinations would take minutes to compile.

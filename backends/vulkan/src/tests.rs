@@ -1,0 +1,55 @@
+//! Tests that need this crate's private parts: each tiling of an operation in turn.
+
+#[path = "../../kernels/tests/shared/cases.rs"]
+mod cases;
+#[path = "../../kernels/tests/shared/runner.rs"]
+#[allow(dead_code, reason = "other tests use the rest")]
+mod runner;
+
+use std::sync::Arc;
+
+use abreast_graph::DataType;
+use abreast_graph::ops::Unary;
+use abreast_hal::backend::Settings;
+use abreast_hal::{Aspect, Device, DeviceId, in_parallel};
+use abreast_kernels::KernelDevice;
+use libtest_mimic::Failed;
+
+use self::cases::{Build, Case};
+use self::runner::Runner;
+use crate::driver::Gpu;
+use crate::{Tuning, device};
+
+/// More than any problem has rival methods.
+const TURNS: usize = 24;
+
+/// Sums of whole tiles, for which the product has a shorter loop; the shared cases fill none.
+const WHOLE_DEPTH: [(&str, Build); 2] = [
+    ("linear_of_whole_depth", |draft| draft.linear([300, 264, 768], true, Unary::Gelu)),
+    ("linear_of_whole_tiles", |draft| draft.linear([256, 256, 128], false, Unary::Relu)),
+];
+
+/// The first device, on which each run takes every operation's next method.
+fn rotating_device() -> Device {
+    let (adapter, settings) = (device::list().unwrap().remove(0), Settings::default());
+    // Newer versions of lavapipe imitate matrix units, but take many minutes to compile one shader.
+    assert!(!adapter.is_software(), "the first Vulkan device is not a GPU");
+    let mut target = device::target(&adapter);
+    // So few that large tiles are among the rivals of these small problems.
+    target.compute_units = 16;
+    let gpu = Gpu::new(adapter, target, true, Tuning::Rotate, &settings.cache);
+    Device::new(DeviceId::new("vulkan", 0), Arc::new(KernelDevice::new(gpu, &settings)))
+}
+
+#[test]
+#[ignore = "needs a GPU with cooperative matrices"]
+fn every_tiling_is_right() {
+    let device = rotating_device();
+    assert!(device.has(Aspect::MatrixUnits), "the first Vulkan device has no cooperative matrices");
+    let check =
+        |build| -> Result<(), Failed> { Runner::new(&device, Case::new(DataType::F16, build)?)?.check_runs(TURNS) };
+    let failure = |(name, build)| Some(format!("{name}: {}", check(build).err()?.message()?));
+    let all = [&cases::ALL[..], &WHOLE_DEPTH].concat();
+    let failures: Vec<String> = in_parallel(usize::MAX, all.into_iter(), failure).into_iter().flatten().collect();
+    assert!(failures.is_empty(), "{}", failures.join("\n"));
+}
