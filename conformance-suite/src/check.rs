@@ -1,9 +1,12 @@
 //! One thing that a device is asked to get right, and how it did.
 
 use std::collections::BTreeSet;
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::time::Duration;
 
 use abreast_hal::Device;
+
+use crate::watchdog;
 
 /// The part of the suite that a check belongs to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -64,13 +67,15 @@ impl From<abreast_hal::Error> for Outcome {
 type Body = dyn Fn(&Device, Precision) -> Verdict + Send + Sync;
 
 /// One named check.
+#[derive(Clone)]
 pub struct Check {
     /// The part of the suite that it belongs to.
     pub part: Part,
     /// Unique within that part.
     pub name: String,
     precision: Precision,
-    body: Box<Body>,
+    timeout: Duration,
+    body: Arc<Body>,
 }
 
 /// The precision that a check asks for.
@@ -81,6 +86,9 @@ pub(crate) enum Precision {
 }
 
 impl Check {
+    /// How long a check may take, unless [`with_timeout`](Self::with_timeout) says otherwise.
+    pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
+
     pub(crate) fn new(
         part: Part,
         name: impl Into<String>,
@@ -95,7 +103,13 @@ impl Check {
         name: impl Into<String>,
         body: impl Fn(&Device, Precision) -> Verdict + Send + Sync + 'static,
     ) -> Self {
-        Self { part, name: name.into(), precision: Precision::Model, body: Box::new(body) }
+        Self {
+            part,
+            name: name.into(),
+            precision: Precision::Model,
+            timeout: Self::DEFAULT_TIMEOUT,
+            body: Arc::new(body),
+        }
     }
 
     /// The check as `precision: f16` would run it, and held to `f16`'s tolerance.
@@ -103,12 +117,19 @@ impl Check {
         Self { precision: Precision::Half, ..self }
     }
 
-    /// Runs it. A back end that panics has failed.
+    /// The check with another limit on how long it may take.
+    pub fn with_timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
+    }
+
+    /// Runs it. A back end that panics, or that doesn't finish in time, has failed.
+    ///
+    /// A check that timed out can't be stopped. Until it ends, the device fails every other check at once.
     pub fn run(&self, device: &Device) -> Outcome {
-        match catch_unwind(AssertUnwindSafe(|| (self.body)(device, self.precision))) {
-            Ok(Ok(operators)) => Outcome::Passed(operators),
-            Ok(Err(outcome)) => outcome,
-            Err(_) => Outcome::Failed("it panicked".into()),
+        let (body, precision) = (self.body.clone(), self.precision);
+        match watchdog::run(&self.name, device, self.timeout, move |device| body(device, precision)) {
+            Ok(operators) => Outcome::Passed(operators),
+            Err(outcome) => outcome,
         }
     }
 }

@@ -16,7 +16,7 @@ pub fn is_required(driver: &str) -> bool {
 /// One `libtest-mimic` test for each check, on a back end's first device.
 ///
 /// A check that the device declines is ignored. If there is no device, one test stands for them
-/// all: ignored, or failed if [`is_required`].
+/// all: ignored, or failed if [`is_required`]. One more test fails if the device declines everything.
 ///
 /// ```no_run
 /// # fn my_backend() -> std::sync::Arc<dyn abreast_hal::backend::Backend> { unreachable!() }
@@ -35,8 +35,8 @@ pub fn trials(backend: &Arc<dyn Backend>, settings: &Settings, checks: Vec<Check
             ];
         }
     };
-    let trial = |check: Check| {
-        let (backend, settings, shared) = (backend.clone(), settings.clone(), shared.clone());
+    let trial = |check: &Check| {
+        let (backend, settings, shared, check) = (backend.clone(), settings.clone(), shared.clone(), check.clone());
         Trial::ignorable_test(format!("{name}::{}::{}", check.part.name(), check.name), move || {
             // Tests run at once, and the contract counts a device's memory.
             let device =
@@ -48,5 +48,14 @@ pub fn trials(backend: &Arc<dyn Backend>, settings: &Settings, checks: Vec<Check
             }
         })
     };
-    checks.into_iter().map(trial).collect()
+    let mut trials: Vec<Trial> = checks.iter().map(trial).collect();
+    // The contract has checks that a device passes without computing anything.
+    let computing: Vec<Check> = checks.into_iter().filter(|check| check.part != Part::Contract).collect();
+    if !computing.is_empty() {
+        trials.push(Trial::test(format!("{name}::takes_some_case"), move || {
+            let is_taken = |check: &Check| !matches!(check.run(&shared), Outcome::Unsupported(_));
+            if computing.iter().any(is_taken) { Ok(()) } else { Err("the device declined every case".into()) }
+        }));
+    }
+    trials
 }

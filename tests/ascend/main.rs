@@ -11,6 +11,8 @@ mod cases;
 mod failures;
 mod headers;
 mod models;
+#[path = "../passing/mod.rs"]
+mod passing;
 #[path = "../random_graphs/mod.rs"]
 mod random_graphs;
 mod toolkit;

@@ -4,10 +4,13 @@
 //! - `ABREAST_TEST_DATA`: a folder with `onnx/`, `generated/` and `models/`. Without it, those tests are ignored.
 //! - `ABREAST_TEST_FULL`: also run what takes minutes, on large models or a software driver.
 //! - `ABREAST_REQUIRE_DRIVERS`: drivers whose absence is a failure.
+//! - `ABREAST_REWRITE_DOCS`: bring the lists in `tests/passing` up to date, for the cases that run.
 
 mod models;
 mod one_card;
 mod operator_page;
+#[path = "../passing/mod.rs"]
+mod passing;
 mod splits;
 
 use std::path::PathBuf;
@@ -16,15 +19,15 @@ use std::sync::Arc;
 use abreast::hal::backend::{Backend, Settings};
 use abreast::hal::{ArtifactCache, Device};
 use abreast::{Config, Machine};
-use abreast_conformance::{OnnxCase, is_required, trials};
+use abreast_conformance::{OnnxCase, Part, checks, is_required, quick_checks, trials};
 use abreast_cpu::{CpuBackend, InstructionSet};
 use libtest_mimic::{Arguments, Failed, Trial};
 
-/// The folders of cases, and how many of the node cases each kind of device must pass.
+use crate::passing::{Lists, of_part};
+
+/// The folders of cases.
 const CASE_FOLDERS: [&str; 5] =
     ["onnx/node", "onnx/simple", "onnx/pytorch-converted", "onnx/pytorch-operator", "generated"];
-const LEAST_PASSED_ON_CPU: usize = 1520;
-const LEAST_PASSED_ELSEWHERE: usize = 1000;
 
 /// What the tests may use.
 struct Bench {
@@ -62,28 +65,37 @@ fn ignored_if(condition: bool, trial: Trial) -> Trial {
     trial.with_ignored_flag(ignored)
 }
 
+/// The lists for a device. Drivers of one API take different nodes, so each vendor's has its own.
+fn lists_of(device: &Device) -> Lists {
+    let (backend, info) = (&device.id().backend, device.info());
+    let vendor = info.vendor.as_deref().and_then(|vendor| vendor.split(' ').next()).unwrap_or("unknown");
+    match &backend[..] {
+        "cpu" => Lists::named(backend),
+        "cuda" => Lists::named_if_any(backend),
+        _ if info.software => Lists::named(&format!("{backend}-software")),
+        _ => Lists::named_if_any(&format!("{backend}-{}", vendor.to_lowercase())),
+    }
+}
+
+/// The suite's own checks, on a back end's first device.
+fn suite(bench: &Bench, backend: &Arc<dyn Backend>, settings: &Settings) -> Vec<Trial> {
+    let mut all = trials(backend, settings, of_part(Part::Contract, checks()));
+    if let Ok(devices) = Device::list(&**backend, settings) {
+        // PoCL takes minutes to compile every operator in every type.
+        let is_slow = backend.name() == "opencl" && bench.is_too_slow_on("opencl");
+        all.extend(lists_of(&devices[0]).operators(&devices[0], if is_slow { quick_checks() } else { checks() }));
+    }
+    all
+}
+
 fn onnx_cases(bench: &Bench, backend: &'static str, folder: &'static str) -> Trial {
     let root = bench.data.clone().unwrap_or_default().join(folder);
     let trial = bench.on(backend, &format!("cases::{folder}"), move |device| {
-        let (mut passed, mut failures) = (0, Vec::new());
-        for check in OnnxCase::checks(&root)? {
-            match check.run(&device) {
-                abreast_conformance::Outcome::Passed(_) => passed += 1,
-                abreast_conformance::Outcome::Failed(reason) => failures.push(format!("{}: {reason}", check.name)),
-                abreast_conformance::Outcome::Unsupported(_) => {}
-            }
+        let passed = lists_of(&device).check_folder(&device, folder, Some)?;
+        if (backend, folder) == ("cpu", "generated") {
+            assert_eq!(passed, OnnxCase::find(&root)?.len(), "the CPU must pass every generated case");
         }
-        let least = match (folder, backend) {
-            ("onnx/node", "cpu") => LEAST_PASSED_ON_CPU,
-            ("onnx/node", _) => LEAST_PASSED_ELSEWHERE,
-            ("generated", "cpu") => OnnxCase::find(&root)?.len().max(1),
-            _ => 1,
-        };
-        if failures.is_empty() && passed >= least {
-            Ok(())
-        } else {
-            Err(format!("{passed} passed\n{}", failures.join("\n")).into())
-        }
+        Ok(())
     });
     // Lavapipe compiles a kernel several times faster than PoCL does.
     let is_quick = (backend, folder) == ("vulkan", "onnx/node");
@@ -104,11 +116,7 @@ fn main() {
     let mut all = Vec::new();
     for set in InstructionSet::available() {
         let backend: Arc<dyn Backend> = Arc::new(CpuBackend::capped_at(set));
-        all.extend(
-            trials(&backend, &settings, abreast_conformance::checks())
-                .into_iter()
-                .map(|trial| trial.with_kind(format!("{set:?}"))),
-        );
+        all.extend(suite(&bench, &backend, &settings).into_iter().map(|trial| trial.with_kind(format!("{set:?}"))));
     }
     let others: [Arc<dyn Backend>; _] = [
         #[cfg(feature = "cuda")]
@@ -118,7 +126,7 @@ fn main() {
         #[cfg(feature = "opencl")]
         Arc::new(abreast_opencl::OpenClBackend::default()),
     ];
-    all.extend(others.iter().flat_map(|backend| trials(backend, &settings, abreast_conformance::checks())));
+    all.extend(others.iter().flat_map(|backend| suite(&bench, backend, &settings)));
     for backend in ["cpu", "cuda", "vulkan", "opencl"] {
         all.extend(CASE_FOLDERS.map(|folder| onnx_cases(&bench, backend, folder)));
         all.extend(models::trials(&bench, backend));

@@ -1,43 +1,37 @@
-//! ONNX's cases, in half precision, and those that the suite would excuse.
+//! The suite's operator cases and ONNX's, in half precision, and those that the suite would excuse.
 
 use abreast::graph::DataType::F16;
 use abreast::graph::ops::Attention;
 use abreast::graph::{Builder, Tensor, TensorType};
-use abreast_conformance::{OnnxCase, Outcome, Tolerance, check_graph};
+use abreast_conformance::{Check, Outcome, Tolerance, check_graph, checks, quick_checks};
 use libtest_mimic::Trial;
 
+use crate::passing::Lists;
 use crate::{is_full, open, test_data};
 
-/// Each folder, and how many of its cases must pass.
-const FOLDERS: [(&str, usize); 4] =
-    [("onnx/node", 400), ("generated", 1), ("onnx/pytorch-converted", 1), ("onnx/pytorch-operator", 1)];
+const FOLDERS: [&str; 4] = ["onnx/node", "generated", "onnx/pytorch-converted", "onnx/pytorch-operator"];
 
 pub fn trials() -> Vec<Trial> {
-    let trial = |(folder, least): (&'static str, usize)| {
-        let root = test_data().join(folder);
-        let is_skipped = !root.exists() || (folder.contains("pytorch") && !is_full());
+    let lists = Lists::named("level-zero");
+    let folder_trial = |folder: &'static str| {
+        let is_skipped = !test_data().join(folder).exists() || (folder.contains("pytorch") && !is_full());
+        let lists = lists.clone();
         let body = move || {
-            let device = open(&Default::default())?;
-            let (mut passed, mut failures) = (0, String::new());
             // The twins that spell an operator out have the most layers, each of which the test driver compiles.
-            let checks = OnnxCase::checks(&root)?.into_iter();
-            for check in checks.filter(|check| is_full() || !check.name.contains("_expanded")) {
-                let name = check.name.clone();
-                match check.in_half_precision().run(&device) {
-                    Outcome::Passed(_) => passed += 1,
-                    Outcome::Failed(reason) => failures += &format!("\n{name}: {reason}"),
-                    Outcome::Unsupported(_) => {}
-                }
-            }
-            if failures.is_empty() && passed >= least {
-                Ok(())
-            } else {
-                Err(format!("{passed} passed{failures}").into())
-            }
+            let choose =
+                |check: Check| (is_full() || !check.name.contains("_expanded")).then(|| check.in_half_precision());
+            lists.check_folder(&open(&Default::default())?, folder, choose).map(drop)
         };
         Trial::test(format!("computes::cases::{folder}"), body).with_ignored_flag(is_skipped)
     };
-    FOLDERS.map(trial).into_iter().chain([Trial::test("computes::masked_rows", masked_rows)]).collect()
+    let mut trials = Vec::from(FOLDERS.map(folder_trial));
+    trials.push(Trial::test("computes::masked_rows", masked_rows));
+    // Without a device, the tests above fail and say why.
+    if let Ok(device) = open(&Default::default()) {
+        let chosen = if is_full() { checks() } else { quick_checks() };
+        trials.extend(lists.operators(&device, chosen.into_iter().map(Check::in_half_precision).collect()));
+    }
+    trials
 }
 
 /// A row with no key is zero, and one whose keys all have the least finite mask is not. No NaN is involved.

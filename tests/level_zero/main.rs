@@ -4,12 +4,15 @@
 //! scripts/with-driver level-zero cargo test --workspace --test level_zero
 //! ```
 //!
-//! Without that driver, the tests are ignored. `ABREAST_TEST_FULL` adds the large models and Intel's own compiler.
+//! Without that driver, the tests are ignored. `ABREAST_TEST_FULL` adds the large models, every type of every operator,
+//! and Intel's own compiler.
 
 mod cases;
 mod failures;
 mod features;
 mod models;
+#[path = "../passing/mod.rs"]
+mod passing;
 mod quantized;
 #[path = "../random_graphs/mod.rs"]
 mod random_graphs;
@@ -22,7 +25,7 @@ use std::sync::Arc;
 use abreast::hal::Device;
 use abreast::hal::backend::{Backend, Settings};
 use abreast::{Config, Precision};
-use abreast_conformance::{Check, is_required};
+use abreast_conformance::{Check, Part, checks, is_required};
 use abreast_level_zero::LevelZeroBackend;
 use libtest_mimic::{Arguments, Failed, Trial};
 
@@ -74,11 +77,11 @@ fn main() {
     let backend: Arc<dyn Backend> = Arc::new(LevelZeroBackend::default());
     let mut trials = Vec::new();
     if is_required(backend.name()) {
-        let checks = abreast_conformance::checks().into_iter().map(Check::in_half_precision).collect();
+        let contract = passing::of_part(Part::Contract, checks()).into_iter().map(Check::in_half_precision).collect();
         trials.extend(cases::trials());
         trials.extend(models::trials());
         trials.push(Trial::test("random_graphs", || random_graphs::sweep(&half_precision()?, 0.9)));
-        trials.extend(abreast_conformance::trials(&backend, &Settings::default(), checks));
+        trials.extend(abreast_conformance::trials(&backend, &Settings::default(), contract));
         trials.extend(
             [features::trials(), quantized::trials(), failures::trials(), older_versions()].into_iter().flatten(),
         );

@@ -8,6 +8,8 @@
 
 mod features;
 mod models;
+#[path = "../passing/mod.rs"]
+mod passing;
 #[path = "../random_graphs/mod.rs"]
 mod random_graphs;
 mod sweep;
@@ -18,14 +20,16 @@ use std::sync::Arc;
 use abreast::Config;
 use abreast::hal::Device;
 use abreast::hal::backend::{Backend, Settings};
-use abreast_conformance::{OnnxCase, Outcome, is_required};
+use abreast_conformance::{Part, checks, is_required};
 use abreast_openvx::OpenVxBackend;
 use libtest_mimic::{Arguments, Failed, Trial};
 
+use crate::passing::{Lists, of_part};
+
 type Verdict<T = ()> = Result<T, Failed>;
 
-/// Each way in which the back end is run, and how many node cases it must pass.
-const DIALECTS: [(&str, usize); 4] = [("vivante", 75), ("standard", 30), ("nna", 30), ("mivisionx", 20)];
+/// Each way in which the back end is run.
+const DIALECTS: [&str; 4] = ["vivante", "standard", "nna", "mivisionx"];
 
 fn settings(dialect: &str) -> Settings {
     let mut settings = Settings::default();
@@ -57,28 +61,27 @@ fn test_data() -> PathBuf {
     std::env::var_os("ABREAST_TEST_DATA").map(PathBuf::from).unwrap_or_default()
 }
 
-fn node_cases(dialect: &str, least: usize) -> Verdict {
-    let (device, mut passed, mut failures) = (open(&settings(dialect))?, 0, String::new());
-    for check in OnnxCase::checks(&test_data().join("onnx/node"))? {
-        match check.run(&device) {
-            Outcome::Passed(_) => passed += 1,
-            Outcome::Failed(reason) => failures += &format!("\n{}: {reason}", check.name),
-            Outcome::Unsupported(_) => {}
-        }
+/// The suite, and ONNX's node cases.
+fn cases(backend: &Arc<dyn Backend>, dialect: &'static str) -> Vec<Trial> {
+    let (settings, lists) = (settings(dialect), Lists::named(&format!("openvx-{dialect}")));
+    let mut trials = abreast_conformance::trials(backend, &settings, of_part(Part::Contract, checks()));
+    // Without a device, the contract's one test fails and says why.
+    if let Ok(device) = open(&settings) {
+        trials.extend(lists.operators(&device, checks()));
     }
-    println!("{passed} passed in the dialect {dialect}");
-    if failures.is_empty() && passed >= least { Ok(()) } else { Err(failures.into()) }
+    let is_stand_in = settings.options.contains_key("library");
+    let node_cases = move || lists.check_folder(&open(&settings)?, "onnx/node", Some).map(drop);
+    let is_skipped = is_stand_in && !is_full() || !test_data().join("onnx").exists();
+    trials.push(Trial::test("openvx::cases::onnx/node", node_cases).with_ignored_flag(is_skipped));
+    trials
 }
 
 fn main() {
     let backend: Arc<dyn Backend> = Arc::new(OpenVxBackend::default());
     let mut trials = Vec::new();
     if is_required(backend.name()) {
-        for (dialect, least) in DIALECTS {
-            let is_stand_in = settings(dialect).options.contains_key("library");
-            let mut own = abreast_conformance::trials(&backend, &settings(dialect), abreast_conformance::checks());
-            let cases = Trial::test("openvx::cases::onnx/node", move || node_cases(dialect, least));
-            own.push(cases.with_ignored_flag(is_stand_in && !is_full() || !test_data().join("onnx").exists()));
+        for dialect in DIALECTS {
+            let mut own = cases(&backend, dialect);
             own.extend(sweep::trials(dialect));
             trials.extend(own.into_iter().map(|trial| trial.with_kind(dialect)));
         }

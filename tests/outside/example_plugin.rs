@@ -24,8 +24,23 @@ fn operators_on(run: &Value, device: &str) -> Vec<String> {
 fn it_passes_the_suite() {
     let tally = &folder().json("conform --plugin tiny.so --device tiny")["devices"][0];
     assert_eq!((&tally["id"], &tally["failed"]), (&"tiny:0".into(), &0.into()));
-    assert!(tally["passed"].as_u64().unwrap() >= 30, "{}", tally["passed"]);
+    // It takes five operators in float32, and must pass each case of them.
+    let cases = tally["cases"].as_array().unwrap();
+    for operator in ["Add", "MatMul", "Mul", "Relu", "Reshape"] {
+        let is_own = |name: &str| name.starts_with(&format!("op/{operator}/")) && name.ends_with("/float32");
+        let own: Vec<&Value> = cases.iter().filter(|case| is_own(case["name"].as_str().unwrap())).collect();
+        assert!(!own.is_empty() && own.iter().all(|case| case["result"] == "passed"), "{own:?}");
+    }
     assert_eq!(tally["operators"], 5);
+}
+
+#[test]
+fn a_filter_chooses_checks_by_name() {
+    let folder = folder();
+    let tally =
+        &folder.json("conform --plugin tiny.so --device tiny --filter op/Relu/odd/float --timeout 60")["devices"][0];
+    assert_eq!((&tally["passed"], &tally["unsupported"]), (&1.into(), &2.into()));
+    folder.refuses("conform --plugin tiny.so --device tiny --filter op/Nothing", &["op/Nothing"]);
 }
 
 #[test]

@@ -113,8 +113,13 @@ fn lost_by_wrapping(checks: Vec<Check>) -> Vec<(String, String)> {
 #[test]
 fn it_passes_what_it_passes_when_built_in() {
     let lost = lost_by_wrapping(abreast_conformance::checks());
-    let names: Vec<&str> = lost.iter().map(|(name, _)| name.as_str()).collect();
-    assert_eq!(names, ["imported_memory_is_the_applications", "table/random_float32"], "{lost:#?}");
+    let can_cross = |(_, reason): &&(String, String)| !reason.contains("for a plugin, ");
+    let names: Vec<&str> = lost.iter().filter(can_cross).map(|(name, _)| name.as_str()).collect();
+    assert_eq!(names, ["imported_memory_is_the_applications"], "{lost:#?}");
+    // The export's own test lists what ONNX can't say. Ordinary float32 nodes are not among that.
+    let is_ordinary = |name: &str| name.ends_with("/float32") && !name.contains("Cast/") && !name.contains("/product");
+    let ordinary: Vec<&str> = lost.iter().map(|(name, _)| name.as_str()).filter(|name| is_ordinary(name)).collect();
+    assert_eq!(ordinary, ["op/SumPool/ceil/float32"]);
 }
 
 #[test]

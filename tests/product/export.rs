@@ -4,14 +4,28 @@ use abreast::Value;
 use abreast::graph::{Error, Interpreter, Program, Reference, onnx};
 use abreast_conformance::GraphCase;
 
+/// What no operator of the exported opset means.
+const BEYOND_THE_OPSET: [&str; 10] = [
+    "writing Random",
+    "writing Cumulative",
+    "writing Conv of int32",
+    "writing ConvTranspose of int32",
+    "writing a pool of sums",
+    "writing int4",
+    "writing uint4",
+    "writing int2",
+    "writing uint2",
+    "writing float4",
+];
+
 #[test]
 fn every_case_of_the_suite_survives_a_round_trip() {
-    let mut refused = Vec::new();
+    let (mut refused, mut wrong) = (Vec::new(), Vec::new());
     for case in GraphCase::all() {
         let sample = case.sample().unwrap();
         let bytes = match onnx::export(&sample.graph) {
             Err(error) if matches!(error.cause(), Error::Unsupported(_)) => {
-                refused.push(case.name);
+                refused.push((case.name, error.to_string()));
                 continue;
             }
             bytes => bytes.unwrap(),
@@ -20,8 +34,9 @@ fn every_case_of_the_suite_survives_a_round_trip() {
         let expected = values(sample.graph.evaluate(&sample.inputs).unwrap());
         let interpreter = Interpreter::new(Program::from_bytes(bytes).unwrap().into());
         let outputs = interpreter.run(&mut Reference, values(sample.inputs)).unwrap();
-        assert_eq!(sample.tolerance.compare(&outputs, &expected), Ok(()), "{}", case.name);
+        wrong.extend(sample.tolerance.compare(&outputs, &expected).err().map(|how| format!("{}: {how}", case.name)));
     }
-    // No ONNX operator promises the same random numbers.
-    assert_eq!(refused, ["table/random_float32"]);
+    assert!(wrong.is_empty(), "{}", wrong.join("\n"));
+    refused.retain(|(_, reason)| !BEYOND_THE_OPSET.iter().any(|known| reason.contains(known)));
+    assert_eq!(refused, []);
 }

@@ -18,17 +18,17 @@ const ALONE: &str = "--alone";
 
 /// Between them they reach each kernel that shares memory.
 const QUICK: [&str; 12] = [
-    "table/transpose_int64",
-    "table/reduce_rows_float32",
-    "table/arg_reduce_int32",
-    "table/top_k_float32",
-    "table/cumulative_float32",
-    "table/scatter_nd_float32",
-    "table/gather_float32",
-    "table/softmax_float32",
-    "table/layer_norm_float32",
-    "table/matmul_float32",
-    "table/attention_grouped_float32",
+    "op/Transpose/tiles/int64",
+    "op/ReduceSum/rows/float32",
+    "op/ArgReduce/greatest/int32",
+    "op/TopK/greatest/float32",
+    "op/Cumulative/sum/float32",
+    "op/ScatterND/replace_colliding/float32",
+    "op/Gather/odd/float32",
+    "op/Softmax/rows/float32",
+    "op/LayerNormalization/aligned/float32",
+    "op/MatMul/aligned/float32",
+    "op/Attention/grouped/float32",
     "a_kernel_takes_views_and_values",
 ];
 
@@ -102,7 +102,9 @@ fn main() -> ExitCode {
     }
     let absent = open("cpu").is_err() && !is_required("oclgrind");
     let full = std::env::var_os("ABREAST_TEST_FULL").is_some();
+    let quick: Vec<String> = abreast_conformance::quick_checks().into_iter().map(|check| check.name).collect();
     let mut checks = abreast_conformance::checks();
+    checks.retain(|check| quick.contains(&check.name) || QUICK.contains(&check.name.as_str()));
     assert!(QUICK.iter().all(|quick| checks.iter().any(|check| check.name == *quick)), "a quick case is gone");
     checks.retain(|check| check.part != Part::Contract || CONTRACT.iter().any(|part| check.name.contains(part)));
     checks.retain(|check| check.name != "a_bad_kernel_gives_its_log");

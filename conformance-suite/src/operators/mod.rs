@@ -2,7 +2,7 @@
 
 mod draft;
 mod random;
-mod table;
+mod single;
 mod traps;
 
 use abreast_graph::{Graph, Result, Tensor, ValueId};
@@ -32,6 +32,8 @@ type Build = Box<dyn Fn(&mut Draft) -> Result<Vec<ValueId>> + Send + Sync>;
 pub struct GraphCase {
     /// Unique in the suite.
     pub name: String,
+    /// Whether it is among [`quick_checks`](crate::quick_checks).
+    pub(crate) is_quick: bool,
     build: Build,
 }
 
@@ -40,14 +42,14 @@ impl GraphCase {
         name: impl Into<String>,
         build: impl Fn(&mut Draft) -> Result<Vec<ValueId>> + Send + Sync + 'static,
     ) -> Self {
-        Self { name: name.into(), build: Box::new(build) }
+        Self { name: name.into(), is_quick: true, build: Box::new(build) }
     }
 
-    /// The table of operators, the traps, and the seeded random operators and graphs.
+    /// Each operator alone, the traps, and the seeded random operators and graphs.
     pub fn all() -> Vec<Self> {
         let operators = (0..RANDOM_OPERATORS)
             .map(|seed| Self::new(format!("random/operator_{seed}"), move |d| random::operator(d, seed)));
-        table::cases()
+        single::cases()
             .into_iter()
             .chain(traps::cases())
             .chain(operators)

@@ -42,6 +42,14 @@ const NUMBERS: &[Row] = &[
         let x = d.floats(&[4], &[NAN, INF, 0.0, 3.0])?;
         Ok([d.each([Binary::Sub, Binary::Div, Binary::Equal], &[x, x])?, vec![d.scaled(x, 0.0)?]].concat())
     }),
+    ("sums_and_products_are_not_rearranged", |d| {
+        let (x, y) = (d.floats(&[4], &[NAN, INF, -INF, 3.0])?, d.floats(&[4], &[1.0, 2.0, 0.25, -3.0])?);
+        let (sum, difference) = (d.add(Binary::Add, &[x, y])?, d.add(Binary::Sub, &[y, x])?);
+        let (negated, one) = (d.add(Unary::Neg, &[x])?, d.floats(&[4], &[1.0, -1.0, 0.5, 2.0])?);
+        let products = [d.add(Binary::Mul, &[x, y])?, d.add(Binary::Mul, &[x, one])?];
+        let cancelled = [d.add(Binary::Sub, &[sum, x])?, d.add(Binary::Add, &[difference, x])?];
+        Ok([&cancelled[..], &[d.add(Binary::Add, &[negated, x])?, d.add(Binary::Add, &products)?]].concat())
+    }),
     ("nan_through_a_fused_relu", |d| {
         let operands = [d.floats(&[2, 2], &[NAN, 1.0, -1.0, 2.0])?, d.x(&[2, 9])?];
         let product = d.add(MatMul::default(), &operands)?;
@@ -206,8 +214,19 @@ fn conv(d: &mut Draft, x: ValueId) -> Result<ValueId> {
     )
 }
 
+/// A product, its bias, a residual and an activation, which back ends make one kernel.
+fn dense_layer(d: &mut Draft, dtype: DataType) -> Result<Vec<ValueId>> {
+    let (x, weights, bias) = (d.any(dtype, &[1, 33, 64])?, d.weights(dtype, &[1, 64, 64], 64)?, d.any(dtype, &[64])?);
+    let product = d.matmul(x, weights, false, false)?;
+    let biased = d.add(Binary::Add, &[product, bias])?;
+    let sum = d.add(Binary::Add, &[biased, x])?;
+    d.each([Unary::Gelu], &[sum])
+}
+
 /// Graphs that look as if they could be fused, cancelled or aliased further than they can.
 const FUSIONS: &[Row] = &[
+    ("dense_layer_float32", |d| dense_layer(d, F32)),
+    ("dense_layer_float16", |d| dense_layer(d, F16)),
     ("intermediates_escape", |d| {
         let (x, shift) = (d.x(&[2, 4, 4, 4])?, d.fixed(&[4, 1, 1])?);
         let convolved = conv(d, x)?;

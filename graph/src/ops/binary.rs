@@ -44,18 +44,12 @@ pub enum Binary {
     GreaterOrEqual,
 }
 
-impl Binary {
-    /// The function's name.
-    pub fn name(self) -> &'static str {
-        macro_rules! names {
-            ($($name:ident)+) => { match self { $(Self::$name => stringify!($name),)+ } };
-        }
-        names!(
-            Add Sub Mul Div Mod Rem Pow Max Min And Or Xor ShiftLeft ShiftRight
-            Equal Less LessOrEqual Greater GreaterOrEqual
-        )
-    }
+kinds!(
+    Binary: Add Sub Mul Div Mod Rem Pow Max Min And Or Xor ShiftLeft ShiftRight
+    Equal Less LessOrEqual Greater GreaterOrEqual
+);
 
+impl Binary {
     /// Whether the result is `Bool` whatever the operands are.
     pub fn is_comparison(self) -> bool {
         matches!(self, Self::Equal | Self::Less | Self::LessOrEqual | Self::Greater | Self::GreaterOrEqual)

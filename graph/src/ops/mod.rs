@@ -4,6 +4,24 @@
 //! Attributes are canonical: axes count from zero, padding is explicit, and nothing that decides a
 //! shape is an operand. Operands of one operator share an element type unless it says otherwise.
 
+/// Gives an enum of an operator's kinds a `name` for each, and the list of them all.
+macro_rules! kinds {
+    ($kinds:ident: $($kind:ident $(= $name:literal)?)+) => {
+        impl $kinds {
+            pub(super) const NAMES: &[&str] = &[$(kinds!(@name $kind $($name)?)),+];
+
+            /// The function's name.
+            pub fn name(self) -> &'static str {
+                match self {
+                    $(Self::$kind { .. } => kinds!(@name $kind $($name)?),)+
+                }
+            }
+        }
+    };
+    (@name $kind:ident) => { stringify!($kind) };
+    (@name $kind:ident $name:literal) => { $name };
+}
+
 mod attention;
 mod binary;
 mod cast;
@@ -75,6 +93,8 @@ macro_rules! operators {
         })+
 
         impl Op {
+            const VARIANT_NAMES: &[&str] = &[$(stringify!($name)),+];
+
             fn operator(&self) -> &dyn Operator {
                 match self {
                     $(Self::$name(op) => op,)+
@@ -123,6 +143,22 @@ impl Op {
             Self::LayerNorm(_) => "LayerNormalization",
             _ => self.variant_name(),
         }
+    }
+
+    /// Every name that [`name`](Self::name) gives.
+    pub fn names() -> Vec<&'static str> {
+        let names_of = |variant: &'static &'static str| match *variant {
+            "Unary" => Unary::NAMES,
+            "Binary" => Binary::NAMES,
+            "Reduce" => Reduction::NAMES,
+            "Pool" => PoolKind::NAMES,
+            "GatherNd" => &["GatherND"],
+            "ScatterNd" => &["ScatterND"],
+            "Softmax" => &["Softmax", "LogSoftmax"],
+            "LayerNorm" => &["LayerNormalization", "RMSNormalization"],
+            _ => std::slice::from_ref(variant),
+        };
+        Self::VARIANT_NAMES.iter().flat_map(names_of).copied().collect()
     }
 
     /// The result's type for operands of these types, or the rule that they break.

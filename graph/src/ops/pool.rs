@@ -23,16 +23,7 @@ pub enum PoolKind {
     Sum,
 }
 
-impl PoolKind {
-    pub(super) fn name(self) -> &'static str {
-        match self {
-            Self::Max => "MaxPool",
-            Self::MaxIndex => "MaxPoolIndex",
-            Self::Average { .. } => "AveragePool",
-            Self::Sum => "SumPool",
-        }
-    }
-}
+kinds!(PoolKind: Max = "MaxPool" MaxIndex = "MaxPoolIndex" Average = "AveragePool" Sum = "SumPool");
 
 /// Reduces each window of each channel of `x [N, C, ...]`.
 #[derive(Clone, Debug, PartialEq, Eq)]

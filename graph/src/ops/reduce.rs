@@ -21,17 +21,9 @@ pub enum Reduction {
     Product,
 }
 
-impl Reduction {
-    pub(super) fn name(self) -> &'static str {
-        match self {
-            Self::Sum => "ReduceSum",
-            Self::Mean => "ReduceMean",
-            Self::Max => "ReduceMax",
-            Self::Min => "ReduceMin",
-            Self::Product => "ReduceProd",
-        }
-    }
+kinds!(Reduction: Sum = "ReduceSum" Mean = "ReduceMean" Max = "ReduceMax" Min = "ReduceMin" Product = "ReduceProd");
 
+impl Reduction {
     /// The result for `values`, before a mean is divided. `range` holds what `Max` and `Min` of nothing are.
     fn fold<N: Number>(self, values: &[N], range: (N, N)) -> N {
         let values = values.iter().copied();

@@ -80,19 +80,13 @@ pub enum Unary {
 /// The constants of [`Unary::GeluTanh`]: `√(2/π)` and the cube's weight.
 pub(crate) const GELU_TANH: (f64, f64) = (FRAC_2_SQRT_PI * FRAC_1_SQRT_2, 0.044715);
 
-impl Unary {
-    /// The function's name.
-    pub fn name(self) -> &'static str {
-        macro_rules! names {
-            ($($name:ident)+) => { match self { $(Self::$name { .. } => stringify!($name),)+ } };
-        }
-        names!(
-            Abs Neg Sign Ceil Floor Round Sqrt Reciprocal Exp Log Erf Sin Cos Tan Asin Acos Atan
-            Sinh Cosh Tanh Asinh Acosh Atanh Sigmoid Relu Softplus Gelu GeluTanh Silu HardSwish
-            HardSigmoid LeakyRelu Elu Clip Not IsNan
-        )
-    }
+kinds!(
+    Unary: Abs Neg Sign Ceil Floor Round Sqrt Reciprocal Exp Log Erf Sin Cos Tan Asin Acos Atan
+    Sinh Cosh Tanh Asinh Acosh Atanh Sigmoid Relu Softplus Gelu GeluTanh Silu HardSwish
+    HardSigmoid LeakyRelu Elu Clip Not IsNan
+);
 
+impl Unary {
     /// The function of one floating-point element.
     pub fn of_float(self, x: f64) -> f64 {
         let sigmoid = |x: f64| 1.0 / (1.0 + (-x).exp());

@@ -82,12 +82,8 @@ pub enum Command {
     Conform {
         #[command(flatten)]
         machine: MachineOptions,
-        /// Check the cases in this folder, in ONNX's test layout, instead of the suite's own
-        #[arg(long, value_name = "DIR")]
-        cases: Vec<PathBuf>,
-        /// Run float32 cases as `run --precision` would, at that precision's tolerance [default: model]
-        #[arg(long)]
-        precision: Option<Precision>,
+        #[command(flatten)]
+        selection: crate::commands::conform::Selection,
     },
     /// Show where compiled kernels and measurements are kept, and how many there are
     Cache {

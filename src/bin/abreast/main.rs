@@ -62,6 +62,6 @@ fn execute(Cli { command, verbose, seed, .. }: Cli, console: &mut Console) -> Re
         Command::Cache { cache_dir, clear } => commands::cache::show(cache_dir, clear, console),
         Command::Completions { shell } => commands::completions::print(shell, console),
         Command::Probe { backend, setup } => probe::load_driver(&backend, setup),
-        Command::Conform { machine, cases, precision } => commands::conform::check(machine, &cases, precision, console),
+        Command::Conform { machine, selection } => commands::conform::check(machine, &selection, console),
     }
 }

@@ -32,7 +32,7 @@ fn open(variant: &str) -> Result<Device, Failed> {
 fn only_old_calls() -> Result<(), Failed> {
     let (old, usual) = (open("ONLY_1_2")?, crate::devices_of(None)?.remove(0));
     let checks = abreast_conformance::checks().into_iter();
-    for check in checks.filter(|check| check.part == Part::Contract || check.name.contains("matmul_float32")) {
+    for check in checks.filter(|check| check.part == Part::Contract || check.name == "op/MatMul/aligned/float32") {
         match check.run(&old) {
             Outcome::Passed(_) => {}
             Outcome::Unsupported(_) if check.name == "shared_memory_maps" => {}
