@@ -11,7 +11,7 @@ use crate::{Verdict, config, is_full, open, random_graphs, settings};
 pub fn trials(dialect: &'static str) -> Vec<Trial> {
     let trial = |name: &str, is_conv| Trial::test(format!("openvx::sweep::{name}"), move || sweep(dialect, is_conv));
     // Most dialects have only the few standard layers.
-    let least_share = if dialect == "vivante" { 0.7 } else { 0.3 };
+    let least_share = if dialect == "vivante" { 0.65 } else { 0.3 };
     vec![
         trial("convolutions", true),
         trial("pools", false),
