@@ -191,6 +191,11 @@ impl Device {
         outputs.iter().zip(executable.outputs()).map(|(buffer, ty)| buffer.to_tensor(ty)).collect()
     }
 
+    /// `what` is the use of the aspect, for the error.
+    pub(crate) fn check_has(&self, aspect: Aspect, what: &str) -> Result<()> {
+        if self.has(aspect) { Ok(()) } else { Err(Error::Unsupported(what.into())) }
+    }
+
     pub(crate) fn check_owns(&self, what: &str, owner: &Self) -> Result<()> {
         require!(
             self == owner,

@@ -3,7 +3,7 @@
 
 use crate::allocation::Sharing;
 use crate::error::require;
-use crate::{Buffer, Device, Result};
+use crate::{Aspect, Buffer, Device, Result};
 
 /// An opaque file descriptor on Unix, and an opaque NT handle on Windows.
 #[cfg(unix)]
@@ -43,6 +43,7 @@ impl Device {
     /// `memory` describes an allocation on this device's hardware truly. Its other users write it only while the
     /// buffer is idle, and read it only while nothing writes the buffer.
     pub unsafe fn import_memory(&self, memory: ExternalMemory, len: usize) -> Result<Buffer> {
+        self.check_has(Aspect::MemoryImport, "importing another API's memory")?;
         require!((1..=memory.bytes).contains(&len), "a buffer of {len} bytes can't be made of {}", memory.bytes);
         // SAFETY: the caller's.
         let raw = unsafe { self.accelerator().import_memory(memory, len) }?;

@@ -24,8 +24,8 @@ struct State {
     raw: Box<dyn RawQueue>,
     /// What each submission raises when it ends, and its latest value.
     progress: Option<(Semaphore, u64)>,
-    /// Those that the driver's queue has been given, which must outlive it.
-    semaphores: Vec<Semaphore>,
+    /// Those that the driver's queue has been given, which must outlive it, each with the most that it has waited for.
+    semaphores: Vec<(Semaphore, u64)>,
 }
 
 /// Commands recorded once, to be submitted to their queue any number of times.
@@ -63,13 +63,13 @@ impl Queue {
     /// Makes later submissions wait, on the device, until `semaphore` has reached `value`.
     pub fn wait(&self, semaphore: &Semaphore, value: u64) -> Result<()> {
         self.device.check_owns("a semaphore", semaphore.device())?;
-        self.state.lock().holding(semaphore).wait(semaphore, value)
+        self.state.lock().wait(semaphore, value)
     }
 
     /// Sets `semaphore` to `value`, which is more than it has been, once the submissions so far have ended.
     pub fn signal(&self, semaphore: &Semaphore, value: u64) -> Result<()> {
         self.device.check_owns("a semaphore", semaphore.device())?;
-        self.state.lock().holding(semaphore).signal(semaphore, value)
+        self.state.lock().signal(semaphore, value)
     }
 
     /// Has each later submission raise `semaphore`, which is new, by one. A queue of another API on the same card then
@@ -100,7 +100,8 @@ impl CommandList {
     /// Starts the commands, and returns without waiting for them to finish.
     ///
     /// The host first waits for `after`, which may be any device's fences, and for other queues'
-    /// conflicting use of the same allocations, unless those [report their progress](Queue::report_progress). If one of `after` failed, nothing is submitted.
+    /// conflicting use of the same allocations, unless those [report their progress](Queue::report_progress).
+    /// If one of `after` failed, nothing is submitted.
     pub fn submit(&self, after: &[Fence]) -> Result<Fence> {
         after.iter().try_for_each(Fence::wait)?;
         let mut state = self.queue.state.lock();
@@ -148,17 +149,33 @@ impl CommandList {
 }
 
 impl State {
-    fn holding(&mut self, semaphore: &Semaphore) -> &mut dyn RawQueue {
-        if !self.semaphores.contains(semaphore) {
-            self.semaphores.push(semaphore.clone());
+    /// Keeps a semaphore, and gives its position.
+    fn hold(&mut self, semaphore: &Semaphore) -> usize {
+        self.semaphores.iter().position(|(known, _)| known == semaphore).unwrap_or_else(|| {
+            self.semaphores.push((semaphore.clone(), 0));
+            self.semaphores.len() - 1
+        })
+    }
+
+    /// Several buffers from one submission need only one wait.
+    fn wait(&mut self, semaphore: &Semaphore, value: u64) -> Result<()> {
+        let position = self.hold(semaphore);
+        if value > self.semaphores[position].1 {
+            self.raw.wait(semaphore, value)?;
+            self.semaphores[position].1 = value;
         }
-        &mut *self.raw
+        Ok(())
+    }
+
+    fn signal(&mut self, semaphore: &Semaphore, value: u64) -> Result<()> {
+        self.hold(semaphore);
+        self.raw.signal(semaphore, value)
     }
 
     /// Whether the queue will now wait for another's submission by itself. If not, the host must.
     fn wait_on_device(&mut self, device: &Device, earlier: &Fence) -> bool {
         let Some((semaphore, value)) = earlier.signal() else { return false };
-        semaphore.share_with(device).is_ok_and(|own| self.holding(&own).wait(&own, *value).is_ok())
+        semaphore.share_with(device).is_ok_and(|own| self.wait(&own, *value).is_ok())
     }
 
     /// `None` if nothing will mark the latest submission's end, so that the host must wait for it.
@@ -166,7 +183,7 @@ impl State {
         let (semaphore, value) = self.progress.as_mut()?;
         *value += 1;
         let (semaphore, value) = (semaphore.clone(), *value);
-        self.holding(&semaphore).signal(&semaphore, value).is_ok().then_some((semaphore, value))
+        self.signal(&semaphore, value).is_ok().then_some((semaphore, value))
     }
 
     fn drain(&mut self) {

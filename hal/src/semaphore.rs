@@ -9,16 +9,21 @@ use parking_lot::Mutex;
 
 use crate::backend::RawSemaphore;
 use crate::error::require;
-use crate::{Device, Error, OsHandle, Result};
+use crate::{Aspect, Device, Error, OsHandle, Result};
 
 /// A counter that queues [raise](crate::Queue::signal) and [wait for](crate::Queue::wait). It starts at zero.
 /// Clones share it.
+///
+/// Submit the signal before the work that waits for it, or from another thread: a driver may block any call, such as an
+/// allocation, until its queues are idle.
 #[derive(Clone)]
 pub struct Semaphore {
     /// It is dropped before the rest.
     handle: Arc<Handle>,
     /// One for each device that has it, its maker's first.
     all: Arc<Mutex<Vec<Arc<Handle>>>>,
+    /// Whether one of these devices made it, and not the application.
+    is_exportable: bool,
 }
 
 struct Handle {
@@ -29,6 +34,7 @@ struct Handle {
 impl Device {
     /// Makes a semaphore that other APIs can import. The device must have [`Aspect::SemaphoreExport`](crate::Aspect).
     pub fn semaphore(&self) -> Result<Semaphore> {
+        self.check_has(Aspect::SemaphoreExport, "exporting semaphores")?;
         Ok(Semaphore::new(self, self.accelerator().semaphore()?))
     }
 
@@ -37,15 +43,19 @@ impl Device {
     /// # Safety
     /// `handle` is of a timeline semaphore on this device's hardware, as from `vkGetSemaphoreFdKHR`.
     pub unsafe fn import_semaphore(&self, handle: OsHandle) -> Result<Semaphore> {
+        self.check_has(Aspect::SemaphoreImport, "importing semaphores")?;
         // SAFETY: the caller's.
-        Ok(Semaphore::new(self, unsafe { self.accelerator().import_semaphore(handle) }?))
+        Ok(Semaphore {
+            is_exportable: false,
+            ..Semaphore::new(self, unsafe { self.accelerator().import_semaphore(handle) }?)
+        })
     }
 }
 
 impl Semaphore {
     fn new(device: &Device, raw: Box<dyn RawSemaphore>) -> Self {
         let handle = Arc::new(Handle { raw, device: device.clone() });
-        Self { all: Arc::new(Mutex::new(vec![handle.clone()])), handle }
+        Self { all: Arc::new(Mutex::new(vec![handle.clone()])), handle, is_exportable: true }
     }
 
     /// The device whose queues can use it.
@@ -55,6 +65,7 @@ impl Semaphore {
 
     /// A handle that another API can import. Only one from [`Device::semaphore`] has that.
     pub fn export(&self) -> Result<OsHandle> {
+        require!(self.is_exportable, "an imported semaphore can't be exported");
         self.all.lock()[0].raw.export()
     }
 
@@ -62,13 +73,15 @@ impl Semaphore {
     pub fn share_with(&self, device: &Device) -> Result<Self> {
         let mut all = self.all.lock();
         if let Some(handle) = all.iter().find(|handle| handle.device == *device) {
-            return Ok(Self { handle: handle.clone(), all: self.all.clone() });
+            return Ok(Self { handle: handle.clone(), ..self.clone() });
         }
         require!(device.is_same_hardware(self.device()), "{} and {} are not one card", device.id(), self.device().id());
+        device.check_has(Aspect::SemaphoreImport, "importing semaphores")?;
+        require!(self.is_exportable, "an imported semaphore can't be shared with another device");
         // SAFETY: a driver has just exported it, on the same hardware.
         let raw = unsafe { device.accelerator().import_semaphore(all[0].raw.export()?) }?;
         let handle = all.push_mut(Arc::new(Handle { raw, device: device.clone() })).clone();
-        Ok(Self { handle, all: self.all.clone() })
+        Ok(Self { handle, ..self.clone() })
     }
 
     /// For back ends: the type that [`semaphore`](crate::backend::Accelerator::semaphore) made.
