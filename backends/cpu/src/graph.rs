@@ -102,6 +102,9 @@ impl Executable {
     }
 
     unsafe fn run_step(&self, step: &Step, frame: &Frame) -> Result<()> {
+        if !step.kernel.is_needed(frame) {
+            return Ok(());
+        }
         let failure = OnceLock::new();
         self.host.pool.run(step.tasks, &|task, thread| {
             let scratch = frame.arena.0.wrapping_add(self.program.tensor_bytes + thread * self.program.scratch_bytes);
@@ -140,6 +143,10 @@ impl RawExecutable for Executable {
             sources: step.sources.clone(),
             duration,
         };
-        Ok(steps.iter().zip(durations).map(describe).collect())
+        Ok(steps.iter().zip(durations).filter(|(step, _)| step.kernel.is_needed(&frame)).map(describe).collect())
+    }
+
+    fn allows_aliasing(&self) -> bool {
+        true
     }
 }

@@ -109,6 +109,10 @@ impl RawBuffer for Pages {
         Ok(())
     }
 
+    fn allows_concurrent_copies(&self) -> bool {
+        true
+    }
+
     fn host_address(&self, offset: usize) -> Option<NonNull<u8>> {
         NonNull::new(self.at(offset).0)
     }

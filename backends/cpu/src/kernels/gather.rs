@@ -1,5 +1,6 @@
 //! Reading by index: the gathers, and resampling.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use abreast_graph::Error;
@@ -9,7 +10,7 @@ use super::row::for_each_vector;
 use super::{Frame, Kernel, Machine, Outcome, Place, STREAMED, share};
 use crate::simd::{Vector, vectorized};
 
-/// What a [`Gather`]'s results are, row by row, before the indices move them.
+/// Where a [`Lookup`]'s runs start, before the indices move them.
 pub enum Rows {
     /// Each of this many blocks of the data, which are this far apart, uses all the indices.
     Repeated { blocks: usize, stride: usize },
@@ -18,11 +19,8 @@ pub enum Rows {
     Placed(Vec<(usize, usize)>),
 }
 
-/// Copies runs of elements from dense data to a dense result.
-pub struct Gather {
-    pub machine: Machine,
-    pub data: Place,
-    pub element_size: usize,
+/// The runs of elements in dense data that a gather reads or a scatter writes.
+pub struct Lookup {
     /// Dense `i64`: `count` tuples, with an index for each of `indexed`.
     pub indices: Place,
     pub count: usize,
@@ -31,21 +29,28 @@ pub struct Gather {
     pub rows: Rows,
     /// Elements in a run.
     pub length: usize,
-    pub output: Place,
 }
 
-impl Gather {
-    fn runs(&self) -> usize {
+impl Lookup {
+    pub fn runs(&self) -> usize {
         match self.rows {
             Rows::Repeated { blocks, .. } => blocks * self.count,
             Rows::Placed(_) => self.count,
         }
     }
 
-    unsafe fn copy<T: Copy>(&self, frame: &Frame, task: usize) -> Outcome {
-        let (data, output) = (frame.read::<T>(self.data), frame.write::<T>(self.output));
+    /// Gives `visit` the number of each of these runs and its position in the data, until an index is out of range.
+    ///
+    /// # Safety
+    /// The frame holds the indices.
+    #[inline(always)]
+    pub unsafe fn for_each_run(
+        &self,
+        frame: &Frame,
+        runs: Range<usize>,
+        mut visit: impl FnMut(usize, usize),
+    ) -> Outcome {
         let indices = frame.read::<i64>(self.indices);
-        let runs = share(self.runs(), self.tasks(), task);
         let (mut block, mut tuple) = (runs.start / self.count, runs.start % self.count);
         for run in runs {
             let mut position = match &self.rows {
@@ -64,16 +69,33 @@ impl Gather {
                 }
                 position += index as usize * stride;
             }
-            // SAFETY: every index was checked, and tasks write distinct runs.
-            unsafe {
-                match self.length {
-                    1 => *output.add(run) = *data.add(position),
-                    length => output.add(run * length).copy_from_nonoverlapping(data.add(position), length),
-                }
-            }
+            visit(run, position);
             (block, tuple) = if tuple + 1 == self.count { (block + 1, 0) } else { (block, tuple + 1) };
         }
         Ok(())
+    }
+}
+
+/// Copies runs of elements from dense data to a dense result.
+pub struct Gather {
+    pub machine: Machine,
+    pub lookup: Lookup,
+    pub data: Place,
+    pub element_size: usize,
+    pub output: Place,
+}
+
+impl Gather {
+    unsafe fn copy<T: Copy>(&self, frame: &Frame, task: usize) -> Outcome {
+        let (data, output) = (frame.read::<T>(self.data), frame.write::<T>(self.output));
+        let (runs, length) = (share(self.lookup.runs(), self.tasks(), task), self.lookup.length);
+        // SAFETY: `for_each_run` gives only positions inside the data, and tasks write distinct runs.
+        unsafe {
+            self.lookup.for_each_run(frame, runs, |run, position| match length {
+                1 => *output.add(run) = *data.add(position),
+                _ => output.add(run * length).copy_from_nonoverlapping(data.add(position), length),
+            })
+        }
     }
 }
 
@@ -83,7 +105,8 @@ impl Kernel for Gather {
     }
 
     fn tasks(&self) -> usize {
-        self.machine.tasks_for(self.runs() * self.length.max(4), STREAMED).min(self.runs())
+        let runs = self.lookup.runs();
+        self.machine.tasks_for(runs * self.lookup.length.max(4), STREAMED).min(runs)
     }
 
     unsafe fn run(&self, frame: &Frame, task: usize, _: *mut u8) -> Outcome {

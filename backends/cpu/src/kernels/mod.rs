@@ -2,7 +2,8 @@
 //!
 //! Kernels work through raw pointers, since their tasks write interleaved parts of one tensor.
 //! What makes that sound is settled when a graph is lowered: each [`Place`] given to a kernel has
-//! the extents that the kernel is told, and no output overlaps an input.
+//! the extents that the kernel is told, and no output overlaps an input, except that a scatter's
+//! result may be its data.
 #![allow(unsafe_code)]
 
 pub mod activation;
@@ -16,6 +17,7 @@ pub mod quantized;
 pub mod reduce;
 pub mod reference;
 mod row;
+pub mod scatter;
 pub mod sliding;
 pub mod window;
 pub mod winograd;
@@ -118,6 +120,11 @@ pub trait Kernel: Send + Sync {
 
     /// Asks for what it keeps on the heap to be brought near, one step before it runs.
     fn prefetch_tables(&self) {}
+
+    /// Whether it has anything to do in a run with this memory. It is run only if so.
+    fn is_needed(&self, _frame: &Frame) -> bool {
+        true
+    }
 
     /// Runs one task. Different tasks may run at once.
     ///

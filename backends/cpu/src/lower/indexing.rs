@@ -1,13 +1,13 @@
 //! Concatenation, padding, gathers and resampling.
 
 use abreast_graph::ops::{self, Pad, PadMode};
-use abreast_graph::{DataType, Node, Op, Strided, Tensor, ValueId};
+use abreast_graph::{DataType, Node, Op, Strided, Tensor};
 
 use super::Lowering;
 use super::view::{View, row_major};
 use crate::kernels::Place;
 use crate::kernels::elementwise::function::Function;
-use crate::kernels::gather::{Gather, Resample, Rows};
+use crate::kernels::gather::{Gather, Lookup, Resample, Rows};
 
 impl Lowering<'_> {
     pub fn concat(&mut self, node: &Node, axis: usize) -> View {
@@ -69,63 +69,67 @@ impl Lowering<'_> {
     }
 
     pub fn gather(&mut self, node: &Node) -> Option<View> {
-        let (data_shape, index_shape) = (&self.graph.ty(node.inputs[0]).shape, &self.graph.ty(node.inputs[1]).shape);
-        let (order, shape) = (row_major(data_shape.len()), &self.graph.ty(node.output).shape);
-        let indices = self.indices(node.inputs[1])?;
-        let data = self.view_in(node.inputs[0], &order);
-        let result = self.allocate(data.dtype, shape, &row_major(shape.len()));
-
-        let strides = Strided::dense(data_shape).strides;
-        let axis_of = |axis: usize| (data_shape[axis], strides[axis] as usize);
-        let (indexed, placed, length): (Vec<_>, Vec<_>, _) = match node.op {
+        let (data_shape, shape) = (&self.graph.ty(node.inputs[0]).shape, &self.graph.ty(node.output).shape);
+        let (order, indices) = (row_major(data_shape.len()), self.view(node.inputs[1]));
+        let lookup = match node.op {
             Op::Gather(op) => {
+                let indices = self.indices(indices)?;
+                let data = self.view_in(node.inputs[0], &order);
+                let result = self.allocate(data.dtype, shape, &row_major(shape.len()));
                 self.gather_along(&data, &order, op.axis, indices, &result);
                 return Some(result);
             }
-            Op::GatherElements(op) => {
-                let placed = |axis| (index_shape[axis], if axis == op.axis { 0 } else { axis_of(axis).1 });
-                (vec![axis_of(op.axis)], order.iter().copied().map(placed).collect(), 1)
-            }
-            Op::GatherNd(op) => {
-                let (&depth, rows) = index_shape.split_last()?;
-                let (batch, end) = (op.batch_axes, op.batch_axes + depth);
-                let placed = (0..batch).map(axis_of).chain([(rows[batch..].iter().product(), 0)]);
-                ((batch..end).map(axis_of).collect(), placed.collect(), data_shape[end..].iter().product())
-            }
+            Op::GatherElements(op) => self.lookup_by_elements(data_shape, indices, op.axis)?,
+            Op::GatherNd(op) => self.lookup_by_tuples(data_shape, indices, op.batch_axes)?,
             _ => return None,
         };
-        let (count, rows) = (result.layout.elements() / length, Rows::Placed(placed));
+        let data = self.view_in(node.inputs[0], &order);
+        let result = self.allocate(data.dtype, shape, &row_major(shape.len()));
         let (element_size, data, output) = (data.dtype.size(), self.place(&data), self.place(&result));
-        self.emit(Gather { machine: self.machine, data, element_size, indices, count, indexed, rows, length, output });
+        self.emit(Gather { machine: self.machine, lookup, data, element_size, output });
         Some(result)
     }
 
+    /// What GatherElements reads of dense data of this shape.
+    pub fn lookup_by_elements(&mut self, shape: &[usize], indices: View, axis: usize) -> Option<Lookup> {
+        let axes = extents_and_strides(shape);
+        let placed = |other: usize| (indices.shape()[other], if other == axis { 0 } else { axes[other].1 });
+        let (rows, count) = (Rows::Placed((0..shape.len()).map(placed).collect()), indices.layout.elements());
+        Some(Lookup { indices: self.indices(indices)?, count, indexed: vec![axes[axis]], rows, length: 1 })
+    }
+
+    /// What GatherND reads of dense data of this shape.
+    pub fn lookup_by_tuples(&mut self, shape: &[usize], indices: View, batch: usize) -> Option<Lookup> {
+        let axes = extents_and_strides(shape);
+        let (&depth, tuples) = indices.shape().split_last()?;
+        let end = batch + depth;
+        let rows = Rows::Placed([&axes[..batch], &[(tuples[batch..].iter().product(), 0)]].concat());
+        let (count, length) = (tuples.iter().product(), shape[end..].iter().product());
+        Some(Lookup { indices: self.indices(indices)?, count, indexed: axes[batch..end].to_vec(), rows, length })
+    }
+
     /// Indices as dense `i64`.
-    fn indices(&mut self, value: ValueId) -> Option<Place> {
-        let view = self.view(value);
-        if view.dtype == DataType::I64 {
-            return Some(self.dense_place(value));
-        }
-        let widen = Function::cast(view.dtype, DataType::I64)?;
-        let widened = self.convert(&view, widen, DataType::I64, &row_major(view.shape().len()));
-        Some(self.place(&widened))
+    fn indices(&mut self, view: View) -> Option<Place> {
+        let order = row_major(view.shape().len());
+        let dense = match view.dtype {
+            DataType::I64 => self.arranged(view, &order),
+            other => self.convert(&view, Function::cast(other, DataType::I64)?, DataType::I64, &order),
+        };
+        Some(self.place(&dense))
     }
 
     /// Takes whole slices along `axis` of `data`, which is dense in `order`.
     fn gather_along(&mut self, data: &View, order: &[usize], axis: usize, indices: Place, result: &View) {
         let ((blocks, length), extent) = (data.around(order, axis), data.shape()[axis]);
-        let kernel = Gather {
-            machine: self.machine,
-            data: self.place(data),
-            element_size: data.dtype.size(),
+        let lookup = Lookup {
             indices,
             count: result.layout.elements() / blocks / length,
             indexed: vec![(extent, length)],
             rows: Rows::Repeated { blocks, stride: extent * length },
             length,
-            output: self.place(result),
         };
-        self.emit(kernel);
+        let (element_size, data, output) = (data.dtype.size(), self.place(data), self.place(result));
+        self.emit(Gather { machine: self.machine, lookup, data, element_size, output });
     }
 
     pub fn resample(&mut self, node: &Node, op: &ops::Resample) -> View {
@@ -146,4 +150,9 @@ impl Lowering<'_> {
         self.emit(kernel);
         result
     }
+}
+
+/// Those of each axis of a dense tensor.
+fn extents_and_strides(shape: &[usize]) -> Vec<(usize, usize)> {
+    shape.iter().zip(Strided::dense(shape).strides).map(|(&extent, stride)| (extent, stride as usize)).collect()
 }

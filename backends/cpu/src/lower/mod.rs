@@ -8,11 +8,13 @@ mod matmul;
 mod plan;
 mod quantized;
 mod rows;
+mod scatter;
 mod view;
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use abreast_graph::ops::{Combine, ScatterElements, ScatterNd};
 use abreast_graph::{DataType, Graph, Node, NodeId, Op, Strided, interrupt};
 use abreast_hal::Result;
 
@@ -37,6 +39,7 @@ pub fn lower(graph: &Graph, host: &Host, subnormals: Subnormals) -> Result<Progr
         views: vec![None; graph.value_count()],
         deferred: elementwise::deferred_nodes(graph),
         absorbed: vec![false; graph.nodes().len()],
+        delivered: vec![false; graph.outputs().len()],
         buffers: Vec::new(),
         weight_buffers: HashMap::new(),
         steps: Vec::new(),
@@ -51,7 +54,7 @@ pub fn lower(graph: &Graph, host: &Host, subnormals: Subnormals) -> Result<Progr
         }
     }
     for (index, &output) in graph.outputs().iter().enumerate() {
-        if let Some(producer) = graph.producer(output) {
+        if let Some(producer) = graph.producer(output).filter(|_| !lowering.delivered[index]) {
             lowering.as_one_unit(producer, |lowering| lowering.deliver(output, graph.inputs().len() + index));
         }
     }
@@ -79,6 +82,8 @@ struct Lowering<'a> {
     deferred: Vec<bool>,
     /// For each node, whether an earlier node's epilogue does its work.
     absorbed: Vec<bool>,
+    /// For each output, whether its node has written it straight to its argument.
+    delivered: Vec<bool>,
     buffers: Vec<Buffer>,
     weight_buffers: HashMap<*const Weight, usize>,
     steps: Vec<Step>,
@@ -115,7 +120,7 @@ impl Lowering<'_> {
             return;
         }
         let has_empty_operand = node.inputs.iter().any(|&input| self.graph.ty(input).elements() == 0);
-        if has_empty_operand || self.natively(node).is_none() {
+        if (has_empty_operand && !replaces(&node.op)) || self.natively(node).is_none() {
             self.on_the_reference(node);
         }
     }
@@ -130,6 +135,7 @@ impl Lowering<'_> {
             Op::Concat(op) => self.concat(node, op.axis),
             Op::Pad(op) => self.pad(node, op),
             Op::Gather(_) | Op::GatherElements(_) | Op::GatherNd(_) => self.gather(node)?,
+            op if replaces(op) => self.scatter(node)?,
             Op::MatMulInteger(_) => self.matmul_integer(node)?,
             Op::MatMul(op) if is_f32 || is_i32 => self.matmul(node, op),
             Op::Conv(op) if is_f32 || is_i32 => self.conv(node, op)?,
@@ -169,6 +175,14 @@ impl Lowering<'_> {
             self.views[input.index()] = Some(View { buffer, dtype: ty.dtype, layout: Strided::dense(&ty.shape) });
         }
     }
+}
+
+fn replaces(op: &Op) -> bool {
+    matches!(
+        op,
+        Op::ScatterElements(ScatterElements { combine: Combine::Replace, .. })
+            | Op::ScatterNd(ScatterNd { combine: Combine::Replace })
+    )
 }
 
 fn is_view(op: &Op) -> bool {
