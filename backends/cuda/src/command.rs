@@ -1,13 +1,14 @@
 //! Command lists: launched one by one at first, then tuned, then replayed as one CUDA graph.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use abreast_hal::Result;
 use abreast_kernels::{ApplicationLaunch, Argument, Binding, Region};
 
 use crate::Tuning;
-use crate::api::{Address, Arguments, Context, Event, Graph, Launch, Stream};
+use crate::api::{Address, Arguments, Context, Event, Graph, Launch, Semaphore, Stream};
 use crate::driver::Gpu;
 use crate::libraries::Libraries;
 use crate::operation::Operation;
@@ -26,11 +27,33 @@ const MOST_UNCAPTURED_STEPS: usize = 2;
 pub(crate) struct Queue {
     pub stream: Stream,
     pub libraries: Libraries,
+    /// No fence covers a wait or a signal, so a queue that has had any is drained before its semaphores go.
+    uses_semaphores: AtomicBool,
 }
 
 impl Queue {
     pub fn new(context: &Arc<Context>) -> Result<Self> {
-        Ok(Self { stream: Stream::new(context)?, libraries: Libraries::new(context) })
+        Ok(Self { stream: Stream::new(context)?, libraries: Libraries::new(context), uses_semaphores: false.into() })
+    }
+
+    pub fn wait(&self, semaphore: &Semaphore, value: u64) -> Result<()> {
+        self.uses_semaphores.store(true, Ordering::Relaxed);
+        self.stream.enter()?;
+        semaphore.wait_on(&self.stream, value)
+    }
+
+    pub fn signal(&self, semaphore: &Semaphore, value: u64) -> Result<()> {
+        self.uses_semaphores.store(true, Ordering::Relaxed);
+        self.stream.enter()?;
+        semaphore.signal_on(&self.stream, value)
+    }
+}
+
+impl Drop for Queue {
+    fn drop(&mut self) {
+        if *self.uses_semaphores.get_mut() {
+            self.stream.context.release(|| self.stream.synchronize());
+        }
     }
 }
 

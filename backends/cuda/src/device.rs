@@ -1,7 +1,7 @@
 //! What a GPU says about itself.
 
 use abreast_hal::{Aspect, CacheKind, DeviceInfo, DeviceKind, ImageLimits, Result, VectorWidths};
-use abreast_kernels::{Dialect, Target};
+use abreast_kernels::{Dialect, Target, descriptor};
 use cudarc::driver::sys::CUdevice_attribute::{self, *};
 
 use crate::api::{Context, Nvrtc};
@@ -79,6 +79,10 @@ fn image_limits(context: &Context) -> Result<ImageLimits> {
 fn add_aspects(context: &Context, info: &mut DeviceInfo) {
     let has = |which| context.attribute(which).is_ok_and(|value| value != 0);
     let architecture = context.limits.architecture;
+    // An integrated GPU's shareable buffers are host memory instead.
+    let exports_memory = has(CU_DEVICE_ATTRIBUTE_VIRTUAL_ADDRESS_MANAGEMENT_SUPPORTED)
+        && has(CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED)
+        && !has(CU_DEVICE_ATTRIBUTE_INTEGRATED);
     let aspects = [
         (Aspect::F16, architecture >= 53),
         (Aspect::Bf16, architecture >= 80),
@@ -89,9 +93,15 @@ fn add_aspects(context: &Context, info: &mut DeviceInfo) {
         (Aspect::SystemMemory, has(CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS)),
         (Aspect::ImportedMemory, has(CU_DEVICE_ATTRIBUTE_HOST_REGISTER_SUPPORTED)),
         (Aspect::ErrorCorrection, has(CU_DEVICE_ATTRIBUTE_ECC_ENABLED)),
+        (Aspect::MemoryExport, descriptor::ARE_AVAILABLE && exports_memory),
+        (Aspect::MemoryImport, descriptor::ARE_AVAILABLE),
+        (
+            Aspect::SemaphoreImport,
+            descriptor::ARE_AVAILABLE && has(CU_DEVICE_ATTRIBUTE_TIMELINE_SEMAPHORE_INTEROP_SUPPORTED),
+        ),
     ];
     info.aspects.extend([Aspect::F64, Aspect::Int64, Aspect::Atomic64, Aspect::Timers]);
-    info.aspects.extend([Aspect::Compiler, Aspect::HostMemory]);
+    info.aspects.extend([Aspect::Compiler, Aspect::HostMemory, Aspect::PeerCopies]);
     info.aspects.extend(aspects.into_iter().filter_map(|(aspect, present)| present.then_some(aspect)));
     info.import_alignment = info.aspects.contains(&Aspect::ImportedMemory).then_some(PAGE_BYTES);
 }

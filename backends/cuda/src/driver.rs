@@ -5,11 +5,12 @@ use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
 
-use abreast_hal::{ArtifactCache, DeviceInfo, Language, Result};
-use abreast_kernels::{Driver, Placement, Planner, Source, Target, Task};
+use abreast_hal::backend::RawSemaphore;
+use abreast_hal::{self as hal, ArtifactCache, DeviceInfo, ExternalMemory, Language, OsHandle, Result};
+use abreast_kernels::{Driver, Placement, Planner, Region, Source, Target, Task};
 
-use crate::api::{Context, Kernel, Limits, Memory, Nvrtc};
-use crate::command::{self, Command, Queue, Recording, Submission};
+use crate::api::{Context, Kernel, Limits, Memory, Nvrtc, Semaphore};
+use crate::command::{self, Command, Queue, Recording, Submission, address};
 use crate::compiler::Compiler;
 use crate::memory::Transfers;
 use crate::operation::Operation;
@@ -74,6 +75,7 @@ impl Driver for Gpu {
             Placement::Device => Memory::on_device(&self.context, bytes),
             // Managed memory would move at each use, and on some systems faults the host while any kernel runs.
             Placement::Host | Placement::Shared => Memory::pinned(&self.context, bytes),
+            Placement::Exportable => Memory::exportable(&self.context, bytes),
         }
     }
 
@@ -81,6 +83,42 @@ impl Driver for Gpu {
     unsafe fn import_host(&self, memory: NonNull<[u8]>) -> Result<Memory> {
         // SAFETY: the caller's.
         unsafe { Memory::imported(&self.context, memory) }
+    }
+
+    fn export_memory(&self, memory: &Memory) -> Result<ExternalMemory> {
+        memory.export()
+    }
+
+    #[allow(unsafe_code)]
+    unsafe fn import_memory(&self, memory: ExternalMemory, len: usize) -> Result<Memory> {
+        // SAFETY: the caller's.
+        unsafe { Memory::foreign(&self.context, memory, len) }
+    }
+
+    #[allow(unsafe_code)]
+    unsafe fn import_semaphore(&self, handle: OsHandle) -> Result<Box<dyn RawSemaphore>> {
+        // SAFETY: the caller's.
+        Ok(Box::new(unsafe { Semaphore::import(&self.context, handle) }?))
+    }
+
+    fn wait_for_semaphore(&self, queue: &Queue, semaphore: &hal::Semaphore, value: u64) -> Result<()> {
+        queue.wait(semaphore.raw()?, value)
+    }
+
+    fn signal_semaphore(&self, queue: &Queue, semaphore: &hal::Semaphore, value: u64) -> Result<()> {
+        queue.signal(semaphore.raw()?, value)
+    }
+
+    fn copy_from_peer(&self, to: &Region<Self>, peer: &Self, from: &Region<Self>) -> Result<bool> {
+        if to.memory.is_pinned() || from.memory.is_pinned() {
+            return Ok(false);
+        }
+        self.transfers.copy_from_peer(&peer.transfers, address(from), address(to), to.len)?;
+        Ok(true)
+    }
+
+    fn allows_concurrent_copies(&self, _memory: &Memory) -> bool {
+        true
     }
 
     fn write(&self, memory: &Memory, offset: usize, data: &[u8]) -> Result<()> {

@@ -1,116 +1,102 @@
-//! Copies between ordinary host memory and the GPU, through pinned staging buffers.
+//! Copies between the GPU and ordinary host memory, through pinned staging rings, and copies from other GPUs.
 
 use std::sync::Arc;
 
-use abreast_hal::{Result, try_in_parallel};
-use parking_lot::Mutex;
+use abreast_hal::Result;
+use abreast_kernels::staging::{Chunk, Layout, Ring, Spares};
 
 use crate::api::{Address, Context, Event, Memory, Stream};
 
-/// Small enough to stay in the host's cache, large enough to hide the cost of starting a copy.
-const CHUNK_BYTES: usize = 512 << 10;
-const CHUNKS: usize = 4;
+/// Shorter copies don't fill a PCIe 5 link.
+const FULL_CHUNK: usize = 2 << 20;
 
-/// One core copies several times slower than the bus does, so a long transfer is shared among a few.
-const THREADS: usize = 4;
-
-fn share_of(len: usize) -> usize {
-    len.div_ceil(THREADS).max(CHUNKS * CHUNK_BYTES)
-}
-
-/// Stagers that no transfer is using. There are as many as have ever been needed at once.
 pub(crate) struct Transfers {
     context: Arc<Context>,
-    idle: Mutex<Vec<Stager>>,
+    stagers: Spares<Stager>,
+}
+
+/// Pinned memory, and the stream that copies to and from it.
+struct Stager {
+    stream: Stream,
+    ring: Memory,
 }
 
 impl Transfers {
     pub fn new(context: &Arc<Context>) -> Self {
-        Self { context: context.clone(), idle: Mutex::default() }
+        Self { context: context.clone(), stagers: Spares::default() }
     }
 
     pub fn write(&self, memory: &Memory, offset: usize, data: &[u8]) -> Result<()> {
         if memory.is_pinned() {
             return memory.write_pinned(offset, data);
         }
-        let (start, share) = (memory.address() + offset as Address, share_of(data.len()));
-        try_in_parallel(THREADS, data.chunks(share).enumerate(), |(index, part)| {
-            self.with_stager(|stager| stager.upload(part, start + (index * share) as Address))
+        let (layout, start) = (Layout::new(data.len(), FULL_CHUNK), memory.address() + offset as Address);
+        self.with_stager(layout.ring_bytes(), |stager| {
+            layout.upload(&Copies { stager, start, len: data.len(), uploads: true }, data)?;
+            stager.stream.synchronize()
         })
-        .map(drop)
     }
 
     pub fn read(&self, memory: &Memory, offset: usize, data: &mut [u8]) -> Result<()> {
         if memory.is_pinned() {
             return memory.read_pinned(offset, data);
         }
-        let (start, share) = (memory.address() + offset as Address, share_of(data.len()));
-        try_in_parallel(THREADS, data.chunks_mut(share).enumerate(), |(index, part)| {
-            self.with_stager(|stager| stager.download(start + (index * share) as Address, part))
+        let (layout, start) = (Layout::new(data.len(), FULL_CHUNK), memory.address() + offset as Address);
+        self.with_stager(layout.ring_bytes(), |stager| {
+            layout.download(&Copies { stager, start, len: data.len(), uploads: false }, data)
         })
-        .map(drop)
     }
 
-    fn with_stager(&self, transfer: impl FnOnce(&Stager) -> Result<()>) -> Result<()> {
-        let idle = self.idle.lock().pop();
-        let stager = idle.map_or_else(|| Stager::new(&self.context), Ok)?;
-        stager.stream.enter()?;
-        transfer(&stager)?;
-        self.idle.lock().push(stager);
-        Ok(())
+    /// Copies from the GPU that `peer` serves, and waits.
+    pub fn copy_from_peer(&self, peer: &Self, from: Address, to: Address, len: usize) -> Result<()> {
+        self.context.enable_access_to(&peer.context);
+        self.with_stager(1, |Stager { stream, .. }| {
+            stream.copy_from_peer(&peer.context, from, to, len)?;
+            stream.synchronize()
+        })
+    }
+
+    fn with_stager(&self, ring_bytes: usize, transfer: impl FnOnce(&Stager) -> Result<()>) -> Result<()> {
+        let context = &self.context;
+        let make = || Ok(Stager { stream: Stream::new(context)?, ring: Memory::pinned(context, ring_bytes)? });
+        self.stagers.lend(ring_bytes, make, |stager| {
+            stager.stream.enter()?;
+            // The copies that were started before a failure must end before the caller's buffer can go.
+            transfer(stager).inspect_err(|_| drop(stager.stream.synchronize()))
+        })
     }
 }
 
-/// A ring of pinned chunks: the host copies one while the bus moves others.
-struct Stager {
-    stream: Stream,
-    ring: Memory,
+/// The GPU's side of one transfer.
+struct Copies<'a> {
+    stager: &'a Stager,
+    start: Address,
+    len: usize,
+    uploads: bool,
 }
 
-impl Stager {
-    fn new(context: &Arc<Context>) -> Result<Self> {
-        Ok(Self { stream: Stream::new(context)?, ring: Memory::pinned(context, CHUNKS * CHUNK_BYTES)? })
+impl Ring for Copies<'_> {
+    /// `None` stands for the stream's end, which costs less to wait for than an event.
+    type Ticket = Option<Event>;
+
+    fn visit(&self, offset: usize, len: usize, visit: &mut dyn FnMut(&mut [u8])) -> Result<()> {
+        self.stager.ring.map_mut(offset, len, visit)
     }
 
-    fn upload(&self, data: &[u8], to: Address) -> Result<()> {
-        let mut sent: [Option<Event>; CHUNKS] = Default::default();
-        for (index, chunk) in data.chunks(CHUNK_BYTES).enumerate() {
-            let slot = index % CHUNKS;
-            sent[slot].as_ref().map_or(Ok(()), Event::wait)?;
-            self.ring.write_pinned(slot * CHUNK_BYTES, chunk)?;
-            self.stream.copy(self.slot_address(slot), to + (index * CHUNK_BYTES) as Address, chunk.len())?;
-            if (index + CHUNKS) * CHUNK_BYTES < data.len() {
-                sent[slot] = Some(self.stream.mark()?);
-            }
+    fn start(&self, chunk: Chunk) -> Result<Option<Event>> {
+        let Stager { stream, ring, .. } = self.stager;
+        let (staged, held) = (ring.address() + chunk.ring_offset as Address, self.start + chunk.offset as Address);
+        let (from, to) = if self.uploads { (staged, held) } else { (held, staged) };
+        stream.enter()?;
+        stream.copy(from, to, chunk.len)?;
+        let is_last = chunk.offset + chunk.len == self.len;
+        if is_last { Ok(None) } else { stream.mark().map(Some) }
+    }
+
+    fn wait(&self, ticket: Option<Event>) -> Result<()> {
+        match ticket {
+            Some(end) => end.wait(),
+            None => self.stager.stream.enter().and_then(|()| self.stager.stream.synchronize()),
         }
-        self.stream.synchronize()
-    }
-
-    fn download(&self, from: Address, data: &mut [u8]) -> Result<()> {
-        let len = data.len();
-        let request = |index: usize| {
-            let start = index * CHUNK_BYTES;
-            if start >= len {
-                return Ok(None);
-            }
-            self.stream.copy(
-                from + start as Address,
-                self.slot_address(index % CHUNKS),
-                CHUNK_BYTES.min(len - start),
-            )?;
-            self.stream.mark().map(Some)
-        };
-        let mut received = (0..CHUNKS).map(request).collect::<Result<Vec<_>>>()?;
-        for (index, chunk) in data.chunks_mut(CHUNK_BYTES).enumerate() {
-            let slot = index % CHUNKS;
-            received[slot].as_ref().map_or(Ok(()), Event::wait)?;
-            self.ring.read_pinned(slot * CHUNK_BYTES, chunk)?;
-            received[slot] = request(index + CHUNKS)?;
-        }
-        Ok(())
-    }
-
-    fn slot_address(&self, slot: usize) -> Address {
-        self.ring.address() + (slot * CHUNK_BYTES) as Address
     }
 }

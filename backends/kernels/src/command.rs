@@ -4,7 +4,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use abreast_hal::backend::{RawCommandList, RawFence, RawQueue};
-use abreast_hal::{self as hal, Buffer, Error, Image, Result};
+use abreast_hal::{self as hal, Buffer, Error, Image, Result, Semaphore};
 
 use crate::application::ApplicationKernel;
 use crate::device::Shared;
@@ -80,9 +80,15 @@ impl<D: Driver> Queue<D> {
             addresses.inputs.push(stand_in.as_ref().unwrap_or(&from).clone());
             resolved.commands.extend(stand_in.map(|to| Command::Copy { from, to }));
         }
-        for buffer in outputs {
+        for (index, buffer) in outputs.iter().enumerate() {
             let to = Allocation::region_of(buffer)?;
-            let stand_in = self.aligned_stand_in(resolved, &to, ALIGNMENT)?;
+            let stand_in = match executable.updated_input(index, inputs, outputs) {
+                // If the input has a stand-in, that is what holds the data.
+                Some(input) => {
+                    Some(addresses.inputs[input].clone()).filter(|read| !Arc::ptr_eq(&read.memory, &to.memory))
+                }
+                None => self.aligned_stand_in(resolved, &to, ALIGNMENT)?,
+            };
             addresses.outputs.push(stand_in.as_ref().unwrap_or(&to).clone());
             copies_out.extend(stand_in.map(|from| Command::Copy { from, to }));
         }
@@ -101,7 +107,7 @@ impl<D: Driver> Queue<D> {
             resolved.faults.push(word);
         }
         let first_step = resolved.commands.len();
-        resolved.commands.extend(executable.commands(&addresses)?.into_iter().chain(copies_out));
+        resolved.commands.extend(executable.commands(&addresses, inputs, outputs)?.into_iter().chain(copies_out));
         Ok(first_step)
     }
 
@@ -197,6 +203,14 @@ impl<D: Driver> RawQueue for Queue<D> {
             _held: resolved.held,
             device: self.device.clone(),
         }))
+    }
+
+    fn wait(&mut self, semaphore: &Semaphore, value: u64) -> Result<()> {
+        self.device.driver.wait_for_semaphore(&self.stream, semaphore, value)
+    }
+
+    fn signal(&mut self, semaphore: &Semaphore, value: u64) -> Result<()> {
+        self.device.driver.signal_semaphore(&self.stream, semaphore, value)
     }
 }
 

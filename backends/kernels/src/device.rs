@@ -5,9 +5,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use abreast_graph::{Graph, NodeId};
-use abreast_hal::backend::{Accelerator, Programmable, RawBuffer, RawExecutable, RawQueue, Settings};
+use abreast_hal::backend::{Accelerator, Programmable, RawBuffer, RawExecutable, RawQueue, RawSemaphore, Settings};
 use abreast_hal::{
-    ArtifactCache, Aspect, CompileStatistics, DeviceInfo, Error, MemoryKind, Result, Split, Support, WeightCache,
+    ArtifactCache, Aspect, CompileStatistics, DeviceInfo, Error, ExternalMemory, MemoryKind, OsHandle, Result, Split,
+    Support, WeightCache,
 };
 use parking_lot::Mutex;
 
@@ -90,6 +91,7 @@ impl<D: Driver> Accelerator for KernelDevice<D> {
             MemoryKind::Device => Placement::Device,
             MemoryKind::Host => Placement::Host,
             MemoryKind::Shared if self.info().aspects.contains(&Aspect::SharedMemory) => Placement::Shared,
+            MemoryKind::Shareable => Placement::Exportable,
             _ => return Err(Error::Unsupported("shared memory".into())),
         };
         Ok(Box::new(Allocation::new(&self.shared, bytes, placement)?))
@@ -100,6 +102,23 @@ impl<D: Driver> Accelerator for KernelDevice<D> {
         // SAFETY: the caller's. A command list outlives neither its buffers nor its submissions.
         let imported = unsafe { self.driver().import_host(memory) }?;
         Ok(Box::new(Allocation::counted(&self.shared, imported, 0)))
+    }
+
+    #[allow(unsafe_code)]
+    unsafe fn import_memory(&self, memory: ExternalMemory, len: usize) -> Result<Box<dyn RawBuffer>> {
+        // SAFETY: the caller's.
+        let imported = unsafe { self.driver().import_memory(memory, len) }?;
+        Ok(Box::new(Allocation::counted(&self.shared, imported, 0)))
+    }
+
+    fn semaphore(&self) -> Result<Box<dyn RawSemaphore>> {
+        self.driver().semaphore()
+    }
+
+    #[allow(unsafe_code)]
+    unsafe fn import_semaphore(&self, handle: OsHandle) -> Result<Box<dyn RawSemaphore>> {
+        // SAFETY: the caller's.
+        unsafe { self.driver().import_semaphore(handle) }
     }
 
     fn supports(&self, graph: &Graph, node: NodeId) -> Support {

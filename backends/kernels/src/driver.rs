@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
 
-use abreast_hal::{DeviceInfo, Error, ImageType, Language, Result, Split};
+use abreast_hal::backend::RawSemaphore;
+use abreast_hal::{DeviceInfo, Error, ExternalMemory, ImageType, Language, OsHandle, Result, Semaphore, Split};
 
 use crate::plan::ALIGNMENT;
 use crate::{ApplicationLaunch, Dialect, Planner, Task};
@@ -53,6 +54,56 @@ pub trait Driver: Send + Sync + Sized + 'static {
     #[allow(unsafe_code)]
     unsafe fn import_host(&self, _memory: NonNull<[u8]>) -> Result<Self::Memory> {
         Err(Error::Unsupported("imported host memory".into()))
+    }
+
+    /// A new handle to memory of [`Placement::Exportable`].
+    fn export_memory(&self, _memory: &Self::Memory) -> Result<ExternalMemory> {
+        Err(Error::Unsupported("exporting memory".into()))
+    }
+
+    /// Wraps the first `len` bytes of another API's allocation. Asked only of a device with that aspect, as the
+    /// methods for semaphores are.
+    ///
+    /// # Safety
+    /// `memory` describes an allocation on this hardware truly.
+    #[allow(unsafe_code)]
+    unsafe fn import_memory(&self, _memory: ExternalMemory, _len: usize) -> Result<Self::Memory> {
+        Err(Error::Unsupported("importing another API's memory".into()))
+    }
+
+    /// Makes a timeline semaphore, at zero, that can be exported.
+    fn semaphore(&self) -> Result<Box<dyn RawSemaphore>> {
+        Err(Error::Unsupported("exporting semaphores".into()))
+    }
+
+    /// Takes another API's timeline semaphore.
+    ///
+    /// # Safety
+    /// The handle is of one on this hardware.
+    #[allow(unsafe_code)]
+    unsafe fn import_semaphore(&self, _handle: OsHandle) -> Result<Box<dyn RawSemaphore>> {
+        Err(Error::Unsupported("importing semaphores".into()))
+    }
+
+    /// Holds the stream's later submissions until the semaphore has reached `value`.
+    fn wait_for_semaphore(&self, _stream: &Self::Stream, _semaphore: &Semaphore, _value: u64) -> Result<()> {
+        Err(Error::Unsupported("semaphores".into()))
+    }
+
+    /// Sets the semaphore to `value` after the stream's submissions so far. Dropping the stream waits for that.
+    fn signal_semaphore(&self, _stream: &Self::Stream, _semaphore: &Semaphore, _value: u64) -> Result<()> {
+        Err(Error::Unsupported("semaphores".into()))
+    }
+
+    /// Copies between regions of one size, from another device of this back end, and waits. After `false`, nothing was
+    /// copied and the bytes go through the host.
+    fn copy_from_peer(&self, _to: &Region<Self>, _peer: &Self, _from: &Region<Self>) -> Result<bool> {
+        Ok(false)
+    }
+
+    /// Whether several threads may read and write different ranges of this memory at once.
+    fn allows_concurrent_copies(&self, _memory: &Self::Memory) -> bool {
+        false
     }
 
     /// Copies from the host. The copy is complete on return.
@@ -218,6 +269,8 @@ pub enum Placement {
     Host,
     /// At one address for the host and for kernels. Asked only of a device with that aspect.
     Shared,
+    /// On the device, where another API can import it. Asked only of a device with that aspect.
+    Exportable,
 }
 
 /// A kernel's complete text.

@@ -31,6 +31,8 @@ struct Step<D: Driver> {
     sources: Vec<Arc<ModelNode>>,
     action: Action<D>,
     operands: Vec<Operand>,
+    /// See [`plan::Step::copies_alias`].
+    copies_alias: Option<usize>,
 }
 
 pub(crate) struct Executable<D: Driver> {
@@ -38,6 +40,8 @@ pub(crate) struct Executable<D: Driver> {
     locations: Vec<Location>,
     weights: Vec<Arc<Allocation<D>>>,
     kernels: Vec<Key>,
+    /// For each output, the input that it may update in place.
+    aliases: Vec<Option<usize>>,
     pub arena_bytes: usize,
     /// The name of each node that checks indices, if a step checks any.
     pub checking_nodes: Option<Arc<HashMap<NodeId, String>>>,
@@ -68,6 +72,7 @@ impl<D: Driver> Executable<D> {
             locations: program.locations,
             weights,
             kernels,
+            aliases: (0..graph.outputs().len()).map(|output| graph.aliased_input(output)).collect(),
             arena_bytes: program.arena_bytes,
             checking_nodes: checks.then(|| Arc::new(checking_nodes(graph))),
             device: device.clone(),
@@ -90,8 +95,19 @@ impl<D: Driver> Executable<D> {
         native.collect()
     }
 
-    /// One command for each step.
-    pub fn commands(&self, addresses: &Addresses<D>) -> Result<Vec<Command<D>>> {
+    /// The input whose very buffer an output is, if there is one. Both are positions.
+    pub fn updated_input(&self, output: usize, inputs: &[Buffer], outputs: &[Buffer]) -> Option<usize> {
+        self.aliases[output].filter(|&input| inputs[input].identity() == outputs[output].identity())
+    }
+
+    /// The steps that a run on these buffers needs.
+    fn steps_for(&self, inputs: &[Buffer], outputs: &[Buffer]) -> impl Iterator<Item = &Step<D>> {
+        let is_in_place = |output| self.updated_input(output, inputs, outputs).is_some();
+        self.steps.iter().filter(move |step| !step.copies_alias.is_some_and(is_in_place))
+    }
+
+    /// One command for each step that a run on these buffers needs.
+    pub fn commands(&self, addresses: &Addresses<D>, inputs: &[Buffer], outputs: &[Buffer]) -> Result<Vec<Command<D>>> {
         let bind = |operand: &Operand| {
             let region = match self.locations[operand.storage.0] {
                 Location::Unused => None,
@@ -121,7 +137,7 @@ impl<D: Driver> Executable<D> {
                 },
             })
         };
-        self.steps.iter().map(command).collect()
+        self.steps_for(inputs, outputs).map(command).collect()
     }
 }
 
@@ -133,7 +149,11 @@ impl<D: Driver> RawExecutable for Executable<D> {
             sources: step.sources.clone(),
             duration,
         };
-        Ok(self.steps.iter().zip(durations).map(time).collect())
+        Ok(self.steps_for(inputs, outputs).zip(durations).map(time).collect())
+    }
+
+    fn allows_aliasing(&self) -> bool {
+        true
     }
 
     fn export(&self) -> Result<Vec<u8>> {
@@ -165,7 +185,7 @@ impl<D: Driver> Step<D> {
                 sources.push(source.clone());
             }
         }
-        Ok(Self { label: step.label, sources, action, operands: step.operands })
+        Ok(Self { label: step.label, sources, action, operands: step.operands, copies_alias: step.copies_alias })
     }
 }
 

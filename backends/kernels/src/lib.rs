@@ -19,6 +19,7 @@ mod blob;
 mod codegen;
 mod command;
 mod compiler;
+pub mod descriptor;
 mod device;
 mod driver;
 mod expr;
@@ -30,6 +31,7 @@ mod memory;
 mod plan;
 mod planner;
 mod relay;
+pub mod staging;
 mod task;
 mod view;
 

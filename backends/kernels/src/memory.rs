@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use abreast_hal::backend::RawBuffer;
-use abreast_hal::{Buffer, Result};
+use abreast_hal::{Buffer, ExternalMemory, Result};
 
 use crate::device::Shared;
 use crate::{Driver, Placement, Region};
@@ -70,5 +70,19 @@ impl<D: Driver> RawBuffer for Allocation<D> {
 
     fn invalidate(&self, offset: usize, len: usize) -> Result<()> {
         self.device.driver.invalidate(&self.memory, offset, len)
+    }
+
+    fn export(&self) -> Result<ExternalMemory> {
+        self.device.driver.export_memory(&self.memory)
+    }
+
+    fn copy_from_peer(&self, offset: usize, from: &Buffer, len: usize) -> Result<bool> {
+        let Ok(source) = from.raw::<Self>() else { return Ok(false) };
+        let to = Region { memory: self.memory.clone(), offset, len };
+        self.device.driver.copy_from_peer(&to, &source.device.driver, &Self::region_of(from)?)
+    }
+
+    fn allows_concurrent_copies(&self) -> bool {
+        self.device.driver.allows_concurrent_copies(&self.memory)
     }
 }

@@ -2,6 +2,7 @@
 
 #![allow(unsafe_code)]
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use abreast_hal::{Error, Result};
@@ -10,7 +11,11 @@ use abreast_kernels::{self as kernels, ApplicationLaunch, Binding, Command, Regi
 use crate::api::{Argument, Event, Memory, Queue};
 use crate::driver::OpenClDriver;
 
-pub(crate) struct Recording(Vec<Step>);
+pub(crate) struct Recording {
+    steps: Vec<Step>,
+    /// What the steps use of other APIs' memory.
+    external: Vec<Arc<Memory>>,
+}
 
 struct Step {
     /// For each argument of an application's kernel, its sub-buffer if it is only part of a buffer.
@@ -33,18 +38,25 @@ impl Submission {
 
 impl Recording {
     pub fn new(commands: Vec<Command<OpenClDriver>>) -> Result<Self> {
+        let external = commands.iter().flat_map(memories).filter(|memory| memory.is_external()).cloned().collect();
         let step = |command| Ok(Step { parts: parts_of(&command)?, command });
-        commands.into_iter().map(step).collect::<Result<_>>().map(Self)
+        Ok(Self { steps: commands.into_iter().map(step).collect::<Result<_>>()?, external })
     }
 
     pub fn submit(&self, queue: &Queue, timed: bool) -> Result<Submission> {
         let start = || {
             let mut events = Vec::new();
-            for (index, step) in self.0.iter().enumerate() {
-                let wanted = index + 1 == self.0.len() || timed && index == 0;
-                events.extend(enqueue(queue, &step.command, &step.parts, wanted)?);
-            }
-            let last = events.pop().map_or_else(|| queue.mark(), Ok)?;
+            let external: Vec<&Memory> = self.external.iter().map(Arc::as_ref).collect();
+            // External memory is released after the last step, and then a marker is the end.
+            let last_step = self.steps.len().checked_sub(1).filter(|_| external.is_empty());
+            queue.borrowing(&external, || {
+                for (index, step) in self.steps.iter().enumerate() {
+                    let wanted = Some(index) == last_step || timed && index == 0;
+                    events.extend(enqueue(queue, &step.command, &step.parts, wanted)?);
+                }
+                Ok(())
+            })?;
+            let last = last_step.and_then(|_| events.pop()).map_or_else(|| queue.mark(), Ok)?;
             queue.flush()?;
             Ok(Submission { first: events.pop(), last })
         };
@@ -55,9 +67,22 @@ impl Recording {
 
 /// Runs an executable's commands on a queue that keeps times.
 pub(crate) fn time(queue: &Queue, commands: &[Command<OpenClDriver>]) -> Result<Vec<Duration>> {
-    let events = commands.iter().map(|command| enqueue(queue, command, &[], true)).collect::<Result<Vec<_>>>();
+    let used: Vec<&Memory> = commands.iter().flat_map(memories).map(Arc::as_ref).collect();
+    let enqueue_all = || commands.iter().map(|command| enqueue(queue, command, &[], true)).collect::<Result<Vec<_>>>();
+    let events = queue.borrowing(&used, enqueue_all);
     queue.finish()?;
     events?.iter().flatten().map(|event| event.since_start_of(event)).collect()
+}
+
+fn memories(command: &Command<OpenClDriver>) -> Vec<&Arc<Memory>> {
+    match command {
+        Command::Copy { from, to } => vec![&from.memory, &to.memory],
+        Command::Fill { to, .. } => vec![&to.memory],
+        Command::Launch { bindings, .. } | Command::Native { bindings, .. } => {
+            bindings.iter().map(|binding| &binding.region.memory).collect()
+        }
+        Command::Application(launch) => launch.bindings().map(|binding| &binding.region.memory).collect(),
+    }
 }
 
 fn parts_of(command: &Command<OpenClDriver>) -> Result<Vec<Option<Memory>>> {

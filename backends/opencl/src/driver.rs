@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use std::task::Waker;
 use std::time::Duration;
 
-use abreast_hal::{DeviceInfo, ImageType, Language, Result, Split};
+use abreast_hal::{DeviceInfo, Error, ExternalMemory, ImageType, Language, Result, Split};
 use abreast_kernels::{Command, Driver, Placement, Source, Target};
 use parking_lot::{Mutex, MutexGuard};
 
@@ -50,6 +50,13 @@ impl OpenClDriver {
         self.opened.get_or_init(open).as_ref().map_err(Clone::clone)
     }
 
+    /// Gives the host some access to memory, which another API may use again on return.
+    fn transfer(&self, memory: &Memory, access: impl FnOnce(&Queue) -> Result<()>) -> Result<()> {
+        let queue = &self.opened()?.transfers;
+        queue.borrowing(&[memory], || access(queue))?;
+        if memory.is_external() { queue.finish() } else { Ok(()) }
+    }
+
     fn timed<'a>(&self, stream: &'a Stream) -> Result<&'a Queue> {
         stream.timed.get_or_init(|| Queue::new(&self.opened()?.context, true)).as_ref().map_err(Clone::clone)
     }
@@ -82,6 +89,7 @@ impl Driver for OpenClDriver {
             Placement::Device => Memory::on_device(context, bytes),
             Placement::Host => Memory::on_host(context, bytes),
             Placement::Shared => Memory::shared(context, bytes),
+            Placement::Exportable => Err(Error::Unsupported("exporting memory".into())),
         }
     }
 
@@ -91,21 +99,32 @@ impl Driver for OpenClDriver {
         unsafe { Memory::imported(&self.opened()?.context, memory) }
     }
 
+    #[allow(unsafe_code)]
+    unsafe fn import_memory(&self, memory: ExternalMemory, _len: usize) -> Result<Memory> {
+        // SAFETY: the caller's.
+        unsafe { Memory::external(&self.opened()?.context, memory) }
+    }
+
+    /// A software device gains nothing from it, and external memory is acquired for one transfer at a time.
+    fn allows_concurrent_copies(&self, memory: &Memory) -> bool {
+        !self.description.info.software && !memory.is_external()
+    }
+
     fn write(&self, memory: &Memory, offset: usize, data: &[u8]) -> Result<()> {
         let _turn = self.take_turn();
-        self.opened()?.transfers.write(memory, offset, data)
+        self.transfer(memory, |queue| queue.write(memory, offset, data))
     }
 
     fn read(&self, memory: &Memory, offset: usize, data: &mut [u8]) -> Result<()> {
-        self.opened()?.transfers.read(memory, offset, data)
+        self.transfer(memory, |queue| queue.read(memory, offset, data))
     }
 
     fn map(&self, memory: &Memory, offset: usize, len: usize, visit: &mut dyn FnMut(&[u8])) -> Result<()> {
-        self.opened()?.transfers.map(memory, offset, len, visit)
+        self.transfer(memory, |queue| queue.map(memory, offset, len, visit))
     }
 
     fn map_mut(&self, memory: &Memory, offset: usize, len: usize, visit: &mut dyn FnMut(&mut [u8])) -> Result<()> {
-        self.opened()?.transfers.map_mut(memory, offset, len, visit)
+        self.transfer(memory, |queue| queue.map_mut(memory, offset, len, visit))
     }
 
     fn flush(&self, memory: &Memory, offset: usize, len: usize) -> Result<()> {

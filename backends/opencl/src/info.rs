@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use abreast_hal::{Affinity, Aspect, CacheKind, DeviceInfo, DeviceKind, ImageLimits, VectorWidths};
+use abreast_kernels::descriptor;
 use opencl_sys as sys;
 
 use crate::api::Device;
@@ -174,6 +175,7 @@ impl Query<'_> {
         let is_full = device.text(sys::CL_DEVICE_PROFILE).is_some_and(|profile| profile == "FULL_PROFILE");
         let may_share = self.version >= (2, 0) && device.library().has_shared_memory();
         let sharing: u64 = may_share.then(|| device.value(sys::CL_DEVICE_SVM_CAPABILITIES)).flatten().unwrap_or(0);
+        let imports_memory = descriptor::ARE_AVAILABLE && device.library().imports_memory();
         let aspects = [
             (Aspect::F16, self.has("cl_khr_fp16")),
             (Aspect::F64, self.has("cl_khr_fp64")),
@@ -186,6 +188,7 @@ impl Query<'_> {
             (Aspect::UnifiedMemory, device.flag(sys::CL_DEVICE_HOST_UNIFIED_MEMORY)),
             (Aspect::HostMemory, true),
             (Aspect::ImportedMemory, true),
+            (Aspect::MemoryImport, imports_memory && self.has("cl_khr_external_memory_opaque_fd")),
             (Aspect::SharedMemory, sharing & sys::CL_DEVICE_SVM_COARSE_GRAIN_BUFFER != 0),
             (Aspect::SharedAtomics, sharing & sys::CL_DEVICE_SVM_ATOMICS != 0),
             (Aspect::SystemMemory, sharing & sys::CL_DEVICE_SVM_FINE_GRAIN_SYSTEM != 0),

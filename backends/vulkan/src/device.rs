@@ -101,6 +101,12 @@ pub(crate) fn describe(adapter: &Adapter) -> DeviceInfo {
 
 fn aspects(adapter: &Adapter) -> BTreeSet<Aspect> {
     let is_integrated = adapter.properties.device_type == vk::PhysicalDeviceType::INTEGRATED_GPU;
+    let is_unified = is_integrated || adapter.is_software();
+    let imports_host_memory = adapter.import_alignment().is_some();
+    let (memory, semaphores) = (adapter.memory_sharing(), adapter.semaphore_sharing());
+    // A device that computes in host memory has that for its shareable buffers instead.
+    let exports_memory =
+        memory.contains(vk::ExternalMemoryFeatureFlags::EXPORTABLE) && !(is_unified && imports_host_memory);
     let aspects = [
         (Aspect::F16, adapter.features_12.shader_float16 == vk::TRUE),
         (Aspect::Bf16, adapter.has(c"VK_KHR_shader_bfloat16")),
@@ -108,12 +114,16 @@ fn aspects(adapter: &Adapter) -> BTreeSet<Aspect> {
         (Aspect::Int64, adapter.features.shader_int64 == vk::TRUE),
         (Aspect::Atomic64, adapter.features_12.shader_buffer_int64_atomics == vk::TRUE),
         (Aspect::MatrixUnits, adapter.matrices.is_some() && !adapter.is_software()),
-        (Aspect::UnifiedMemory, is_integrated || adapter.is_software()),
+        (Aspect::UnifiedMemory, is_unified),
         (Aspect::Timers, adapter.has_timestamps()),
         (Aspect::Images, true),
         (Aspect::Compiler, true),
         (Aspect::HostMemory, true),
-        (Aspect::ImportedMemory, adapter.import_alignment().is_some()),
+        (Aspect::ImportedMemory, imports_host_memory),
+        (Aspect::MemoryExport, exports_memory),
+        (Aspect::MemoryImport, memory.contains(vk::ExternalMemoryFeatureFlags::IMPORTABLE)),
+        (Aspect::SemaphoreExport, semaphores.contains(vk::ExternalSemaphoreFeatureFlags::EXPORTABLE)),
+        (Aspect::SemaphoreImport, semaphores.contains(vk::ExternalSemaphoreFeatureFlags::IMPORTABLE)),
     ];
     aspects.into_iter().filter_map(|(aspect, present)| present.then_some(aspect)).collect()
 }

@@ -5,10 +5,13 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use abreast_hal::{ArtifactCache, DeviceInfo, Error, ImageType, Language, Result};
+use abreast_hal::backend::RawSemaphore;
+use abreast_hal::{
+    self as hal, ArtifactCache, DeviceInfo, Error, ExternalMemory, ImageType, Language, OsHandle, Result,
+};
 use abreast_kernels::{Command, Driver, Placement, Planner, Source, Target, Task};
 
-use crate::api::{Adapter, Buffer, Context, Location, Pipeline, Staging};
+use crate::api::{Adapter, Buffer, Context, Location, Pipeline, Semaphore, Staging};
 use crate::command::{self, Recording};
 use crate::compiler::{self, Library};
 use crate::encoded::Encoded;
@@ -99,6 +102,7 @@ impl Driver for Gpu {
         let location = match placement {
             Placement::Device => Location::Device,
             Placement::Host => Location::Host,
+            Placement::Exportable => return Buffer::exportable(self.context()?, bytes).map(Memory::Buffer),
             Placement::Shared => return Err(Error::Unsupported("memory at one address for host and device".into())),
         };
         Buffer::new(self.context()?, bytes, location).map(Memory::Buffer)
@@ -108,6 +112,39 @@ impl Driver for Gpu {
     unsafe fn import_host(&self, memory: NonNull<[u8]>) -> Result<Memory> {
         // SAFETY: the caller makes the same promise.
         unsafe { Buffer::import(self.context()?, memory) }.map(Memory::Buffer)
+    }
+
+    fn export_memory(&self, memory: &Memory) -> Result<ExternalMemory> {
+        memory.buffer()?.export()
+    }
+
+    #[allow(unsafe_code)]
+    unsafe fn import_memory(&self, memory: ExternalMemory, len: usize) -> Result<Memory> {
+        // SAFETY: the caller makes the same promise.
+        unsafe { Buffer::import_memory(self.context()?, memory, len) }.map(Memory::Buffer)
+    }
+
+    fn semaphore(&self) -> Result<Box<dyn RawSemaphore>> {
+        Ok(Box::new(Semaphore::exportable(self.context()?)?))
+    }
+
+    #[allow(unsafe_code)]
+    unsafe fn import_semaphore(&self, handle: OsHandle) -> Result<Box<dyn RawSemaphore>> {
+        // SAFETY: the caller makes the same promise.
+        Ok(Box::new(unsafe { Semaphore::import(self.context()?, handle) }?))
+    }
+
+    fn wait_for_semaphore(&self, stream: &Stream, semaphore: &hal::Semaphore, value: u64) -> Result<()> {
+        stream.timeline.wait_for(semaphore.raw()?, value);
+        Ok(())
+    }
+
+    fn signal_semaphore(&self, stream: &Stream, semaphore: &hal::Semaphore, value: u64) -> Result<()> {
+        stream.signal(semaphore.raw()?, value)
+    }
+
+    fn allows_concurrent_copies(&self, _memory: &Memory) -> bool {
+        true
     }
 
     fn allocate_image(&self, ty: ImageType) -> Result<Memory> {

@@ -105,17 +105,20 @@ impl Encoded {
         commands.record(|encoder| {
             let only_dispatches = steps.iter().all(|step| matches!(step, Step::Dispatch(_)));
             let mut unordered = Unordered::default();
+            let buffers = steps.iter().flat_map(Step::regions).filter_map(|(region, _)| region.memory.buffer().ok());
             encoder.order_all();
-            timestamps.iter().for_each(|timestamps| timestamps.take(encoder, 0));
-            for (index, (step, resolved)) in steps.iter().zip(&resolved).enumerate() {
-                match unordered.add(step) || timestamps.is_some() {
-                    true if only_dispatches => encoder.order_dispatches(),
-                    true => encoder.order_all(),
-                    false => {}
+            encoder.borrowing(buffers, || {
+                timestamps.iter().for_each(|timestamps| timestamps.take(encoder, 0));
+                for (index, (step, resolved)) in steps.iter().zip(&resolved).enumerate() {
+                    match unordered.add(step) || timestamps.is_some() {
+                        true if only_dispatches => encoder.order_dispatches(),
+                        true => encoder.order_all(),
+                        false => {}
+                    }
+                    resolved.encode(encoder, &sets, constants.as_ref());
+                    timestamps.iter().for_each(|timestamps| timestamps.take(encoder, index + 1));
                 }
-                resolved.encode(encoder, &sets, constants.as_ref());
-                timestamps.iter().for_each(|timestamps| timestamps.take(encoder, index + 1));
-            }
+            });
             encoder.show_host();
         })?;
         Ok(Self { commands, timestamps, _sets: sets, _constants: constants, _steps: steps })

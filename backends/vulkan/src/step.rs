@@ -24,6 +24,17 @@ pub(crate) struct Dispatch {
     pub parameters: Vec<u8>,
 }
 
+impl Step {
+    /// What it uses, and whether it writes each.
+    pub fn regions(&self) -> Vec<(&Region<Gpu>, bool)> {
+        match self {
+            Self::Copy { from, to } => vec![(from, false), (to, true)],
+            Self::Fill { to, .. } => vec![(to, true)],
+            Self::Dispatch(dispatch) => dispatch.bindings.iter().map(|each| (&each.region, each.writes)).collect(),
+        }
+    }
+}
+
 impl Dispatch {
     /// Checks what the HAL can't: that the launch is the one that the shader declares.
     pub fn of_application(launch: &ApplicationLaunch<Gpu>, limits: &vk::PhysicalDeviceLimits) -> Result<Self> {
@@ -86,14 +97,7 @@ pub(crate) struct Unordered(Vec<Access>);
 impl Unordered {
     /// Adds a step, and says whether a barrier must come before it.
     pub fn add(&mut self, step: &Step) -> bool {
-        let accesses = match step {
-            Step::Copy { from, to } => vec![Access::new(from, false), Access::new(to, true)],
-            Step::Fill { to, .. } => vec![Access::new(to, true)],
-            Step::Dispatch(dispatch) => {
-                dispatch.bindings.iter().map(|each| Access::new(&each.region, each.writes)).collect()
-            }
-        };
-        self.add_accesses(accesses)
+        self.add_accesses(step.regions().into_iter().map(|(region, writes)| Access::new(region, writes)).collect())
     }
 
     fn add_accesses(&mut self, accesses: Vec<Access>) -> bool {

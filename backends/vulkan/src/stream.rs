@@ -6,11 +6,13 @@ use std::time::Duration;
 use abreast_hal::Result;
 use parking_lot::Mutex;
 
-use crate::api::{CommandBuffer, Context, Ticket, Timeline, Timestamps};
+use crate::api::{CommandBuffer, Context, Semaphore, Ticket, Timeline, Timestamps};
 
 pub(crate) struct Stream {
     pub timeline: Arc<Timeline>,
     idle_stopwatches: Arc<Mutex<Vec<Stopwatch>>>,
+    /// No event covers a signal, so dropping the stream waits for the latest.
+    latest_signal: Mutex<Option<Ticket>>,
     context: Arc<Context>,
 }
 
@@ -42,6 +44,7 @@ impl Stream {
         Ok(Self {
             timeline: Timeline::for_stream(context, number)?,
             idle_stopwatches: Arc::default(),
+            latest_signal: Mutex::default(),
             context: context.clone(),
         })
     }
@@ -57,6 +60,20 @@ impl Stream {
             None => self.timeline.submit(&mut [commands])?,
         };
         Ok(Event { ticket, stopwatch, idle_stopwatches: self.idle_stopwatches.clone() })
+    }
+
+    pub fn signal(&self, semaphore: &Semaphore, value: u64) -> Result<()> {
+        *self.latest_signal.lock() = Some(self.timeline.signal(semaphore, value)?);
+        Ok(())
+    }
+}
+
+impl Drop for Stream {
+    fn drop(&mut self) {
+        if let Some(ticket) = self.latest_signal.get_mut() {
+            // A device that fails to wait is lost, and signals nothing more.
+            let _ = ticket.wait(None);
+        }
     }
 }
 

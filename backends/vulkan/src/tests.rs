@@ -1,4 +1,4 @@
-//! Tests that need this crate's private parts: each tiling of an operation in turn.
+//! Tests that need this crate's private parts: each tiling of an operation in turn, and a device with less to offer.
 
 #[path = "../../kernels/tests/shared/cases.rs"]
 mod cases;
@@ -8,6 +8,7 @@ mod runner;
 
 use std::sync::Arc;
 
+use abreast_conformance::{Outcome, pair_checks};
 use abreast_graph::DataType;
 use abreast_graph::ops::Unary;
 use abreast_hal::backend::Settings;
@@ -52,4 +53,25 @@ fn every_tiling_is_right() {
     let all = [&cases::ALL[..], &WHOLE_DEPTH].concat();
     let failures: Vec<String> = in_parallel(usize::MAX, all.into_iter(), failure).into_iter().flatten().collect();
     assert!(failures.is_empty(), "{}", failures.join("\n"));
+}
+
+/// A device that can't import host memory exports its own, as a discrete GPU does. On lavapipe, that also takes reads and
+/// writes through the staging ring.
+#[test]
+#[ignore = "needs a Vulkan device that exports memory"]
+fn exported_memory_is_handed_over() {
+    let [first, second] = [0, 1].map(|index| {
+        let (mut adapter, settings) = (device::list().unwrap().remove(0), Settings::default());
+        adapter.extensions.remove(ash::ext::external_memory_host::NAME);
+        let target = device::target(&adapter);
+        let gpu = Gpu::new(adapter, target, false, Tuning::Off, &settings.cache);
+        Device::new(DeviceId::new("vulkan", index), Arc::new(KernelDevice::new(gpu, &settings)))
+    });
+    for check in pair_checks(&second) {
+        match check.run(&first) {
+            Outcome::Passed(_) => {}
+            Outcome::Unsupported(reason) if reason.contains("Semaphore") => {}
+            outcome => panic!("{}: {outcome:?}", check.name),
+        }
+    }
 }

@@ -1,9 +1,11 @@
 //! One GPU: what it is, and its primary context.
 
+use std::collections::HashSet;
 use std::ffi::CStr;
 use std::sync::{Arc, OnceLock};
 
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute};
+use parking_lot::Mutex;
 
 use super::Handle;
 use abreast_hal::{Error, Result};
@@ -28,8 +30,9 @@ impl Limits {
 /// A GPU. Its context is made on first use, so that listing devices stays quick.
 #[derive(Debug)]
 pub(crate) struct Context {
-    device: sys::CUdevice,
+    pub(super) device: sys::CUdevice,
     primary: OnceLock<Result<Handle<sys::CUctx_st>>>,
+    peers_tried: Mutex<HashSet<sys::CUdevice>>,
     pub name: String,
     pub uuid: [u8; 16],
     pub memory_bytes: usize,
@@ -64,6 +67,7 @@ impl Context {
         Ok(Arc::new(Self {
             device,
             primary: OnceLock::new(),
+            peers_tried: Mutex::default(),
             name: CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into(),
             uuid: bytemuck::cast(uuid.bytes),
             memory_bytes,
@@ -78,13 +82,27 @@ impl Context {
 
     /// Makes this the calling thread's GPU.
     pub fn enter(&self) -> Result<()> {
+        // SAFETY: the context is retained for as long as `self` lives.
+        unsafe { call!(cuCtxSetCurrent(self.primary()?)) }
+    }
+
+    pub(super) fn primary(&self) -> Result<sys::CUcontext> {
         let primary = self.primary.get_or_init(|| {
             // SAFETY: `device` came from the driver; `drop` releases the context.
             Handle::create(|context| unsafe { call!(cuDevicePrimaryCtxRetain(context, self.device)) })
         });
-        let primary = primary.as_ref().map_err(Error::clone)?;
-        // SAFETY: the context is retained for as long as `self` lives.
-        unsafe { call!(cuCtxSetCurrent(primary.0)) }
+        primary.as_ref().map(|primary| primary.0).map_err(Error::clone)
+    }
+
+    /// Lets copies from another GPU go over NVLink or PCIe directly. Where that can't be, the driver stages them.
+    pub fn enable_access_to(&self, peer: &Self) {
+        if self.device != peer.device && self.peers_tried.lock().insert(peer.device) {
+            // SAFETY: both contexts are retained.
+            let enabled = self.enter().and_then(|()| unsafe { call!(cuCtxEnablePeerAccess(peer.primary()?, 0)) });
+            if let Err(error) = enabled {
+                tracing::debug!(%error, "peer access was not enabled");
+            }
+        }
     }
 
     /// Bytes that no process is using.

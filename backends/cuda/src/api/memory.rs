@@ -7,8 +7,9 @@ use std::sync::Arc;
 
 use cudarc::driver::sys;
 
+use super::external::{Exportable, Foreign};
 use super::{Context, Handle, check};
-use abreast_hal::{Error, Result};
+use abreast_hal::{Error, ExternalMemory, Result};
 
 /// An address as the GPU sees it.
 pub(crate) type Address = u64;
@@ -18,9 +19,19 @@ pub(crate) type Address = u64;
 pub(crate) struct Memory {
     context: Arc<Context>,
     address: Address,
-    host: Option<Handle<c_void>>,
-    is_imported: bool,
+    origin: Origin,
     len: usize,
+}
+
+/// Where an allocation came from, and so how it is freed.
+#[derive(Debug)]
+enum Origin {
+    Device,
+    Pinned(Handle<c_void>),
+    /// The application's host memory, pinned where it is.
+    Registered(Handle<c_void>),
+    Exportable(Exportable),
+    Foreign(#[expect(dead_code, reason = "it is only held")] Foreign),
 }
 
 impl Memory {
@@ -29,7 +40,23 @@ impl Memory {
         let mut address = 0;
         // SAFETY: `address` outlives the call.
         allocated("cuMemAlloc", unsafe { sys::cuMemAlloc_v2(&mut address, len) }, len)?;
-        Ok(Self { context: context.clone(), address, host: None, is_imported: false, len })
+        Ok(Self { context: context.clone(), address, origin: Origin::Device, len })
+    }
+
+    /// On the GPU, where another API can import it.
+    pub fn exportable(context: &Arc<Context>, len: usize) -> Result<Self> {
+        let memory = Exportable::new(context, len)?;
+        Ok(Self { context: context.clone(), address: memory.address, origin: Origin::Exportable(memory), len })
+    }
+
+    /// The first `len` bytes of another API's allocation.
+    ///
+    /// # Safety
+    /// `memory` describes an allocation on this GPU truly.
+    pub unsafe fn foreign(context: &Arc<Context>, memory: ExternalMemory, len: usize) -> Result<Self> {
+        // SAFETY: the caller's.
+        let memory = unsafe { Foreign::import(context, memory) }?;
+        Ok(Self { context: context.clone(), address: memory.address, origin: Origin::Foreign(memory), len })
     }
 
     /// Host memory that the GPU can reach directly: at the same address, where addressing is unified.
@@ -40,7 +67,7 @@ impl Memory {
             let status = unsafe { sys::cuMemHostAlloc(host, len, sys::CU_MEMHOSTALLOC_DEVICEMAP) };
             allocated("cuMemHostAlloc", status, len)
         })?;
-        Self::on_host(context, host, len, false)
+        Self::on_host(context, host, len, Origin::Pinned)
     }
 
     /// Pins the application's memory where it is.
@@ -53,12 +80,17 @@ impl Memory {
         // SAFETY: the caller's.
         let status = unsafe { sys::cuMemHostRegister_v2(host.0, len, sys::CU_MEMHOSTREGISTER_DEVICEMAP) };
         allocated("cuMemHostRegister", status, len)?;
-        Self::on_host(context, host, len, true)
+        Self::on_host(context, host, len, Origin::Registered)
     }
 
-    fn on_host(context: &Arc<Context>, host: Handle<c_void>, len: usize, is_imported: bool) -> Result<Self> {
+    fn on_host(
+        context: &Arc<Context>,
+        host: Handle<c_void>,
+        len: usize,
+        origin: fn(Handle<c_void>) -> Origin,
+    ) -> Result<Self> {
         let pointer = host.0;
-        let mut memory = Self { context: context.clone(), address: 0, host: Some(host), is_imported, len };
+        let mut memory = Self { context: context.clone(), address: 0, origin: origin(host), len };
         // SAFETY: `pointer` is pinned and mapped.
         unsafe { call!(cuMemHostGetDevicePointer_v2(&mut memory.address, pointer, 0))? };
         Ok(memory)
@@ -69,7 +101,14 @@ impl Memory {
     }
 
     pub fn is_pinned(&self) -> bool {
-        self.host.is_some()
+        matches!(self.origin, Origin::Pinned(_) | Origin::Registered(_))
+    }
+
+    pub fn export(&self) -> Result<ExternalMemory> {
+        match &self.origin {
+            Origin::Exportable(memory) => memory.export(),
+            _ => Err(Error::InvalidArgument("the buffer was not made to be exported".into())),
+        }
     }
 
     /// Copies into pinned memory that no kernel is using.
@@ -105,7 +144,9 @@ impl Memory {
     }
 
     fn host_range(&self, offset: usize, len: usize) -> Result<*mut u8> {
-        let host = self.host.as_ref().ok_or_else(|| Error::Unsupported("mapping its own memory".into()))?;
+        let (Origin::Pinned(host) | Origin::Registered(host)) = &self.origin else {
+            return Err(Error::Unsupported("mapping its own memory".into()));
+        };
         if offset > self.len || len > self.len - offset {
             return Err(Error::InvalidArgument(format!("{len} bytes at {offset} are not in the pinned memory")));
         }
@@ -117,16 +158,17 @@ impl Drop for Memory {
     fn drop(&mut self) {
         // SAFETY: the allocation is ours, and the driver waits for work in flight before freeing.
         self.context.release(|| unsafe {
-            match &self.host {
-                Some(host) if self.is_imported => call!(cuMemHostUnregister(host.0)),
-                Some(host) => call!(cuMemFreeHost(host.0)),
-                None => call!(cuMemFree_v2(self.address)),
+            match &self.origin {
+                Origin::Device => call!(cuMemFree_v2(self.address)),
+                Origin::Pinned(host) => call!(cuMemFreeHost(host.0)),
+                Origin::Registered(host) => call!(cuMemHostUnregister(host.0)),
+                Origin::Exportable(_) | Origin::Foreign(_) => Ok(()),
             }
         });
     }
 }
 
-fn allocated(call: &'static str, status: sys::CUresult, bytes: usize) -> Result<()> {
+pub(super) fn allocated(call: &'static str, status: sys::CUresult, bytes: usize) -> Result<()> {
     match status {
         sys::CUresult::CUDA_ERROR_OUT_OF_MEMORY => Err(Error::OutOfMemory { requested: bytes }),
         status => check(call, status),

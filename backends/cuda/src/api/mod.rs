@@ -13,6 +13,7 @@ macro_rules! call {
 }
 
 mod context;
+mod external;
 mod launch;
 mod memory;
 mod nvrtc;
@@ -24,6 +25,7 @@ use std::ffi::CStr;
 use cudarc::driver::sys;
 
 pub(crate) use context::{Context, Limits};
+pub(crate) use external::Semaphore;
 pub(crate) use launch::{Arguments, Kernel, Launch};
 pub(crate) use memory::{Address, Memory};
 pub(crate) use nvrtc::Nvrtc;

@@ -39,6 +39,12 @@ impl Stream {
         unsafe { call!(cuMemcpyAsync(to, from, len, self.raw.0)) }
     }
 
+    /// Copies from another context's memory to this one's.
+    pub fn copy_from_peer(&self, peer: &Context, from: Address, to: Address, len: usize) -> Result<()> {
+        // SAFETY: both contexts are retained; see the module's note on addresses.
+        unsafe { call!(cuMemcpyPeerAsync(to, self.context.primary()?, from, peer.primary()?, len, self.raw.0)) }
+    }
+
     pub fn fill(&self, to: Address, len: usize, byte: u8) -> Result<()> {
         // SAFETY: see the module's note on addresses.
         unsafe { call!(cuMemsetD8Async(to, byte, len, self.raw.0)) }

@@ -3,7 +3,7 @@
 use abreast_graph::DataType;
 use abreast_graph::ops::Binary;
 
-use super::{GROUP_SIZE, Rows, define_combine, map};
+use super::{GROUP_SIZE, Rows, define_combine};
 use crate::View;
 use crate::codegen::{Kernel, Space, source};
 use crate::expr::Expr;
@@ -18,13 +18,10 @@ pub(crate) fn scatter(plan: &mut Plan, combine: Option<Binary>, targets: &Rows, 
     let claims = plan.scratch(DataType::U32, &flat.shape, &[0]);
     let fits = flat.elements() * 4 <= plan.target.max_binding_bytes;
     let in_order = combine.is_some() || targets.columns() <= SHORT_ROW || !fits;
-    if !in_order {
-        map(plan, &Expr::integer(DataType::U32, 0).broadcast_to(&flat.shape), &claims);
-    }
     let space = Space::new("item", &[&targets.kept, &targets.reduced], &[&targets.source, updates]);
     let current = Expr::load(&flat);
     let elements = Space::new("element", &[&[0]], &[&current]);
-    for &stage in if in_order { &["IN_ORDER"][..] } else { &["CLAIM", "COMMIT"] } {
+    for &stage in if in_order { &["IN_ORDER"][..] } else { &["CLEAR", "CLAIM", "COMMIT"] } {
         let mut kernel = Kernel::new("scatter", GROUP_SIZE);
         kernel.define("STAGE", stage);
         kernel.define_flag("COMBINES", combine.is_some());
@@ -37,11 +34,12 @@ pub(crate) fn scatter(plan: &mut Plan, combine: Option<Binary>, targets: &Rows, 
         } else {
             kernel.define_type("VALUE", output.dtype);
         }
-        if stage != "CLAIM" {
+        let stores = matches!(stage, "IN_ORDER" | "COMMIT");
+        if stores {
             kernel.reader("update", &space, updates);
             kernel.writer("store", &elements, &flat);
         }
-        let claims = if in_order { String::new() } else { kernel.buffer(claims.storage, 4, stage == "CLAIM") };
+        let claims = if in_order { String::new() } else { kernel.buffer(claims.storage, 4, !stores) };
         kernel.include(source!("scatter"), &[("$claims", &claims)]);
         let threads = if in_order { space.extent(0) } else { updates.elements() };
         plan.launch("scatter".into(), kernel, threads.div_ceil(GROUP_SIZE));

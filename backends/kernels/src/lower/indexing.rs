@@ -61,14 +61,24 @@ impl Lowering<'_> {
 
     pub(super) fn scatter(&mut self, id: NodeId, combine: Combine) -> Result<Value> {
         let node = &self.graph[id];
-        if self.graph.ty(node.inputs[2]).elements() == 0 {
+        let output = self.graph.outputs().iter().position(|&output| output == node.output);
+        let alias = output.filter(|&output| self.graph.aliased_input(output).is_some());
+        let has_updates = self.graph.ty(node.inputs[2]).elements() > 0;
+        if !has_updates && alias.is_none() {
             return Ok(self.expr(node.inputs[0])?.into());
         }
         let result = self.destination(node, &row_major(self.graph.ty(node.output).rank()));
+        let data = self.value(node.inputs[0])?;
+        match alias {
+            Some(output) => self.plan.copy_to_alias(&data.expr, &result, output),
+            None => drop(data.compute(&mut self.plan, Some(result.clone()))?),
+        }
+        if !has_updates {
+            return Ok(Value::from(&result));
+        }
         let positions = Expr::position(&result.shape, Address::new(0, result.strides.clone()));
         let (targets, colliding) = self.read_by_index(id, &positions)?;
         let updates = self.expr(node.inputs[2])?;
-        self.value(node.inputs[0])?.compute(&mut self.plan, Some(result.clone()))?;
         let binary = match combine {
             Combine::Replace => None,
             Combine::Add => Some(Binary::Add),

@@ -78,6 +78,8 @@ pub(crate) struct Step {
     pub nodes: Vec<NodeId>,
     pub work: Work,
     pub operands: Vec<Operand>,
+    /// The output that this step only fills from its aliased input. A run in which the two are one buffer skips it.
+    pub copies_alias: Option<usize>,
 }
 
 pub(crate) struct Plan {
@@ -142,6 +144,13 @@ impl Plan {
         self.push(label, work, operands);
     }
 
+    /// Copies one of the graph's inputs to the output at this position, which may alias it.
+    pub fn copy_to_alias(&mut self, input: &Expr, output: &View, position: usize) {
+        let first = self.steps.len();
+        kernels::map(self, input, output);
+        self.steps[first..].iter_mut().for_each(|step| step.copies_alias = Some(position));
+    }
+
     /// Adds a step, after any pending copies that it needs.
     pub fn push(&mut self, label: String, work: Work, operands: Vec<Operand>) {
         for operand in &operands {
@@ -151,6 +160,6 @@ impl Plan {
                 kernels::map(self, &copy.0, &copy.1);
             }
         }
-        self.steps.push(Step { label, nodes: self.nodes.clone(), work, operands });
+        self.steps.push(Step { label, nodes: self.nodes.clone(), work, operands, copies_alias: None });
     }
 }

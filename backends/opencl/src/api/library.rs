@@ -52,6 +52,7 @@ macro_rules! functions {
 functions! {
     clBuildProgram: clBuildProgram_t,
     clCreateBuffer: clCreateBuffer_t,
+    clCreateBufferWithProperties: clCreateBufferWithProperties_t,
     clCreateCommandQueue: clCreateCommandQueue_t,
     clCreateContext: clCreateContext_t,
     clCreateImage: clCreateImage_t,
@@ -76,6 +77,7 @@ functions! {
     clGetDeviceInfo: clGetDeviceInfo_t,
     clGetEventInfo: clGetEventInfo_t,
     clGetEventProfilingInfo: clGetEventProfilingInfo_t,
+    clGetExtensionFunctionAddressForPlatform: clGetExtensionFunctionAddressForPlatform_t,
     clGetKernelInfo: clGetKernelInfo_t,
     clGetPlatformIDs: clGetPlatformIDs_t,
     clGetPlatformInfo: clGetPlatformInfo_t,
@@ -127,6 +129,11 @@ impl Library {
     /// Whether it has OpenCL 2.0's shared virtual memory.
     pub fn has_shared_memory(&self) -> bool {
         self.clSVMAlloc.is_some() && self.clSVMFree.is_some()
+    }
+
+    /// Whether it has OpenCL 3.0's function with which another API's memory is imported.
+    pub fn imports_memory(&self) -> bool {
+        self.clCreateBufferWithProperties.is_some()
     }
 }
 

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use abreast_hal::{Channel, Error, ImageType, Result};
 use opencl_sys as sys;
 
+use super::external::Ownership;
 use super::{Context, Handle};
 
 /// A buffer, a sub-buffer or an image.
@@ -25,6 +26,8 @@ pub(super) enum Storage {
     Shared {
         _allocation: SharedAllocation,
     },
+    /// Another API's memory.
+    External(Ownership),
     /// Its width, height and depth.
     Image([usize; 3]),
 }
@@ -113,7 +116,7 @@ impl Memory {
         Ok(Self::new(&self.context, raw, size, Storage::Driver))
     }
 
-    fn new(context: &Arc<Context>, raw: sys::cl_mem, bytes: usize, storage: Storage) -> Self {
+    pub(super) fn new(context: &Arc<Context>, raw: sys::cl_mem, bytes: usize, storage: Storage) -> Self {
         let handle = Handle { raw, release: context.library().clReleaseMemObject };
         Self { handle, storage, bytes, context: context.clone() }
     }

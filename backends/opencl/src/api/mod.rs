@@ -33,6 +33,7 @@ macro_rules! create {
 mod context;
 mod device;
 mod event;
+mod external;
 mod library;
 mod memory;
 mod program;

@@ -15,7 +15,7 @@ const ORIGIN: [usize; 3] = [0; 3];
 
 pub(crate) struct Queue {
     library: &'static Library,
-    handle: Handle,
+    pub(super) handle: Handle,
 }
 
 /// Calls an `clEnqueue…` function on a queue, with no events to wait for.

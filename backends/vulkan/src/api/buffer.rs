@@ -9,7 +9,8 @@ use ash::vk;
 use gpu_allocator::MemoryLocation;
 use gpu_allocator::vulkan::Allocation;
 
-use super::{Context, failed, failed_to_allocate};
+use super::external::SharedAllocation;
+use super::{Adapter, Context, failed, failed_to_allocate};
 
 /// What `abreast-kernels` assumes of every allocation.
 const ALIGNMENT: u64 = 256;
@@ -27,19 +28,20 @@ pub(crate) enum Location {
     Constants,
 }
 
-enum Backing {
+pub(super) enum Backing {
     None,
     Allocated(Allocation),
     Imported(vk::DeviceMemory),
+    Shared(SharedAllocation),
 }
 
 pub(crate) struct Buffer {
     pub(super) raw: vk::Buffer,
     len: usize,
-    backing: Backing,
+    pub(super) backing: Backing,
     /// Its bytes, if the host can reach them with no flush.
     host: Option<NonNull<u8>>,
-    context: Arc<Context>,
+    pub(super) context: Arc<Context>,
 }
 
 // SAFETY: the pointer is to memory that the buffer holds, and the HAL orders all access to it.
@@ -49,7 +51,7 @@ unsafe impl Sync for Buffer {}
 
 impl Buffer {
     pub fn new(context: &Arc<Context>, len: usize, location: Location) -> Result<Self> {
-        let (mut buffer, mut requirements) = Self::unbound(context, len, false)?;
+        let (mut buffer, mut requirements) = Self::unbound(context, len, None)?;
         requirements.alignment = requirements.alignment.max(ALIGNMENT);
         let location = match location {
             Location::Device => MemoryLocation::GpuOnly,
@@ -77,7 +79,7 @@ impl Buffer {
         if !adapter.has(ash::ext::external_memory_host::NAME) {
             return Err(Error::Unsupported("imported host memory".into()));
         }
-        let (mut buffer, requirements) = Self::unbound(context, host.len(), true)?;
+        let (mut buffer, requirements) = Self::unbound(context, host.len(), Some(HOST_ALLOCATION))?;
         let extension = ash::ext::external_memory_host::Device::new(&adapter.instance.raw, &context.raw);
         let (start, mut offered) = (host.as_ptr().cast(), vk::MemoryHostPointerPropertiesEXT::default());
         // SAFETY: the extension is on, and the caller vouches for the pointer.
@@ -117,21 +119,28 @@ impl Buffer {
         buffer.bound(memory, 0)
     }
 
-    fn unbound(context: &Arc<Context>, len: usize, imported: bool) -> Result<(Self, vk::MemoryRequirements)> {
+    /// What every buffer may be used for.
+    pub(super) fn usage(adapter: &Adapter) -> vk::BufferUsageFlags {
+        let usage = vk::BufferUsageFlags::STORAGE_BUFFER
+            | vk::BufferUsageFlags::UNIFORM_BUFFER
+            | vk::BufferUsageFlags::TRANSFER_SRC
+            | vk::BufferUsageFlags::TRANSFER_DST;
+        if adapter.uses_addresses() { usage | vk::BufferUsageFlags::SHADER_DEVICE_ADDRESS } else { usage }
+    }
+
+    /// `handle_type` is that of its memory, if that will be imported or exported.
+    pub(super) fn unbound(
+        context: &Arc<Context>,
+        len: usize,
+        handle_type: Option<vk::ExternalMemoryHandleTypeFlags>,
+    ) -> Result<(Self, vk::MemoryRequirements)> {
         let (requested, limit) = (len as u64, context.adapter.max_allocation_bytes());
         if requested > limit {
             return Err(Error::OverLimit { what: "a buffer size", requested, limit });
         }
-        let mut usage = vk::BufferUsageFlags::STORAGE_BUFFER
-            | vk::BufferUsageFlags::UNIFORM_BUFFER
-            | vk::BufferUsageFlags::TRANSFER_SRC
-            | vk::BufferUsageFlags::TRANSFER_DST;
-        if context.adapter.uses_addresses() {
-            usage |= vk::BufferUsageFlags::SHADER_DEVICE_ADDRESS;
-        }
-        let mut external = vk::ExternalMemoryBufferCreateInfo::default().handle_types(HOST_ALLOCATION);
-        let mut info = vk::BufferCreateInfo::default().size(requested).usage(usage);
-        if imported {
+        let mut external = vk::ExternalMemoryBufferCreateInfo::default().handle_types(handle_type.unwrap_or_default());
+        let mut info = vk::BufferCreateInfo::default().size(requested).usage(Self::usage(&context.adapter));
+        if handle_type.is_some() {
             info = info.push_next(&mut external);
         }
         // SAFETY: the device is live, and the size is within its limit.
@@ -142,7 +151,7 @@ impl Buffer {
         Ok((Self { raw, len, backing: Backing::None, host: None, context: context.clone() }, requirements))
     }
 
-    fn bound(self, memory: vk::DeviceMemory, offset: u64) -> Result<Self> {
+    pub(super) fn bound(self, memory: vk::DeviceMemory, offset: u64) -> Result<Self> {
         // SAFETY: the memory is this buffer's backing, which meets its requirements.
         unsafe { self.context.raw.bind_buffer_memory(self.raw, memory, offset) }
             .map_err(failed_to_allocate("vkBindBufferMemory", self.len))?;
@@ -205,7 +214,9 @@ impl Drop for Buffer {
             Backing::None => {}
             Backing::Allocated(allocation) => self.context.free(allocation),
             // SAFETY: only the buffer used it.
-            Backing::Imported(memory) => unsafe { self.context.raw.free_memory(memory, None) },
+            Backing::Imported(memory) | Backing::Shared(SharedAllocation { raw: memory, .. }) => unsafe {
+                self.context.raw.free_memory(memory, None)
+            },
         }
     }
 }

@@ -20,6 +20,7 @@ pub(crate) struct CommandBuffer {
 pub(crate) struct Encoder<'a> {
     pub(super) device: &'a ash::Device,
     pub(super) raw: vk::CommandBuffer,
+    family: u32,
 }
 
 impl CommandBuffer {
@@ -44,7 +45,7 @@ impl CommandBuffer {
         unsafe {
             device.reset_command_pool(self.pool, Default::default()).map_err(failed("vkResetCommandPool"))?;
             device.begin_command_buffer(self.raw, &info).map_err(failed("vkBeginCommandBuffer"))?;
-            commands(&Encoder { device, raw: self.raw });
+            commands(&Encoder { device, raw: self.raw, family: self.context.adapter.family.0 });
             device.end_command_buffer(self.raw).map_err(failed("vkEndCommandBuffer"))
         }
     }
@@ -86,6 +87,40 @@ impl Encoder<'_> {
     pub fn show_host(&self) {
         let host = (vk::PipelineStageFlags::HOST, vk::AccessFlags::HOST_READ | vk::AccessFlags::HOST_WRITE);
         self.barrier((SHADERS.0 | TRANSFERS.0, SHADERS.2 | TRANSFERS.2), host);
+    }
+
+    /// Encodes commands that use these buffers. Between submissions, one that is shared with another API belongs to
+    /// Vulkan's external queue family, so it is acquired before the commands and released after them.
+    pub fn borrowing<'a>(&self, buffers: impl IntoIterator<Item = &'a Buffer>, commands: impl FnOnce()) {
+        let mut shared: Vec<_> =
+            buffers.into_iter().filter(|buffer| buffer.is_shared()).map(|buffer| buffer.raw).collect();
+        shared.sort_unstable();
+        shared.dedup();
+        let (none, writes) = (vk::AccessFlags::empty(), SHADERS.2 | TRANSFERS.2);
+        self.transfer_ownership(
+            &shared,
+            (vk::QUEUE_FAMILY_EXTERNAL, none),
+            (self.family, SHADERS.1 | TRANSFERS.1 | writes),
+        );
+        commands();
+        self.transfer_ownership(&shared, (self.family, writes), (vk::QUEUE_FAMILY_EXTERNAL, none));
+    }
+
+    /// Each side is a queue family and its accesses.
+    fn transfer_ownership(&self, buffers: &[vk::Buffer], from: (u32, vk::AccessFlags), to: (u32, vk::AccessFlags)) {
+        if buffers.is_empty() {
+            return;
+        }
+        let whole = vk::BufferMemoryBarrier::default()
+            .src_queue_family_index(from.0)
+            .src_access_mask(from.1)
+            .dst_queue_family_index(to.0)
+            .dst_access_mask(to.1)
+            .size(vk::WHOLE_SIZE);
+        let barriers: Vec<_> = buffers.iter().map(|&buffer| whole.buffer(buffer)).collect();
+        let all = vk::PipelineStageFlags::ALL_COMMANDS;
+        // SAFETY: see the type's contract. Those stages include every access.
+        unsafe { self.device.cmd_pipeline_barrier(self.raw, all, all, Default::default(), &[], &barriers, &[]) };
     }
 
     fn barrier(

@@ -138,7 +138,12 @@ fn create_device(adapter: &Adapter, queue_count: u32) -> Result<ash::Device> {
         .enabled_features(&features)
         .push_next(&mut features_11)
         .push_next(&mut features_12);
-    let optional = [ash::ext::external_memory_host::NAME, ash::khr::portability_subset::NAME];
+    let optional = [
+        ash::ext::external_memory_host::NAME,
+        ash::khr::external_memory_fd::NAME,
+        ash::khr::external_semaphore_fd::NAME,
+        ash::khr::portability_subset::NAME,
+    ];
     let mut extensions: Vec<_> = optional.into_iter().filter(|name| adapter.has(name)).collect();
     if adapter.has_version_13() {
         info = info.push_next(&mut features_13);

@@ -3,78 +3,97 @@
 use std::sync::Arc;
 
 use abreast_hal::{ImageType, Result};
+use abreast_kernels::staging::{Chunk, Layout, Ring, SLOTS, Spares};
 use parking_lot::Mutex;
 
-use super::{Buffer, CommandBuffer, Context, Encoder, Image, Location, Timeline};
+use super::{Buffer, CommandBuffer, Context, Encoder, Image, Location, Ticket, Timeline};
 
-/// Large enough to hide a submission's cost, and small enough for the host's cache.
-const CHUNK_BYTES: usize = 2 << 20;
+/// Large enough to hide a submission's cost.
+const FULL_CHUNK: usize = 4 << 20;
 
 pub(crate) struct Staging {
-    /// Those that no thread is using.
-    idle: Mutex<Vec<Ferry>>,
+    stagers: Spares<Stager>,
     context: Arc<Context>,
 }
 
-/// Two chunks of host memory: the host copies one while the device copies the other.
-struct Ferry {
-    commands: [CommandBuffer; 2],
-    chunks: Buffer,
+/// A ring of host memory, and a command buffer for each of its slots.
+struct Stager {
+    commands: [Mutex<Option<CommandBuffer>>; SLOTS],
+    ring: Buffer,
     timeline: Arc<Timeline>,
 }
 
-impl Ferry {
-    fn start(&mut self, turn: usize, commands: impl FnOnce(&Encoder, (&Buffer, usize))) -> Result<()> {
-        let buffer = &mut self.commands[turn % 2];
+impl Stager {
+    fn start(&self, slot: usize, commands: impl FnOnce(&Encoder)) -> Result<Ticket> {
+        let mut slot = self.commands[slot].lock();
+        let buffer = match &mut *slot {
+            Some(buffer) => buffer,
+            empty => empty.insert(CommandBuffer::new(&self.ring.context)?),
+        };
         buffer.record(|encoder| {
             encoder.order_all();
-            commands(encoder, (&self.chunks, turn % 2 * CHUNK_BYTES));
+            commands(encoder);
             encoder.show_host();
         })?;
-        self.timeline.submit(&mut [buffer]).map(drop)
+        self.timeline.submit(&mut [buffer])
+    }
+}
+
+/// The device's side of one transfer.
+struct Copies<'a> {
+    stager: &'a Stager,
+    buffer: &'a Buffer,
+    offset: usize,
+    uploads: bool,
+}
+
+impl Ring for Copies<'_> {
+    type Ticket = Ticket;
+
+    fn visit(&self, offset: usize, len: usize, visit: &mut dyn FnMut(&mut [u8])) -> Result<()> {
+        self.stager.ring.map_mut(offset, len, visit)
     }
 
-    /// Waits for the chunk of this turn, and gives its offset.
-    fn arrive(&mut self, turn: usize) -> Result<usize> {
-        self.commands[turn % 2].finish().map(|()| turn % 2 * CHUNK_BYTES)
+    fn start(&self, chunk: Chunk) -> Result<Ticket> {
+        let (staged, held) = ((&self.stager.ring, chunk.ring_offset), (self.buffer, self.offset + chunk.offset));
+        let (from, to) = if self.uploads { (staged, held) } else { (held, staged) };
+        self.stager.start(chunk.slot, |encoder| encoder.borrowing([self.buffer], || encoder.copy(from, to, chunk.len)))
+    }
+
+    fn wait(&self, ticket: Ticket) -> Result<()> {
+        ticket.wait(None).map(drop)
     }
 }
 
 impl Staging {
     pub fn new(context: &Arc<Context>) -> Self {
-        Self { idle: Mutex::default(), context: context.clone() }
+        Self { stagers: Spares::default(), context: context.clone() }
     }
 
     /// Whatever `work` starts has ended on return.
-    fn with_ferry(&self, work: impl FnOnce(&mut Ferry) -> Result<()>) -> Result<()> {
-        let (context, idle) = (&self.context, self.idle.lock().pop());
-        let mut ferry = match idle {
-            Some(ferry) => ferry,
-            None => Ferry {
-                commands: [CommandBuffer::new(context)?, CommandBuffer::new(context)?],
-                chunks: Buffer::new(context, 2 * CHUNK_BYTES, Location::Host)?,
-                timeline: Timeline::for_transfers(context)?,
-            },
+    fn with_stager(&self, ring_bytes: usize, work: impl FnOnce(&Stager) -> Result<()>) -> Result<()> {
+        let make = || {
+            let ring = Buffer::new(&self.context, ring_bytes, Location::Host)?;
+            Ok(Stager { commands: Default::default(), ring, timeline: Timeline::for_transfers(&self.context)? })
         };
-        work(&mut ferry)?;
-        ferry.commands.iter_mut().try_for_each(CommandBuffer::finish)?;
-        self.idle.lock().push(ferry);
-        Ok(())
+        self.stagers.lend(ring_bytes, make, |stager| {
+            work(stager)?;
+            stager.commands.iter_mut().flat_map(Mutex::get_mut).try_for_each(CommandBuffer::finish)
+        })
+    }
+
+    /// Runs commands that need no ring, and waits.
+    fn run(&self, commands: impl FnOnce(&Encoder)) -> Result<()> {
+        self.with_stager(1, |stager| stager.start(0, commands).map(drop))
     }
 
     pub fn write(&self, buffer: &Buffer, offset: usize, data: &[u8]) -> Result<()> {
         if buffer.is_mapped() {
             return buffer.write(offset, data);
         }
-        self.with_ferry(|ferry| {
-            for (turn, part) in data.chunks(CHUNK_BYTES).enumerate() {
-                let start = ferry.arrive(turn)?;
-                ferry.chunks.write(start, part)?;
-                ferry.start(turn, |encoder, chunk| {
-                    encoder.copy(chunk, (buffer, offset + turn * CHUNK_BYTES), part.len())
-                })?;
-            }
-            Ok(())
+        let layout = Layout::new(data.len(), FULL_CHUNK);
+        self.with_stager(layout.ring_bytes(), |stager| {
+            layout.upload(&Copies { stager, buffer, offset, uploads: true }, data)
         })
     }
 
@@ -82,25 +101,15 @@ impl Staging {
         if buffer.is_mapped() {
             return buffer.read(offset, data);
         }
-        let total = data.len();
-        let fetch = |ferry: &mut Ferry, turn: usize| match total.saturating_sub(turn * CHUNK_BYTES).min(CHUNK_BYTES) {
-            0 => Ok(()),
-            len => ferry.start(turn, |encoder, chunk| encoder.copy((buffer, offset + turn * CHUNK_BYTES), chunk, len)),
-        };
-        self.with_ferry(|ferry| {
-            fetch(ferry, 0)?;
-            for (turn, part) in data.chunks_mut(CHUNK_BYTES).enumerate() {
-                fetch(ferry, turn + 1)?;
-                let start = ferry.arrive(turn)?;
-                ferry.chunks.read(start, part)?;
-            }
-            Ok(())
+        let layout = Layout::new(data.len(), FULL_CHUNK);
+        self.with_stager(layout.ring_bytes(), |stager| {
+            layout.download(&Copies { stager, buffer, offset, uploads: false }, data)
         })
     }
 
     pub fn create_image(&self, ty: ImageType) -> Result<Image> {
         let image = Image::new(&self.context, ty)?;
-        self.with_ferry(|ferry| ferry.start(0, |encoder, _| image.prepare(encoder)))?;
+        self.run(|encoder| image.prepare(encoder))?;
         Ok(image)
     }
 
@@ -108,13 +117,13 @@ impl Staging {
     pub fn write_image(&self, image: &Image, rows: &[u8]) -> Result<()> {
         let staged = Buffer::new(&self.context, rows.len(), Location::Host)?;
         staged.write(0, rows)?;
-        self.with_ferry(|ferry| ferry.start(0, |encoder, _| image.copy_from(encoder, &staged)))
+        self.run(|encoder| image.copy_from(encoder, &staged))
     }
 
     /// `rows` are all of its pixels.
     pub fn read_image(&self, image: &Image, rows: &mut [u8]) -> Result<()> {
         let staged = Buffer::new(&self.context, rows.len(), Location::Host)?;
-        self.with_ferry(|ferry| ferry.start(0, |encoder, _| image.copy_to(encoder, &staged)))?;
+        self.run(|encoder| image.copy_to(encoder, &staged))?;
         staged.read(0, rows)
     }
 }

@@ -7,16 +7,24 @@ use abreast_hal::Result;
 use ash::vk;
 use parking_lot::Mutex;
 
-use super::{CommandBuffer, Context, failed};
+use super::{CommandBuffer, Context, Semaphore, failed};
 
 /// How long a wait polls a discrete GPU before it sleeps. Waking takes as long as a small model's run.
 const POLLING_TIME: Duration = Duration::from_millis(5);
 
 pub(crate) struct Timeline {
-    semaphore: vk::Semaphore,
+    /// Each submission's command buffers, or its stream, hold a ticket, and so this, until it has ended.
+    semaphore: Semaphore,
     queue: usize,
-    submitted: Mutex<u64>,
+    state: Mutex<State>,
     context: Arc<Context>,
+}
+
+#[derive(Default)]
+struct State {
+    submitted: u64,
+    /// The semaphores and values that the next submission waits for. Later ones are ordered after that wait too.
+    waits: Vec<(vk::Semaphore, u64)>,
 }
 
 /// The end of one submission.
@@ -38,52 +46,54 @@ impl Timeline {
     }
 
     fn new(context: &Arc<Context>, queue: usize) -> Result<Arc<Self>> {
-        let mut kind = vk::SemaphoreTypeCreateInfo::default().semaphore_type(vk::SemaphoreType::TIMELINE);
-        let info = vk::SemaphoreCreateInfo::default().push_next(&mut kind);
-        // SAFETY: the device is live and has timeline semaphores.
-        let semaphore = unsafe { context.raw.create_semaphore(&info, None) }.map_err(failed("vkCreateSemaphore"))?;
-        Ok(Arc::new(Self { semaphore, queue, submitted: Mutex::new(0), context: context.clone() }))
+        let semaphore = Semaphore::new(context)?;
+        Ok(Arc::new(Self { semaphore, queue, state: Mutex::default(), context: context.clone() }))
     }
 
     pub fn submit(self: &Arc<Self>, buffers: &mut [&mut CommandBuffer]) -> Result<Ticket> {
-        let mut submitted = self.submitted.lock();
-        let (semaphores, values) = ([self.semaphore], [*submitted + 1]);
         let handles: Vec<_> = buffers.iter().map(|buffer| buffer.raw).collect();
-        let mut signal = vk::TimelineSemaphoreSubmitInfo::default().signal_semaphore_values(&values);
-        let info =
-            vk::SubmitInfo::default().command_buffers(&handles).signal_semaphores(&semaphores).push_next(&mut signal);
-        let queue = self.context.queues[self.queue].lock();
-        // SAFETY: the queue is locked, and each buffer is recorded and will wait for the ticket before it changes.
-        unsafe { self.context.raw.queue_submit(*queue, &[info], vk::Fence::null()) }
-            .map_err(failed("vkQueueSubmit"))?;
-        *submitted += 1;
-        let ticket = Ticket { timeline: self.clone(), value: *submitted };
+        let ticket = self.submit_batch(&handles, None)?;
         buffers.iter_mut().for_each(|buffer| buffer.latest = Some(ticket.clone()));
         Ok(ticket)
     }
 
-    fn has_reached(&self, value: u64) -> Result<bool> {
-        // SAFETY: the semaphore is live.
-        let reached = unsafe { self.context.raw.get_semaphore_counter_value(self.semaphore) };
-        Ok(reached.map_err(failed("vkGetSemaphoreCounterValue"))? >= value)
+    /// Holds later submissions until a semaphore has reached `value`. The caller keeps it until they have ended.
+    pub fn wait_for(&self, semaphore: &Semaphore, value: u64) {
+        self.state.lock().waits.push((semaphore.raw, value));
     }
 
-    fn sleep_until(&self, value: u64, timeout: Duration) -> Result<bool> {
-        let (semaphores, values) = ([self.semaphore], [value]);
-        let info = vk::SemaphoreWaitInfo::default().semaphores(&semaphores).values(&values);
-        // SAFETY: the semaphore is live.
-        match unsafe { self.context.raw.wait_semaphores(&info, timeout.as_nanos().try_into().unwrap_or(u64::MAX)) } {
-            Ok(()) => Ok(true),
-            Err(vk::Result::TIMEOUT) => Ok(false),
-            Err(status) => Err(failed("vkWaitSemaphores")(status)),
-        }
+    /// Sets a semaphore after the submissions so far. The caller keeps it, and the ticket, until that has happened.
+    pub fn signal(self: &Arc<Self>, semaphore: &Semaphore, value: u64) -> Result<Ticket> {
+        self.submit_batch(&[], Some((semaphore.raw, value)))
     }
-}
 
-impl Drop for Timeline {
-    fn drop(&mut self) {
-        // SAFETY: each submission's command buffers held a ticket, and so this timeline, until it had ended.
-        unsafe { self.context.raw.destroy_semaphore(self.semaphore, None) };
+    fn submit_batch(
+        self: &Arc<Self>,
+        buffers: &[vk::CommandBuffer],
+        signal: Option<(vk::Semaphore, u64)>,
+    ) -> Result<Ticket> {
+        let mut state = self.state.lock();
+        let (waited, waited_values): (Vec<_>, Vec<_>) = state.waits.iter().copied().unzip();
+        let stages = vec![vk::PipelineStageFlags::ALL_COMMANDS; waited.len()];
+        let own = (self.semaphore.raw, state.submitted + 1);
+        let (signalled, signalled_values): (Vec<_>, Vec<_>) = signal.into_iter().chain([own]).unzip();
+        let mut values = vk::TimelineSemaphoreSubmitInfo::default()
+            .wait_semaphore_values(&waited_values)
+            .signal_semaphore_values(&signalled_values);
+        let info = vk::SubmitInfo::default()
+            .wait_semaphores(&waited)
+            .wait_dst_stage_mask(&stages)
+            .command_buffers(buffers)
+            .signal_semaphores(&signalled)
+            .push_next(&mut values);
+        let queue = self.context.queues[self.queue].lock();
+        // SAFETY: the queue is locked, the semaphores are kept, and each buffer is recorded and will wait for the ticket
+        // before it changes.
+        unsafe { self.context.raw.queue_submit(*queue, &[info], vk::Fence::null()) }
+            .map_err(failed("vkQueueSubmit"))?;
+        state.waits.clear();
+        state.submitted += 1;
+        Ok(Ticket { timeline: self.clone(), value: state.submitted })
     }
 }
 
@@ -93,12 +103,12 @@ impl Ticket {
         let (timeline, timeout, start) = (&self.timeline, timeout.unwrap_or(Duration::MAX), Instant::now());
         if timeline.context.adapter.properties.device_type == vk::PhysicalDeviceType::DISCRETE_GPU {
             while start.elapsed() < POLLING_TIME.min(timeout) {
-                if timeline.has_reached(self.value)? {
+                if timeline.semaphore.has_reached(self.value)? {
                     return Ok(true);
                 }
                 std::hint::spin_loop();
             }
         }
-        timeline.sleep_until(self.value, timeout.saturating_sub(start.elapsed()))
+        timeline.semaphore.sleep_until(self.value, timeout.saturating_sub(start.elapsed()))
     }
 }
