@@ -28,6 +28,7 @@ mod tolerance;
 mod watchdog;
 
 pub use crate::check::{Check, Outcome, Part};
+pub use crate::contract::pair_checks;
 pub use crate::folder::{DataSet, OnnxCase};
 pub use crate::harness::{is_required, trials};
 pub use crate::operators::{GraphCase, Sample};

@@ -9,6 +9,7 @@
 mod models;
 mod one_card;
 mod operator_page;
+mod pairs;
 #[path = "../passing/mod.rs"]
 mod passing;
 mod splits;
@@ -133,6 +134,8 @@ fn main() {
     }
     all.extend(["cuda", "vulkan", "opencl"].into_iter().flat_map(|backend| splits::trials(&bench, backend)));
     all.extend(one_card::trials(&bench));
+    let cpu: Arc<dyn Backend> = Arc::new(CpuBackend::default());
+    all.extend(pairs::trials(&[&[cpu], &others[..]].concat(), &settings));
     all.push(operator_page::trial(&bench));
     libtest_mimic::run(&Arguments::from_args(), all).exit();
 }

@@ -115,7 +115,15 @@ fn it_passes_what_it_passes_when_built_in() {
     let lost = lost_by_wrapping(abreast_conformance::checks());
     let can_cross = |(_, reason): &&(String, String)| !reason.contains("for a plugin, ");
     let names: Vec<&str> = lost.iter().filter(can_cross).map(|(name, _)| name.as_str()).collect();
-    assert_eq!(names, ["imported_memory_is_the_applications"], "{lost:#?}");
+    let not_in_the_plugin_abi = [
+        "imported_memory_is_the_applications",
+        "shareable_memory_is_as_its_aspects_say",
+        "aliased_outputs_update_in_place",
+        "aliased_outputs_are_not_copied",
+        "only_an_aliased_input_may_overlap",
+        "executes_on_host_tensors_in_place",
+    ];
+    assert_eq!(names, not_in_the_plugin_abi, "{lost:#?}");
     // The export's own test lists what ONNX can't say. Ordinary float32 nodes are not among that.
     let is_ordinary = |name: &str| name.ends_with("/float32") && !name.contains("Cast/") && !name.contains("/product");
     let ordinary: Vec<&str> = lost.iter().map(|(name, _)| name.as_str()).filter(|name| is_ordinary(name)).collect();

@@ -1,11 +1,16 @@
 //! What the traits promise of any device, whatever operators it has.
 
+mod aliasing;
 mod application;
 mod devices;
 mod execution;
+mod external;
+mod hand_over;
+mod in_place;
 mod increment;
 mod mapping;
 mod memory;
+mod pool;
 
 use std::collections::BTreeSet;
 
@@ -15,10 +20,33 @@ use crate::check::{Check, Outcome, Part, Verdict};
 
 type Clause = (&'static str, fn(&Device) -> Verdict<()>);
 
+/// A promise about two different devices, which is unsupported unless both have what it needs.
+type PairClause = (&'static str, fn(&Device, &Device) -> Verdict<()>);
+
+/// What the traits promise of handing data from `first` to `second`, which is another device.
+pub fn pair_checks(second: &Device) -> Vec<Check> {
+    let check = |&(name, body): &PairClause| {
+        let second = second.clone();
+        Check::new(Part::Contract, name, move |first| body(first, &second).map(|()| BTreeSet::new()))
+    };
+    [hand_over::PAIR_CLAUSES, external::PAIR_CLAUSES].into_iter().flatten().map(check).collect()
+}
+
 pub(crate) fn checks() -> Vec<Check> {
     let check =
         |&(name, body): &Clause| Check::new(Part::Contract, name, move |device| body(device).map(|()| BTreeSet::new()));
-    let clauses = [devices::CLAUSES, memory::CLAUSES, mapping::CLAUSES, execution::CLAUSES, application::CLAUSES];
+    let clauses = [
+        devices::CLAUSES,
+        memory::CLAUSES,
+        mapping::CLAUSES,
+        execution::CLAUSES,
+        application::CLAUSES,
+        hand_over::CLAUSES,
+        external::CLAUSES,
+        aliasing::CLAUSES,
+        in_place::CLAUSES,
+        pool::CLAUSES,
+    ];
     clauses.into_iter().flatten().map(check).collect()
 }
 
@@ -42,7 +70,10 @@ fn contents(buffer: &Buffer) -> Verdict<Vec<u8>> {
 }
 
 fn pattern(length: usize) -> Vec<u8> {
-    (0..length).map(|index| (index % 251) as u8).collect()
+    let period: Vec<u8> = (0..251).collect();
+    let mut bytes = period.repeat(length.div_ceil(period.len()));
+    bytes.truncate(length);
+    bytes
 }
 
 /// Fails the check unless the condition holds.
