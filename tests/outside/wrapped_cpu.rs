@@ -120,6 +120,7 @@ fn it_passes_what_it_passes_when_built_in() {
         "shareable_memory_is_as_its_aspects_say",
         "aliased_outputs_update_in_place",
         "aliased_outputs_are_not_copied",
+        "a_bad_index_leaves_an_aliased_input_alone",
         "only_an_aliased_input_may_overlap",
         "executes_on_host_tensors_in_place",
     ];

@@ -14,6 +14,7 @@ const CACHE: [usize; 3] = [2, 50, 8];
 pub(super) const CLAUSES: &[Clause] = &[
     ("aliased_outputs_update_in_place", updates_in_place),
     ("aliased_outputs_are_not_copied", skips_the_copy),
+    ("a_bad_index_leaves_an_aliased_input_alone", survives_a_bad_index),
     ("only_an_aliased_input_may_overlap", refuses_other_overlaps),
 ];
 
@@ -127,6 +128,20 @@ fn skips_the_copy(device: &Device) -> Verdict<()> {
     outputs[0] = device.allocate(inputs[0].len(), MemoryKind::Device)?;
     let apart = append.executable.profile(&inputs, &outputs)?.len();
     require!(in_place < apart, "it takes {in_place} steps in place, and {apart} with a copy");
+    Ok(())
+}
+
+/// A write past the end of a cache fails, and what the cache holds can still be used.
+fn survives_a_bad_index(device: &Device) -> Verdict<()> {
+    for count in [1, 40] {
+        let append = Append::new(device, Write::Positions(count))?;
+        let held = append.input(0, 5)?;
+        let (inputs, outputs) = append.buffers(&device.upload(&held)?)?;
+        inputs[1].write(&(CACHE[1] as i64).to_ne_bytes().repeat(count))?;
+        let outcome = device.queue()?.record(vec![append.command(&inputs, &outputs)])?.run();
+        require!(matches!(outcome, Err(Error::Graph(_))), "a write past the end gave {outcome:?}");
+        require!(inputs[0].to_tensor(held.ty())? == held, "{count} writes past the end changed the cache");
+    }
     Ok(())
 }
 
