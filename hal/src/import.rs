@@ -60,6 +60,11 @@ impl Device {
         // Pages that are never touched cost nothing, so neither does the room for aligning.
         let pages = MmapMut::map_anon(len.checked_add(SHARED_ALIGNMENT).ok_or_else(exhausted)?);
         let pages = MmapRaw::from(pages.map_err(|_| exhausted())?);
+        // Only advice. Huge pages spare the TLB when a large tensor streams past, as in the CPU's own buffers.
+        #[cfg(target_os = "linux")]
+        if len >= 2 << 20 {
+            let _ = pages.advise(memmap2::Advice::HugePage);
+        }
         let start = pages.as_mut_ptr().map_addr(|address| address.next_multiple_of(SHARED_ALIGNMENT));
         let memory = NonNull::slice_from_raw_parts(NonNull::new(start).ok_or_else(exhausted)?, len);
         // SAFETY: the range lies inside the pages, which nothing but the buffer holds.
