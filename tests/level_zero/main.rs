@@ -11,6 +11,8 @@ mod cases;
 mod failures;
 mod features;
 mod models;
+#[path = "../devices/pairs.rs"]
+mod pairs;
 #[path = "../passing/mod.rs"]
 mod passing;
 mod quantized;
@@ -26,6 +28,7 @@ use abreast::hal::Device;
 use abreast::hal::backend::{Backend, Settings};
 use abreast::{Config, Precision};
 use abreast_conformance::{Check, Part, checks, is_required};
+use abreast_cpu::CpuBackend;
 use abreast_level_zero::LevelZeroBackend;
 use libtest_mimic::{Arguments, Failed, Trial};
 
@@ -85,6 +88,7 @@ fn main() {
         trials.extend(
             [features::trials(), quantized::trials(), failures::trials(), older_versions()].into_iter().flatten(),
         );
+        trials.extend(pairs::trials(&[backend, Arc::new(CpuBackend::default())], &Settings::default()));
         trials.push(real_compiler::trial());
     } else {
         trials.push(

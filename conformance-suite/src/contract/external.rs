@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use abreast_hal::{Aspect, Command, Device, Error, MemoryKind, Semaphore};
 
-use super::hand_over::increments;
+use super::increment::Increment;
 use super::{Clause, PairClause, needs, require};
 use crate::check::{Outcome, Verdict};
 
@@ -46,7 +46,7 @@ fn refusals(device: &Device) -> Verdict<()> {
 /// `first` stands for the application's decoder, whose frames `second` reads and overwrites with no copy.
 fn feeds(first: &Device, second: &Device) -> Verdict<()> {
     one_card(first, Aspect::MemoryExport, second, Aspect::MemoryImport)?;
-    let [on_first, on_second] = increments(first, second, 100_000)?;
+    let [on_first, on_second] = Increment::pair(first, second, 100_000)?;
     let bytes = on_first.ty().bytes();
     let frame = first.allocate(bytes, MemoryKind::Shareable)?;
     let memory = frame.export()?;
@@ -77,7 +77,7 @@ fn feeds(first: &Device, second: &Device) -> Verdict<()> {
 fn application_orders(first: &Device, second: &Device) -> Verdict<()> {
     one_card(first, Aspect::MemoryExport, second, Aspect::MemoryImport)?;
     one_card(first, Aspect::SemaphoreExport, second, Aspect::SemaphoreImport)?;
-    let [on_first, on_second] = increments(first, second, 1 << 20)?;
+    let [on_first, on_second] = Increment::pair(first, second, 1 << 20)?;
     let frame = first.allocate(on_first.ty().bytes(), MemoryKind::Shareable)?;
     frame.write(on_first.tensor(0)?.bytes())?;
     let own = first.semaphore()?;
@@ -116,7 +116,7 @@ fn progress_orders(first: &Device, second: &Device) -> Verdict<()> {
     first_queue.report_progress(&semaphore()?)?;
     second_queue.report_progress(&semaphore()?)?;
 
-    let [on_first, on_second] = increments(first, second, 1 << 20)?;
+    let [on_first, on_second] = Increment::pair(first, second, 1 << 20)?;
     let buffer = first.allocate(on_first.ty().bytes(), MemoryKind::Shareable)?;
     buffer.write(on_first.tensor(0)?.bytes())?;
     let there = on_first.there_and_back(&first_queue, &buffer, 8)?;

@@ -83,15 +83,6 @@ fn copies(first: &Device, second: &Device) -> Verdict<()> {
     increment.expect(&target, 18)
 }
 
-/// The increments of two devices, if they take one type.
-pub(super) fn increments(first: &Device, second: &Device, elements: usize) -> Verdict<[Increment; 2]> {
-    let both = [Increment::new(first, elements)?, Increment::new(second, elements)?];
-    if both[0].ty() != both[1].ty() {
-        return Err(Outcome::Unsupported("the two take different types".into()));
-    }
-    Ok(both)
-}
-
 fn shares(first: &Device, second: &Device) -> Verdict<()> {
     let route = Route::between(first, second);
     let private = first.allocate(8, MemoryKind::Device)?;
@@ -103,7 +94,7 @@ fn shares(first: &Device, second: &Device) -> Verdict<()> {
         needs(first, Aspect::MemoryExport)?;
         needs(second, Aspect::MemoryImport)?;
     }
-    let [on_first, on_second] = increments(first, second, 1 << 16)?;
+    let [on_first, on_second] = Increment::pair(first, second, 1 << 16)?;
     let bytes = on_first.ty().bytes();
     let whole = first.allocate(bytes + 1000, MemoryKind::Shareable)?;
     require!(whole.sharing_route(second) == Some(route), "its route is {:?}", whole.sharing_route(second));

@@ -15,27 +15,40 @@ pub(super) struct Increment {
 
 /// The graph that `build` makes for `f32` if the device takes that, or else for `f16`.
 pub(super) fn in_either_precision(device: &Device, build: impl Fn(DataType) -> Verdict<Graph>) -> Verdict<Graph> {
-    let taken = |dtype| {
-        let graph = build(dtype)?;
-        for node in 0..graph.nodes().len() {
-            if let Support::No(reason) = device.supports(&graph, node) {
-                return Err(Outcome::Unsupported(reason));
-            }
-        }
-        Ok(graph)
-    };
+    let taken = |dtype| taken_by(device, build(dtype)?);
     taken(DataType::F32).or_else(|_| taken(DataType::F16))
+}
+
+/// The graph, if the device takes all of it.
+fn taken_by(device: &Device, graph: Graph) -> Verdict<Graph> {
+    for node in 0..graph.nodes().len() {
+        if let Support::No(reason) = device.supports(&graph, node) {
+            return Err(Outcome::Unsupported(reason));
+        }
+    }
+    Ok(graph)
 }
 
 impl Increment {
     pub fn new(device: &Device, elements: usize) -> Verdict<Self> {
-        let graph = in_either_precision(device, |dtype| {
-            let mut builder = Builder::new();
-            let x = builder.input(TensorType::new(dtype, [elements]))?;
-            let ones = builder.constant(Tensor::from_wide(TensorType::new(dtype, [elements]), &vec![1.0; elements])?);
-            let y = builder.add(Binary::Add, &[x, ones])?;
-            Ok(builder.finish(&[y])?)
-        })?;
+        Self::compile(device, in_either_precision(device, |dtype| Self::graph(dtype, elements))?)
+    }
+
+    /// One for each of two devices, in a type that both take.
+    pub fn pair(first: &Device, second: &Device, elements: usize) -> Verdict<[Self; 2]> {
+        let graph = in_either_precision(first, |dtype| taken_by(second, Self::graph(dtype, elements)?))?;
+        Ok([Self::compile(first, graph.clone())?, Self::compile(second, graph)?])
+    }
+
+    fn graph(dtype: DataType, elements: usize) -> Verdict<Graph> {
+        let mut builder = Builder::new();
+        let x = builder.input(TensorType::new(dtype, [elements]))?;
+        let ones = builder.constant(Tensor::from_wide(TensorType::new(dtype, [elements]), &vec![1.0; elements])?);
+        let y = builder.add(Binary::Add, &[x, ones])?;
+        Ok(builder.finish(&[y])?)
+    }
+
+    fn compile(device: &Device, graph: Graph) -> Verdict<Self> {
         Ok(Self { executable: device.compile(&graph)?, graph })
     }
 
