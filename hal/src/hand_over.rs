@@ -122,7 +122,9 @@ impl Buffer {
             // SAFETY: a driver has just exported it on the same hardware, and the allocation orders all access to it.
             _ => unsafe { accelerator.import_memory(allocation.own.raw.export()?, allocation.len.max(1)) },
         }?;
-        Ok(imports.push_mut(Arc::new(Mapping { raw, device: device.clone() })).clone())
+        let mapping = Arc::new(Mapping { raw, device: device.clone() });
+        imports.push(mapping.clone());
+        Ok(mapping)
     }
 
     /// Copies from a buffer of the same size on any device, waits for that, and says which way the bytes went.

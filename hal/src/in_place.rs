@@ -80,7 +80,12 @@ impl Queue {
         for (ty, output) in executable.outputs().iter().zip(outputs) {
             addresses.push(match output {
                 Some(buffer) => host_address(buffer)?,
-                None => new.push_mut(Unwritten::new(ty)?).address(),
+                None => {
+                    let mut room = Unwritten::new(ty)?;
+                    let address = room.address();
+                    new.push(room);
+                    address
+                }
             });
         }
         self.when_idle(|raw| {

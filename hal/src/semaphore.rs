@@ -80,7 +80,8 @@ impl Semaphore {
         require!(self.is_exportable, "an imported semaphore can't be shared with another device");
         // SAFETY: a driver has just exported it, on the same hardware.
         let raw = unsafe { device.accelerator().import_semaphore(all[0].raw.export()?) }?;
-        let handle = all.push_mut(Arc::new(Handle { raw, device: device.clone() })).clone();
+        let handle = Arc::new(Handle { raw, device: device.clone() });
+        all.push(handle.clone());
         Ok(Self { handle, ..self.clone() })
     }
 

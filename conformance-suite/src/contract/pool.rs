@@ -14,7 +14,9 @@ fn reuses(device: &Device) -> Verdict<()> {
     let round = || -> Verdict<Vec<(usize, usize)>> {
         let mut buffers = Vec::new();
         for bytes in [1000, 0, 1000, 70_000] {
-            require!(buffers.push_mut(pool.take(bytes)?).len() == bytes, "a buffer is not of {bytes} bytes");
+            let buffer = pool.take(bytes)?;
+            require!(buffer.len() == bytes, "a buffer is not of {bytes} bytes");
+            buffers.push(buffer);
         }
         Ok(buffers.iter().map(|buffer| buffer.identity()).collect())
     };
