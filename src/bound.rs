@@ -6,14 +6,15 @@ use crate::{DeviceTensor, Error, Model, Report, Result};
 
 /// A model that reads and writes device buffers in place, made by [`Session::bind`](crate::Session::bind).
 ///
-/// A buffer is copied, through the host, only if the nodes that use it run on another device.
+/// A buffer is handed over only if the nodes that use it run on another device.
 pub struct Bound {
     pub(crate) model: Model,
     pub(crate) inner: abreast_scheduler::Bound,
 }
 
 impl Bound {
-    /// Where an output is written. At first that is a new buffer on the device that computes it.
+    /// Where an output is written. Unless [`set_output`](Self::set_output) has said otherwise, that is a buffer on the
+    /// device that computes it: always the same, unless the model's shapes or branches depend on its data.
     pub fn output(&self, name: &str) -> Result<&DeviceTensor> {
         self.inner
             .output(self.model.output_position(name)?)
@@ -35,17 +36,17 @@ impl Bound {
         self.inner.report()
     }
 
-    /// Runs it and waits. A device's failure is an error, since the buffers are on that device.
+    /// Runs it and waits.
     pub fn run(&mut self) -> Result<()> {
         Ok(self.inner.run()?)
     }
 
-    /// Starts it once `after` have ended, without waiting for it. It must be on one device, with its buffers.
+    /// Starts it once `after` have ended, without waiting for it. It must be one graph on one device, with its buffers.
     pub fn submit(&mut self, after: &[Fence]) -> Result<Fence> {
         Ok(self.inner.submit(after)?)
     }
 
-    /// It as one command, for a list of the application's own. It must be on one device, with its buffers.
+    /// It as one command, for a list of the application's own. It must be one graph on one device, with its buffers.
     pub fn command(&mut self) -> Result<Command> {
         Ok(self.inner.command()?)
     }

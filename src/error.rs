@@ -70,7 +70,7 @@ impl Error {
                 abreast_scheduler::Error::Device { cause, .. } => {
                     !matches!(cause, abreast_hal::Error::InvalidArgument(_))
                 }
-                other => matches!(other, abreast_scheduler::Error::Thread(_)),
+                other => matches!(other, abreast_scheduler::Error::Thread(_) | abreast_scheduler::Error::Lost { .. }),
             },
             #[cfg(feature = "io")]
             Self::Io(error) => matches!(error, abreast_io::Error::Write { .. }),

@@ -24,15 +24,16 @@ mod machine;
 mod model;
 mod outputs;
 mod session;
+mod state;
 
 pub use abreast_graph as graph;
 pub use abreast_graph::interrupt::interruptible;
 pub use abreast_graph::{DataType, Dim, Port, Tensor, TensorType, Value};
 pub use abreast_hal as hal;
-pub use abreast_hal::{Device, Selector};
+pub use abreast_hal::{Device, Route, Selector};
 pub use abreast_scheduler::{
     Case, Cause, Comparison, DeviceTensor, Difference, Event, Input, NodePattern, NodeReport, NodeTime,
-    PartitionReport, PartitionTime, Policy, Precision, Profile, Progress, ProgressListener, Refusal, Report,
+    PartitionReport, PartitionTime, Policy, Precision, Profile, Progress, ProgressListener, Purpose, Refusal, Report,
     Statistics, TimingReport, TransferReport,
 };
 
@@ -44,3 +45,4 @@ pub use crate::machine::{Machine, Unavailable};
 pub use crate::model::Model;
 pub use crate::outputs::{Outputs, Pending};
 pub use crate::session::Session;
+pub use crate::state::{RunOptions, State};

@@ -77,13 +77,13 @@ impl Model {
         &self,
         named: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Value>)>,
     ) -> Result<Vec<Value>> {
-        self.arrange_as(named, |port| port.optional.then_some(Value::Absent))
+        self.arrange_as(named, |_, port| port.optional.then_some(Value::Absent))
     }
 
     pub(crate) fn arrange_as<T>(
         &self,
         named: impl IntoIterator<Item = (impl AsRef<str>, impl Into<T>)>,
-        default: impl Fn(&Port) -> Option<T>,
+        default: impl Fn(usize, &Port) -> Option<T>,
     ) -> Result<Vec<T>> {
         let mut given: Vec<Option<T>> = self.inputs().iter().map(|_| None).collect();
         for (name, value) in named {
@@ -94,8 +94,9 @@ impl Model {
             }
         }
         let mut missing = Vec::new();
-        for (port, value) in self.program.all_inputs().iter().zip(&mut given).filter(|(_, value)| value.is_none()) {
-            *value = default(port);
+        let ports = self.program.all_inputs().iter().enumerate();
+        for ((position, port), value) in ports.zip(&mut given).filter(|(_, value)| value.is_none()) {
+            *value = default(position, port);
             missing.extend(value.is_none().then(|| port.to_string()));
         }
         match missing.len() {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use abreast_scheduler::Run;
 
-use crate::{Device, Event, Model, Report, Result, Tensor, Value};
+use crate::{Device, DeviceTensor, Error, Event, Model, Report, Result, Tensor, Value};
 
 /// What one run gave.
 pub struct Outputs {
@@ -20,9 +20,16 @@ impl Outputs {
         Ok(&self.run.outputs[self.model.output_position(name)?])
     }
 
-    /// The output with this name, which must be a tensor.
+    /// The output with this name, which must be a tensor on the host.
     pub fn tensor(&self, name: &str) -> Result<&Tensor> {
         Ok(self.value(name)?.tensor()?)
+    }
+
+    /// The output with this name, from a run whose outputs [stayed on their devices](crate::RunOptions::outputs_on_device).
+    /// No later run writes to it.
+    pub fn device_tensor(&self, name: &str) -> Result<&DeviceTensor> {
+        let advice = || Error::Name(format!("output {name:?} is not on a device: ask for that in the run's options"));
+        DeviceTensor::of(self.value(name)?).ok_or_else(advice)
     }
 
     /// Every output, in the model's order.

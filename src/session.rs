@@ -11,7 +11,7 @@ use abreast_scheduler::{Options, Pin, Scheduler, bytes_of};
 use crate::compiled::{self, Settings};
 use crate::{
     Bound, Comparison, Config, Device, Input, Machine, Model, Outputs, Pending, Policy, Profile, Report, Resident,
-    Result, Statistics, Value,
+    Result, RunOptions, State, Statistics, Value,
 };
 
 /// Waking a thread costs as much as a small model's run, so a stream waits for this long's worth of runs at once.
@@ -95,8 +95,35 @@ impl Session {
     }
 
     /// Runs the model on inputs given by name. They are checked before anything runs.
+    ///
+    /// An input may be a [`DeviceTensor`](crate::DeviceTensor) on one of [its devices](Self::devices). Nodes then go to
+    /// the first such tensor's device where they can, and nothing is measured.
     pub fn run(&self, inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Value>)>) -> Result<Outputs> {
-        Ok(Outputs { run: self.scheduler.run(self.model.arrange(inputs)?)?, model: self.model.clone() })
+        self.run_with(inputs, RunOptions::default())
+    }
+
+    /// Like [`run`](Self::run), with a [`State`], or with outputs that stay on their devices.
+    pub fn run_with(
+        &self,
+        inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Value>)>,
+        options: RunOptions,
+    ) -> Result<Outputs> {
+        let (state, outputs_on_device) = (options.state.map(|state| &mut state.inner), options.outputs_on_device);
+        let is_supplied = |position| state.as_ref().is_some_and(|state| state.supplies(position));
+        let inputs = self
+            .model
+            .arrange_as(inputs, |position, port| (port.optional || is_supplied(position)).then_some(Value::Absent))?;
+        let run = self.scheduler.run(inputs, abreast_scheduler::RunOptions { state, outputs_on_device })?;
+        Ok(Outputs { run, model: self.model.clone() })
+    }
+
+    /// A [`State`] with no values yet. Each pair names an output, and the input that it feeds in the next run.
+    pub fn state(&self, pairs: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<str>)>) -> Result<State> {
+        let mut positions = Vec::new();
+        for (output, input) in pairs {
+            positions.push((self.model.output_position(output.as_ref())?, self.model.input_position(input.as_ref())?));
+        }
+        Ok(State { inner: self.scheduler.state(&positions)?, model: self.model.clone() })
     }
 
     /// Hands a run to the session's own threads. It waits only while [`Config::queue_depth`] others are waiting.
@@ -160,10 +187,13 @@ impl Session {
 
     /// Ties the model to tensors on [its devices](Self::devices), which it then reads and writes in place.
     ///
-    /// Nothing is measured: nodes go to the first tensor's device where they can. It is an error if the
-    /// host must see data during a run; an input that decides shapes can be given as a fixed [`Tensor`](crate::Tensor).
+    /// Nothing is measured: nodes go to the first tensor's device where they can. An input that decides shapes or
+    /// branches is best given as a fixed [`Tensor`](crate::Tensor), which spares each run a download.
     pub fn bind(&self, inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Input>)>) -> Result<Bound> {
-        Ok(Bound { inner: self.scheduler.bind(self.model.arrange_as(inputs, |_| None)?)?, model: self.model.clone() })
+        Ok(Bound {
+            inner: self.scheduler.bind(self.model.arrange_as(inputs, |_, _| None)?)?,
+            model: self.model.clone(),
+        })
     }
 
     /// Leaves these inputs on their devices, for timing the plan that [`run`](Self::run) follows without the copies.

@@ -16,9 +16,13 @@ mod shared;
 mod sub_devices;
 #[path = "../examples/submit.rs"]
 mod submit;
+#[path = "../examples/voice_detector.rs"]
+mod voice_detector;
+
+use std::path::Path;
 
 use abreast::hal::Aspect;
-use abreast::{Config, Machine, Tensor};
+use abreast::{Config, Machine, Model, Session, Tensor};
 use abreast_conformance::is_required;
 use libtest_mimic::{Arguments, Trial};
 
@@ -57,6 +61,31 @@ fn frames(config: &Config) -> Result<()> {
     Ok(())
 }
 
+/// Two streams that share a session give what feeding the state back by hand gives on the CPU.
+fn voices(config: &Config, model: &Path) -> Result<()> {
+    use voice_detector::{CHUNK, CONTEXT, Detector};
+
+    let model = Model::load(model)?;
+    let [session, plain] = [config, &Config::default().on("cpu")?].map(|config| Session::with_config(&model, config));
+    let (session, plain) = (session?, plain?);
+    let zeros = Tensor::new([2, 1, 128], vec![0f32; 256])?;
+    let mut streams = [(Detector::new(&session)?, zeros.clone(), 0.05), (Detector::new(&session)?, zeros, 0.11)];
+    for chunk in 0..5 {
+        for (detector, state, pitch) in &mut streams {
+            let sample =
+                |time: usize| time.checked_sub(CONTEXT).map_or(0.0, |time| (time as f32 * *pitch).sin().powi(5));
+            let window: Vec<_> = (chunk * CHUNK..).take(CONTEXT + CHUNK).map(sample).collect();
+            let actual = detector.hear(window[CONTEXT..].try_into()?)?;
+            let sound = Tensor::new([1, window.len()], window)?;
+            let outputs = plain.run([("input", sound), ("sr", Tensor::scalar(16_000i64)), ("state", state.clone())])?;
+            *state = outputs.tensor("stateN")?.clone();
+            let expected = outputs.tensor("output")?.as_slice::<f32>()?[0];
+            assert!((actual - expected).abs() <= 1e-3 * expected, "chunk {chunk}: {actual} is not {expected}");
+        }
+    }
+    Ok(())
+}
+
 fn device_query() -> Result<()> {
     let chosen = device_query::choose()?;
     assert!(chosen.has(Aspect::F64) && !chosen.info().software, "{chosen:?}");
@@ -82,6 +111,11 @@ fn main() -> Result<()> {
             trials
                 .push(Trial::test(format!("{backend}::{name}"), move || Ok(test(&config)?)).with_ignored_flag(absent));
         }
+        let silero =
+            std::env::var_os("ABREAST_TEST_DATA").map(|data| Path::new(&data).join("models/silero-vad/model.onnx"));
+        let is_skipped = absent || silero.is_none();
+        let test = move || Ok(voices(&config, &silero.unwrap_or_default())?);
+        trials.push(Trial::test(format!("{backend}::voice_detector"), test).with_ignored_flag(is_skipped));
     }
     libtest_mimic::run(&Arguments::from_args(), trials).exit()
 }

@@ -9,7 +9,7 @@ use std::time::Instant;
 
 use abreast::graph::ops::{Binary, Unary};
 use abreast::graph::{Builder, onnx};
-use abreast::{Compiled, Config, Machine, Model, Policy, Session, Tensor, Value};
+use abreast::{Compiled, Config, Machine, Model, Policy, Route, Session, Tensor, Value};
 use abreast_conformance::{GraphCase, OnnxCase, is_required};
 use libtest_mimic::{Arguments, Completion, Failed, Trial};
 
@@ -123,7 +123,16 @@ fn any_placement_gives_the_references_result(backends: &[&str], seeds: u64) -> O
                 .tolerance
                 .compare(outputs.values(), &expected)
                 .map_err(|difference| format!("seed {seed}: {difference}"))?;
-            for node in outputs.plan().nodes.iter().filter(|node| !node.sources.is_empty()) {
+            let plan = outputs.plan();
+            let is_unified = |partition: usize| {
+                let device = session.devices().iter().find(|device| *device.id() == plan.partitions[partition].device);
+                device.is_some_and(|device| device.computes_in_host_memory())
+            };
+            for transfer in &plan.transfers {
+                let can_share = transfer.from.is_some_and(is_unified) && transfer.to.is_some_and(is_unified);
+                assert!(!can_share || transfer.route == Route::SameMemory, "seed {seed}: {transfer:?}");
+            }
+            for node in plan.nodes.iter().filter(|node| !node.sources.is_empty()) {
                 let (_, pinned) =
                     config.pins.iter().find(|(nodes, _)| *nodes == node.sources[0][..].into()).ok_or("no pin")?;
                 assert_eq!(pinned.backend(), Some(&node.device.backend[..]), "{node:?}");

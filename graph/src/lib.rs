@@ -10,7 +10,7 @@
 //! - Binding is cheap, since text and speech bring a new shape with nearly every request. A large
 //!   [`Constant`] is a recipe with a stable id, so folding weights costs nothing until a device lacks them.
 //! - Where a shape or a branch depends on computed data, the [`Interpreter`] ends the graph there and
-//!   binds the rest once the value is known.
+//!   binds the rest once the value is known. Only that value need leave its device.
 //! - Each operator's reference evaluation is plain and wide. It folds constants, serves the CPU's long
 //!   tail, and is the oracle of every faster path.
 
@@ -37,7 +37,10 @@ pub use crate::error::{Error, Result};
 pub use crate::graph::{Graph, Node, NodeId, Origin, Source, Subgraph, ValueId};
 pub use crate::magnitudes::{Extremes, Magnitudes};
 pub use crate::ops::Op;
-pub use crate::program::{Dim, Engine, Given, Interpreter, LOOP_LIMIT, Port, Program, Reference, Value};
+pub use crate::program::{
+    DeviceEngine, DeviceValue, Dim, Engine, Given, Interpreter, LOOP_LIMIT, Need, Port, Program, Reference, Roles,
+    Value,
+};
 pub use crate::tensor::{
     DataType, Element, MAX_RANK, Strided, Tensor, TensorType, Wide, broadcast_shapes, broadcasts_to,
 };

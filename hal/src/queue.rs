@@ -97,6 +97,11 @@ impl Queue {
 }
 
 impl CommandList {
+    /// The device that it runs on.
+    pub fn device(&self) -> &Device {
+        &self.queue.device
+    }
+
     /// Starts the commands, and returns without waiting for them to finish.
     ///
     /// The host first waits for `after`, which may be any device's fences, and for other queues'

@@ -39,9 +39,14 @@ pub enum Error {
         /// Its greatest absolute value, if that is the fault.
         magnitude: Option<f64>,
     },
-    /// Tensors can't stay on their devices, since the host must see some of them in every run.
-    #[error("the model's shapes or branches depend on its data, so it can't run with its tensors resident")]
-    NotResident,
+    /// An input, or a part of a [`State`](crate::State), was only on a device that has been lost.
+    #[error("{tensor} was on {device}, which has been lost: give it again, or reset the state that held it")]
+    Lost {
+        /// Which, as in `input "state"`.
+        tensor: String,
+        /// Where it was.
+        device: DeviceId,
+    },
     /// One device's queue can't run the model, since it is split.
     #[error("the model is split over {0} partitions, so the host must run it: use `run`")]
     Split(usize),

@@ -7,44 +7,46 @@
 //! - For each set of input shapes, the steps are a straight line from value to value: pin, simplify,
 //!   lower the precision, place, partition, compile.
 //! - A prediction only nominates. A split is kept only if, timed whole, it beats every single device.
-//! - Three things have three lifetimes. Devices are shared by everyone. A plan is shared by all runs
-//!   of one shape. A lane, with its queues and edge buffers, serves one run at a time, of any shape.
-//! - Copies between devices are steps of the plan, so the plan can say what they cost.
+//! - There is one executor. A value stays on the device that computed it until something needs it elsewhere, and then
+//!   takes the cheapest route there. Each run records what it handed over, so its report can say how and why.
+//! - Four things have four lifetimes. Devices are shared by everyone. A plan is shared by all runs of one shape. A lane,
+//!   with its queues and buffers, serves one run at a time, of any shape. A [`State`] belongs to one stream.
 //! - Whatever goes wrong on a device becomes that device's answer for some nodes. Placing again then
 //!   needs nothing special, and the plan shows what happened.
+//!
+//! # Folders
+//!
+//! Each imports only those above it.
+//!
+//! | Folder | Does |
+//! |---|---|
+//! | `placement` | chooses a device for each node, and groups the nodes into partitions |
+//! | `comparing` | finds the node at which a device departs from the reference |
+//! | `runtime` | runs compiled partitions, and moves their tensors |
+//! | `planning` | compiles a placement, and places again around what fails |
+//! | `measuring` | times placements, and keeps the results |
+//! | `reports` | says what ran where, and why |
+//! | `session` | runs a whole model with all of those |
 
-mod bound;
-mod compare;
-mod compile;
-mod engine;
+mod comparing;
+mod devices;
 mod error;
-mod execute;
-mod explain;
-mod half_range;
-mod lane;
-mod measure;
-mod memory;
+mod measuring;
 mod options;
-mod partition;
 mod placement;
-mod plan;
-mod planner;
-mod profile;
-mod report;
-mod roster;
-mod saved;
-mod scheduler;
-mod search;
-mod stage;
+mod planning;
+mod reports;
+mod runtime;
+mod session;
 mod work;
-mod workers;
 
-pub use crate::bound::{Bound, DeviceTensor, Input};
-pub use crate::compare::{Case, Cause, Comparison, Difference};
+pub use crate::comparing::{Case, Cause, Comparison, Difference};
 pub use crate::error::{Error, Event, Refusal, Result};
 pub use crate::options::{NodePattern, Options, Pin, Policy, Precision, Progress, ProgressListener};
-pub use crate::profile::{NodeTime, PartitionTime, Profile};
-pub use crate::report::{NodeReport, PartitionReport, Report, TimingReport, TransferReport};
-pub use crate::saved::Saved;
-pub use crate::scheduler::{Resident, Run, Scheduler, Statistics};
-pub use crate::workers::{Pending, bytes_of};
+pub use crate::reports::{
+    NodeReport, NodeTime, PartitionReport, PartitionTime, Profile, Report, TimingReport, TransferReport,
+};
+pub use crate::runtime::{DeviceTensor, Purpose};
+pub use crate::session::{
+    Bound, Input, Pending, Resident, Run, RunOptions, Saved, Scheduler, State, Statistics, bytes_of,
+};

@@ -127,8 +127,9 @@ fn failing_each_call_in_turn_gives_no_wrong_result_no_hang_and_no_leak() {
                 if policy != Policy::Priority && (failing + usize::from(fallback)) % 2 == 0 {
                     continue;
                 }
-                let device = StandIn { declines: &["Sin"], ..StandIn::named("device") };
-                let other = StandIn::named("other");
+                let is_unified = failing % 3 == 0 || policy == Policy::Priority && fallback;
+                let device = StandIn { declines: &["Sin"], is_unified, ..StandIn::named("device") };
+                let other = StandIn { is_unified, ..StandIn::named("other") };
                 *device.state.failure.lock().unwrap() = Some((failing, error.clone()));
                 let mut config = config("device,other", &[&device, &other]);
                 (config.policy, config.fallback) = (Some(policy), fallback);

@@ -50,3 +50,11 @@ fn a_device_that_runs_out_of_memory_keeps_what_fits() {
     let plan = example.run(&Session::with_config(&example.model, &config("small", &[&small])).unwrap()).unwrap().plan();
     assert!(plan.partitions.len() == 2 && plan.partitions[0].nodes.len() >= 6 && plan.events.is_empty(), "{plan:?}");
 }
+
+#[test]
+fn a_device_that_has_room_for_the_weights_but_not_for_a_run_keeps_what_fits() {
+    let example = Example::new(&[256, 512], |b, x| dense_layers(b, x, 512, 8));
+    let small = StandIn { memory: 8 * MIB + MIB / 2, ..StandIn::named("small") };
+    let plan = example.run(&Session::with_config(&example.model, &config("small", &[&small])).unwrap()).unwrap().plan();
+    assert!(plan.partitions.len() == 2 && plan.partitions[0].nodes.len() >= 6 && plan.events.is_empty(), "{plan:?}");
+}

@@ -32,7 +32,8 @@ fn the_page_holds_the_plan_and_names_stay_text() {
     let data = page.split("type=\"application/json\">").nth(1).unwrap().split("</script>").next().unwrap();
     let data: Value = serde_json::from_str(data).unwrap();
     assert_eq!((&data["plan"]["nodes"], &data["plan"]["nodes"][0]["name"]), (&plan["nodes"], &Value::from(HOSTILE)));
-    assert_eq!((data["turns"].as_array().unwrap().len(), plan["transfers"].as_array().unwrap().len()), (2, 2));
+    assert_eq!((data["turns"].as_array().unwrap().len(), plan["transfers"].as_array().unwrap().len()), (2, 1));
+    assert_eq!(plan["transfers"][0]["route"], "same_memory");
 }
 
 #[test]

@@ -2,6 +2,7 @@
 //! The CPU's back end does its arithmetic.
 
 use std::collections::HashMap;
+use std::ptr::NonNull;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -11,7 +12,7 @@ use abreast::hal::backend::{
     Accelerator, Backend, RawBuffer, RawCommandList, RawExecutable, RawFence, RawQueue, Settings,
 };
 use abreast::hal::{
-    Buffer, Command, CompileStatistics, DeviceInfo, DeviceKind, Error, MemoryKind, Result, StepTime, Support,
+    Aspect, Buffer, Command, CompileStatistics, DeviceInfo, DeviceKind, Error, MemoryKind, Result, StepTime, Support,
 };
 use abreast::{Config, Device, Tensor};
 use abreast_cpu::CpuBackend;
@@ -24,6 +25,8 @@ pub struct StandIn {
     pub name: &'static str,
     pub declines: &'static [&'static str],
     pub software: bool,
+    /// Whether it computes in imported host memory.
+    pub is_unified: bool,
     pub uuid: Option<u8>,
     /// How long a node takes. The device sleeps meanwhile, so several can work at once on any machine.
     pub delay: fn(&Node) -> Duration,
@@ -45,6 +48,7 @@ pub struct State {
     pub runs: AtomicUsize,
     pub compiles: AtomicUsize,
     pub copies: AtomicUsize,
+    pub allocations: AtomicUsize,
     /// Buffers, executables and queues.
     pub live: AtomicUsize,
     pub bytes: AtomicU64,
@@ -73,6 +77,7 @@ impl StandIn {
             name,
             declines: &[],
             software: false,
+            is_unified: false,
             uuid: None,
             delay: |_| Duration::ZERO,
             launch: Duration::ZERO,
@@ -146,6 +151,9 @@ impl Backend for StandIn {
     fn devices(&self, settings: &Settings) -> Result<Vec<Arc<dyn Accelerator>>> {
         let mut info = DeviceInfo::new("stand-in", DeviceKind::Npu);
         (info.software, info.uuid) = (self.software, self.uuid.map(|byte| [byte; 16]));
+        if self.is_unified {
+            info.aspects.extend([Aspect::UnifiedMemory, Aspect::ImportedMemory]);
+        }
         let cpu = Device::list(&CpuBackend::default(), settings)?.remove(0);
         Ok(vec![Arc::new(Simulated { manner: self.clone(), info, cpu })])
     }
@@ -169,7 +177,13 @@ impl Accelerator for Simulated {
     }
 
     fn allocate(&self, bytes: usize, _: MemoryKind) -> Result<Box<dyn RawBuffer>> {
-        Ok(Box::new(Memory { held: self.manner.hold(bytes)?, bytes: Mutex::new(vec![0xA5; bytes]) }))
+        self.manner.state.allocations.fetch_add(1, SeqCst);
+        Ok(Box::new(Memory { held: self.manner.hold(bytes)?, bytes: Mutex::new(Box::new(vec![0xA5; bytes])) }))
+    }
+
+    #[allow(unsafe_code)]
+    unsafe fn import_host(&self, memory: NonNull<[u8]>) -> Result<Box<dyn RawBuffer>> {
+        Ok(Box::new(Memory { held: self.manner.hold(0)?, bytes: Mutex::new(Box::new(Imported(memory))) }))
     }
 
     fn supports(&self, graph: &Graph, node: NodeId) -> Support {
@@ -205,8 +219,22 @@ impl Accelerator for Simulated {
     }
 }
 
+struct Imported(NonNull<[u8]>);
+
+#[allow(unsafe_code)]
+// SAFETY: the memory is valid until the buffer is dropped, and `hal` orders all access to it.
+unsafe impl Send for Imported {}
+
+impl AsMut<[u8]> for Imported {
+    #[allow(unsafe_code)]
+    fn as_mut(&mut self) -> &mut [u8] {
+        // SAFETY: as for `Send`.
+        unsafe { self.0.as_mut() }
+    }
+}
+
 struct Memory {
-    bytes: Mutex<Vec<u8>>,
+    bytes: Mutex<Box<dyn AsMut<[u8]> + Send>>,
     held: Held,
 }
 
@@ -214,20 +242,21 @@ impl RawBuffer for Memory {
     fn write(&self, offset: usize, data: &[u8]) -> Result<()> {
         self.held.0.call()?;
         self.held.0.copies.fetch_add(1, SeqCst);
-        self.bytes.lock().unwrap()[offset..][..data.len()].copy_from_slice(data);
+        (**self.bytes.lock().unwrap()).as_mut()[offset..][..data.len()].copy_from_slice(data);
         Ok(())
     }
 
     fn read(&self, offset: usize, data: &mut [u8]) -> Result<()> {
         self.held.0.call()?;
         self.held.0.copies.fetch_add(1, SeqCst);
-        data.copy_from_slice(&self.bytes.lock().unwrap()[offset..][..data.len()]);
+        data.copy_from_slice(&(**self.bytes.lock().unwrap()).as_mut()[offset..][..data.len()]);
         Ok(())
     }
 }
 
 fn with_bytes<T>(buffer: &Buffer, visit: impl FnOnce(&mut [u8]) -> T) -> T {
-    visit(&mut buffer.raw::<Memory>().unwrap().bytes.lock().unwrap()[buffer.offset()..][..buffer.len()])
+    let mut bytes = buffer.raw::<Memory>().unwrap().bytes.lock().unwrap();
+    visit(&mut (**bytes).as_mut()[buffer.offset()..][..buffer.len()])
 }
 
 struct Compiled {
@@ -256,6 +285,10 @@ impl RawExecutable for Compiled {
     fn profile(&self, inputs: &[Buffer], outputs: &[Buffer]) -> Result<Vec<StepTime>> {
         self.held.0.call()?;
         self.compute(inputs, outputs).map(|_| self.steps.clone())
+    }
+
+    fn allows_aliasing(&self) -> bool {
+        true
     }
 
     fn export(&self) -> Result<Vec<u8>> {

@@ -5,7 +5,7 @@ use std::{env, fs};
 
 use abreast::graph::Builder;
 use abreast::graph::ops::{Gather, Unary};
-use abreast::{Config, DataType, Machine, Model, Precision, Session, Tensor, TensorType, Value};
+use abreast::{Config, DataType, Machine, Model, Precision, RunOptions, Session, Tensor, TensorType, Value};
 use abreast_conformance::Tolerance;
 use fastrand::Rng;
 use libtest_mimic::Trial;
@@ -47,7 +47,8 @@ pub fn trial_of_this_process() -> Option<Trial> {
     Some(Trial::test(name, move || body(&Subject::new(&backend)?)))
 }
 
-/// A model that looks up a row, and goes from the device to the CPU and back.
+/// A model that looks up a row, and goes from the device to the CPU and back, through shared memory if they have
+/// that. Its state is the latest result, and it gives the one before too.
 struct Subject {
     model: Model,
     config: Config,
@@ -65,8 +66,12 @@ impl Subject {
         let first = dense_layers(&mut b, row, 32, 1)?;
         let middle = b.add(Unary::Sin, &[first])?;
         let last = dense_layers(&mut b, middle, 32, 1)?;
-        let graph = b.finish(&[last])?;
-        let expected = (0..ROWS).map(|row| Ok(graph.evaluate(&[Tensor::vector(vec![row])])?.remove(0).into()));
+        let kept = b.input(b.ty(last).clone())?;
+        let before = b.add(Unary::Relu, &[kept])?;
+        let graph = b.finish(&[last, last, before])?;
+        let zeros = Tensor::zeros(graph.ty(graph.inputs()[1]).clone())?;
+        let expected =
+            (0..ROWS).map(|row| Ok(graph.evaluate(&[Tensor::vector(vec![row]), zeros.clone()])?.remove(0).into()));
 
         let (is_half, cache) = (backend == "level-zero", tempfile::tempdir()?);
         let mut config =
@@ -75,7 +80,7 @@ impl Subject {
         config.precision = if is_half { Precision::F16 } else { Precision::Model };
         config.cache_dir = Some(cache.path().into());
         Ok(Self {
-            model: Model::from_graph(&graph, &["row"], &["y"])?,
+            model: Model::from_graph(&graph, &["row", "kept"], &["y", "keep", "before"])?,
             config,
             expected: expected.collect::<Verdict<_>>()?,
             tolerance: Tolerance::norm(if is_half { 1e-2 } else { 1e-5 }),
@@ -83,16 +88,23 @@ impl Subject {
         })
     }
 
-    /// A row past the end must be an error, and every other must be right.
-    fn run(&self, session: &Session, row: i64) -> Verdict {
-        let outcome = session.run([("row", Tensor::vector(vec![row]))]);
-        let Some(expected) = self.expected.get(row as usize) else {
-            assert!(outcome.is_err_and(|error| error.to_string().contains("out of range")));
-            return Ok(());
-        };
-        let outputs = outcome?;
-        assert!(outputs.events().is_empty(), "{:?}", outputs.events());
-        Ok(self.tolerance.compare(outputs.values(), std::slice::from_ref(expected))?)
+    /// Looks the rows up in one stream. One past the end must be an error, and leave the state as it was.
+    fn run(&self, session: &Session, rows: impl IntoIterator<Item = i64>) -> Verdict {
+        let (mut state, mut latest) = (session.state([("keep", "kept")])?, vec![0f32; 32]);
+        for row in rows {
+            let outcome =
+                session.run_with([("row", Tensor::vector(vec![row]))], RunOptions::default().state(&mut state));
+            let Some(expected) = self.expected.get(row as usize) else {
+                assert!(outcome.is_err_and(|error| error.to_string().contains("out of range")));
+                continue;
+            };
+            let outputs = outcome?;
+            assert!(outputs.events().is_empty(), "{:?}", outputs.events());
+            let before = Tensor::new([1, 32], latest.iter().map(|value| value.max(0.0)).collect())?;
+            self.tolerance.compare(outputs.values(), &[expected.clone(), Value::Absent, before.into()])?;
+            latest = outputs.tensor("y")?.as_slice()?.to_vec();
+        }
+        Ok(())
     }
 }
 
@@ -143,17 +155,17 @@ fn on_threads(work: impl Fn(u64) -> Verdict + Copy + Send) -> Verdict {
 
 /// Nothing has loaded the driver yet, and each thread has a session of its own.
 fn threads_start_the_driver(subject: &Subject) -> Verdict {
-    on_threads(|number| subject.run(&Session::with_config(&subject.model, &subject.config)?, number as i64))
+    on_threads(|number| subject.run(&Session::with_config(&subject.model, &subject.config)?, [number as i64]))
 }
 
 fn threads_share_a_session(subject: &Subject) -> Verdict {
     let session = Session::with_config(&subject.model, &subject.config)?;
-    let partitions = session.plan([("row", Tensor::vector(vec![0i64]))])?.partitions;
+    let partitions = session.plan([("row", Tensor::vector(vec![0i64])), ("kept", wavy(&[1, 32], 1.0))])?.partitions;
     assert!(partitions.iter().filter(|part| part.device == *session.devices()[0].id()).count() >= 2, "{partitions:?}");
     let hammer = |runs: u64| {
         on_threads(|seed| {
             let mut random = Rng::with_seed(seed);
-            (0..runs / THREADS).try_for_each(|_| subject.run(&session, random.i64(0..=ROWS)))
+            (0..runs / THREADS / 25).try_for_each(|_| subject.run(&session, (0..25).map(|_| random.i64(0..=ROWS))))
         })
     };
     let runs = if is_full() { 100_000 } else { 1000 };
@@ -170,7 +182,7 @@ fn sessions_leave_nothing(subject: &Subject) -> Verdict {
             0 => Session::with_config(&subject.model, &subject.config)?,
             _ => Session::on_machine(&subject.model, &subject.config, &machine)?,
         };
-        subject.run(&session, number % ROWS)
+        subject.run(&session, [number % ROWS])
     };
     let sessions = if is_full() { 1000 } else { 20 };
     (0..sessions / 10 + 4).try_for_each(cycle)?;

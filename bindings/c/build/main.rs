@@ -7,7 +7,7 @@ use std::path::Path;
 use std::{env, fs};
 
 /// The modules that export things, in the header's order.
-const MODULES: [&str; 8] = ["error", "device", "selector", "config", "machine", "tensor", "model", "session"];
+const MODULES: [&str; 9] = ["error", "device", "selector", "config", "machine", "tensor", "model", "session", "state"];
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=src");

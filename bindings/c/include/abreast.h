@@ -62,6 +62,8 @@ typedef struct AbreastSession AbreastSession;
 typedef struct AbreastOutputs AbreastOutputs;
 /** Where each node runs, and why. */
 typedef struct AbreastPlan AbreastPlan;
+/** The values that one stream carries from run to run. They stay on their devices in between. */
+typedef struct AbreastState AbreastState;
 
 /* ---- Errors and the version ---- */
 
@@ -533,7 +535,7 @@ ABREAST_CHECK ABREAST_GIVE AbreastError *abreast_session_plan(
 /** Deletes a session. */
 void abreast_session_delete(ABREAST_TAKE AbreastSession *session);
 
-/** The output with this name, with no copy; NULL if it is an empty optional. It can be another run's input. */
+/** The output with this name, with no copy; NULL if it is an empty optional, or went to a state. It can be another run's input. */
 ABREAST_CHECK ABREAST_GIVE AbreastError *abreast_outputs_get(
     ABREAST_KEEP const AbreastOutputs *outputs,
     ABREAST_KEEP const char *name,
@@ -554,6 +556,44 @@ ABREAST_CHECK ABREAST_GIVE AbreastError *abreast_plan_json(
 
 /** Deletes a plan. */
 void abreast_plan_delete(ABREAST_TAKE AbreastPlan *plan);
+
+/* ---- State ---- */
+
+/** An output that is the next run's value of an input. */
+typedef struct AbreastStatePair {
+    ABREAST_KEEP const char *output;
+    ABREAST_KEEP const char *input;
+} AbreastStatePair;
+
+/** A state of `count` pairs, with no values yet. Any number of states may share a session. */
+ABREAST_CHECK ABREAST_GIVE AbreastError *abreast_state_new(
+    ABREAST_KEEP const AbreastSession *session,
+    ABREAST_KEEP const AbreastStatePair *pairs,
+    size_t count,
+    ABREAST_GIVE AbreastState **state);
+
+/**
+ * Like `abreast_session_run`, but the state supplies the paired inputs that are not given, and takes the paired
+ * outputs. In its first run they are zeros, if the model says enough of their shapes.
+ */
+ABREAST_CHECK ABREAST_GIVE AbreastError *abreast_session_run_with_state(
+    ABREAST_KEEP const AbreastSession *session,
+    ABREAST_KEEP AbreastState *state,
+    ABREAST_KEEP const AbreastInput *inputs,
+    size_t count,
+    ABREAST_GIVE AbreastOutputs **outputs);
+
+/** A copy of what the next run will get as this input; NULL before the first run. The session must still exist. */
+ABREAST_CHECK ABREAST_GIVE AbreastError *abreast_state_get(
+    ABREAST_KEEP const AbreastState *state,
+    ABREAST_KEEP const char *input,
+    ABREAST_GIVE AbreastTensor **tensor);
+
+/** Forgets a state's values, so that the next run starts a new stream. */
+ABREAST_CHECK ABREAST_GIVE AbreastError *abreast_state_reset(ABREAST_KEEP AbreastState *state);
+
+/** Deletes a state. */
+void abreast_state_delete(ABREAST_TAKE AbreastState *state);
 
 #ifdef __cplusplus
 }

@@ -16,4 +16,5 @@ mod model;
 mod pointer;
 mod selector;
 mod session;
+mod state;
 mod tensor;

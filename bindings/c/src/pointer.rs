@@ -26,7 +26,11 @@ impl<'a, T> Keep<'a, T> {
 #[repr(transparent)]
 pub struct Change<'a, T>(Option<&'a mut T>);
 
-impl<T> Change<'_, T> {
+impl<'a, T> Change<'a, T> {
+    pub fn get(self, name: &str) -> Result<&'a mut T> {
+        required(self.0, name)
+    }
+
     pub fn with(self, name: &str, change: impl FnOnce(&mut T) -> Result<()>) -> Outcome {
         guard(|| change(required(self.0, name)?))
     }

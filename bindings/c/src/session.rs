@@ -14,7 +14,7 @@ use crate::pointer::{Array, Give, Keep, Lend, Lent, Take, Text, c_string};
 use crate::tensor::AbreastTensor;
 
 /// A model on a set of devices.
-pub struct AbreastSession(Session);
+pub struct AbreastSession(pub(crate) Session);
 
 /// What one run gave.
 pub struct AbreastOutputs {
@@ -22,6 +22,13 @@ pub struct AbreastOutputs {
     run: Outputs,
     model: abreast::Model,
     values: Vec<Value>,
+}
+
+impl AbreastOutputs {
+    pub(crate) fn new(run: Outputs, model: &abreast::Model) -> Result<Self> {
+        let values = run.values().iter().map(Value::unlent).collect::<abreast::graph::Result<_>>()?;
+        Ok(Self { run, model: model.clone(), values })
+    }
 }
 
 /// Where each node runs, and why.
@@ -40,7 +47,7 @@ pub struct AbreastInput<'a> {
     tensor: Keep<'a, AbreastTensor>,
 }
 
-fn named<'a>(inputs: &[AbreastInput<'a>]) -> Result<Vec<(&'a str, Tensor)>> {
+pub(crate) fn named<'a>(inputs: &[AbreastInput<'a>]) -> Result<Vec<(&'a str, Tensor)>> {
     let read = |input: &AbreastInput<'a>| {
         Ok((input.name.get("an input's name")?, input.tensor.get("an input's tensor")?.for_a_run()?))
     };
@@ -90,9 +97,7 @@ pub extern "C" fn abreast_session_run(
     outputs.fill("outputs", || {
         // SAFETY: `count` is its length.
         let (session, inputs) = (&session.get("session")?.0, unsafe { inputs.get("inputs", count) }?);
-        let run = session.run(named(inputs)?)?;
-        let values = run.values().iter().map(Value::unlent).collect::<abreast::graph::Result<_>>()?;
-        Ok(AbreastOutputs { run, model: session.model().clone(), values })
+        AbreastOutputs::new(session.run(named(inputs)?)?, session.model())
     })
 }
 
@@ -117,7 +122,7 @@ pub extern "C" fn abreast_session_delete(session: Take<AbreastSession>) {
     session.delete();
 }
 
-/// The output with this name, with no copy; NULL if it is an empty optional. It can be another run's input.
+/// The output with this name, with no copy; NULL if it is an empty optional, or went to a state. It can be another run's input.
 #[unsafe(no_mangle)]
 pub extern "C" fn abreast_outputs_get(
     outputs: Keep<AbreastOutputs>,

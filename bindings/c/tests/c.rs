@@ -74,6 +74,7 @@ fn valgrind() -> Command {
     let mut command = Command::new("valgrind");
     command.args(["--quiet", "--error-exitcode=1", "--leak-check=full", "--errors-for-leak-kinds=all"]);
     command.args(["--show-leak-kinds=all", "--fair-sched=yes", "--read-inline-info=no"]);
+    command.arg(format!("--suppressions={HERE}/tests/valgrind.supp"));
     command
 }
 

@@ -262,6 +262,29 @@ static void test_bad_tensors(void) {
 }
 
 /* Each run sees the wrapped memory as it is then, and no result points into it. */
+/* The model passes its input on, so a run with no inputs gives what the run before was given. */
+static void test_state(const AbreastSession *session, AbreastInput input, const char *output) {
+    const AbreastStatePair pair = {output, input.name}, backward = {input.name, output};
+    AbreastState *state;
+    AbreastOutputs *outputs;
+    AbreastTensor *kept;
+    FAILS(abreast_state_new(session, &backward, 1, &state), ABREAST_INVALID, "has no output");
+    OK(abreast_state_new(session, &pair, 1, &state));
+    for (size_t count = 2; count-- > 0;) {
+        OK(abreast_session_run_with_state(session, state, &input, count, &outputs));
+        OK(abreast_outputs_get(outputs, output, &kept));
+        EXPECT(!kept);
+        abreast_outputs_delete(outputs);
+    }
+    OK(abreast_state_get(state, input.name, &kept));
+    EXPECT(floats(kept) != floats(input.tensor) && floats(kept)[15] == floats(input.tensor)[15]);
+    abreast_tensor_delete(kept);
+    OK(abreast_state_reset(state));
+    OK(abreast_state_get(state, input.name, &kept));
+    EXPECT(!kept);
+    abreast_state_delete(state);
+}
+
 static void test_wrapping(const char *identity_path, const AbreastConfig *config) {
     static char bytes[4096];
     FILE *file = fopen(identity_path, "rb");
@@ -285,6 +308,7 @@ static void test_wrapping(const char *identity_path, const AbreastConfig *config
     AbreastTensor *before = run(session, (AbreastInput){input->name, wrapped}, output->name);
     values[15] = 5;
     AbreastTensor *after = run(session, (AbreastInput){input->name, wrapped}, output->name);
+    test_state(session, (AbreastInput){input->name, wrapped}, output->name);
     abreast_tensor_delete(wrapped);
     free(values);
     EXPECT(floats(before)[15] == 0 && floats(after)[15] == 5);

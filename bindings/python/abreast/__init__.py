@@ -21,6 +21,7 @@ from ._options import (
 from ._providers import get_available_providers, get_device
 from ._session import InferenceSession
 from ._settings import Settings
+from ._state import State
 
 __version__ = VERSION
 
@@ -39,6 +40,7 @@ __all__ = [
     "NodeArg",
     "SessionOptions",
     "Settings",
+    "State",
     "devices",
     "disable_telemetry_events",
     "get_available_providers",

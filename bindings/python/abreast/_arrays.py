@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from ._errors import Error, InvalidArgument
 
 if TYPE_CHECKING:
-    from ._native import _Tensor
+    from ._native import _Tensor, _Value
 
 
 class ElementType(NamedTuple):
@@ -102,3 +102,10 @@ def from_tensor(tensor: _Tensor) -> NDArray[Any]:
     element = TYPES[code]
     carried: NDArray[Any] = np.ndarray(shape, element.carrier, memory)
     return carried.view(dtype_of(code)) if "float" in element.numpy_name else carried.astype(dtype_of(code))
+
+
+def from_value(value: _Value) -> Any:
+    """An array, a list of them, or None."""
+    if isinstance(value, tuple):
+        return from_tensor(value)
+    return None if value is None else [from_tensor(item) for item in value]

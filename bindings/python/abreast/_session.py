@@ -12,13 +12,14 @@ from typing import TYPE_CHECKING, Any, Unpack
 import numpy as np
 
 from . import _native
-from ._arrays import from_tensor, to_tensor
+from ._arrays import from_value, to_tensor
 from ._devices import Device
 from ._errors import InvalidArgument
 from ._model import ModelMetadata, NodeArg, Port
 from ._options import SessionOptions, settings_of
 from ._providers import Providers, present, providers_of
 from ._settings import Settings
+from ._state import State
 
 if TYPE_CHECKING:
     from ._native import _Value
@@ -87,13 +88,11 @@ class InferenceSession:
         """
         if run_options is not None:
             raise InvalidArgument("Abreast takes no run_options")
-        results: list[Any] = self._session.run(output_names, self._lend(input_feed))
-        for position, result in enumerate(results):
-            if isinstance(result, tuple):
-                results[position] = from_tensor(result)
-            elif result is not None:
-                results[position] = [from_tensor(item) for item in result]
-        return results
+        return [from_value(result) for result in self._session.run(output_names, self._lend(input_feed))]
+
+    def state(self, pairs: Mapping[str, str]) -> State:
+        """A state with no values yet, for one stream. Each key is an output, and its value the input that it feeds."""
+        return State(self, pairs)
 
     def _lend(self, input_feed: Mapping[str, Any]) -> dict[str, _Value]:
         feeds: dict[str, _Value] = {}

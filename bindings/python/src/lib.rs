@@ -12,6 +12,7 @@ mod io;
 mod memory;
 mod session;
 mod settings;
+mod state;
 
 #[pyo3::pymodule(name = "_native")]
 mod native {
@@ -23,6 +24,8 @@ mod native {
     use super::memory::Memory;
     #[pymodule_export]
     use super::session::Session;
+    #[pymodule_export]
+    use super::state::State;
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");

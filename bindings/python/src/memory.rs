@@ -92,9 +92,9 @@ pub enum Output {
 impl Output {
     pub fn new(value: Value) -> PyResult<Self> {
         Ok(match value {
-            Value::Tensor(tensor) => Self::Tensor(Memory::new(tensor)?),
             Value::Sequence(items) => Self::Sequence(items.into_iter().map(Memory::new).collect::<PyResult<_>>()?),
             Value::Absent => Self::Absent,
+            tensor => Self::Tensor(Memory::new(tensor.into_tensor().map_err(exception)?)?),
         })
     }
 

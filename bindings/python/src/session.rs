@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use abreast::io::hub;
-use abreast::{Compiled, Config, DataType, Dim, Model, Port, Value};
+use abreast::{Compiled, Config, DataType, Dim, Model, Port, RunOptions, Value};
 use pyo3::exceptions::PyRuntimeWarning;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedStr;
@@ -16,6 +16,7 @@ use crate::devices::{Described, describe};
 use crate::error::{detached, exception, model_exception};
 use crate::memory::{Output, borrow};
 use crate::settings;
+use crate::state::State;
 
 #[pyclass(frozen, module = "abreast._native")]
 pub struct Session {
@@ -111,18 +112,26 @@ impl Session {
         detached(py, || Ok(json!(self.session.plan(feeds.iter()).map_err(exception)?).to_string()))
     }
 
+    fn state(&self, pairs: Vec<(String, String)>) -> PyResult<State> {
+        self.session.state(pairs).map(State).map_err(exception)
+    }
+
     /// The outputs with these names, or all of them.
+    #[pyo3(signature = (output_names, feeds, state = None))]
     fn run<'py>(
         &self,
         py: Python<'py>,
         output_names: Option<Vec<PyBackedStr>>,
         feeds: &Bound<'py, PyDict>,
+        mut state: Option<PyRefMut<'py, State>>,
     ) -> PyResult<Vec<Bound<'py, PyAny>>> {
         let position = |name: &PyBackedStr| self.session.model().output_position(name).map_err(exception);
         let wanted = output_names.iter().flatten().map(position).collect::<PyResult<Vec<_>>>()?;
         let feeds = Feeds::borrow(feeds)?;
+        let options =
+            state.as_mut().map_or_else(RunOptions::default, |state| RunOptions::default().state(&mut state.0));
         let (outputs, events) = detached(py, || {
-            let run = self.session.run(feeds.iter()).map_err(exception)?;
+            let run = self.session.run_with(feeds.iter(), options).map_err(exception)?;
             let events = run.events().to_vec();
             let mut values = run.into_values();
             if !wanted.is_empty() {

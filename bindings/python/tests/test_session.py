@@ -197,3 +197,25 @@ class Inputs(unittest.TestCase):
         self.assertEqual([port.name for port in session.get_overridable_initializers()], ["w"])
         self.assertEqual(session.run(None, {"x": [1, 1]})[0].tolist(), [2, 3])
         self.assertEqual(session.run(None, {"x": [1, 1], "w": [5, 7]})[0].tolist(), [5, 7])
+
+
+class States(unittest.TestCase):
+    SUM = model("(float[n] x, float[n] sum) => (float[n] next, float[n] y)", "next = Add(x, sum)\ny = Neg(next)")
+
+    def test_each_state_carries_its_own_values(self):
+        session = abreast.InferenceSession(self.SUM, devices="cpu")
+        ones, pair = session.state({"next": "sum"}), session.state({"next": "sum"})
+        self.assertIsNone(ones["sum"])
+        for count in range(1, 4):
+            self.assertEqual(ones.run(["y"], {"x": [1, 1, 1]})[0].tolist(), [-count] * 3)
+            kept, y = pair.run(None, {"x": [2, 5]})
+            self.assertEqual((kept, y.tolist()), (None, [-2 * count, -5 * count]))
+        pair["sum"][0] = 100
+        self.assertEqual(pair["sum"].tolist(), [6, 15])
+        self.assertEqual(pair.run(["y"], {"x": [1, 1], "sum": [10, 20]})[0].tolist(), [-11, -21])
+        pair.reset()
+        self.assertEqual(pair.run(["y"], {"x": [3]})[0].tolist(), [-3])
+
+    def test_an_unknown_name_is_an_error(self):
+        with self.assertRaisesRegex(abreast.InvalidArgument, 'no input "total"'):
+            abreast.InferenceSession(self.SUM, devices="cpu").state({"next": "total"})

@@ -130,7 +130,8 @@ impl Builder {
     pub fn finish(mut self, outputs: &[ValueId]) -> Result<Graph> {
         self.check(outputs)?;
         let outputs = self.give_each_a_node(outputs)?;
-        let needed = self.needed_for(&outputs);
+        let mut needed = self.needed_for(&outputs);
+        self.inputs.iter().for_each(|input| needed[input.index()] = true);
         let mut renamed = vec![ValueId(0); self.values.len()];
         let mut values = Vec::with_capacity(needed.iter().filter(|&&needed| needed).count());
         for (index, value) in self.values.into_iter().enumerate().filter(|(index, _)| needed[*index]) {
@@ -181,9 +182,10 @@ impl Builder {
         Ok(distinct)
     }
 
-    fn needed_for(&self, outputs: &[ValueId]) -> Vec<bool> {
+    /// For each value, whether `outputs` depend on it.
+    pub(crate) fn needed_for(&self, outputs: &[ValueId]) -> Vec<bool> {
         let mut needed = vec![false; self.values.len()];
-        for value in outputs.iter().chain(&self.inputs) {
+        for value in outputs {
             needed[value.index()] = true;
         }
         for node in self.nodes.iter().rev() {

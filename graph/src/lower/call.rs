@@ -24,17 +24,18 @@ pub(crate) struct Call<'a> {
     statement: &'a Statement,
     operands: Vec<Option<(ValueId, Known<'a>)>>,
     arguments_read: RefCell<Vec<usize>>,
-    must_wait: Cell<bool>,
+    /// An operand whose value was needed and not known.
+    awaited: Cell<Option<ValueId>>,
 }
 
 impl<'a> Call<'a> {
     pub(crate) fn new(statement: &'a Statement, operands: Vec<Option<(ValueId, Known<'a>)>>) -> Self {
-        Self { statement, operands, arguments_read: RefCell::default(), must_wait: Cell::new(false) }
+        Self { statement, operands, arguments_read: RefCell::default(), awaited: Cell::new(None) }
     }
 
-    /// The arguments whose values were read, or `None` if a value was needed that is not computed yet.
-    pub(crate) fn finish(self) -> Option<Vec<usize>> {
-        (!self.must_wait.get()).then(|| self.arguments_read.into_inner())
+    /// The arguments whose values were read, or else an operand whose value was needed and is not known.
+    pub(crate) fn finish(self) -> Result<Vec<usize>, ValueId> {
+        self.awaited.get().map_or_else(|| Ok(self.arguments_read.into_inner()), Err)
     }
 
     pub(super) fn opset(&self) -> i64 {
@@ -90,8 +91,8 @@ impl<'a> Call<'a> {
                 self.arguments_read.borrow_mut().push(*number);
                 tensor.unlent().map(Some)
             }
-            Some((_, Known::Not)) => {
-                self.must_wait.set(true);
+            Some((value, Known::Not)) => {
+                self.awaited.set(Some(*value));
                 Err(invalid!("input {index} is not computed yet"))
             }
         }

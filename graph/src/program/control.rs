@@ -1,6 +1,8 @@
 //! Loop, Scan and SequenceMap: what each gives its body, and makes of the body's results.
 
-use super::{Block, Port, Value};
+use std::ops::Range;
+
+use super::{Block, Port, Statement, Value};
 use crate::error::{Result, ensure, invalid};
 use crate::lower::{Control, HostCall, axis_in, on_host};
 use crate::tensor::{DataType, Tensor, TensorType};
@@ -22,6 +24,21 @@ pub(super) fn start<'a>(kind: Control, call: &'a HostCall, body: &'a Block) -> R
         Control::Scan => Box::new(Scan::new(call, body)?),
         Control::SequenceMap => Box::new(SequenceMap::new(call, body)?),
     })
+}
+
+/// Which of an operator's inputs, and which of its body's results, are carried from pass to pass. Only those may stay
+/// on a device: the host slices or stacks the others, or decides by them.
+pub(super) fn carried(kind: Control, statement: &Statement) -> (Range<usize>, Range<usize>) {
+    let inputs = statement.inputs.len();
+    match kind {
+        Control::Loop => (2..inputs, 1..inputs.saturating_sub(1)),
+        Control::Scan => {
+            let state = inputs.saturating_sub(statement.attributes.size("num_scan_inputs", None).unwrap_or(inputs));
+            (0..state, 0..state)
+        }
+        // Its inputs that are not sequences are the same in every pass.
+        Control::SequenceMap => (1..inputs, 0..0),
+    }
 }
 
 pub(super) fn truth(condition: &Tensor) -> Result<bool> {
@@ -172,7 +189,7 @@ struct SequenceMap<'a> {
 impl<'a> SequenceMap<'a> {
     fn new(call: &HostCall, body: &'a Block) -> Result<Self> {
         let (inputs, length) = (call.values_from(0)?, call.value(0)?.sequence()?.len());
-        let fits = |input: &Value| matches!(input, Value::Tensor(_)) || input.tensors().len() == length;
+        let fits = |input: &Value| input.tensor_type().is_some() || input.tensors().len() == length;
         ensure!(inputs.iter().all(fits), "the sequences differ in length");
         Ok(Self { inputs, length, carried: Carried::new(Vec::new(), &body.ports)? })
     }

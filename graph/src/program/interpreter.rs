@@ -6,13 +6,13 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use super::bind::{Operand, Step, Wiring, bind};
+use super::bind::{Bound, Operand, Step, Wiring, bind};
 use super::seeds::Seeds;
 use super::stage_cache::{Footprint, StageCache};
-use super::task::Task;
-use super::{Program, Value, control};
+use super::task::{Deciding, Task};
+use super::{DeviceEngine, Need, Program, Roles, Value, control};
 use crate::error::{Error, Result, ensure, invalid};
-use crate::graph::{Graph, Source};
+use crate::graph::Source;
 use crate::interrupt;
 use crate::lower::{Control, HostCall, Semantics};
 use crate::tensor::{Tensor, TensorType};
@@ -23,47 +23,11 @@ pub const LOOP_LIMIT: u64 = 1_000_000;
 /// Binding new shapes takes about as long as this many passes through a small body.
 const PASSES_IN_A_BINDING: u64 = 32;
 
-/// What prepares and runs an [`Interpreter`]'s graphs.
-pub trait Engine {
-    /// A graph made ready to run.
-    type Plan;
-    /// Its failures, and the program's.
-    type Error: From<Error>;
-
-    /// Prepares one stage. After it, the interpreter itself will compute `on_host`: the model's
-    /// nodes whose results have no shape until they are computed.
-    fn prepare(&mut self, graph: Graph, on_host: &[Arc<Source>]) -> Result<Self::Plan, Self::Error>;
-
-    /// Runs a prepared stage.
-    fn execute(&mut self, plan: &Arc<Self::Plan>, inputs: &[Tensor]) -> Result<Vec<Tensor>, Self::Error>;
-
-    /// How long it has spent compiling, measuring and recovering, which a loop's time-out doesn't count.
-    fn set_up_time(&self) -> Duration {
-        Duration::ZERO
-    }
-}
-
-/// The engine that rewrites nothing and runs the reference operators.
-#[derive(Clone, Copy, Debug)]
-pub struct Reference;
-
-impl Engine for Reference {
-    type Plan = Graph;
-    type Error = Error;
-
-    fn prepare(&mut self, graph: Graph, _on_host: &[Arc<Source>]) -> Result<Graph> {
-        Ok(graph)
-    }
-
-    fn execute(&mut self, plan: &Arc<Graph>, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
-        plan.evaluate(inputs)
-    }
-}
-
 /// Runs a [`Program`] on any number of threads, keeping plans of type `P` for recent input shapes.
 ///
 /// Most models are one stage, and so one graph for each set of input shapes. Where a shape or a
 /// branch depends on computed data, the stage ends there and the next is bound to that value.
+/// Values pass between stages, and between the passes of a loop, wherever the engine has left them.
 pub struct Interpreter<P> {
     program: Arc<Program>,
     stages: Mutex<StageCache<Stage<P>>>,
@@ -78,8 +42,9 @@ struct Stage<P> {
     /// The types of the arguments that are tensors.
     signature: Vec<Option<TensorType>>,
     /// The arguments listed in `wiring.decided_by`.
-    deciding: Vec<Value>,
+    deciding: Vec<Tensor>,
     wiring: Wiring,
+    roles: Roles,
     plan: Arc<P>,
 }
 
@@ -87,7 +52,12 @@ impl<P> Stage<P> {
     fn serves(&self, task: &Arc<Task>, arguments: &[Value]) -> bool {
         Arc::ptr_eq(&self.task, task)
             && self.signature.iter().map(Option::as_ref).eq(arguments.iter().map(Value::tensor_type))
-            && self.wiring.decided_by.iter().map(|&index| &arguments[index]).eq(&self.deciding)
+            && self
+                .wiring
+                .decided_by
+                .iter()
+                .map(|&index| arguments[index].tensor().ok())
+                .eq(self.deciding.iter().map(Some))
     }
 }
 
@@ -115,7 +85,7 @@ impl<P> Interpreter<P> {
     }
 
     /// Checks the inputs, which are in the order of [`Program::all_inputs`], and runs the program.
-    pub fn run<E: Engine<Plan = P>>(&self, engine: &mut E, inputs: Vec<Value>) -> Result<Vec<Value>, E::Error> {
+    pub fn run<E: DeviceEngine<Plan = P>>(&self, engine: &mut E, inputs: Vec<Value>) -> Result<Vec<Value>, E::Error> {
         self.run_numbered(engine, inputs, self.next_run_number())
     }
 
@@ -125,24 +95,28 @@ impl<P> Interpreter<P> {
     }
 
     /// Like [`run`](Self::run), for a run that has taken [its number](Self::next_run_number) already.
-    pub fn run_numbered<E: Engine<Plan = P>>(
+    pub fn run_numbered<E: DeviceEngine<Plan = P>>(
         &self,
         engine: &mut E,
         inputs: Vec<Value>,
         number: u64,
     ) -> Result<Vec<Value>, E::Error> {
-        self.start(engine, &inputs, number)?.task(&self.program.main.task, inputs)
+        self.start(engine, &inputs, number)?.task(&self.program.main.task, inputs, true)
     }
 
     /// Prepares the first stage for such inputs without running it, and gives its plan if no other follows.
-    pub fn prepare<E: Engine<Plan = P>>(&self, engine: &mut E, inputs: &[Value]) -> Result<Option<Arc<P>>, E::Error> {
-        let stage = self.start(engine, inputs, 0)?.stage(&self.program.main.task, inputs)?;
+    pub fn prepare<E: DeviceEngine<Plan = P>>(
+        &self,
+        engine: &mut E,
+        inputs: &[Value],
+    ) -> Result<Option<Arc<P>>, E::Error> {
+        let stage = self.start(engine, inputs, 0)?.stage(&self.program.main.task, inputs, true)?;
         let has_body = |step: &Step| matches!(step.statement.semantics, Semantics::Control(_));
         let is_whole = stage.wiring.next.is_none() && !stage.wiring.steps.iter().any(has_body);
         Ok(is_whole.then(|| stage.plan.clone()))
     }
 
-    fn start<'a, E: Engine<Plan = P>>(
+    fn start<'a, E: DeviceEngine<Plan = P>>(
         &'a self,
         engine: &'a mut E,
         inputs: &[Value],
@@ -155,7 +129,7 @@ impl<P> Interpreter<P> {
 }
 
 /// One run's way through the stages.
-struct Run<'a, E: Engine> {
+struct Run<'a, E: DeviceEngine> {
     interpreter: &'a Interpreter<E::Plan>,
     engine: &'a mut E,
     seeds: Seeds,
@@ -164,20 +138,20 @@ struct Run<'a, E: Engine> {
     clash: Option<String>,
 }
 
-impl<E: Engine> Run<'_, E> {
-    fn task(&mut self, task: &Arc<Task>, mut registers: Vec<Value>) -> Result<Vec<Value>, E::Error> {
-        let mut stage = self.stage(task, &registers)?;
+impl<E: DeviceEngine> Run<'_, E> {
+    /// Runs the model's main graph, or else a loop's body.
+    fn task(&mut self, task: &Arc<Task>, mut registers: Vec<Value>, is_main: bool) -> Result<Vec<Value>, E::Error> {
+        let mut stage = self.stage(task, &registers, is_main)?;
         loop {
-            let input = |operand| self.fetch(operand, &registers).into_tensor();
-            let inputs = stage.wiring.graph_inputs.iter().map(input).collect::<Result<Vec<_>>>()?;
-            registers.extend(self.engine.execute(&stage.plan, &inputs)?.into_iter().map(Value::Tensor));
+            let inputs = stage.wiring.graph_inputs.iter().map(|operand| self.fetch(operand, &registers)).collect();
+            registers.extend(self.engine.execute_stage(&stage.plan, inputs, &stage.roles)?);
             for step in &stage.wiring.steps {
                 let results = self.step(step, &registers)?;
                 registers.extend(results);
             }
             registers = stage.wiring.results.iter().map(|operand| self.fetch(operand, &registers)).collect();
             match &stage.wiring.next {
-                Some(next) => stage = self.stage(next, &registers)?,
+                Some(next) => stage = self.stage(next, &registers, is_main)?,
                 None => return Ok(registers),
             }
         }
@@ -188,8 +162,20 @@ impl<E: Engine> Run<'_, E> {
         interrupt::check()?;
         let statement = &*step.statement;
         let at_node = |error: Error| E::Error::from(error.at(statement.source()));
-        let inputs = step.inputs.iter().map(|operand| operand.as_ref().map(|operand| self.fetch(operand, registers)));
-        let call = HostCall::new(statement, inputs.collect());
+        let (carried, need) = match statement.semantics {
+            Semantics::Control(kind) => (control::carried(kind, statement).0, need_in_control(kind)),
+            _ => (0..0, Need::HostOperator),
+        };
+        let mut inputs = Vec::with_capacity(step.inputs.len());
+        for (position, operand) in step.inputs.iter().enumerate() {
+            let value = operand.as_ref().map(|operand| self.fetch(operand, registers));
+            inputs.push(match value {
+                Some(value) if carried.contains(&position) => Some(self.engine.keep(value)),
+                Some(value) => Some(self.on_host(value, need, statement.source())?),
+                None => None,
+            });
+        }
+        let call = HostCall::new(statement, inputs);
         let results = match statement.semantics {
             Semantics::Host(compute) => compute(&call).map_err(at_node)?,
             Semantics::Control(kind) => self.repeat(kind, step, &call, registers)?,
@@ -215,6 +201,8 @@ impl<E: Engine> Run<'_, E> {
         let mut repeater = control::start(kind, call, body).map_err(at_node)?;
         let captures = step.captures.iter().take(body.captures.len());
         let captures: Vec<_> = captures.map(|operand| self.fetch(operand, registers)).collect();
+        let captures: Vec<_> = captures.into_iter().map(|value| self.engine.keep(value)).collect();
+        let carried = control::carried(kind, &step.statement).1;
         let started = (Instant::now(), self.engine.set_up_time());
         while let Some(mut arguments) = repeater.next_arguments().map_err(at_node)? {
             self.count_pass(started).map_err(at_node)?;
@@ -222,7 +210,13 @@ impl<E: Engine> Run<'_, E> {
                 return Err(at_node(invalid!("its body takes {} inputs, not {}", body.arity(), arguments.len())));
             }
             arguments.extend_from_slice(&captures);
-            repeater.accept(self.task(&body.task, arguments)?).map_err(at_node)?;
+            let mut results = self.task(&body.task, arguments, false)?;
+            for (position, result) in results.iter_mut().enumerate().filter(|(position, _)| !carried.contains(position))
+            {
+                let need = if position < carried.start { Need::Branch } else { Need::HostOperator };
+                *result = self.on_host(result.clone(), need, step.statement.source())?;
+            }
+            repeater.accept(results).map_err(at_node)?;
         }
         repeater.finish().map_err(at_node)
     }
@@ -250,26 +244,62 @@ impl<E: Engine> Run<'_, E> {
         }
     }
 
-    fn stage(&mut self, task: &Arc<Task>, arguments: &[Value]) -> Result<Arc<Stage<E::Plan>>, E::Error> {
-        let Interpreter { program, stages, timeout, .. } = self.interpreter;
-        if let Some(stage) = stages.lock().find(task.site(), |stage| stage.serves(task, arguments)) {
-            return Ok(stage);
+    fn on_host(&mut self, value: Value, need: Need, node: &Arc<Source>) -> Result<Value, E::Error> {
+        if let Some(on_device) = value.only_on_device() {
+            self.engine.download(on_device, need, node)?;
         }
+        Ok(if matches!(value, Value::Device(_)) { value.into_tensor()?.into() } else { value })
+    }
+
+    fn stage(&mut self, task: &Arc<Task>, arguments: &[Value], is_main: bool) -> Result<Arc<Stage<E::Plan>>, E::Error> {
+        let Interpreter { program, stages, timeout, .. } = self.interpreter;
+        let (graph, wiring) = loop {
+            self.download_deciding(task, arguments)?;
+            if let Some(stage) = stages.lock().find(task.site(), |stage| stage.serves(task, arguments)) {
+                return Ok(stage);
+            }
+            let explain = |error: Error| self.clash.iter().fold(error, |error, clash| error.with_hint(clash));
+            match interrupt::within(*timeout, || bind(program, task, arguments)).map_err(explain)? {
+                Bound::Stage(graph, wiring) => break (graph, wiring),
+                Bound::Awaits(deciding) => task.body.deciding.write().extend(deciding),
+            }
+        };
         self.passes += PASSES_IN_A_BINDING;
-        let explain = |error: Error| self.clash.iter().fold(error, |error, clash| error.with_hint(clash));
-        let (graph, wiring) = interrupt::within(*timeout, || bind(program, task, arguments)).map_err(explain)?;
         let computed = wiring.steps.iter().filter(|step| matches!(step.statement.semantics, Semantics::Host(_)));
         let on_host: Vec<_> = computed.map(|step| step.statement.source().clone()).collect();
+        let roles = match is_main && wiring.next.is_none() {
+            true => wiring.roles(arguments.len(), graph.outputs().len(), Arc::ptr_eq(task, &program.main.task)),
+            false => Roles::default(),
+        };
         let footprint = Footprint::of(&graph, &wiring);
+        let deciding = wiring.decided_by.iter().map(|&index| arguments[index].tensor()?.unlent());
         let stage = Arc::new(Stage {
             task: task.clone(),
             signature: arguments.iter().map(|value| value.tensor_type().cloned()).collect(),
-            deciding: wiring.decided_by.iter().map(|&index| arguments[index].unlent()).collect::<Result<_>>()?,
-            plan: Arc::new(self.engine.prepare(graph, &on_host)?),
+            deciding: deciding.collect::<Result<_>>()?,
+            plan: Arc::new(self.engine.prepare_stage(graph, &on_host)?),
             wiring,
+            roles,
         });
         // Freeing a plan can wait on its device, so it happens after the lock is released.
         let _evicted = stages.lock().insert(task.site(), stage.clone(), footprint);
         Ok(stage)
     }
+
+    /// Downloads the arguments that have decided such a task's shapes or branches before.
+    fn download_deciding(&mut self, task: &Task, arguments: &[Value]) -> Result<(), E::Error> {
+        let known = task.body.deciding.read().clone();
+        for Deciding { slot, need, node } in &known {
+            let argument = task.parameters.iter().zip(arguments).find(|(parameter, _)| *parameter == slot);
+            if let Some(value) = argument.and_then(|(_, value)| value.only_on_device()) {
+                self.engine.download(value, *need, node)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Why the host needs an input that is not carried: a Loop decides by those, and a Scan slices them.
+fn need_in_control(kind: Control) -> Need {
+    if matches!(kind, Control::Loop) { Need::Branch } else { Need::HostOperator }
 }

@@ -41,14 +41,18 @@ pub struct Port {
 }
 
 impl Port {
-    fn check(&self, value: &Value) -> Result<()> {
+    /// Checks a value's kind, element type, rank and fixed extents.
+    pub fn check(&self, value: &Value) -> Result<()> {
         let kind_fits = match value {
-            Value::Tensor(_) => !self.sequence,
+            Value::Tensor(_) | Value::Device(_) => !self.sequence,
             Value::Sequence(_) => self.sequence,
             Value::Absent => self.optional,
         };
         ensure!(kind_fits, "the model takes input {self}, but was given {}", value.kind());
-        value.tensors().iter().try_for_each(|tensor| self.check_type(tensor.ty()))
+        match value.tensor_type() {
+            Some(ty) => self.check_type(ty),
+            None => value.tensors().iter().try_for_each(|tensor| self.check_type(tensor.ty())),
+        }
     }
 
     fn check_type(&self, ty: &TensorType) -> Result<()> {

@@ -2,8 +2,11 @@
 
 use std::sync::{Arc, OnceLock};
 
-use super::{Slot, Statement};
+use parking_lot::RwLock;
+
+use super::{Need, Slot, Statement};
 use crate::constant::Constant;
+use crate::graph::Source;
 
 /// Statements still to run, as a function of some slots.
 pub(crate) struct Task {
@@ -38,11 +41,21 @@ pub(super) struct Body {
     pub(super) statements: Vec<Arc<Statement>>,
     /// From its first binding. It spares each later one a walk over all that waits for later stages.
     pub(super) outline: OnceLock<Outline>,
+    /// The parameters that have had to be downloaded before it could be bound.
+    pub(super) deciding: RwLock<Vec<Deciding>>,
+}
+
+/// A parameter whose value decides a node's shape or branch.
+#[derive(Clone)]
+pub(super) struct Deciding {
+    pub(super) slot: Slot,
+    pub(super) need: Need,
+    pub(super) node: Arc<Source>,
 }
 
 impl Body {
     pub(super) fn new(statements: Vec<Arc<Statement>>) -> Arc<Self> {
-        Arc::new(Self { statements, outline: OnceLock::new() })
+        Arc::new(Self { statements, outline: OnceLock::new(), deciding: RwLock::default() })
     }
 }
 

@@ -1,24 +1,45 @@
 //! What a model takes and returns.
 
+use std::any::Any;
+use std::fmt;
+use std::sync::Arc;
+
 use crate::error::{Result, invalid};
 use crate::tensor::{Tensor, TensorType};
 
 /// A model's input or output: nearly always a tensor.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug)]
+#[non_exhaustive]
 pub enum Value {
-    /// One tensor.
+    /// One tensor in the host's memory.
     Tensor(Tensor),
+    /// One tensor in a device's memory.
+    Device(Arc<dyn DeviceValue>),
     /// A list of tensors of one element type.
     Sequence(Vec<Tensor>),
     /// An optional that holds nothing. One that holds something is that thing.
     Absent,
 }
 
+/// A tensor that a [`DeviceEngine`](super::DeviceEngine) keeps on its devices.
+pub trait DeviceValue: Any + fmt::Debug + Send + Sync {
+    /// Its element type and shape.
+    fn ty(&self) -> &TensorType;
+
+    /// Its copy on the host, if it has one.
+    fn on_host(&self) -> Option<&Tensor> {
+        None
+    }
+}
+
 impl Value {
-    /// The tensor that this must be.
+    /// The host tensor that this must be.
     pub fn tensor(&self) -> Result<&Tensor> {
         match self {
             Self::Tensor(tensor) => Ok(tensor),
+            Self::Device(value) => {
+                value.on_host().ok_or_else(|| invalid!("{} is on a device: download it", value.ty()))
+            }
             other => Err(invalid!("a tensor is needed, not {}", other.kind())),
         }
     }
@@ -39,18 +60,30 @@ impl Value {
         }
     }
 
-    /// Every tensor in it.
+    /// Every host tensor in it.
     pub fn tensors(&self) -> &[Tensor] {
         match self {
             Self::Tensor(tensor) => std::slice::from_ref(tensor),
             Self::Sequence(items) => items,
-            Self::Absent => &[],
+            Self::Device(_) | Self::Absent => &[],
         }
     }
 
     /// Its type, if it is one tensor.
     pub fn tensor_type(&self) -> Option<&TensorType> {
-        if let Self::Tensor(tensor) = self { Some(tensor.ty()) } else { None }
+        match self {
+            Self::Tensor(tensor) => Some(tensor.ty()),
+            Self::Device(value) => Some(value.ty()),
+            Self::Sequence(_) | Self::Absent => None,
+        }
+    }
+
+    /// The tensor, if it is on a device and has no copy on the host.
+    pub fn only_on_device(&self) -> Option<&dyn DeviceValue> {
+        match self {
+            Self::Device(value) if value.on_host().is_none() => Some(&**value),
+            _ => None,
+        }
     }
 
     /// A clone that is safe to keep: see [`Tensor::unlent`].
@@ -58,13 +91,18 @@ impl Value {
         Ok(match self {
             Self::Tensor(tensor) => Self::Tensor(tensor.unlent()?),
             Self::Sequence(items) => Self::Sequence(items.iter().map(Tensor::unlent).collect::<Result<_>>()?),
-            Self::Absent => Self::Absent,
+            Self::Device(_) | Self::Absent => self.clone(),
         })
+    }
+
+    /// The type of the tensor that this must be, wherever it is.
+    pub(crate) fn required_type(&self) -> Result<&TensorType> {
+        self.tensor_type().ok_or_else(|| invalid!("a tensor is needed, not {}", self.kind()))
     }
 
     pub(crate) fn kind(&self) -> &'static str {
         match self {
-            Self::Tensor(_) => "a tensor",
+            Self::Tensor(_) | Self::Device(_) => "a tensor",
             Self::Sequence(_) => "a sequence",
             Self::Absent => "an empty optional",
         }
@@ -74,5 +112,18 @@ impl Value {
 impl From<Tensor> for Value {
     fn from(tensor: Tensor) -> Self {
         Self::Tensor(tensor)
+    }
+}
+
+/// A tensor on a device equals only its own clones.
+impl PartialEq for Value {
+    fn eq(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Tensor(a), Self::Tensor(b)) => a == b,
+            (Self::Device(a), Self::Device(b)) => Arc::ptr_eq(a, b),
+            (Self::Sequence(a), Self::Sequence(b)) => a == b,
+            (Self::Absent, Self::Absent) => true,
+            _ => false,
+        }
     }
 }

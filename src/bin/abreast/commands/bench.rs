@@ -57,7 +57,7 @@ pub fn time(job: &Job, timing: Timing, output: Option<PathBuf>, console: &mut Co
     if let Some((file, profile)) = trace_file.zip(profile.as_ref()) {
         file.write(trace::of(profile).to_string())?;
     }
-    let nodes = profile.map(|profile| profile.by_node());
+    let nodes = profile.as_ref().map(|profile| profile.by_node());
 
     if console.json {
         let mut document = json!({
@@ -75,14 +75,16 @@ pub fn time(job: &Job, timing: Timing, output: Option<PathBuf>, console: &mut Co
             "timings": plan.timings,
             "statistics": super::plan::statistics(&plan, session),
         });
-        if let Some(nodes) = &nodes {
+        if let Some((nodes, profile)) = nodes.as_ref().zip(profile) {
             document["profile"] = nodes.iter().map(describe).collect();
+            document["transfers"] = json!(profile.report.transfers);
         }
         console.document(&document);
         return Ok(());
     }
-    if let Some(nodes) = &nodes {
+    if let Some((nodes, profile)) = nodes.as_ref().zip(profile) {
         print_profile(nodes, console);
+        super::plan::print_transfers(&profile.report, console);
     }
     console.line(format!(
         "Median {:.4} ms, p99 {:.4} ms, {runs_per_s:.1} runs a second.",

@@ -37,6 +37,7 @@ pub fn show(job: &Job, page: Option<PathBuf>, console: &mut Console) -> Result<(
     });
     console.table([["NODE", "OPERATOR", "DEVICE", "WHY"].map(String::from)].into_iter().chain(rows));
     console.line("");
+    print_transfers(&report, console);
     if !report.timings.is_empty() {
         let is_staged = report.timings.iter().any(|timing| timing.stage > 0);
         let rows = report.timings.iter().map(|timing| {
@@ -48,6 +49,25 @@ pub fn show(job: &Job, page: Option<PathBuf>, console: &mut Console) -> Result<(
     }
     summarize("Runs", &report, session, console);
     Ok(())
+}
+
+/// Lists each tensor that is handed over, with its route, and its time if the model ran.
+pub fn print_transfers(report: &Report, console: &mut Console) {
+    if report.transfers.is_empty() {
+        return;
+    }
+    let end =
+        |partition: Option<usize>| partition.map_or("host".into(), |index| report.partitions[index].device.to_string());
+    let rows = report.transfers.iter().map(|transfer| {
+        let time = transfer.ms.map_or_else(String::new, |ms| format!("{ms:9.4}"));
+        let times = if transfer.count > 1 { format!(", {} times", transfer.count) } else { String::new() };
+        let tensor = format!("{} {}", transfer.node.as_deref().unwrap_or("an input"), transfer.tensor);
+        let (from, to, why) = (end(transfer.from), end(transfer.to), format!("{}{times}", transfer.purpose));
+        [tensor, from, to, transfer.route.to_string(), size(transfer.bytes as u64), why, time]
+    });
+    let time = if report.transfers[0].ms.is_some() { "       MS" } else { "" };
+    console.table([["TRANSFER", "FROM", "TO", "ROUTE", "SIZE", "WHY", time].map(String::from)].into_iter().chain(rows));
+    console.line("");
 }
 
 /// As in `conv1 +2`.

@@ -115,14 +115,18 @@ function showTimingsAndTransfers() {
     const label = isStaged ? `stage ${stage + 1}: ${placement}` : placement;
     byId("timings").append(element("tr", {}, cell(label), numberCell(milliseconds(ms)), cell(chosen ? "chosen" : "")));
   }
+  const PURPOSES = { shape: "decides a shape", branch: "decides a branch", host_operator: "feeds a host operator" };
   const end = (index) => {
-    if (index === null) return cell("the caller");
+    if (index === null) return cell("the host");
     const { device } = plan.partitions[index];
     return cell(badge(device, `${device} #${index + 1}`));
   };
-  for (const { node, tensor, bytes, from, to } of plan.transfers) {
+  for (const { node, tensor, bytes, from, to, route, purpose, count, ms } of plan.transfers) {
     const name = cell(node ?? "an input", faint(tensor));
-    byId("transfers").append(element("tr", {}, name, end(from), end(to), numberCell(size(bytes))));
+    const way = cell(route.replace("_", " "), faint(PURPOSES[purpose] ?? ""));
+    const amount = numberCell(count > 1 ? `${count} × ${size(bytes)}` : size(bytes));
+    const time = numberCell(ms === null ? "" : milliseconds(ms));
+    byId("transfers").append(element("tr", {}, name, end(from), end(to), way, amount, time));
   }
   byId("timings-section").hidden = plan.timings.length === 0;
   byId("transfers-section").hidden = plan.transfers.length === 0;

@@ -1,0 +1,223 @@
+//! From a choice to a plan that has compiled and fits, around whatever fails on the way.
+
+mod compile;
+
+use std::sync::Arc;
+
+use abreast_graph::Graph;
+use abreast_hal as hal;
+
+use self::compile::{Compiled, compile};
+use crate::devices::{DeviceIndex, DeviceSet};
+use crate::error::on;
+use crate::placement::{
+    Answers, Choice, Costs, Exclusion, Flow, Footprint, Layout, Measurements, Partition, Placement, StageGraph,
+    partition, place, timeline,
+};
+use crate::runtime::{Lane, PIPELINE_DEPTH, Pass, Plan, Runtime, Transfers};
+use crate::{Error, Policy, Result};
+
+/// How much of its share a device keeps each time that it runs out of memory, and how often that is tried.
+const SHRINK: f64 = 0.7;
+const MOST_SHRINKS: usize = 8;
+
+/// Plans one stage, and remembers what has gone wrong for it.
+pub(crate) struct Planner {
+    pub devices: Arc<DeviceSet>,
+    pub stage: Arc<StageGraph>,
+    pub policy: Policy,
+    pub exclusions: Vec<Exclusion>,
+    /// What each device's share may need, by [`Footprint`]'s estimate.
+    budgets: Vec<Option<u64>>,
+    shrinks: usize,
+    /// Whether a run has found a device out of memory.
+    pub has_lacked_room: bool,
+}
+
+impl Planner {
+    pub fn new(devices: &Arc<DeviceSet>, stage: &Arc<StageGraph>, policy: Policy) -> Self {
+        let budgets = devices.limits.iter().map(|limit| limit.map(|limit| limit.bytes)).collect();
+        Self {
+            devices: devices.clone(),
+            stage: stage.clone(),
+            policy,
+            exclusions: Vec::new(),
+            budgets,
+            shrinks: 0,
+            has_lacked_room: false,
+        }
+    }
+
+    pub fn graph(&self) -> &Graph {
+        &self.stage.graph
+    }
+
+    pub fn answers(&self) -> Answers<'_> {
+        Answers::new(&self.devices, self.graph(), &self.exclusions)
+    }
+
+    fn runs_at_once(&self) -> usize {
+        if self.policy == Policy::Throughput { PIPELINE_DEPTH } else { 1 }
+    }
+
+    /// The graph's needs, if some device may not have room for all of it.
+    pub fn footprint(&self) -> Option<Footprint> {
+        let footprint = Footprint::if_tight(self.graph(), &self.budgets, self.runs_at_once())?;
+        let holds_all = |device| footprint.fits(&vec![device; self.graph().nodes().len()]);
+        (!(0..self.budgets.len()).all(holds_all)).then_some(footprint)
+    }
+
+    /// Keeps a device out of this stage. False if it was out already.
+    pub fn exclude(&mut self, device: DeviceIndex, reason: String) -> bool {
+        let is_new = !self.exclusions.iter().any(|exclusion| exclusion.device == device && exclusion.nodes.is_none());
+        self.exclusions.extend(is_new.then_some(Exclusion { device, nodes: None, reason }));
+        is_new
+    }
+
+    /// Places and compiles. With `costs`, a split may have its devices work at the same time.
+    pub fn build(
+        &mut self,
+        runtime: &Runtime,
+        choice: &Choice,
+        costs: Option<&Costs>,
+        lane: &mut Lane,
+    ) -> Result<Plan> {
+        let mut compiled = Compiled::new();
+        loop {
+            let layout = self.lay_out(choice, costs)?;
+            let results = compile(&self.devices, self.graph(), &layout.partitions, &compiled, &[]);
+            compiled.clear();
+            let (mut parts, mut failures) = (Vec::new(), Vec::new());
+            for (partition, result) in layout.partitions.iter().zip(results) {
+                match result {
+                    Ok(part) => parts.push((partition, part)),
+                    Err(cause) => failures.push((partition, cause)),
+                }
+            }
+            if !failures.is_empty() {
+                compiled.extend(parts.into_iter().map(|(partition, part)| (partition.clone(), part.executable)));
+                for (partition, cause) in failures {
+                    compiled.retain(|kept, _| kept.device != partition.device || !is_lack_of_room(&cause));
+                    self.after_failed_compile(&layout, partition, cause)?;
+                }
+                continue;
+            }
+            let parts = parts.into_iter().map(|(_, part)| part).collect();
+            let plan = Plan::new(self.placement(layout), parts);
+            if !self.may_lack_room() || self.fits(runtime, &plan, lane)? {
+                return Ok(plan);
+            }
+            lane.clear();
+        }
+    }
+
+    /// Like [`build`](Self::build), with what was measured for this stage at some size.
+    pub fn build_measured(
+        &mut self,
+        runtime: &Runtime,
+        choice: &Choice,
+        measurements: &Arc<Measurements>,
+        lane: &mut Lane,
+    ) -> Result<Plan> {
+        let costs = (!choice.nodes.is_empty()).then(|| measurements.costs(self.graph(), &self.devices));
+        Ok(self.build(runtime, choice, costs.as_ref(), lane)?.backed_by(measurements))
+    }
+
+    /// A plan of a layout that was saved, unless some of it no longer compiles.
+    pub fn restore(&self, layout: &Layout, blobs: &[Option<&[u8]>]) -> Option<Plan> {
+        let parts = compile(&self.devices, self.graph(), &layout.partitions, &Compiled::new(), blobs);
+        Some(Plan::new(self.placement(layout.clone()), parts.into_iter().collect::<hal::Result<_>>().ok()?))
+    }
+
+    fn placement(&self, layout: Layout) -> Placement {
+        let (devices, stage) = (self.devices.clone(), self.stage.clone());
+        Placement { devices, stage, policy: self.policy, layout, measurements: None }
+    }
+
+    fn lay_out(&self, choice: &Choice, costs: Option<&Costs>) -> Result<Layout> {
+        let placed = place(&self.answers(), &self.stage.on_host, choice, self.footprint().as_ref())?;
+        // In a pipeline, other runs keep the devices busy.
+        let overlapping = costs.filter(|_| self.policy != Policy::Throughput).and_then(|costs| {
+            Some(timeline(&Flow::new(self.graph()), costs, &placed.device_of)).filter(|timeline| timeline.overlaps())
+        });
+        Ok(Layout {
+            concurrent: overlapping.is_some(),
+            partitions: overlapping
+                .map_or_else(|| partition(self.graph(), &placed.device_of), |timeline| timeline.partitions()),
+            exclusions: self.exclusions.iter().cloned().chain(placed.crowded_out).collect(),
+        })
+    }
+
+    fn after_failed_compile(&mut self, layout: &Layout, partition: &Partition, cause: hal::Error) -> Result<()> {
+        let device = partition.device;
+        match cause {
+            _ if device == self.devices.host => return Err(on(&self.devices.all[device])(cause)),
+            hal::Error::Graph(_) | hal::Error::DeviceLost(_) => return Err(on(&self.devices.all[device])(cause)),
+            _ if is_lack_of_room(&cause) => self.shrink(layout, device, SHRINK, &cause.to_string()),
+            _ => {
+                tracing::debug!("{} failed to compile a partition: {cause}", self.devices.id(device));
+                let reason = format!("failed to compile: {}", excerpt(&cause));
+                self.exclusions.push(Exclusion { device, nodes: Some(partition.nodes.clone()), reason });
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether a plan must be tried for size. Otherwise a run allocates only what it needs, which is less than a
+    /// rehearsal does if its values are on the devices already.
+    fn may_lack_room(&self) -> bool {
+        self.has_lacked_room
+            || self.devices.limits.iter().flatten().any(|limit| limit.is_users)
+            || Footprint::if_tight(self.graph(), &self.budgets, self.runs_at_once()).is_some()
+    }
+
+    /// Rehearses the plan, which allocates the rest of its memory, and checks what each device now holds.
+    fn fits(&mut self, runtime: &Runtime, plan: &Plan, lane: &mut Lane) -> Result<bool> {
+        let (devices, layout) = (self.devices.clone(), &plan.placement.layout);
+        let used = |device| layout.partitions.iter().any(|partition| partition.device == device);
+        let held = |device: DeviceIndex| devices.limits[device].and_then(|_| devices.all[device].memory_in_use());
+        let before: Vec<_> = (0..devices.all.len()).map(held).collect();
+        match Pass::new(runtime, plan, lane, &mut Transfers::default()).rehearse() {
+            Err(Error::Device { device, cause }) if is_lack_of_room(&cause) && device != *devices.id(devices.host) => {
+                let index = (0..devices.all.len()).find(|&index| *devices.id(index) == device).unwrap_or(0);
+                self.shrink(layout, index, SHRINK, &cause.to_string());
+                return Ok(false);
+            }
+            outcome => outcome?,
+        }
+        let mut fits = true;
+        for device in (0..devices.all.len()).filter(|&device| used(device)) {
+            let (Some(limit), Some(before), Some(now)) = (devices.limits[device], before[device], held(device)) else {
+                continue;
+            };
+            let other_lanes = now.saturating_sub(before) * (self.runs_at_once() as u64 - 1);
+            let taken = (now + other_lanes).saturating_sub(limit.baseline);
+            if taken > limit.bytes {
+                self.shrink(layout, device, 0.9 * limit.bytes as f64 / taken as f64, "no room within its memory limit");
+                fits = false;
+            }
+        }
+        Ok(fits)
+    }
+
+    fn shrink(&mut self, layout: &Layout, device: DeviceIndex, factor: f64, reason: &str) {
+        self.shrinks += 1;
+        if self.shrinks > MOST_SHRINKS {
+            self.exclude(device, reason.into());
+        }
+        let need = Footprint::new(self.graph(), &self.budgets, self.runs_at_once()).need(&layout.device_of(), device);
+        self.budgets[device] = Some((need as f64 * factor) as u64);
+    }
+}
+
+fn is_lack_of_room(cause: &hal::Error) -> bool {
+    matches!(cause, hal::Error::OutOfMemory { .. })
+}
+
+/// The start of a message, on one line, since a plan repeats it for each node. `-v` shows the whole.
+fn excerpt(cause: &hal::Error) -> String {
+    const LENGTH: usize = 400;
+    let text = if let hal::Error::Compile { log } = cause { log.clone() } else { cause.to_string() };
+    let line = text.split_whitespace().collect::<Vec<_>>().join(" ");
+    line.char_indices().nth(LENGTH).map_or(line.clone(), |(end, _)| format!("{}…", &line[..end]))
+}

@@ -1,0 +1,44 @@
+//! Running compiled partitions, and moving their tensors.
+
+mod lane;
+mod operands;
+mod pass;
+mod plan;
+mod recordings;
+mod transfers;
+mod values;
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use self::lane::Lanes;
+pub(crate) use self::lane::{Lane, Pools};
+pub(crate) use self::pass::{Pass, StepTimes, Target, run_within};
+pub(crate) use self::plan::{Part, Plan};
+pub use self::transfers::Purpose;
+pub(crate) use self::transfers::{End, Transfer, Transfers};
+pub use self::values::DeviceTensor;
+pub(crate) use self::values::Located;
+use crate::devices::DeviceSet;
+use crate::{Options, Policy};
+
+/// Runs at once on one replica: while one computes, one copies in and one copies out.
+pub(crate) const PIPELINE_DEPTH: usize = 3;
+
+/// What all of a session's runs share.
+pub(crate) struct Runtime {
+    pub devices: Arc<DeviceSet>,
+    pub lanes: Lanes,
+    /// In a stream, runs take turns on a device that uses the host's cores, since each would use them all.
+    core_locks: Vec<Option<Mutex<()>>>,
+}
+
+impl Runtime {
+    pub fn new(options: &Options) -> Self {
+        let devices = Arc::new(DeviceSet::new(options));
+        let lock =
+            |device| (options.policy == Policy::Throughput && devices.uses_host_cores(device)).then(Mutex::default);
+        Self { core_locks: (0..devices.all.len()).map(lock).collect(), lanes: Lanes::default(), devices }
+    }
+}

@@ -1,0 +1,143 @@
+//! One graph, placed and compiled.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use abreast_graph::{Graph, ValueId};
+use abreast_hal::Executable;
+
+use super::recordings::Recordings;
+use crate::devices::DeviceIndex;
+use crate::placement::{Measurements, Placement};
+
+/// A partition's executable, with the values of the whole graph that it reads and writes.
+pub(crate) struct Part {
+    pub executable: Executable,
+    pub inputs: Vec<ValueId>,
+    pub outputs: Vec<ValueId>,
+}
+
+/// A position in [`Plan::edges`]. The graph's inputs come first, in their own order.
+pub(super) type EdgeIndex = usize;
+
+/// A tensor that enters or leaves a partition.
+pub(super) struct Edge {
+    pub value: ValueId,
+    /// The step that computes it, unless it is an input.
+    pub producer: Option<usize>,
+    /// The last step that reads it.
+    pub last_reader: Option<usize>,
+    /// Whether another device reads it where it was written.
+    pub is_shared: bool,
+    /// Which of the graph's outputs it is.
+    pub output: Option<usize>,
+}
+
+/// One partition, ready to run.
+pub(crate) struct Step {
+    pub device: DeviceIndex,
+    pub executable: Executable,
+    pub(super) inputs: Vec<EdgeIndex>,
+    pub(super) outputs: Vec<EdgeIndex>,
+    /// The steps on other devices whose results it reads.
+    pub(super) awaits: Vec<usize>,
+    /// Whether the host goes on to the next step without waiting for this one.
+    pub(super) is_asynchronous: bool,
+    /// Whether another API on the same card waits for it by a semaphore.
+    pub(super) signals: bool,
+    pub(super) recordings: Recordings,
+}
+
+/// A placement, compiled.
+pub(crate) struct Plan {
+    pub placement: Arc<Placement>,
+    pub steps: Vec<Step>,
+    pub(super) edges: Vec<Edge>,
+    /// The edge of each of the graph's outputs.
+    pub(super) outputs: Vec<EdgeIndex>,
+}
+
+impl Plan {
+    /// Joins the compiled partitions of `placement`.
+    pub fn new(placement: Placement, parts: Vec<Part>) -> Self {
+        let (graph, devices) = (&placement.stage.graph, &placement.devices);
+        let edge = |value, producer| Edge { value, producer, last_reader: None, is_shared: false, output: None };
+        let mut edges: Vec<_> = graph.inputs().iter().map(|&input| edge(input, None)).collect();
+        let mut edge_of: HashMap<ValueId, EdgeIndex> = graph.inputs().iter().copied().zip(0..).collect();
+        let mut steps = Vec::<Step>::with_capacity(parts.len());
+        for (part, partition) in parts.into_iter().zip(&placement.layout.partitions) {
+            let (position, device) = (steps.len(), partition.device);
+            let inputs: Vec<_> = part.inputs.iter().map(|value| edge_of[value]).collect();
+            let mut awaits = Vec::new();
+            for &input in &inputs {
+                edges[input].last_reader = Some(position);
+                if let Some(producer) = edges[input].producer.filter(|&producer| steps[producer].device != device) {
+                    edges[input].is_shared |= devices.share_memory(steps[producer].device, device);
+                    steps[producer].signals |= devices.share_semaphores(steps[producer].device, device);
+                    awaits.push(producer);
+                }
+            }
+            awaits.sort_unstable();
+            awaits.dedup();
+            let outputs = (edges.len()..).take(part.outputs.len()).collect();
+            edge_of.extend(part.outputs.iter().copied().zip(edges.len()..));
+            edges.extend(part.outputs.iter().map(|&value| edge(value, Some(position))));
+            let (executable, recordings) = (part.executable, Recordings::default());
+            steps.push(Step {
+                device,
+                executable,
+                inputs,
+                outputs,
+                awaits,
+                is_asynchronous: false,
+                signals: false,
+                recordings,
+            });
+        }
+        let outputs: Vec<_> = graph.outputs().iter().map(|output| edge_of[output]).collect();
+        outputs.iter().enumerate().for_each(|(position, &output)| edges[output].output = Some(position));
+        for position in 0..steps.len() {
+            steps[position].is_asynchronous = is_asynchronous(&placement, &steps, position);
+        }
+        Self { placement: Arc::new(placement), steps, edges, outputs }
+    }
+
+    pub fn graph(&self) -> &Graph {
+        &self.placement.stage.graph
+    }
+
+    /// Attaches the measurements by which it was chosen, before any report can share its placement.
+    pub fn backed_by(mut self, measurements: &Arc<Measurements>) -> Self {
+        if let Some(placement) = Arc::get_mut(&mut self.placement) {
+            placement.measurements = Some(measurements.clone());
+        }
+        self
+    }
+
+    /// The device that computes one of the graph's outputs.
+    pub fn device_of_output(&self, position: usize) -> Option<DeviceIndex> {
+        Some(self.steps[self.edges[self.outputs[position]].producer?].device)
+    }
+
+    /// For a plan of one step: the graph's position of each of that step's inputs, and of each of its outputs.
+    pub fn arguments_of_only_step(&self) -> (impl Iterator<Item = usize>, impl Iterator<Item = usize>) {
+        let step = &self.steps[0];
+        (step.inputs.iter().copied(), step.outputs.iter().filter_map(|&output| self.edges[output].output))
+    }
+
+    /// Frees what was recorded on lanes that have gone.
+    pub fn forget_dead_lanes(&self) {
+        self.steps.iter().for_each(|step| step.recordings.sweep());
+    }
+}
+
+/// Waiting at once is cheaper, so a step is only submitted if the device or the host can get on with another.
+fn is_asynchronous(placement: &Placement, steps: &[Step], position: usize) -> bool {
+    let step = &steps[position];
+    let is_linked = |&other: &usize| placement.devices.share_semaphores(steps[other].device, step.device);
+    let is_independent = |next: &Step| !next.awaits.contains(&position);
+    let has_company = || steps[position + 1..].iter().any(|later| later.device != step.device);
+    step.signals
+        || step.awaits.iter().any(is_linked)
+        || placement.layout.concurrent && steps.get(position + 1).is_some_and(is_independent) && has_company()
+}

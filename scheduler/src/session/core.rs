@@ -1,0 +1,184 @@
+//! What a session's runs share: making a stage's plans, and taking a failed device out of them.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use abreast_graph::rewrite::{self, HalfPrecision};
+use abreast_graph::{DataType, Graph, Interpreter, Magnitudes, Program, Source, Tensor, Value, interrupt};
+use abreast_hal as hal;
+
+use super::half_range::RangeGuard;
+use super::saved::SavedPlans;
+use super::stage::{Home, Replicas, Stage};
+use crate::devices::{DeviceIndex, DeviceSet};
+use crate::measuring::MeasurementCache;
+use crate::placement::{Choice, StageGraph};
+use crate::planning::Planner;
+use crate::runtime::{DeviceTensor, Located, Plan, Purpose, Runtime, Transfers};
+use crate::{Error, Event, Options, Policy, Precision, Result};
+
+/// All that a scheduler shares with its workers and its bound models.
+pub(super) struct Core {
+    pub program: Arc<Program>,
+    pub interpreter: Interpreter<Stage>,
+    pub options: Options,
+    pub runtime: Runtime,
+    pub measurements: MeasurementCache,
+    pub saved: Option<SavedPlans>,
+    /// The most runs at once that any stage has had use for.
+    pub runs_at_once: AtomicUsize,
+    pub magnitudes: Magnitudes,
+    pub range_guard: Option<RangeGuard>,
+}
+
+impl Core {
+    pub fn new(program: Arc<Program>, options: Options) -> Self {
+        let runtime = Runtime::new(&options);
+        let interpreter = Interpreter::new(program.clone()).with_loop_limit(options.loop_limit);
+        Self {
+            interpreter: interpreter.with_seed(options.seed).with_timeout(options.timeout),
+            measurements: MeasurementCache::new(&program, &runtime.devices, &options),
+            saved: None,
+            runs_at_once: AtomicUsize::new(1),
+            magnitudes: Magnitudes::default(),
+            range_guard: (options.precision == Precision::F16).then(|| RangeGuard::new(&program)),
+            program,
+            options,
+            runtime,
+        }
+    }
+
+    pub fn devices(&self) -> &Arc<DeviceSet> {
+        &self.runtime.devices
+    }
+
+    /// The device of the first input that is on one. Nodes go there where they can, and nothing is measured.
+    pub fn home_of(&self, inputs: &[Value]) -> Home {
+        let devices = self.devices();
+        let mut holders =
+            inputs.iter().filter_map(|input| devices.index_of(DeviceTensor::of(input)?.buffer().device()));
+        let home = holders.find(|home| devices.preference().contains(home))?;
+        (self.options.policy != Policy::Priority || devices.preference()[0] != home).then_some(home)
+    }
+
+    /// The values, with a host copy in place of each that is on a device.
+    pub fn on_host(&self, values: &[Value]) -> Result<Vec<Value>> {
+        let copy = |value: &Value| {
+            let mut value = value.clone();
+            Located::track(&mut value, self.devices())?;
+            let Some(located) = Located::of(&value) else { return Ok(value) };
+            Ok(located.download(self.devices(), Purpose::Output, &mut Transfers::default())?.clone().into())
+        };
+        values.iter().map(copy).collect()
+    }
+
+    /// The graph that is placed.
+    pub fn simplify(&self, mut graph: Graph) -> Result<Graph> {
+        graph.pin(|node| self.devices().pin_of(&node.origin.sources));
+        Ok(interrupt::within(self.options.timeout, || rewrite::simplify(graph, &self.options.rewrites))?)
+    }
+
+    pub fn stage(&self, graph: Graph, on_host: &[Arc<Source>]) -> Result<Stage> {
+        let mut graph = self.simplify(graph)?;
+        if self.options.precision == Precision::F16 {
+            graph = self.to_half_precision(&graph)?;
+        }
+        Ok(Stage::new(self.devices(), StageGraph { graph, on_host: on_host.to_vec() }, self.options.policy))
+    }
+
+    fn to_half_precision(&self, graph: &Graph) -> Result<Graph> {
+        const WORTH_A_THREAD_BYTES: usize = 64 << 10;
+        let operands = graph.nodes().iter().flat_map(|node| &node.inputs);
+        let mut unread: Vec<_> = operands.filter_map(|&operand| graph.constant(operand)).collect();
+        unread.retain(|constant| {
+            let ty = constant.ty();
+            ty.dtype == DataType::F32 && ty.bytes() >= WORTH_A_THREAD_BYTES && !self.magnitudes.knows(constant)
+        });
+        hal::try_in_parallel(usize::MAX, unread.into_iter(), |constant| self.magnitudes.of(constant))?;
+        Ok(HalfPrecision::of(graph, &self.magnitudes)?.graph)
+    }
+
+    /// A stage's plans, made if need be. `None` if that takes measuring, and there are no inputs to measure with.
+    pub fn replicas(&self, stage: &Stage, home: Home, inputs: Option<&[Tensor]>) -> Result<Option<Arc<Replicas>>> {
+        let devices = self.devices();
+        let mut planner = stage.planner.lock();
+        if let Some(replicas) = stage.current(devices, home) {
+            return Ok(Some(replicas));
+        }
+        // The old plans hold memory that the new ones may need.
+        stage.forget(|other| other == home);
+        let losses = devices.losses();
+        for device in 0..devices.all.len() {
+            if let Some(cause) = devices.how_lost(device) {
+                planner.exclude(device, format!("failed in a run: {cause}"));
+            }
+        }
+        let Some(plans) = self.plans(&mut planner, home, inputs)? else { return Ok(None) };
+        let replicas = Arc::new(Replicas::new(plans, self.options.policy, losses));
+        self.runs_at_once.fetch_max(replicas.runs_at_once(), Ordering::Relaxed);
+        stage.replicas.write().push((home, replicas.clone()));
+        Ok(Some(replicas))
+    }
+
+    fn plans(&self, planner: &mut Planner, home: Home, inputs: Option<&[Tensor]>) -> Result<Option<Vec<Plan>>> {
+        let choice = match home {
+            Some(home) => Choice::preferring(home, self.devices()),
+            None => {
+                if let Some(plans) = self.saved.as_ref().and_then(|saved| saved.restore(planner)) {
+                    return Ok(Some(plans));
+                }
+                let contenders = match self.options.policy {
+                    Policy::Priority => Vec::new(),
+                    _ => planner.answers().contenders(planner.footprint().is_some()),
+                };
+                if contenders.len() > 1 {
+                    return self.measurements.plans(&self.runtime, &self.options, planner, &contenders, inputs);
+                }
+                Choice::in_order(self.devices().preference())
+            }
+        };
+        Ok(Some(vec![self.runtime.lanes.with(0, |lane| planner.build(&self.runtime, &choice, None, lane))?]))
+    }
+
+    /// The device whose failure an error is, if the run may go on without it.
+    pub fn replaceable_device(&self, error: &Error) -> Option<DeviceIndex> {
+        let Error::Device { device, cause } = error else { return None };
+        let devices = self.devices();
+        let index = (0..devices.all.len()).find(|&index| devices.id(index) == device)?;
+        let is_callers_fault = matches!(cause, hal::Error::InvalidArgument(_));
+        (self.options.fallback && index != devices.host && !is_callers_fault).then_some(index)
+    }
+
+    /// The first time that a stage runs out of memory, has it planned again to fit. Returns whether that is so.
+    pub fn makes_room(&self, stage: &Stage, error: &Error) -> bool {
+        let Error::Device { device, cause: hal::Error::OutOfMemory { .. } } = error else { return false };
+        let mut planner = stage.planner.lock();
+        let is_first = device != self.options.host.id() && !std::mem::replace(&mut planner.has_lacked_room, true);
+        if is_first {
+            stage.forget(|_| true);
+        }
+        is_first
+    }
+
+    /// Takes a failed device out of a stage, so that trying again goes elsewhere. Other errors come back.
+    pub fn recover(&self, stage: &Stage, error: Error) -> Result<Event> {
+        let (Some(device), Error::Device { device: id, cause }) = (self.replaceable_device(&error), &error) else {
+            return Err(error);
+        };
+        let mut planner = stage.planner.lock();
+        // A pin is an order, which no other device can carry out.
+        if planner.graph().nodes().iter().any(|node| node.origin.pin == Some(device)) {
+            return Err(error);
+        }
+        let lost = matches!(cause, hal::Error::DeviceLost(_) | hal::Error::Timeout);
+        let event = Event { device: id.clone(), cause: cause.to_string(), lost };
+        if lost {
+            self.devices().lose(device, &event.cause);
+        }
+        if planner.exclude(device, format!("failed in a run: {cause}")) {
+            tracing::warn!("{event}");
+            stage.forget(|_| true);
+        }
+        Ok(event)
+    }
+}

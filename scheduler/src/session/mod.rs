@@ -1,0 +1,198 @@
+//! A model bound to devices.
+
+mod bound;
+mod compare;
+mod core;
+mod execution;
+mod half_range;
+mod profile;
+mod saved;
+mod stage;
+mod state;
+mod workers;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use abreast_graph::{Program, Value};
+use abreast_hal::{CompileStatistics, Device};
+use serde::Serialize;
+
+pub use self::bound::{Bound, Input, Resident};
+use self::core::Core;
+use self::execution::{Destination, Execution};
+pub use self::saved::Saved;
+use self::saved::SavedPlans;
+use self::stage::Replicas;
+pub use self::state::State;
+use self::workers::Workers;
+pub use self::workers::{Pending, bytes_of};
+use crate::placement::Placement;
+use crate::runtime::{Pass, Transfer, Transfers};
+use crate::{Error, Event, Options, Report, Result};
+
+/// Runs one model on a set of devices, from any number of threads.
+///
+/// Inputs are in the order of [`Program::all_inputs`].
+pub struct Scheduler {
+    workers: Workers,
+    core: Arc<Core>,
+    /// What each device's compiler had done before.
+    baseline: Vec<CompileStatistics>,
+}
+
+/// What one run gave, and how.
+pub struct Run {
+    /// In the order of [`Program::outputs`].
+    pub outputs: Vec<Value>,
+    /// The failures from which it recovered.
+    pub events: Vec<Event>,
+    /// How long it took, not counting any wait in the queue.
+    pub elapsed: Duration,
+    stages: Vec<Arc<Placement>>,
+    transfers: Vec<Transfer>,
+}
+
+/// How one run differs from the usual, which gives host tensors and keeps nothing.
+#[derive(Default)]
+pub struct RunOptions<'a> {
+    /// Supplies those of its inputs that are `Absent`, and takes its outputs, which are then `Absent` in the result.
+    pub state: Option<&'a mut State>,
+    /// Whether each output stays where it was computed, as a [`DeviceTensor`](crate::DeviceTensor).
+    pub outputs_on_device: bool,
+}
+
+impl Run {
+    /// The device that began it.
+    pub fn first_device(&self) -> Option<&Device> {
+        let first = |stage: &Arc<Placement>| stage.layout.partitions.first().map(|partition| partition.device);
+        self.stages.iter().find_map(|stage| Some(&stage.devices.all[first(stage)?]))
+    }
+
+    /// The plan that it executed.
+    pub fn report(&self) -> Report {
+        Report { events: self.events.clone(), ..Report::of(&self.stages, &self.transfers) }
+    }
+}
+
+/// The slow work that has been done since a session began.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Statistics {
+    /// Kernels, or graphs, that the devices' compilers built.
+    pub compiled: u64,
+    /// Those that came from the cache or a compiled file instead.
+    pub from_cache: u64,
+    /// How often each of a vendor compiler's fusions took effect.
+    pub fusions: BTreeMap<String, u64>,
+    /// Stages whose placements were measured.
+    pub measured: usize,
+    /// The time that measuring took.
+    pub measuring_ms: f64,
+}
+
+impl Scheduler {
+    /// Checks the pins. Nothing is placed or compiled until input shapes are known.
+    ///
+    /// What was `saved` is used if it is for this model on such devices with these options.
+    pub fn new(program: Arc<Program>, mut options: Options, saved: Option<Arc<Saved>>) -> Result<Self> {
+        for pin in &mut options.pins {
+            pin.nodes = pin.nodes.resolve(program.nodes()).ok_or_else(|| Error::UnmatchedPin(pin.nodes.clone()))?;
+        }
+        let mut core = Core::new(program, options);
+        core.saved = saved.and_then(|saved| SavedPlans::open(saved, &core));
+        let baseline = core.devices().all.iter().map(Device::compile_statistics).collect();
+        let core = Arc::new(core);
+        Ok(Self { workers: Workers::new(&core), core, baseline })
+    }
+
+    /// Every device that it may use.
+    pub fn devices(&self) -> &[Device] {
+        &self.core.devices().all
+    }
+
+    /// The options that it was made with.
+    pub fn options(&self) -> &Options {
+        &self.core.options
+    }
+
+    /// Whether what was saved is in use.
+    pub fn uses_saved(&self) -> bool {
+        self.core.saved.is_some()
+    }
+
+    /// Runs the model. Each input may be on the host or on one of its devices.
+    pub fn run(&self, inputs: Vec<Value>, options: RunOptions) -> Result<Run> {
+        let destination = if options.outputs_on_device { Destination::Device } else { Destination::Host };
+        if let Some(state) = options.state {
+            return state.run(&self.core, inputs, destination);
+        }
+        let destinations =
+            vec![destination; if options.outputs_on_device { self.core.program.outputs().len() } else { 0 }];
+        let mut execution = Execution::new(&self.core);
+        (execution.number, execution.destinations) = (self.core.interpreter.next_run_number(), &destinations);
+        execution.run(inputs)
+    }
+
+    /// Queues a run for other threads. It waits only while the queue is full.
+    pub fn submit(&self, inputs: Vec<Value>) -> Result<Pending> {
+        self.core.program.check_inputs(&inputs)?;
+        self.workers.submit(inputs)
+    }
+
+    /// How many runs at once its plans so far can keep busy.
+    pub fn runs_at_once(&self) -> usize {
+        self.core.runs_at_once.load(std::sync::atomic::Ordering::Relaxed)
+    }
+
+    /// Places and compiles as much of the model as such inputs decide. It is run only to be measured.
+    pub fn prepare(&self, inputs: Vec<Value>) -> Result<()> {
+        let (core, home) = (&*self.core, self.core.home_of(&inputs));
+        let Some(stage) = Execution::new(core).prepare(&inputs)? else { return Ok(()) };
+        // A run gets round what a rehearsal has failed on, or says why it can't.
+        match stage.current(core.devices(), home).filter(|replicas| self.rehearse(replicas).is_ok()) {
+            Some(_) => Ok(()),
+            None => Execution::new(core).run(inputs).map(drop),
+        }
+    }
+
+    /// Has the first of a stage's plans allocate and record as a run would, and gives the transfers of such a run.
+    fn rehearse(&self, replicas: &Replicas) -> Result<Transfers> {
+        let (runtime, mut transfers) = (&self.core.runtime, Transfers::default());
+        runtime.lanes.with(0, |lane| Pass::new(runtime, &replicas.plans[0], lane, &mut transfers).rehearse())?;
+        Ok(transfers)
+    }
+
+    /// Places and compiles the model for such inputs. It is run only to be measured, if later shapes depend on its
+    /// results, or if some inputs are on devices.
+    pub fn plan(&self, inputs: Vec<Value>) -> Result<Report> {
+        let (core, is_from_host) = (&*self.core, inputs.iter().all(|input| input.only_on_device().is_none()));
+        let stage = Execution::new(core).prepare(&inputs)?.filter(|_| is_from_host);
+        let replicas = stage.and_then(|stage| stage.current(core.devices(), None));
+        let Some((transfers, replicas)) =
+            replicas.and_then(|replicas| Some((self.rehearse(&replicas).ok()?, replicas)))
+        else {
+            return Execution::new(core).run(inputs).map(|run| run.report());
+        };
+        let mut report = Report::of(std::slice::from_ref(&replicas.plans[0].placement), &transfers.all);
+        report.transfers.iter_mut().for_each(|transfer| transfer.ms = None);
+        Ok(report)
+    }
+
+    /// What has been compiled and measured so far. Other sessions on the same devices count too.
+    pub fn statistics(&self) -> Statistics {
+        let (measured, spent) = self.core.measurements.effort();
+        let mut sum = Statistics { measured, measuring_ms: spent.as_secs_f64() * 1e3, ..Statistics::default() };
+        for (device, before) in self.devices().iter().zip(&self.baseline) {
+            let now = device.compile_statistics();
+            sum.compiled += now.compiled.saturating_sub(before.compiled);
+            sum.from_cache += now.from_cache.saturating_sub(before.from_cache);
+            for (fusion, count) in now.fusions {
+                let added = count.saturating_sub(before.fusions.get(&fusion).copied().unwrap_or(0));
+                *sum.fusions.entry(fusion).or_default() += added;
+            }
+        }
+        sum
+    }
+}

@@ -1,0 +1,137 @@
+//! Values that pass from one run to the next, and stay on their devices in between.
+
+use std::sync::{Arc, Weak};
+
+use abreast_graph::{Dim, Port, Tensor, TensorType, Value};
+
+use super::core::Core;
+use super::execution::{Destination, Execution};
+use super::{Run, Scheduler};
+use crate::runtime::{DeviceTensor, Located, Pools, Purpose, Transfers};
+use crate::{Error, Result};
+
+/// What one stream or conversation carries from run to run: each of some outputs is the next run's value of an input.
+pub struct State {
+    session: Weak<Core>,
+    pairs: Vec<Pair>,
+    /// Its own, so that its runs alternate between the same two sets of buffers whatever other states do.
+    pools: Pools,
+}
+
+struct Pair {
+    output: usize,
+    input: usize,
+    /// `Absent` before the first run.
+    value: Value,
+}
+
+impl Scheduler {
+    /// A state with no values yet, from pairs of an output's position and an input's.
+    pub fn state(&self, pairs: &[(usize, usize)]) -> Result<State> {
+        let program = &self.core.program;
+        for (index, &(output, input)) in pairs.iter().enumerate() {
+            let (Some(from), Some(to)) = (program.outputs().get(output), program.all_inputs().get(input)) else {
+                return Err(invalid(format!("the model has no output {output}, or no input {input}")));
+            };
+            if from.dtype.zip(to.dtype).is_some_and(|(from, to)| from != to) || from.sequence != to.sequence {
+                return Err(invalid(format!("output {from} can't be the next run's input {to}")));
+            }
+            if pairs[..index].iter().any(|&(other_output, other_input)| other_output == output || other_input == input)
+            {
+                return Err(invalid(format!("output {:?} or input {:?} is paired twice", from.name, to.name)));
+            }
+        }
+        let pairs = pairs.iter().map(|&(output, input)| Pair { output, input, value: Value::Absent }).collect();
+        Ok(State { session: Arc::downgrade(&self.core), pairs, pools: Pools::default() })
+    }
+}
+
+impl State {
+    /// Whether it supplies the input at this position.
+    pub fn supplies(&self, input: usize) -> bool {
+        self.pairs.iter().any(|pair| pair.input == input)
+    }
+
+    /// A host copy of what the next run would get as the input at this position, or `Absent` before the first run.
+    pub fn get(&self, input: usize) -> Result<Value> {
+        let core = self.session.upgrade().ok_or_else(|| invalid("the state's session has ended".into()))?;
+        let name = || core.program.all_inputs().get(input).map_or("", |port| &port.name);
+        let pair = self.pairs.iter().find(|pair| pair.input == input);
+        let pair = pair.ok_or_else(|| invalid(format!("input {:?} is not part of the state", name())))?;
+        let Some(located) = Located::of(&pair.value) else { return Ok(pair.value.clone()) };
+        if let Some(device) = located.stranded_on(core.devices()) {
+            return Err(Error::Lost { tensor: format!("input {:?}", name()), device: device.id().clone() });
+        }
+        Ok(located.download(core.devices(), Purpose::Output, &mut Transfers::default())?.clone().into())
+    }
+
+    /// Forgets its values, so that the next run starts a new stream.
+    pub fn reset(&mut self) {
+        self.pairs.iter_mut().for_each(|pair| pair.value = Value::Absent);
+    }
+
+    /// Runs the model. An input that is `Absent` comes from the state, and the paired outputs go to it.
+    pub(super) fn run(&mut self, core: &Arc<Core>, mut inputs: Vec<Value>, others: Destination) -> Result<Run> {
+        if !std::ptr::eq(self.session.as_ptr(), Arc::as_ptr(core)) {
+            return Err(invalid("the state belongs to another session".into()));
+        }
+        let mut destinations = vec![others; core.program.outputs().len()];
+        for pair in &self.pairs {
+            inputs.resize(inputs.len().max(pair.input + 1), Value::Absent);
+            if matches!(inputs[pair.input], Value::Absent) {
+                inputs[pair.input] = match &pair.value {
+                    Value::Absent => first_value(core.program.all_inputs(), pair.input, &inputs)?,
+                    value => value.clone(),
+                };
+            }
+            // The application's own buffer is not ours to overwrite.
+            let is_own = DeviceTensor::of(&inputs[pair.input]).is_none();
+            destinations[pair.output] = Destination::Kept { replaces: is_own.then_some(pair.input) };
+        }
+        let mut execution = Execution::new(core);
+        execution.number = core.interpreter.next_run_number();
+        (execution.destinations, execution.pools) = (&destinations, Some(&mut self.pools));
+        let mut run = execution.run(inputs)?;
+        let values = self.pairs.iter().map(|pair| safe_to_keep(core, &run.outputs[pair.output]));
+        let values = values.collect::<Result<Vec<_>>>()?;
+        for (pair, value) in self.pairs.iter_mut().zip(values) {
+            (pair.value, run.outputs[pair.output]) = (value, Value::Absent);
+        }
+        Ok(run)
+    }
+}
+
+/// An output may merely pass on an input, whose memory the application is free to change after the run.
+fn safe_to_keep(core: &Core, output: &Value) -> Result<Value> {
+    let Some(located) = Located::of(output) else { return Ok(output.unlent()?) };
+    if located.was_computed() {
+        return Ok(output.clone());
+    }
+    Ok(located.download(core.devices(), Purpose::Output, &mut Transfers::default())?.unlent()?.into())
+}
+
+/// Zeros, if the input's declared shape is fixed or takes its extents from inputs that are given.
+fn first_value(ports: &[Port], position: usize, inputs: &[Value]) -> Result<Value> {
+    let port = &ports[position];
+    if port.optional {
+        return Ok(Value::Absent);
+    }
+    let extent_of = |wanted: &Dim| {
+        let given = ports.iter().zip(inputs).filter_map(|(port, value)| port.shape.as_ref().zip(value.tensor_type()));
+        let mut axes = given.flat_map(|(dims, ty)| dims.iter().zip(&ty.shape));
+        wanted
+            .fixed()
+            .or_else(|| axes.find(|(dim, _)| *dim == wanted && *wanted != Dim::Any).map(|(_, &extent)| extent))
+    };
+    let shape = port.shape.as_ref().and_then(|dims| dims.iter().map(extent_of).collect::<Option<Vec<_>>>());
+    match port.dtype.zip(shape).filter(|_| !port.sequence) {
+        Some((dtype, shape)) => Ok(Tensor::zeros(TensorType::new(dtype, shape))?.into()),
+        None => {
+            Err(invalid(format!("the model leaves the shape of input {port} open: give it in the state's first run")))
+        }
+    }
+}
+
+fn invalid(message: String) -> Error {
+    abreast_graph::Error::Invalid(message).into()
+}
