@@ -38,7 +38,7 @@ pub struct OnnxCase {
 /// One run's inputs and expected outputs.
 #[derive(Debug)]
 pub struct DataSet {
-    /// In the model's order.
+    /// In the model's order: the required ones, then any that override an initializer.
     pub inputs: Vec<Value>,
     /// In the model's order.
     pub outputs: Vec<Value>,
@@ -60,8 +60,10 @@ impl OnnxCase {
             path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"test_data_set_"))
         };
         let set = |path: &PathBuf| {
+            let (ports, required) = (program.all_inputs(), program.inputs().len());
+            let optional = (required..ports.len()).take_while(|&number| file(path, "input", number).exists()).count();
             Ok(DataSet {
-                inputs: values(path, "input", program.inputs())?,
+                inputs: values(path, "input", &ports[..required + optional])?,
                 outputs: values(path, "output", program.outputs())?,
             })
         };
@@ -159,7 +161,11 @@ fn folders_in(path: &Path) -> Result<Vec<PathBuf>> {
     Ok(folders)
 }
 
+fn file(folder: &Path, role: &str, number: usize) -> PathBuf {
+    folder.join(format!("{role}_{number}.pb"))
+}
+
 fn values(folder: &Path, role: &str, ports: &[Port]) -> Result<Vec<Value>> {
-    let value = |(number, port)| onnx::read_value(&read(&folder.join(format!("{role}_{number}.pb")))?, port);
+    let value = |(number, port)| onnx::read_value(&read(&file(folder, role, number))?, port);
     ports.iter().enumerate().map(value).collect()
 }

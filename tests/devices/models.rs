@@ -3,7 +3,9 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use abreast::{Config, Device, Machine, Model, Precision, Session, Tensor};
+use abreast::{
+    Config, Device, DeviceTensor, Machine, Model, NodeReport, Precision, Purpose, RunOptions, Session, Tensor,
+};
 use abreast_conformance::{OnnxCase, Tolerance};
 use libtest_mimic::{Failed, Trial};
 
@@ -11,6 +13,8 @@ use crate::{Bench, ignored_if};
 
 const SMALL: [&str; 6] = ["minilm", "minilm-int8", "magika", "silero-vad", "pp-ocr", "piper"];
 const EXPORTED: [&str; 4] = ["resnet50", "bert", "vit", "distilgpt2"];
+/// Their shapes or branches depend on their data.
+const STAGED: [&str; 4] = ["silero-vad", "piper", "ssdlite", "faster-rcnn"];
 const LIGHT: [&str; 9] = [
     "bvlc_alexnet",
     "densenet121",
@@ -59,7 +63,53 @@ pub fn trials(bench: &Bench, backend: &'static str) -> Vec<Trial> {
             ));
         }
     }
+    for name in STAGED {
+        let (folder, machine) =
+            (bench.data.clone().unwrap_or_default().join("models").join(name), bench.machine.clone());
+        let is_slow = name != "silero-vad" && bench.is_too_slow_on(backend);
+        let skipped = bench.data.is_none() || is_slow || !bench.full && !SMALL.contains(&name);
+        let test = move |device| from_device_inputs(&folder, &machine, &device);
+        trials.push(ignored_if(skipped, bench.on(backend, &format!("models::{name}::from_device_inputs"), test)));
+    }
     trials
+}
+
+/// With its inputs and outputs on the device, a tensor leaves only to decide something or for a node on the host.
+fn from_device_inputs(folder: &Path, machine: &Machine, device: &Device) -> Result<(), Failed> {
+    let case = OnnxCase::load(folder)?;
+    let model = Model::from(case.program.clone());
+    let session = Session::on_machine(&model, &Config::default().on(&device.id().to_string())?, machine)?;
+    for set in case.sets {
+        let mut inputs = Vec::new();
+        for (port, input) in model.inputs().iter().zip(&set.inputs) {
+            inputs.push((&port.name, DeviceTensor::upload(device, input.tensor()?)?));
+        }
+        let outputs = session.run_with(inputs, RunOptions::default().outputs_on_device())?;
+        let mut downloaded = Vec::new();
+        for port in model.outputs() {
+            downloaded.push(outputs.device_tensor(&port.name)?.download()?.into());
+        }
+        case.tolerance.compare(&downloaded, &set.outputs)?;
+        let plan = outputs.plan();
+        let is_on_device =
+            |partition: Option<usize>| partition.is_some_and(|index| plan.partitions[index].device == *device.id());
+        for transfer in &plan.transfers {
+            let is_expected = match transfer.purpose {
+                Purpose::Shape | Purpose::Branch | Purpose::HostOperator => true,
+                Purpose::Operand => !is_on_device(transfer.from) || !is_on_device(transfer.to),
+                _ => false,
+            };
+            assert!(is_expected, "{transfer:?}");
+        }
+        let is_declined =
+            |node: &NodeReport| node.declined.get(device.id()).is_some_and(|answer| !answer.starts_with("supported"));
+        assert!(plan.nodes.iter().all(|node| node.device == *device.id() || is_declined(node)));
+        let count = |purpose| plan.transfers.iter().filter(|transfer| transfer.purpose == purpose).count();
+        let counts =
+            [Purpose::Shape, Purpose::Branch, Purpose::HostOperator, Purpose::Operand].map(|kind| (kind, count(kind)));
+        println!("{}: {counts:?}, {} bytes in {:?}", folder.display(), plan.transfer_bytes, outputs.elapsed());
+    }
+    Ok(())
 }
 
 fn pin_softmax_and_pooling(config: &mut Config, model: &Model) {

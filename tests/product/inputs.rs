@@ -116,6 +116,19 @@ fn an_initializer_may_be_fed_and_is_never_required_or_made_up() {
 }
 
 #[test]
+fn a_conformance_case_feeds_an_initializer_in_the_data_sets_that_have_a_file_for_it() {
+    let folder = Folder::new();
+    folder.write("case/model.onnx", handwritten::sum_with_default(10.0));
+    let files =
+        [("0/input_0", 1f32), ("0/output_0", 11.0), ("1/input_0", 1.0), ("1/input_1", 20.0), ("1/output_0", 21.0)];
+    for (name, value) in files {
+        let bytes = abreast::graph::onnx::write_tensor("", &Tensor::vector(vec![value]));
+        folder.write(&format!("case/test_data_set_{name}.pb"), bytes);
+    }
+    assert_eq!(folder.json("conform --device cpu --cases case")["devices"][0]["passed"], 1);
+}
+
+#[test]
 fn a_seed_fixes_random_operators_and_is_compiled_in_only_if_given() {
     let folder = Folder::new();
     folder.write("random.onnx", handwritten::random()).write("run.yaml", "model: random.onnx\nseed: 7\n");
