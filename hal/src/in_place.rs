@@ -4,6 +4,7 @@
 use std::ptr::NonNull;
 
 use abreast_graph::{Tensor, TensorType};
+use smallvec::SmallVec;
 
 use crate::command::Uses;
 use crate::error::require;
@@ -69,8 +70,8 @@ impl Queue {
             inputs.iter().filter_map(|input| if let Operand::Buffer(buffer) = input { Some(*buffer) } else { None });
         let uses = Uses::of_buffers(buffers, outputs.iter().flatten());
         let new_types = || executable.outputs().iter().zip(outputs).filter(|(_, buffer)| buffer.is_none());
-        let mut new = Vec::new();
-        let mut addresses = Vec::with_capacity(inputs.len() + outputs.len());
+        let mut new = SmallVec::<[_; 4]>::new();
+        let mut addresses = SmallVec::<[_; 8]>::new();
         for input in inputs {
             addresses.push(match input {
                 Operand::Tensor(tensor) => NonNull::from(tensor.bytes()).cast(),
@@ -93,8 +94,12 @@ impl Queue {
             // SAFETY: the sizes, alignments and overlaps were checked, the buffers are locked, and tensors never change.
             unsafe { raw.execute_in_place(executable, &addresses) }
         })?;
-        // SAFETY: an execution that succeeds has written all of each output.
-        new.into_iter().zip(new_types()).map(|(written, (ty, _))| unsafe { written.into_tensor(ty) }).collect()
+        let mut tensors = Vec::with_capacity(new.len());
+        for (written, (ty, _)) in new.into_iter().zip(new_types()) {
+            // SAFETY: an execution that succeeds has written all of each output.
+            tensors.push(unsafe { written.into_tensor(ty) }?);
+        }
+        Ok(tensors)
     }
 }
 

@@ -64,3 +64,25 @@ fn binding_checks_types_and_devices() {
     assert!(bind(&session, wavy(&[3, 1, 8, 9], 1.0)).unwrap_err().contains("axis 3 must be 8"));
     assert!(bind(&other, wavy(&[3, 1, 8, 8], 1.0)).unwrap_err().contains("Session::devices"));
 }
+
+#[test]
+fn repeated_runs_read_new_contents_and_get_round_a_failing_device() {
+    let (device, example) = (StandIn::named("device"), Example::chain([Unary::Tanh, Unary::Sin]));
+    let session = Session::with_config(&example.model, &config("device", &[&device])).unwrap();
+    let input = DeviceTensor::upload(&session.devices()[0], &wavy(&[16], 9.0)).unwrap();
+    let mut bound = session.bind([("x", input.clone())]).unwrap();
+    let mut resident = session.resident(example.inputs()).unwrap();
+    for _ in 0..3 {
+        let (runs, copies) = (device.state.runs.load(SeqCst), device.state.copies.load(SeqCst));
+        bound.run().unwrap();
+        resident.run().unwrap();
+        assert_eq!((device.state.runs.load(SeqCst), device.state.copies.load(SeqCst)), (runs + 2, copies));
+    }
+    input.buffer().write(example.input.bytes()).unwrap();
+    bound.run().unwrap();
+    example.assert_right(&bound.output("y").unwrap().download().unwrap());
+
+    device.state.fail_from_now(abreast::hal::Error::DeviceLost("it fell off the bus".into()));
+    resident.run().unwrap();
+    assert!(bound.run().unwrap_err().to_string().contains("device:0"));
+}

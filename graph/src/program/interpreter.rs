@@ -144,7 +144,11 @@ impl<E: DeviceEngine> Run<'_, E> {
         let mut stage = self.stage(task, &registers, is_main)?;
         loop {
             let inputs = stage.wiring.graph_inputs.iter().map(|operand| self.fetch(operand, &registers)).collect();
-            registers.extend(self.engine.execute_stage(&stage.plan, inputs, &stage.roles)?);
+            let outputs = self.engine.execute_stage(&stage.plan, inputs, &stage.roles)?;
+            if stage.wiring.ends_with_graph_outputs(registers.len(), outputs.len()) {
+                return Ok(outputs);
+            }
+            registers.extend(outputs);
             for step in &stage.wiring.steps {
                 let results = self.step(step, &registers)?;
                 registers.extend(results);

@@ -26,6 +26,9 @@ use crate::{Options, Policy};
 /// Runs at once on one replica: while one computes, one copies in and one copies out.
 pub(crate) const PIPELINE_DEPTH: usize = 3;
 
+/// A list of operands. It is usually short enough to need no allocation, which would show in a small model's time.
+pub(crate) type Few<T> = smallvec::SmallVec<[T; 4]>;
+
 /// What all of a session's runs share.
 pub(crate) struct Runtime {
     pub devices: Arc<DeviceSet>,

@@ -11,7 +11,7 @@ use abreast_hal::{self as hal, Buffer, CommandList, Fence, Operand, StepTime};
 use parking_lot::Mutex;
 
 use super::plan::Step;
-use super::{Lane, Located, Plan, Pools, Runtime, Transfers};
+use super::{Few, Lane, Located, Plan, Pools, Runtime, Transfers};
 use crate::Result;
 use crate::error::on;
 
@@ -65,6 +65,8 @@ pub(crate) struct Pass<'a> {
     pub kept_in: Option<&'a mut Pools>,
     /// Work for the host to do while a device computes. It may be left undone.
     pub meanwhile: Option<&'a dyn Fn()>,
+    /// The command list of a plan that has just one step, once it has run.
+    pub only_list: Option<CommandList>,
     running: Vec<Running>,
     pub(super) times: Vec<StepTimes>,
     started: Option<Instant>,
@@ -89,6 +91,7 @@ impl<'a> Pass<'a> {
             targets: &[],
             kept_in: None,
             meanwhile: None,
+            only_list: None,
             running: Vec::new(),
             times: Vec::new(),
             started: None,
@@ -106,7 +109,11 @@ impl<'a> Pass<'a> {
             let _ = wait_within(&fence, &list, self.runtime.devices.timeout);
         }
         outcome?;
-        (0..self.plan.outputs.len()).map(|position| self.deliver(position)).collect()
+        let mut outputs = Vec::with_capacity(self.plan.outputs.len());
+        for position in 0..self.plan.outputs.len() {
+            outputs.push(self.deliver(position)?);
+        }
+        Ok(outputs)
     }
 
     /// Runs the plan from host tensors to host tensors.
@@ -171,14 +178,16 @@ impl<'a> Pass<'a> {
                 buffers.push(self.operand(input, position)?);
             }
         }
-        let outputs = (0..step.outputs.len()).map(|output| self.result_buffer_if_needed(position, output));
-        let outputs = outputs.collect::<Result<Vec<_>>>()?;
+        let mut outputs = Few::new();
+        for output in 0..step.outputs.len() {
+            outputs.push(self.result_buffer_if_needed(position, output)?);
+        }
         let (launched, mut tensors) = (self.now(), Vec::new());
         if self.mode != Mode::Rehearse {
             let mut buffers = buffers.iter().map(Operand::Buffer);
             let operand =
                 |&input: &usize| host_tensor(&self.values[input]).map(Operand::Tensor).or_else(|| buffers.next());
-            let inputs: Vec<_> = step.inputs.iter().filter_map(operand).collect();
+            let inputs: Few<_> = step.inputs.iter().filter_map(operand).collect();
             let queue = self.lane.queue(&self.runtime.devices, step.device, false)?;
             let _turn = self.runtime.core_locks[step.device].as_ref().map(Mutex::lock);
             tensors = queue.execute_in_place(&step.executable, &inputs, &outputs).map_err(on(queue.device()))?;
@@ -207,7 +216,8 @@ impl<'a> Pass<'a> {
         if !self.time_kernels(position, &buffers).map_err(on(device))? {
             let queue = self.lane.queue(&self.runtime.devices, step.device, step.signals)?;
             let list = step.recordings.list(queue, &step.executable, &buffers).map_err(on(device))?;
-            self.launch(position, list).map_err(on(device))?;
+            self.launch(position, &list).map_err(on(device))?;
+            self.only_list = Some(list).filter(|_| self.plan.steps.len() == 1);
         }
         for (&output, buffer) in step.outputs.iter().zip(buffers.drain(step.inputs.len()..)) {
             self.store_buffer(output, buffer);
@@ -229,7 +239,7 @@ impl<'a> Pass<'a> {
         Ok(true)
     }
 
-    fn launch(&mut self, position: usize, list: CommandList) -> hal::Result<()> {
+    fn launch(&mut self, position: usize, list: &CommandList) -> hal::Result<()> {
         let step = &self.plan.steps[position];
         let is_asynchronous = match self.mode {
             Mode::Rehearse => return Ok(()),
@@ -241,16 +251,16 @@ impl<'a> Pass<'a> {
         let meanwhile = self.meanwhile.take_if(|_| !self.runtime.devices.uses_host_cores(step.device));
         if !is_asynchronous && meanwhile.is_none() {
             let _turn = self.runtime.core_locks[step.device].as_ref().map(Mutex::lock);
-            return run_within(&list, self.timeout(step));
+            return run_within(list, self.timeout(step));
         }
         let fence = list.submit(&[])?;
         if is_asynchronous {
             self.meanwhile = meanwhile.or(self.meanwhile);
-            self.running.push(Running { position, fence, list });
+            self.running.push(Running { position, fence, list: list.clone() });
             return Ok(());
         }
         meanwhile.into_iter().for_each(|work| work());
-        wait_within(&fence, &list, self.timeout(step))
+        wait_within(&fence, list, self.timeout(step))
     }
 
     /// Waits for the chosen ones among the steps that are running.

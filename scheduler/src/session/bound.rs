@@ -47,6 +47,28 @@ pub struct Bound {
     report: Report,
     /// For `submit`, and whether it is on the present buffers.
     list: Option<(CommandList, bool)>,
+    replay: Option<Replay>,
+}
+
+/// The command list that did all of a run. While the buffers are the same, running it again is the next run.
+struct Replay {
+    list: CommandList,
+    /// How many devices had been lost by then.
+    losses: usize,
+    /// Keeps other runs from taking the buffers that the list writes.
+    _outputs: Vec<Value>,
+}
+
+impl Replay {
+    fn new(core: &Core, list: Option<CommandList>, outputs: Vec<Value>) -> Option<Self> {
+        let list = list.filter(|_| core.options.timeout.is_none())?;
+        Some(Self { list, losses: core.devices().losses(), _outputs: outputs })
+    }
+
+    /// Whether that worked. If not, the executor must make the run, since it can recover or name the cause.
+    fn succeeds(&self, core: &Core) -> bool {
+        self.losses == core.devices().losses() && self.list.run().is_ok()
+    }
 }
 
 impl Scheduler {
@@ -81,6 +103,7 @@ impl Scheduler {
             outputs: vec![None; count],
             report: Report::default(),
             list: None,
+            replay: None,
         };
         if bound.whole.is_ok() { bound.allocate_outputs() } else { bound.run() }?;
         Ok(bound)
@@ -92,9 +115,10 @@ impl Scheduler {
             Value::Tensor(tensor) => Ok(Located::from_tensor(tensor, None).into()),
             other => Ok(other),
         };
-        let inputs = inputs.into_iter().map(kept).collect::<Result<_>>()?;
+        let inputs: Vec<_> = inputs.into_iter().map(kept).collect::<Result<_>>()?;
+        let is_one_stage = Execution::new(&self.core).prepare(&inputs)?.is_some();
         let destinations = vec![Destination::Kept { replaces: None }; self.core.program.outputs().len()];
-        let mut resident = Resident { core: &self.core, inputs, destinations };
+        let mut resident = Resident { core: &self.core, inputs, destinations, is_one_stage, replay: None };
         resident.run().map(|()| resident)
     }
 }
@@ -128,7 +152,7 @@ impl Bound {
     pub fn set_input(&mut self, position: usize, buffer: Buffer) -> Result<()> {
         let old = self.inputs.get(position).and_then(DeviceTensor::of);
         self.inputs[position] = with_buffer(old, buffer, "that input was bound to a fixed value")?.into();
-        self.list.iter_mut().for_each(|(_, is_current)| *is_current = false);
+        self.forget_lists();
         Ok(())
     }
 
@@ -137,8 +161,13 @@ impl Bound {
         let tensor = with_buffer(self.output(position), buffer, "that output is not a tensor")?;
         self.destinations[position] = Destination::Buffer(tensor.buffer().clone());
         self.outputs[position] = Some(tensor);
-        self.list.iter_mut().for_each(|(_, is_current)| *is_current = false);
+        self.forget_lists();
         Ok(())
+    }
+
+    fn forget_lists(&mut self) {
+        self.list.iter_mut().for_each(|(_, is_current)| *is_current = false);
+        self.replay = None;
     }
 
     /// Where each node runs, and why: as in its first run, or the latest in which a device failed.
@@ -148,17 +177,22 @@ impl Bound {
 
     /// Runs it and waits.
     pub fn run(&mut self) -> Result<()> {
+        if self.replay.as_ref().is_some_and(|replay| replay.succeeds(&self.core)) {
+            return Ok(());
+        }
+        self.replay = None;
         let mut execution = Execution::new(&self.core);
         execution.number = self.core.interpreter.next_run_number();
         (execution.home, execution.destinations, execution.whole) =
             (self.home, &self.destinations, self.whole.as_ref().ok());
         let is_passed = |input: &&Value| execution.whole.is_none() || DeviceTensor::of(input).is_some();
         let inputs = self.inputs.iter().filter(is_passed).cloned().collect();
-        let run = execution.run(inputs)?;
+        let (run, list) = execution.run_to_repeat(inputs)?;
         if self.report.nodes.is_empty() || !run.events.is_empty() {
             self.report = run.report();
         }
         self.outputs = run.outputs.iter().map(|output| DeviceTensor::of(output).cloned()).collect();
+        self.replay = Replay::new(&self.core, list.filter(|_| self.whole.is_ok()), run.outputs);
         Ok(())
     }
 
@@ -216,13 +250,21 @@ pub struct Resident<'a> {
     core: &'a Core,
     inputs: Vec<Value>,
     destinations: Vec<Destination>,
+    is_one_stage: bool,
+    replay: Option<Replay>,
 }
 
 impl Resident<'_> {
     /// Runs it and waits. Only what passes between devices, or what the host must see, is copied.
     pub fn run(&mut self) -> Result<()> {
+        if self.replay.as_ref().is_some_and(|replay| replay.succeeds(self.core)) {
+            return Ok(());
+        }
+        self.replay = None;
         let mut execution = Execution::new(self.core);
         execution.destinations = &self.destinations;
-        execution.run(self.inputs.clone()).map(drop)
+        let (run, list) = execution.run_to_repeat(self.inputs.clone())?;
+        self.replay = Replay::new(self.core, list.filter(|_| self.is_one_stage), run.outputs);
+        Ok(())
     }
 }

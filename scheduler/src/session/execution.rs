@@ -2,11 +2,12 @@
 
 use std::any::Any;
 use std::cell::OnceCell;
+use std::mem::take;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use abreast_graph::{DeviceEngine, DeviceValue, Graph, Need, Roles, Source, Value};
-use abreast_hal::Buffer;
+use abreast_hal::{Buffer, CommandList};
 
 use super::Run;
 use super::core::Core;
@@ -14,7 +15,7 @@ use super::half_range;
 use super::stage::{Home, Replicas, Stage};
 use crate::error::on;
 use crate::placement::Placement;
-use crate::runtime::{DeviceTensor, Located, Pass, Pools, Purpose, Target, Transfers};
+use crate::runtime::{DeviceTensor, Few, Located, Pass, Pools, Purpose, Target, Transfers};
 use crate::{Error, Event, Result};
 
 /// What the caller wants of one of the model's outputs.
@@ -37,7 +38,7 @@ pub(super) type Observer<'a> = &'a mut dyn FnMut(&Replicas, usize, &[Value], &[T
 struct FirstRun {
     replicas: Arc<Replicas>,
     replica: usize,
-    targets: Vec<Target>,
+    targets: Few<Target>,
 }
 
 /// One run. Set its public fields, and then call [`run`](Self::run).
@@ -62,6 +63,7 @@ pub(super) struct Execution<'a> {
     transfers: Transfers,
     events: Vec<Event>,
     set_up_time: Duration,
+    only_list: Option<CommandList>,
 }
 
 impl<'a> Execution<'a> {
@@ -81,11 +83,23 @@ impl<'a> Execution<'a> {
             transfers: Transfers::default(),
             events: Vec::new(),
             set_up_time: Duration::ZERO,
+            only_list: None,
         }
     }
 
     /// Runs the model. The inputs are those of the model, or of [`whole`](Self::whole) if that is set.
-    pub fn run(mut self, mut inputs: Vec<Value>) -> Result<Run> {
+    pub fn run(mut self, inputs: Vec<Value>) -> Result<Run> {
+        self.run_once(inputs)
+    }
+
+    /// Like [`run`](Self::run), for a model of one stage. If one command list did all the work, it gives that too.
+    pub fn run_to_repeat(mut self, inputs: Vec<Value>) -> Result<(Run, Option<CommandList>)> {
+        let run = self.run_once(inputs)?;
+        let list = self.only_list.filter(|_| run.transfers.is_empty() && run.events.is_empty());
+        Ok((run, list))
+    }
+
+    fn run_once(&mut self, mut inputs: Vec<Value>) -> Result<Run> {
         let (core, started) = (self.core, Instant::now());
         self.home = self.home.or_else(|| core.home_of(&inputs));
         inputs.iter_mut().try_for_each(|input| Located::track(input, core.devices()))?;
@@ -105,8 +119,9 @@ impl<'a> Execution<'a> {
             let of_inputs = self.input_extremes.get_or_init(|| half_range::extremes(&self.inputs));
             guard.check(core, &self.inputs, of_inputs, &outputs)?;
         }
-        let Self { events, stages, transfers, .. } = self;
-        Ok(Run { outputs, events, elapsed: started.elapsed(), stages, transfers: transfers.all })
+        let (events, stages, transfers) =
+            (take(&mut self.events), take(&mut self.stages), take(&mut self.transfers.all));
+        Ok(Run { outputs, events, elapsed: started.elapsed(), stages, transfers })
     }
 
     /// Prepares the first stage for such inputs, and gives it if no other follows.
@@ -268,7 +283,9 @@ impl<'a> Execution<'a> {
             let mut pass = Pass::new(runtime, plan, lane, &mut self.transfers);
             (pass.targets, pass.kept_in) = (&targets, self.pools.as_deref_mut());
             pass.meanwhile = (has_long_scan && self.input_extremes.get().is_none()).then_some(&scan);
-            pass.run(inputs)
+            let outputs = pass.run(inputs);
+            self.only_list = pass.only_list.take();
+            outputs
         })?;
         let replica = permit.replica;
         drop(permit);
@@ -283,7 +300,7 @@ impl<'a> Execution<'a> {
     }
 
     /// Where each of a stage's outputs should be written.
-    fn targets(&self, graph: &Graph, roles: &Roles) -> Vec<Target> {
+    fn targets(&self, graph: &Graph, roles: &Roles) -> Few<Target> {
         let target = |output: usize| {
             let Some(&Some(position)) = roles.outputs.get(output) else { return Target::Kept };
             match self.destinations.get(position).unwrap_or(&Destination::Host) {

@@ -49,6 +49,15 @@ pub(super) struct Wiring {
 }
 
 impl Wiring {
+    /// Whether the task's results are just the graph's outputs, in order, so that nothing is left to do after the graph.
+    pub(super) fn ends_with_graph_outputs(&self, arguments: usize, graph_outputs: usize) -> bool {
+        let is_output = |(position, result): (usize, &Operand)| matches!(result, &Operand::Register(index) if index == arguments + position);
+        self.next.is_none()
+            && self.steps.is_empty()
+            && self.results.len() == graph_outputs
+            && self.results.iter().enumerate().all(is_output)
+    }
+
     /// What the graph's inputs and outputs are to the model, if this is the last stage of its main graph.
     pub(super) fn roles(&self, arguments: usize, graph_outputs: usize, is_only_stage: bool) -> Roles {
         let register = |operand: &Operand| if let Operand::Register(index) = operand { Some(*index) } else { None };

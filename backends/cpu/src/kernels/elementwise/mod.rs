@@ -38,6 +38,7 @@ pub struct Elementwise {
     terms: Vec<Term>,
     output: Place,
     elements: usize,
+    is_buffered: bool,
     chunk: usize,
     chunks: usize,
     tasks: usize,
@@ -61,14 +62,26 @@ impl Elementwise {
                 Source::Function(function, _) => cost += function.cost(),
             }
         }
+        let tasks = machine.tasks_for(elements.saturating_mul(cost), 2 * STREAMED);
+        // One function of dense operands keeps nothing in the cache, so each task's share is a single chunk.
+        let is_buffered = !terms.iter().rev().skip(1).all(|term| term.is_dense_operand(elements));
+        if !is_buffered {
+            chunk = elements.div_ceil(tasks).next_multiple_of(CHUNK);
+        }
         let chunk = chunk.min(elements);
         let chunks = elements.div_ceil(chunk);
-        let tasks = machine.tasks_for(elements.saturating_mul(cost), 2 * STREAMED).min(chunks);
-        Self { machine, terms, output, elements, chunk, chunks, tasks }
+        Self { machine, terms, output, elements, is_buffered, chunk, chunks, tasks: tasks.min(chunks) }
     }
 
     fn buffer_bytes(&self, term: &Term) -> usize {
-        (self.chunk * term.size).next_multiple_of(64)
+        if self.is_buffered { (self.chunk * term.size).next_multiple_of(64) } else { 0 }
+    }
+}
+
+impl Term {
+    /// Whether it reads so many consecutive elements.
+    fn is_dense_operand(&self, elements: usize) -> bool {
+        matches!(&self.source, Source::Operand(_, layout) if layout.shape == [elements] && layout.strides == [1])
     }
 }
 
