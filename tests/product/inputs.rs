@@ -97,6 +97,7 @@ fn an_initializer_may_be_fed_and_is_never_required_or_made_up() {
     folder.write("run.yaml", "model: sum.onnx\ninputs: {x: x.npy, w: w.npy}\n");
     write_tensor(folder.path("x.npy"), &x).unwrap();
     write_tensor(folder.path("w.npy"), &w).unwrap();
+    write_tensor(folder.path("w.pb"), &w).unwrap();
     write_tensors(folder.path("in/alone.npz"), &[("x", &x)]).unwrap();
     write_tensors(folder.path("in/both.npz"), &[("x", &x), ("w", &w)]).unwrap();
     let cases = [
@@ -104,6 +105,7 @@ fn an_initializer_may_be_fed_and_is_never_required_or_made_up() {
         ("bench sum.onnx --runs 1 --input x.npy", 11.0),
         ("run sum.onnx --input x.npy --input w=w.npy", 21.0),
         ("bench sum.onnx --runs 1 --input in/both.npz", 21.0),
+        ("run sum.onnx --input x.npy --input w=w.pb", 21.0),
         ("run run.yaml", 21.0),
         ("run run.yaml --input w=x.npy", 2.0),
     ];

@@ -88,7 +88,7 @@ fn import(model: &ModelProto, weights: Weights) -> Result<Program> {
     let initialized: HashSet<&str> = graph.initializer.iter().map(|initializer| initializer.name.as_str()).collect();
     let (optional, required): (Vec<_>, Vec<_>) =
         graph.input.iter().partition(|input| initialized.contains(input.name.as_str()));
-    let optional = optional.into_iter().map(|input| Ok(Port { optional: true, ..port(input)? }));
+    let optional = optional.into_iter().map(|input| Ok(Port { optional: true, has_initializer: true, ..port(input)? }));
     Ok(Program {
         required_inputs: required.len(),
         optional_slots: main.task.parameters.iter().skip(required.len()).copied().collect(),

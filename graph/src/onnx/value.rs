@@ -9,7 +9,14 @@ use crate::program::{Dim, Port, Value};
 use crate::tensor::Tensor;
 
 pub(super) fn port(info: &ValueInfoProto) -> Result<Port> {
-    let mut port = Port { name: info.name.clone(), dtype: None, shape: None, sequence: false, optional: false };
+    let mut port = Port {
+        name: info.name.clone(),
+        dtype: None,
+        shape: None,
+        sequence: false,
+        optional: false,
+        has_initializer: false,
+    };
     let mut ty: Option<&TypeProto> = info.ty.as_ref();
     if let Some(optional) = ty.and_then(|ty| ty.optional_type.as_ref()) {
         (port.optional, ty) = (true, optional.elem_type.as_ref());
@@ -51,11 +58,12 @@ pub fn read_tensor(bytes: &[u8]) -> Result<Tensor> {
 pub fn read_value(bytes: &[u8], port: &Port) -> Result<Value> {
     let sequence =
         |proto: SequenceProto| proto.tensor_values.iter().map(decode).collect::<Result<_>>().map(Value::Sequence);
-    if port.optional {
+    if port.optional && !port.has_initializer {
         return match OptionalProto::decode(bytes).map_err(unreadable)? {
             OptionalProto { tensor_value: Some(tensor), .. } => decode(&tensor).map(Value::Tensor),
             OptionalProto { sequence_value: Some(items), .. } => sequence(items),
-            _ => Ok(Value::Absent),
+            // A plain tensor's fields are unknown to that message, so it looks like an empty one.
+            _ => Ok(read_tensor(bytes).map_or(Value::Absent, Value::Tensor)),
         };
     }
     match port.sequence {

@@ -41,6 +41,7 @@ fn ports(graph: &Graph, values: &[ValueId], names: &[&str], role: &str) -> Resul
         shape: Some(graph.ty(value).shape.iter().copied().map(Dim::Fixed).collect()),
         sequence: false,
         optional: false,
+        has_initializer: false,
     };
     Ok(values.iter().zip(names).map(port).collect())
 }

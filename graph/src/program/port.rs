@@ -38,6 +38,8 @@ pub struct Port {
     pub sequence: bool,
     /// Whether it may be absent.
     pub optional: bool,
+    /// Whether it is an input that an initializer stands in for when it is absent.
+    pub has_initializer: bool,
 }
 
 impl Port {
