@@ -93,12 +93,12 @@ impl Allocation {
         access
     }
 
-    /// Notes a submission, which stands for all earlier ones to the same queue.
-    pub fn note_use(&self, fence: &Fence, queue: usize, mut writes: bool) {
+    /// Notes a submission, which stands for the earlier ones to the same queue. A read doesn't stand for a write, or
+    /// other readers would wait for it too.
+    pub fn note_use(&self, fence: &Fence, queue: usize, writes: bool) {
+        let is_superseded = |other: &Use| other.queue == queue && (writes || !other.writes);
         let mut pending = self.pending.lock();
-        pending.retain(|other| !other.fence.is_known_done());
-        writes |= pending.iter().any(|other| other.queue == queue && other.writes);
-        pending.retain(|other| other.queue != queue);
+        pending.retain(|other| !other.fence.is_known_done() && !is_superseded(other));
         pending.push(Use { fence: fence.clone(), queue, writes });
     }
 }
