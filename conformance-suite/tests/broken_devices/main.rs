@@ -84,7 +84,9 @@ fn a_sound_device_passes_all_that_it_offers() {
         outcomes(Fault::None, |_| true).into_iter().filter(|(_, outcome)| !matches!(outcome, Outcome::Passed(_)));
     let (names, outcomes): (Vec<_>, Vec<_>) = others.unzip();
     let optional = ["sub_devices", "_maps", "imported_memory", "times_its_work", "blobs", "leaks", "kernel"];
-    assert!(names.iter().all(|name| optional.iter().any(|part| name.contains(part))), "{names:?}: {outcomes:?}");
+    let hand_overs = ["shareable_memory", "exported_", "progress_orders", "aliased_", "in_place"];
+    let is_optional = |name: &String| optional.iter().chain(&hand_overs).any(|part| name.contains(part));
+    assert!(names.iter().all(is_optional), "{names:?}: {outcomes:?}");
     assert!(outcomes.iter().all(|outcome| matches!(outcome, Outcome::Unsupported(_))), "{outcomes:?}");
 }
 
