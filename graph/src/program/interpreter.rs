@@ -264,7 +264,7 @@ impl<E: DeviceEngine> Run<'_, E> {
             }
             let explain = |error: Error| self.clash.iter().fold(error, |error, clash| error.with_hint(clash));
             match interrupt::within(*timeout, || bind(program, task, arguments)).map_err(explain)? {
-                Bound::Stage(graph, wiring) => break (graph, wiring),
+                Bound::Stage(graph, wiring) => break (*graph, wiring),
                 Bound::Awaits(deciding) => task.body.deciding.write().extend(deciding),
             }
         };

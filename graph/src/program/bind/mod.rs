@@ -91,7 +91,7 @@ enum Binding {
 
 /// How an attempt to bind a stage ended.
 pub(super) enum Bound {
-    Stage(Graph, Wiring),
+    Stage(Box<Graph>, Wiring),
     /// It can be bound once these have been downloaded.
     Awaits(Vec<Deciding>),
 }
@@ -404,6 +404,7 @@ impl<'a> Binder<'a> {
         let results = results.into_iter().map(operand).collect::<Result<_>>()?;
         let wiring = Wiring { decided_by: self.decided_by, graph_inputs: self.graph_inputs, steps, results, next };
         let origins = graph_outputs.iter().map(|value| self.passed_through.get(value).cloned().unwrap_or_default());
-        Ok(Bound::Stage(self.builder.finish(&graph_outputs)?.with_output_origins(origins.collect()), wiring))
+        let graph = self.builder.finish(&graph_outputs)?.with_output_origins(origins.collect());
+        Ok(Bound::Stage(Box::new(graph), wiring))
     }
 }
