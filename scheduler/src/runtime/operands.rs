@@ -49,7 +49,8 @@ impl Pass<'_> {
         if crossings > 0 || located.producer.is_some() || !route.copies() {
             self.transfers.add(located.transfer(Some(to), route, Purpose::Operand, crossings, started));
         }
-        Ok(buffers.push_mut(buffer).clone())
+        buffers.push(buffer.clone());
+        Ok(buffer)
     }
 
     fn target(&self, edge: EdgeIndex) -> Option<&Target> {

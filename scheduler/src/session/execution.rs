@@ -189,8 +189,9 @@ impl<'a> Execution<'a> {
             return Err(error);
         };
         if devices.lose(device, &cause.to_string()) {
-            let event = self.events.push_mut(Event { device: id.clone(), cause: cause.to_string(), lost: true });
+            let event = Event { device: id.clone(), cause: cause.to_string(), lost: true };
             tracing::warn!("{event}");
+            self.events.push(event);
         }
         restarted_without.push(device);
         (self.stages, self.transfers) = Default::default();
