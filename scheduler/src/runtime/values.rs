@@ -159,6 +159,11 @@ impl Located {
         Ok(self.host.get_or_init(|| tensor))
     }
 
+    /// Like [`download`](Self::download), for a copy that no run's report lists.
+    pub fn download_unreported(&self, devices: &DeviceSet) -> Result<&Tensor> {
+        self.download(devices, Purpose::Output, &mut Transfers::default())
+    }
+
     /// Copies it into one of the application's buffers, unless it is there already.
     pub fn copy_to(&self, target: &Buffer, devices: &DeviceSet, transfers: &mut Transfers) -> Result<()> {
         let buffers = self.buffers.lock();

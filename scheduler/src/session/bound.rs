@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use abreast_graph::{DeviceValue, Given, Tensor, Value};
+use abreast_graph::{Given, Tensor, Value};
 use abreast_hal::{self as hal, Buffer, Command, CommandList, Fence};
 
 use super::Scheduler;
@@ -242,7 +242,7 @@ impl Bound {
 fn with_buffer(old: Option<&DeviceTensor>, buffer: Buffer, if_none: &str) -> Result<DeviceTensor> {
     let device = buffer.device().clone();
     let old = old.ok_or_else(|| on(&device)(hal::Error::InvalidArgument(if_none.into())))?;
-    DeviceTensor::new(DeviceValue::ty(old).clone(), buffer).map_err(on(&device))
+    DeviceTensor::new(old.ty().clone(), buffer).map_err(on(&device))
 }
 
 /// A model whose inputs and outputs stay on their devices.

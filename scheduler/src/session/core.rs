@@ -14,7 +14,7 @@ use crate::devices::{DeviceIndex, DeviceSet};
 use crate::measuring::MeasurementCache;
 use crate::placement::{Choice, StageGraph};
 use crate::planning::Planner;
-use crate::runtime::{DeviceTensor, Located, Plan, Purpose, Runtime, Transfers};
+use crate::runtime::{DeviceTensor, Located, Plan, Runtime};
 use crate::{Error, Event, Options, Policy, Precision, Result};
 
 /// All that a scheduler shares with its workers and its bound models.
@@ -67,7 +67,7 @@ impl Core {
             let mut value = value.clone();
             Located::track(&mut value, self.devices())?;
             let Some(located) = Located::of(&value) else { return Ok(value) };
-            Ok(located.download(self.devices(), Purpose::Output, &mut Transfers::default())?.clone().into())
+            Ok(located.download_unreported(self.devices())?.clone().into())
         };
         values.iter().map(copy).collect()
     }

@@ -7,7 +7,7 @@ use abreast_graph::{Dim, Port, Tensor, TensorType, Value};
 use super::core::Core;
 use super::execution::{Destination, Execution};
 use super::{Run, Scheduler};
-use crate::runtime::{DeviceTensor, Located, Pools, Purpose, Transfers};
+use crate::runtime::{DeviceTensor, Located, Pools};
 use crate::{Error, Result};
 
 /// What one stream or conversation carries from run to run: each of some outputs is the next run's value of an input.
@@ -62,7 +62,7 @@ impl State {
         if let Some(device) = located.stranded_on(core.devices()) {
             return Err(Error::Lost { tensor: format!("input {:?}", name()), device: device.id().clone() });
         }
-        Ok(located.download(core.devices(), Purpose::Output, &mut Transfers::default())?.clone().into())
+        Ok(located.download_unreported(core.devices())?.clone().into())
     }
 
     /// Forgets its values, so that the next run starts a new stream.
@@ -107,7 +107,7 @@ fn safe_to_keep(core: &Core, output: &Value) -> Result<Value> {
     if located.was_computed() {
         return Ok(output.clone());
     }
-    Ok(located.download(core.devices(), Purpose::Output, &mut Transfers::default())?.unlent()?.into())
+    Ok(located.download_unreported(core.devices())?.unlent()?.into())
 }
 
 /// Zeros, if the input's declared shape is fixed or takes its extents from inputs that are given.
