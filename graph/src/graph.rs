@@ -1,15 +1,17 @@
-//! The graph that devices see: concrete shapes, canonical operators, one output a node.
+//! The graph that devices see: known shapes, canonical operators, one output a node.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::fmt;
 use std::ops::Index;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use crate::builder::Builder;
 use crate::constant::Constant;
 use crate::error::{Result, ensure};
-use crate::ops::{Combine, Op, ScatterElements, ScatterNd};
-use crate::tensor::{Tensor, TensorType};
+use crate::ops::{Combine, Op, ScatterElements, ScatterNd, SymbolicOp};
+use crate::symbolic::{Extent, Family, Instance, SymbolicType};
+use crate::tensor::{DataType, Tensor, TensorType};
 
 /// A tensor in a graph: an input, a constant or a node's output.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -37,7 +39,7 @@ pub struct Source {
 /// One use of an operator.
 #[derive(Clone, Debug)]
 pub struct Node {
-    /// What it computes.
+    /// What it computes. Extents among its attributes are the example's: see [`symbolic_op`](Self::symbolic_op).
     pub op: Op,
     /// Its operands, in the order that the operator gives.
     pub inputs: Vec<ValueId>,
@@ -45,6 +47,8 @@ pub struct Node {
     pub output: ValueId,
     /// Where it comes from.
     pub origin: Origin,
+    /// Only if an attribute is symbolic.
+    pub(crate) symbolic: Option<Box<SymbolicOp>>,
 }
 
 /// What a node stands for in the user's model.
@@ -57,6 +61,16 @@ pub struct Origin {
 }
 
 impl Node {
+    /// Its operator for every instance of the graph's family, if that is one with extents among its attributes.
+    pub fn symbolic_op(&self) -> Option<Cow<'_, SymbolicOp>> {
+        self.symbolic.as_deref().map(Cow::Borrowed).or_else(|| SymbolicOp::of(&self.op).map(Cow::Owned))
+    }
+
+    /// Its operator in one instance.
+    pub fn op_at(&self, instance: &Instance) -> Op {
+        self.symbolic.as_ref().map_or_else(|| self.op.clone(), |symbolic| symbolic.at(instance))
+    }
+
     /// The name of the model's node that this mainly stands for, or else of the operator.
     pub fn name(&self) -> &str {
         self.origin.sources.first().map_or(self.op.name(), |source| &source.name)
@@ -80,31 +94,44 @@ impl fmt::Display for Node {
 }
 
 #[derive(Clone, Debug)]
-pub(crate) enum Value {
-    Input(TensorType),
+pub(crate) struct Value {
+    pub ty: SymbolicType,
+    pub role: Role,
+    /// The type in the example, once it has been asked for.
+    example: OnceLock<TensorType>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Role {
+    Input,
     Constant(Constant),
-    Result(NodeId, TensorType),
+    Result(NodeId),
 }
 
 impl Value {
-    pub(crate) fn ty(&self) -> &TensorType {
-        match self {
-            Self::Input(ty) | Self::Result(_, ty) => ty,
-            Self::Constant(constant) => constant.ty(),
+    pub(crate) fn new(ty: SymbolicType, role: Role) -> Self {
+        Self { ty, role, example: OnceLock::new() }
+    }
+
+    pub(crate) fn fixed_ty(&self) -> &TensorType {
+        if let Role::Constant(constant) = &self.role {
+            return constant.ty();
         }
+        self.ty.shape.iter().for_each(|extent| _ = extent.fix());
+        self.example.get_or_init(|| self.ty.fix())
     }
 
     pub(crate) fn constant(&self) -> Option<&Constant> {
-        if let Self::Constant(constant) = self { Some(constant) } else { None }
+        if let Role::Constant(constant) = &self.role { Some(constant) } else { None }
     }
 
     pub(crate) fn producer(&self) -> Option<NodeId> {
-        if let Self::Result(node, _) = self { Some(*node) } else { None }
+        if let Role::Result(node) = self.role { Some(node) } else { None }
     }
 
     /// Follows its producer to a new position.
     pub(crate) fn renumber(&mut self, position: NodeId) {
-        if let Self::Result(node, _) = self {
+        if let Role::Result(node) = &mut self.role {
             *node = position;
         }
     }
@@ -119,6 +146,9 @@ impl Value {
 ///   that is a `Reshape` of such a constant.
 ///
 /// An input may be unused, and a node may have only constants as operands.
+///
+/// Its extents may be symbolic, so that it stands for a [`Family`] of shapes. [`ty`](Self::ty) and [`Node::op`] then
+/// show one example of them, which is a whole graph in itself.
 #[derive(Clone, Debug)]
 pub struct Graph {
     pub(crate) values: Vec<Value>,
@@ -128,6 +158,7 @@ pub struct Graph {
     pub(crate) consumers: Vec<Vec<NodeId>>,
     pub(crate) is_output: Vec<bool>,
     pub(crate) allows_half: bool,
+    pub(crate) family: Family,
 }
 
 /// Some of a graph's nodes, as a graph of their own.
@@ -162,9 +193,56 @@ impl Graph {
         self.values.len()
     }
 
-    /// A value's element type and shape.
+    /// A value's element type and shape in the example. A family that is being traced is narrowed to that shape.
     pub fn ty(&self, value: ValueId) -> &TensorType {
-        self.values[value.index()].ty()
+        self.values[value.index()].fixed_ty()
+    }
+
+    /// A value's element type and shape in every instance of the family.
+    pub fn symbolic_ty(&self, value: ValueId) -> &SymbolicType {
+        &self.values[value.index()].ty
+    }
+
+    /// A value's extents.
+    pub fn dims(&self, value: ValueId) -> &[Extent] {
+        &self.symbolic_ty(value).shape
+    }
+
+    /// A value's element type.
+    pub fn dtype(&self, value: ValueId) -> DataType {
+        self.symbolic_ty(value).dtype
+    }
+
+    /// A value's number of axes.
+    pub fn rank(&self, value: ValueId) -> usize {
+        self.symbolic_ty(value).rank()
+    }
+
+    /// The shapes for which it holds.
+    pub fn family(&self) -> &Family {
+        &self.family
+    }
+
+    /// The graph that `build` makes from extents of `family`, with the family for which that holds.
+    pub fn traced<E>(family: &Family, build: impl FnOnce() -> Result<Self, E>) -> Result<Self, E> {
+        let (graph, family) = family.trace(build);
+        Ok(Self { family, ..graph? })
+    }
+
+    /// The same graph, with these values of the symbols as its example. `None` if they are not of its family.
+    pub fn at(&self, symbols: &[i64]) -> Option<Self> {
+        let instance = self.family.instance(symbols)?;
+        let mut graph = Self { family: self.family.with_example(symbols), ..self.clone() };
+        for value in &mut graph.values {
+            value.ty.shape.iter_mut().for_each(|extent| *extent = instance.as_example(*extent));
+            value.example.take();
+        }
+        for node in &mut graph.nodes {
+            let Some(symbolic) = &mut node.symbolic else { continue };
+            symbolic.extents_mut().for_each(|extent| *extent = instance.as_example(*extent));
+            node.op = symbolic.at(&instance);
+        }
+        Some(graph)
     }
 
     /// The constant that a value is, if it is one.
@@ -235,14 +313,14 @@ impl Graph {
                     (None, Some(constant)) => builder.constant(constant.clone()),
                     (None, None) => {
                         inputs.push(value);
-                        builder.input(self.ty(value).clone())?
+                        builder.input(self.symbolic_ty(value).clone())?
                     }
                 };
                 copies.insert(value, copy);
                 operands.push(copy);
             }
             builder.set_origin(node.origin.clone());
-            copies.insert(node.output, builder.push(node.op.clone(), operands, self.ty(node.output).clone()));
+            copies.insert(node.output, builder.push_like(node, operands, self.symbolic_ty(node.output).clone()));
             let read_outside =
                 self.consumers(node.output).iter().any(|consumer| nodes.binary_search(consumer).is_err());
             if read_outside || self.is_output(node.output) {
@@ -263,7 +341,7 @@ impl Graph {
 
     /// The graph with some of its inputs, by position, turned into constants and folded.
     pub fn with_constant_inputs(&self, constants: &[Option<Constant>]) -> Result<Graph> {
-        self.rebuild(constants, |builder, id, operands| builder.add(self[id].op.clone(), operands).map(Some))
+        self.rebuild(constants, |builder, id, operands| builder.add_like(&self[id], operands).map(Some))
     }
 
     /// What the node that computes each output stands for.
@@ -310,7 +388,7 @@ impl Graph {
                     );
                     builder.constant(constant.clone())
                 }
-                _ => builder.input(self.ty(input).clone())?,
+                _ => builder.input(self.symbolic_ty(input).clone())?,
             };
         }
         for (copy, value) in copies.iter_mut().zip(&self.values) {
@@ -323,7 +401,7 @@ impl Graph {
             builder.set_origin(node.origin.clone());
             copies[node.output.index()] = match replace(&mut builder, id, &operands).map_err(|error| error.at(node))? {
                 Some(value) => value,
-                None => builder.push(node.op.clone(), operands, self.ty(node.output).clone()),
+                None => builder.push_like(node, operands, self.symbolic_ty(node.output).clone()),
             };
         }
         builder.finish(&self.outputs.iter().map(|output| copies[output.index()]).collect::<Vec<_>>())

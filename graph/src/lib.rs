@@ -26,6 +26,7 @@ pub mod onnx;
 pub mod ops;
 mod program;
 pub mod rewrite;
+mod symbolic;
 mod tensor;
 mod weight_file;
 
@@ -41,6 +42,7 @@ pub use crate::program::{
     DeviceEngine, DeviceValue, Dim, Engine, Given, Interpreter, LOOP_LIMIT, Need, Port, Program, Reference, Roles,
     Value,
 };
+pub use crate::symbolic::{Extent, Family, Instance, Shape, Size, SymbolicType, extents};
 pub use crate::tensor::{
     DataType, Element, MAX_RANK, Strided, Tensor, TensorType, Wide, broadcast_shapes, broadcasts_to,
 };

@@ -16,7 +16,7 @@ use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
 
-use abreast_graph::{Graph, NodeId};
+use abreast_graph::{Graph, Instance, NodeId};
 
 pub use crate::settings::{BackendOption, Settings};
 use crate::{
@@ -108,7 +108,13 @@ pub trait Accelerator: Send + Sync {
         false
     }
 
-    /// Whether [`compile`](Self::compile) takes this node. It is asked of every node for every new shape,
+    /// Whether it compiles a graph once for its whole [family](Graph::family) of shapes, and so has
+    /// [`RawExecutable::instantiate`]. If not, a session gives it a graph for each shape.
+    fn compiles_families(&self) -> bool {
+        false
+    }
+
+    /// Whether [`compile`](Self::compile) takes this node. It is asked of every node of every new graph,
     /// so it must be quick. After a `No` for a composite, the caller asks about the parts by itself.
     fn supports(&self, graph: &Graph, node: NodeId) -> Support;
 
@@ -218,6 +224,17 @@ pub trait RawBuffer: Any + Send + Sync {
 
 /// A compiled graph. Several queues may run it at once, so scratch memory belongs to the queue.
 pub trait RawExecutable: Any + Send + Sync {
+    /// The same computation for another instance of its graph's family, which has passed every guard that compiling
+    /// recorded. It should only evaluate extents and launch arguments, since a request is waiting for it.
+    fn instantiate(&self, _instance: &Instance) -> Result<Box<dyn RawExecutable>> {
+        Err(Error::Unsupported("families of shapes".into()))
+    }
+
+    /// Tunes for its shapes now, and waits. Command lists that are already recorded take up the result.
+    fn tune(&self) -> Result<()> {
+        Ok(())
+    }
+
     /// Runs once, blocking, and times each step with the device's own clock.
     fn profile(&self, _inputs: &[Buffer], _outputs: &[Buffer]) -> Result<Vec<StepTime>> {
         Err(Error::Unsupported("profiling".into()))

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use abreast_graph::{Graph, Tensor};
 
 use crate::allocation::{Mapping, Sharing};
-use crate::backend::{Accelerator, Backend, Settings};
+use crate::backend::{Accelerator, Backend, RawExecutable, Settings};
 use crate::error::require;
 use crate::{
     Aspect, Buffer, Command, CompileStatistics, DeviceId, DeviceInfo, Error, Executable, MemoryKind, Queue, Result,
@@ -157,16 +157,26 @@ impl Device {
 
     /// Compiles a graph, all of whose nodes it must support.
     pub fn compile(&self, graph: &Graph) -> Result<Executable> {
-        let parts = self.decomposed(graph)?;
-        let graph = parts.as_ref().unwrap_or(graph);
-        Ok(Executable::new(self.clone(), graph, self.accelerator().compile(graph)?))
+        self.build(graph, |graph| self.accelerator().compile(graph))
+    }
+
+    /// Whether an executable that it compiles can be [instantiated](Executable::instantiate) for other shapes.
+    pub fn compiles_families(&self) -> bool {
+        self.accelerator().compiles_families()
+    }
+
+    fn build(&self, graph: &Graph, make: impl FnOnce(&Graph) -> Result<Box<dyn RawExecutable>>) -> Result<Executable> {
+        let (built, family) = graph.family().trace(|| {
+            let parts = self.decomposed(graph)?;
+            Ok::<_, Error>((make(parts.as_ref().unwrap_or(graph))?, parts))
+        });
+        let (raw, parts) = built?;
+        Ok(Executable::new(self.clone(), parts.as_ref().unwrap_or(graph), family, raw))
     }
 
     /// Like [`compile`](Self::compile), with a blob that [`Executable::export`] gave for this graph.
     pub fn import(&self, graph: &Graph, blob: &[u8]) -> Result<Executable> {
-        let parts = self.decomposed(graph)?;
-        let graph = parts.as_ref().unwrap_or(graph);
-        Ok(Executable::new(self.clone(), graph, self.accelerator().import(graph, blob)?))
+        self.build(graph, |graph| self.accelerator().import(graph, blob))
     }
 
     /// Whether its queues have [`Queue::execute_in_place`], as the CPU's do.

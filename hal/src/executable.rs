@@ -5,7 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use abreast_graph::{Graph, Source, TensorType, ValueId};
+use abreast_graph::{Family, Graph, Instance, Source, SymbolicType, TensorType, ValueId};
 
 use crate::backend::RawExecutable;
 use crate::command::Uses;
@@ -21,6 +21,14 @@ struct Inner {
     device: Device,
     inputs: Vec<TensorType>,
     outputs: Vec<TensorType>,
+    signature: Arc<Signature>,
+}
+
+/// What the instances of one compiled graph share.
+struct Signature {
+    family: Family,
+    inputs: Vec<SymbolicType>,
+    outputs: Vec<SymbolicType>,
     /// For each output, the input whose buffer it may share.
     aliases: Vec<Option<usize>>,
 }
@@ -37,11 +45,44 @@ pub struct StepTime {
 }
 
 impl Executable {
-    pub(crate) fn new(device: Device, graph: &Graph, raw: Box<dyn RawExecutable>) -> Self {
-        let types = |values: &[ValueId]| values.iter().map(|&value| graph.ty(value).clone()).collect();
+    pub(crate) fn new(device: Device, graph: &Graph, family: Family, raw: Box<dyn RawExecutable>) -> Self {
+        let types = |values: &[ValueId]| values.iter().map(|&value| graph.symbolic_ty(value).clone()).collect();
         let alias = |output| graph.aliased_input(output).filter(|_| raw.allows_aliasing());
         let aliases = (0..graph.outputs().len()).map(alias).collect();
-        Self(Arc::new(Inner { raw, device, aliases, inputs: types(graph.inputs()), outputs: types(graph.outputs()) }))
+        let signature = Signature { family, aliases, inputs: types(graph.inputs()), outputs: types(graph.outputs()) };
+        Self::of_instance(device, Arc::new(signature), &Instance::example(), raw)
+    }
+
+    fn of_instance(
+        device: Device,
+        signature: Arc<Signature>,
+        instance: &Instance,
+        raw: Box<dyn RawExecutable>,
+    ) -> Self {
+        let types = |types: &[SymbolicType]| types.iter().map(|ty| ty.at(instance)).collect();
+        let (inputs, outputs) = (types(&signature.inputs), types(&signature.outputs));
+        Self(Arc::new(Inner { raw, device, inputs, outputs, signature }))
+    }
+
+    /// The shapes for which it can be [instantiated](Self::instantiate): those of its graph's family for which the
+    /// device's compiler would have made the same program.
+    pub fn family(&self) -> &Family {
+        &self.0.signature.family
+    }
+
+    /// The executable for other values of its graph's symbols, with no compiling. `None` if they are not of its
+    /// [`family`](Self::family), or if the device doesn't [compile families](Device::compiles_families).
+    pub fn instantiate(&self, symbols: &[i64]) -> Result<Option<Self>> {
+        let Inner { raw, device, signature, .. } = &*self.0;
+        let Some(instance) = signature.family.instance(symbols).filter(|_| device.compiles_families()) else {
+            return Ok(None);
+        };
+        Ok(Some(Self::of_instance(device.clone(), signature.clone(), &instance, raw.instantiate(&instance)?)))
+    }
+
+    /// Tunes its kernels for its shapes now, and waits. Otherwise a device that tunes does so in the background.
+    pub fn tune(&self) -> Result<()> {
+        self.0.raw.tune()
     }
 
     /// The device that it runs on.
@@ -61,7 +102,7 @@ impl Executable {
 
     /// The input that an output may update in place, by being given the same buffer. Both are positions.
     pub fn aliased_input(&self, output: usize) -> Option<usize> {
-        self.0.aliases.get(output).copied().flatten()
+        self.0.signature.aliases.get(output).copied().flatten()
     }
 
     pub(crate) fn check_counts(&self, inputs: usize, outputs: usize) -> Result<()> {

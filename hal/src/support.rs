@@ -70,7 +70,7 @@ fn parts_of(graph: &Graph, node: NodeId) -> abreast_graph::Result<Option<Graph>>
     let mut builder = Builder::like(graph);
     let operand = |&input| match graph.constant(input) {
         Some(constant) => Ok(builder.constant(constant.clone())),
-        None => builder.input(graph.ty(input).clone()),
+        None => builder.input(graph.symbolic_ty(input).clone()),
     };
     let operands = graph[node].inputs.iter().map(operand).collect::<abreast_graph::Result<Vec<_>>>()?;
     graph[node].op.decompose(&mut builder, &operands)?.map(|result| builder.finish(&[result])).transpose()

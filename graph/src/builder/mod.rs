@@ -4,10 +4,11 @@ mod shorthand;
 
 use crate::constant::Constant;
 use crate::error::{Result, ensure};
-use crate::graph::{Graph, Node, NodeId, Origin, Value, ValueId};
+use crate::graph::{Graph, Node, NodeId, Origin, Role, Value, ValueId};
 use crate::interrupt;
 use crate::limits::MAX_VALUES;
-use crate::ops::{Op, Reshape};
+use crate::ops::{Op, Reshape, SymbolicOp};
+use crate::symbolic::{Family, Instance, SymbolicType};
 use crate::tensor::{Tensor, TensorType};
 
 /// A constant result stays a node if it is over this size and [`FOLD_GROWTH`] times its operands':
@@ -36,6 +37,7 @@ pub struct Builder {
     pub(crate) inputs: Vec<ValueId>,
     origin: Origin,
     pub(crate) allows_half: bool,
+    family: Family,
     /// How many operators have been applied, folded ones included.
     applied: usize,
 }
@@ -46,9 +48,9 @@ impl Builder {
         Self::default()
     }
 
-    /// An empty graph that is computed to the same precision as `graph`.
+    /// An empty graph that is computed to the same precision as `graph`, and whose extents are of its family.
     pub fn like(graph: &Graph) -> Self {
-        Self { allows_half: graph.allows_half, ..Self::default() }
+        Self { allows_half: graph.allows_half, family: graph.family.clone(), ..Self::default() }
     }
 
     /// Makes room for what this many of a model's nodes usually become.
@@ -58,49 +60,66 @@ impl Builder {
     }
 
     /// Adds an input. A run takes its inputs in the order in which they were added.
-    pub fn input(&mut self, ty: TensorType) -> Result<ValueId> {
+    pub fn input(&mut self, ty: impl Into<SymbolicType>) -> Result<ValueId> {
+        let ty = ty.into();
         ty.validate()?;
-        let value = self.define(Value::Input(ty));
+        let value = self.define(ty, Role::Input);
         self.inputs.push(value);
         Ok(value)
     }
 
     /// Adds a constant.
     pub fn constant(&mut self, constant: impl Into<Constant>) -> ValueId {
-        self.define(Value::Constant(constant.into()))
+        let constant = constant.into();
+        self.define(constant.ty().into(), Role::Constant(constant))
     }
 
     /// Applies an operator and returns its result.
     ///
     /// No node is added if the operator leaves its operand as it is, or if the result is a constant.
     pub fn add(&mut self, op: impl Into<Op>, inputs: &[ValueId]) -> Result<ValueId> {
-        let op = op.into();
+        self.apply(op.into(), None, inputs)
+    }
+
+    /// Like [`add`](Self::add), for an operator whose attributes may be symbolic.
+    pub fn add_symbolic(&mut self, op: SymbolicOp, inputs: &[ValueId]) -> Result<ValueId> {
+        let (op, symbolic) = split(op);
+        self.apply(op, symbolic, inputs)
+    }
+
+    /// Like [`add`](Self::add), with the operator of a node of the same family.
+    pub fn add_like(&mut self, node: &Node, inputs: &[ValueId]) -> Result<ValueId> {
+        self.apply(node.op.clone(), node.symbolic.clone(), inputs)
+    }
+
+    fn apply(&mut self, op: Op, symbolic: Option<Box<SymbolicOp>>, inputs: &[ValueId]) -> Result<ValueId> {
         self.check(inputs)?;
         ensure!(self.values.len() < MAX_VALUES, "the graph has more than {MAX_VALUES} tensors once it is unrolled");
         self.applied += 1;
         interrupt::check_at(self.applied)?;
-        let ty = op.infer(&inputs.iter().map(|&input| self.ty(input)).collect::<Vec<_>>())?;
-        if ty.elements() == 0 {
-            return Ok(self.constant(Tensor::zeros(ty)?));
+        let types: Vec<_> = inputs.iter().map(|&input| self.symbolic_ty(input)).collect();
+        let ty = symbolic.as_ref().map_or_else(|| op.infer_symbolic(&types), |symbolic| symbolic.infer(&types))?;
+        if ty.is_empty() {
+            return Ok(self.constant(Tensor::zeros(ty.fix())?));
         }
         let mut operands = Vec::with_capacity(inputs.len());
         for &input in inputs {
-            if self.ty(input).elements() > 0 {
+            if !self.symbolic_ty(input).is_empty() {
                 operands.push(input);
             } else if !matches!(op, Op::Concat(_)) {
                 operands.push(self.constant(Tensor::zeros(self.ty(input).clone())?));
             }
         }
-        if self.ty(operands[0]) == &ty && op.is_identity_when_type_is_kept() {
+        if self.symbolic_ty(operands[0]).is_always(&ty) && op.is_identity_when_type_is_kept() {
             return Ok(operands[0]);
         }
         let constants: Option<Vec<Constant>> =
             operands.iter().map(|&operand| self.as_constant(operand).cloned()).collect();
-        match constants {
-            Some(constants) if is_worth_folding(&constants, &ty) => {
+        match constants.filter(|_| symbolic.is_none()).map(|constants| (constants, ty.fix())) {
+            Some((constants, ty)) if is_worth_folding(&constants, &ty) => {
                 Ok(self.constant(Constant::derive(op, constants, ty)?))
             }
-            _ => Ok(self.push(op, operands, ty)),
+            _ => Ok(self.push(op, symbolic, operands, ty)),
         }
     }
 
@@ -109,12 +128,17 @@ impl Builder {
         self.origin = origin;
     }
 
-    /// A value's element type and shape.
+    /// A value's element type and shape in the example. A family that is being traced is narrowed to that shape.
     ///
     /// # Panics
     /// If the value belongs to another builder.
     pub fn ty(&self, value: ValueId) -> &TensorType {
-        self.values[value.index()].ty()
+        self.values[value.index()].fixed_ty()
+    }
+
+    /// A value's element type and shape in every instance of the family. It panics as [`ty`](Self::ty) does.
+    pub fn symbolic_ty(&self, value: ValueId) -> &SymbolicType {
+        &self.values[value.index()].ty
     }
 
     /// The constant that a value is, if it is one.
@@ -146,6 +170,7 @@ impl Builder {
             consumers: vec![Vec::new(); values.len()],
             is_output: vec![false; values.len()],
             allows_half: self.allows_half,
+            family: self.family,
             values,
         };
         for mut node in self.nodes.into_iter().filter(|node| needed[node.output.index()]) {
@@ -174,10 +199,11 @@ impl Builder {
                 distinct.push(output);
                 continue;
             }
-            let ty = self.ty(output).clone();
-            let source = if ty.elements() == 0 { self.constant(Tensor::zeros(ty.clone())?) } else { output };
+            let ty = self.symbolic_ty(output).clone();
+            let source = if ty.is_empty() { self.constant(Tensor::zeros(ty.fix())?) } else { output };
             self.origin = producer.map(|node| self.nodes[node].origin.clone()).unwrap_or_default();
-            distinct.push(self.push(Reshape { shape: ty.shape.clone() }.into(), vec![source], ty));
+            let (op, symbolic) = split(SymbolicOp::Reshape(Reshape { shape: ty.shape.to_vec() }));
+            distinct.push(self.push(op, symbolic, vec![source], ty));
         }
         Ok(distinct)
     }
@@ -197,14 +223,25 @@ impl Builder {
     }
 
     /// Adds a node that has passed its shape rule, as it is.
-    pub(crate) fn push(&mut self, op: Op, inputs: Vec<ValueId>, ty: TensorType) -> ValueId {
-        let output = self.define(Value::Result(self.nodes.len(), ty));
-        self.nodes.push(Node { op, inputs, output, origin: self.origin.clone() });
+    pub(crate) fn push(
+        &mut self,
+        op: Op,
+        symbolic: Option<Box<SymbolicOp>>,
+        inputs: Vec<ValueId>,
+        ty: SymbolicType,
+    ) -> ValueId {
+        let output = self.define(ty, Role::Result(self.nodes.len()));
+        self.nodes.push(Node { op, symbolic, inputs, output, origin: self.origin.clone() });
         output
     }
 
-    fn define(&mut self, value: Value) -> ValueId {
-        self.values.push(value);
+    /// Like [`push`](Self::push), with another node's operator.
+    pub(crate) fn push_like(&mut self, node: &Node, inputs: Vec<ValueId>, ty: SymbolicType) -> ValueId {
+        self.push(node.op.clone(), node.symbolic.clone(), inputs, ty)
+    }
+
+    fn define(&mut self, ty: SymbolicType, role: Role) -> ValueId {
+        self.values.push(Value::new(ty, role));
         ValueId(self.values.len() as u32 - 1)
     }
 
@@ -212,6 +249,12 @@ impl Builder {
         ensure!(values.iter().all(|value| value.index() < self.values.len()), "a value belongs to another graph");
         Ok(())
     }
+}
+
+/// An operator in the example, and its symbolic form if that says more.
+fn split(mut op: SymbolicOp) -> (Op, Option<Box<SymbolicOp>>) {
+    let is_symbolic = op.extents_mut().any(|extent| extent.is_symbolic());
+    (op.at(&Instance::example()), is_symbolic.then(|| Box::new(op)))
 }
 
 fn is_worth_folding(operands: &[Constant], result: &TensorType) -> bool {

@@ -3,29 +3,52 @@
 use super::Builder;
 use crate::error::{Result, ensure, invalid};
 use crate::graph::ValueId;
-use crate::ops::{Binary, Cast, Concat, Expand, MatMul, Reduce, Reduction, Reshape, Slice, Transpose, Where};
+use crate::ops::{
+    Binary, Cast, Concat, Expand, MatMul, Reduce, Reduction, Reshape, Slice, SymbolicOp, Transpose, Where,
+};
+use crate::symbolic::{Extent, Size, extents};
 use crate::tensor::{DataType, Tensor, TensorType};
 
 impl Builder {
-    /// A value's shape.
+    /// A value's shape in the example, as [`ty`](Self::ty) gives it.
     pub fn shape(&self, value: ValueId) -> Vec<usize> {
         self.ty(value).shape.clone()
     }
 
     /// The extents of a value that must have `N` axes.
     pub fn extents<const N: usize>(&self, value: ValueId) -> Result<[usize; N]> {
-        let ty = self.ty(value);
+        Ok(self.dims_of_rank(value)?.map(Extent::fix))
+    }
+
+    /// A value's extents, which may be symbolic.
+    pub fn dims(&self, value: ValueId) -> Vec<Extent> {
+        self.symbolic_ty(value).shape.to_vec()
+    }
+
+    /// The extent of one of a value's axes, or 1 for an axis that it lacks.
+    pub fn dim(&self, value: ValueId, axis: usize) -> Extent {
+        self.symbolic_ty(value).shape.get(axis).copied().unwrap_or(Extent::ONE)
+    }
+
+    /// The [`dims`](Self::dims) of a value that must have `N` axes.
+    pub fn dims_of_rank<const N: usize>(&self, value: ValueId) -> Result<[Extent; N]> {
+        let ty = self.symbolic_ty(value);
         ty.shape[..].try_into().map_err(|_| invalid!("a tensor of {N} axes is needed, not {ty}"))
+    }
+
+    /// A value's number of elements.
+    pub fn elements(&self, value: ValueId) -> Extent {
+        self.symbolic_ty(value).elements()
     }
 
     /// A value's element type.
     pub fn dtype(&self, value: ValueId) -> DataType {
-        self.ty(value).dtype
+        self.symbolic_ty(value).dtype
     }
 
     /// A value's number of axes.
     pub fn rank(&self, value: ValueId) -> usize {
-        self.ty(value).rank()
+        self.symbolic_ty(value).rank()
     }
 
     /// A constant with no axes.
@@ -89,30 +112,35 @@ impl Builder {
 
     /// `x` in another shape.
     pub fn reshape(&mut self, x: ValueId, shape: &[usize]) -> Result<ValueId> {
-        self.add(Reshape { shape: shape.to_vec() }, &[x])
+        self.reshape_to(x, &extents(shape))
+    }
+
+    /// `x` in another shape, which may be symbolic.
+    pub fn reshape_to(&mut self, x: ValueId, shape: &[Extent]) -> Result<ValueId> {
+        self.add_symbolic(SymbolicOp::Reshape(Reshape { shape: shape.to_vec() }), &[x])
     }
 
     /// `x` with leading axes of extent 1, up to `rank`.
     pub fn with_rank(&mut self, x: ValueId, rank: usize) -> Result<ValueId> {
-        let mut shape = vec![1; rank.saturating_sub(self.rank(x))];
-        shape.extend(&self.ty(x).shape);
-        self.reshape(x, &shape)
+        let mut shape = vec![Extent::ONE; rank.saturating_sub(self.rank(x))];
+        shape.extend(&self.symbolic_ty(x).shape);
+        self.reshape_to(x, &shape)
     }
 
     /// `x` with a new axis of extent 1 at `axis`.
     pub fn unsqueeze(&mut self, x: ValueId, axis: usize) -> Result<ValueId> {
-        let mut shape = self.shape(x);
+        let mut shape = self.dims(x);
         ensure!(axis <= shape.len(), "axis {axis} is out of range for {}", self.ty(x));
-        shape.insert(axis, 1);
-        self.reshape(x, &shape)
+        shape.insert(axis, Extent::ONE);
+        self.reshape_to(x, &shape)
     }
 
     /// `x`'s elements along `axis` of a tensor with `rank` axes, ready to broadcast.
     pub fn along(&mut self, x: ValueId, axis: usize, rank: usize) -> Result<ValueId> {
         ensure!(axis < rank, "axis {axis} is out of range for {rank} axes");
-        let mut shape = vec![1; rank];
-        shape[axis] = self.ty(x).elements();
-        self.reshape(x, &shape)
+        let mut shape = vec![Extent::ONE; rank];
+        shape[axis] = self.elements(x);
+        self.reshape_to(x, &shape)
     }
 
     /// `x` with its axes reordered.
@@ -122,23 +150,28 @@ impl Builder {
 
     /// `x` broadcast to `shape`.
     pub fn expand(&mut self, x: ValueId, shape: &[usize]) -> Result<ValueId> {
-        self.add(Expand { shape: shape.to_vec() }, &[x])
+        self.expand_to(x, &extents(shape))
+    }
+
+    /// `x` broadcast to `shape`, which may be symbolic.
+    pub fn expand_to(&mut self, x: ValueId, shape: &[Extent]) -> Result<ValueId> {
+        self.add_symbolic(SymbolicOp::Expand(Expand { shape: shape.to_vec() }), &[x])
     }
 
     /// `length` elements of `x` along `axis`, from `start`.
-    pub fn narrow(&mut self, x: ValueId, axis: usize, start: usize, length: usize) -> Result<ValueId> {
-        let mut slice = Slice::whole(&self.ty(x).shape);
+    pub fn narrow(&mut self, x: ValueId, axis: usize, start: impl Size, length: impl Size) -> Result<ValueId> {
+        let mut slice = Slice::whole(&self.symbolic_ty(x).shape);
         ensure!(axis < slice.shape.len(), "axis {axis} is out of range for {}", self.ty(x));
-        (slice.starts[axis], slice.shape[axis]) = (start, length);
-        self.add(slice, &[x])
+        (slice.starts[axis], slice.shape[axis]) = (start.extent(), length.extent());
+        self.add_symbolic(SymbolicOp::Slice(slice), &[x])
     }
 
     /// `x` at `index` along `axis`, without that axis.
-    pub fn select(&mut self, x: ValueId, axis: usize, index: usize) -> Result<ValueId> {
+    pub fn select(&mut self, x: ValueId, axis: usize, index: impl Size) -> Result<ValueId> {
         let slice = self.narrow(x, axis, index, 1)?;
-        let mut shape = self.shape(slice);
+        let mut shape = self.dims(slice);
         shape.remove(axis);
-        self.reshape(slice, &shape)
+        self.reshape_to(slice, &shape)
     }
 
     /// `parts` joined along `axis`.

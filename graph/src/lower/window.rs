@@ -15,7 +15,7 @@ pub(super) fn declared_window(node: &Call, x: &TensorType, kernel: Vec<usize>) -
         window.pads_after = pads.split_off(pads.len() / 2);
         window.pads_before = pads;
     }
-    window.validate(x)?;
+    window.validate(&x.into())?;
     Ok(window)
 }
 
@@ -92,7 +92,7 @@ pub(super) fn causal_conv(b: &mut Builder, node: &Call) -> Result<Vec<ValueId>> 
     let [x, weights] = node.inputs()?;
     let ([batch, channels, length], [_, _, taps]) = (b.extents(x)?, b.extents(weights)?);
     let window = Window { dilations: vec![node.size("dilation", Some(1))?], ..Window::new(&[taps]) };
-    window.validate(b.ty(x))?;
+    window.validate(b.symbolic_ty(x))?;
     let remembered = window.span(0) - 1;
     let past = match node.optional(3) {
         Some(past) => past,

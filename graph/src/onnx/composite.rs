@@ -21,7 +21,7 @@ pub(super) fn as_function(graph: &Graph, node: &Node, overload: usize) -> Result
     let mut builder = Builder::like(graph);
     let operands = node.inputs.iter().map(|&input| builder.input(graph.ty(input).clone()));
     let operands = operands.collect::<Result<Vec<_>>>()?;
-    let result = builder.push(node.op.clone(), operands, graph.ty(node.output).clone());
+    let result = builder.push(node.op.clone(), None, operands, graph.ty(node.output).into());
     let body = standardize(&builder.finish(&[result])?)?;
     if matches!(body.nodes(), [only] if only.op == node.op && only.inputs == body.inputs()) {
         return Ok(None);

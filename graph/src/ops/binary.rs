@@ -3,6 +3,7 @@
 use super::lanes::{Number, map};
 use super::{Operator, check_same_dtype, operands};
 use crate::error::{Result, ensure};
+use crate::symbolic::SymbolicType;
 use crate::tensor::{DataType, Tensor, TensorType, broadcast_shapes};
 
 /// An elementwise function of two operands of one element type.
@@ -116,7 +117,7 @@ fn integer_power(mut base: i128, exponent: i128) -> i128 {
 }
 
 impl Operator for Binary {
-    fn infer(&self, inputs: &[&TensorType]) -> Result<TensorType> {
+    fn infer(&self, inputs: &[&SymbolicType]) -> Result<SymbolicType> {
         let [a, b] = operands(inputs)?;
         check_same_dtype(inputs)?;
         let accepted = match self {
@@ -127,7 +128,7 @@ impl Operator for Binary {
         };
         ensure!(accepted, "{} is not defined on {}", self.name(), a.dtype);
         let dtype = if self.is_comparison() { DataType::Bool } else { a.dtype };
-        Ok(TensorType::new(dtype, broadcast_shapes(&a.shape, &b.shape)?))
+        Ok(SymbolicType::new(dtype, &broadcast_shapes(&a.shape, &b.shape)?))
     }
 
     fn evaluate(&self, inputs: &[Tensor], output: TensorType) -> Result<Tensor> {
@@ -145,12 +146,12 @@ impl Operator for Binary {
 pub struct Where;
 
 impl Operator for Where {
-    fn infer(&self, inputs: &[&TensorType]) -> Result<TensorType> {
+    fn infer(&self, inputs: &[&SymbolicType]) -> Result<SymbolicType> {
         let [condition, a, b] = operands(inputs)?;
         ensure!(condition.dtype == DataType::Bool, "the condition must be bool, not {}", condition.dtype);
         check_same_dtype(&[a, b])?;
         let shape = broadcast_shapes(&a.shape, &b.shape)?;
-        Ok(TensorType::new(a.dtype, broadcast_shapes(&shape, &condition.shape)?))
+        Ok(SymbolicType::new(a.dtype, &broadcast_shapes(&shape, &condition.shape)?))
     }
 
     fn evaluate(&self, inputs: &[Tensor], output: TensorType) -> Result<Tensor> {

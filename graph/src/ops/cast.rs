@@ -6,6 +6,7 @@ use half::slice::HalfFloatSliceExt;
 use super::lanes::map;
 use super::{Operator, operands};
 use crate::error::Result;
+use crate::symbolic::SymbolicType;
 use crate::tensor::{DataType, Tensor, TensorType};
 
 /// Converts each element.
@@ -22,9 +23,9 @@ pub struct Cast {
 }
 
 impl Operator for Cast {
-    fn infer(&self, inputs: &[&TensorType]) -> Result<TensorType> {
+    fn infer(&self, inputs: &[&SymbolicType]) -> Result<SymbolicType> {
         let [x] = operands(inputs)?;
-        Ok(TensorType::new(self.to, x.shape.clone()))
+        Ok(SymbolicType::new(self.to, &x.shape))
     }
 
     fn evaluate(&self, inputs: &[Tensor], output: TensorType) -> Result<Tensor> {

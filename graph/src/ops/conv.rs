@@ -1,7 +1,8 @@
 //! Convolutions, over any number of spatial axes.
 
 use super::{Operator, Window, check_same_dtype, operands_and_optional};
-use crate::error::{Result, ensure, invalid};
+use crate::error::{Result, ensure};
+use crate::symbolic::{Extent, SymbolicType};
 use crate::tensor::{DataType, Tensor, TensorType, try_filled};
 
 /// `(x [N, C, ...], weights [M, C / groups, ...kernel], bias [M]?)` gives `[N, M, ...]`. Padding is zeros.
@@ -14,15 +15,12 @@ pub struct Conv {
 }
 
 impl Operator for Conv {
-    fn infer(&self, inputs: &[&TensorType]) -> Result<TensorType> {
+    fn infer(&self, inputs: &[&SymbolicType]) -> Result<SymbolicType> {
         let (x, weights) = check_operands(inputs, &self.window, self.groups)?;
         let (filters, depth) = (weights.shape[0], weights.shape[1]);
-        ensure!(
-            depth.checked_mul(self.groups) == Some(x.shape[1]),
-            "{x} doesn't have the channels that weights {weights} take"
-        );
+        ensure!(depth * self.groups == x.shape[1], "{x} doesn't have the channels that weights {weights} take");
         check_bias(inputs, filters)?;
-        Ok(TensorType::new(x.dtype, self.window.output_shape(x, filters, false)?))
+        Ok(SymbolicType::new(x.dtype, &self.window.output_shape(x, filters, false)?))
     }
 
     fn evaluate(&self, inputs: &[Tensor], output: TensorType) -> Result<Tensor> {
@@ -45,7 +43,7 @@ pub struct ConvTranspose {
 }
 
 impl Operator for ConvTranspose {
-    fn infer(&self, inputs: &[&TensorType]) -> Result<TensorType> {
+    fn infer(&self, inputs: &[&SymbolicType]) -> Result<SymbolicType> {
         let window = &self.window;
         let (x, weights) = check_operands(inputs, window, self.groups)?;
         ensure!(weights.shape[0] == x.shape[1], "{x} doesn't have the channels that weights {weights} take");
@@ -54,16 +52,16 @@ impl Operator for ConvTranspose {
             "output padding {:?} doesn't suit {x}",
             self.output_padding
         );
-        let filters = weights.shape[1].saturating_mul(self.groups);
+        let filters = weights.shape[1] * self.groups;
         check_bias(inputs, filters)?;
         let mut shape = vec![x.shape[0], filters];
         for (axis, &extent) in x.shape[2..].iter().enumerate() {
-            let reach = (extent as i128 - 1) * window.strides[axis] as i128 + window.span(axis) as i128;
-            let cut = (window.pads_before[axis] + window.pads_after[axis]) as i128;
-            let extent = usize::try_from(reach + self.output_padding[axis] as i128 - cut);
-            shape.push(extent.map_err(|_| invalid!("the padding is larger than the result"))?);
+            let reach = (extent - 1) * window.strides[axis] + window.span(axis);
+            let extent = reach + self.output_padding[axis] - window.pads_before[axis] - window.pads_after[axis];
+            ensure!(extent >= 0, "the padding is larger than the result");
+            shape.push(extent);
         }
-        Ok(TensorType::new(x.dtype, shape))
+        Ok(SymbolicType::new(x.dtype, &shape))
     }
 
     fn evaluate(&self, inputs: &[Tensor], output: TensorType) -> Result<Tensor> {
@@ -72,15 +70,15 @@ impl Operator for ConvTranspose {
 }
 
 fn check_operands<'a>(
-    inputs: &[&'a TensorType],
+    inputs: &[&'a SymbolicType],
     window: &Window,
     groups: usize,
-) -> Result<(&'a TensorType, &'a TensorType)> {
+) -> Result<(&'a SymbolicType, &'a SymbolicType)> {
     let ([x, weights], _) = operands_and_optional(inputs, 1)?;
     check_same_dtype(inputs)?;
     ensure!(x.dtype.is_float() || x.dtype == DataType::I32, "a convolution is not defined on {}", x.dtype);
     window.validate(x)?;
-    let fits = weights.rank() == x.rank() && weights.shape[2..] == window.kernel;
+    let fits = weights.rank() == x.rank() && weights.shape[2..] == window.kernel[..];
     ensure!(fits, "weights {weights} don't suit {x} and a kernel of {:?}", window.kernel);
     ensure!(
         groups > 0 && weights.shape[0].is_multiple_of(groups),
@@ -89,8 +87,8 @@ fn check_operands<'a>(
     Ok((x, weights))
 }
 
-fn check_bias(inputs: &[&TensorType], filters: usize) -> Result<()> {
-    ensure!(inputs.get(2).is_none_or(|bias| bias.shape == [filters]), "the bias must have shape [{filters}]");
+fn check_bias(inputs: &[&SymbolicType], filters: Extent) -> Result<()> {
+    ensure!(inputs.get(2).is_none_or(|bias| bias.shape[..] == [filters]), "the bias must have shape [{filters}]");
     Ok(())
 }
 

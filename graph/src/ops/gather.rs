@@ -2,6 +2,7 @@
 
 use super::{Operator, check_axis, operands};
 use crate::error::{Error, Result, ensure};
+use crate::symbolic::SymbolicType;
 use crate::tensor::{DataType, Strided, Tensor, TensorType};
 
 /// `(data, indices)`: whole slices of `data` along one axis, whose place the indices' axes take.
@@ -15,12 +16,12 @@ pub struct Gather {
 }
 
 impl Operator for Gather {
-    fn infer(&self, inputs: &[&TensorType]) -> Result<TensorType> {
+    fn infer(&self, inputs: &[&SymbolicType]) -> Result<SymbolicType> {
         let [data, indices] = operands(inputs)?;
         check_axis(self.axis, data)?;
         check_indices(indices)?;
         let shape = [&data.shape[..self.axis], &indices.shape, &data.shape[self.axis + 1..]].concat();
-        Ok(TensorType::new(data.dtype, shape))
+        Ok(SymbolicType::new(data.dtype, &shape))
     }
 
     fn evaluate(&self, inputs: &[Tensor], output: TensorType) -> Result<Tensor> {
@@ -40,13 +41,13 @@ pub struct GatherElements {
 }
 
 impl Operator for GatherElements {
-    fn infer(&self, inputs: &[&TensorType]) -> Result<TensorType> {
+    fn infer(&self, inputs: &[&SymbolicType]) -> Result<SymbolicType> {
         let [data, indices] = operands(inputs)?;
         check_axis(self.axis, data)?;
         check_indices(indices)?;
         let fits = |axis: usize| axis == self.axis || indices.shape[axis] <= data.shape[axis];
         ensure!(indices.rank() == data.rank() && (0..data.rank()).all(fits), "indices {indices} don't suit {data}");
-        Ok(TensorType::new(data.dtype, indices.shape.clone()))
+        Ok(SymbolicType::new(data.dtype, &indices.shape))
     }
 
     fn evaluate(&self, inputs: &[Tensor], output: TensorType) -> Result<Tensor> {
@@ -73,15 +74,15 @@ pub struct GatherNd {
 }
 
 impl Operator for GatherNd {
-    fn infer(&self, inputs: &[&TensorType]) -> Result<TensorType> {
+    fn infer(&self, inputs: &[&SymbolicType]) -> Result<SymbolicType> {
         let [data, indices] = operands(inputs)?;
         check_indices(indices)?;
         let batch = self.batch_axes;
-        let (&depth, rows) = indices.shape.split_last().unwrap_or((&0, &[]));
+        let (depth, rows) = indices.shape.split_last().map_or((0, &[][..]), |(depth, rows)| (depth.fix(), rows));
         let fits =
             depth > 0 && batch <= rows.len() && batch + depth <= data.rank() && rows[..batch] == data.shape[..batch];
         ensure!(fits, "indices {indices} don't suit {data}");
-        Ok(TensorType::new(data.dtype, [rows, &data.shape[batch + depth..]].concat()))
+        Ok(SymbolicType::new(data.dtype, &[rows, &data.shape[batch + depth..]].concat()))
     }
 
     fn evaluate(&self, inputs: &[Tensor], output: TensorType) -> Result<Tensor> {
@@ -109,7 +110,7 @@ impl GatherNd {
     }
 }
 
-fn check_indices(indices: &TensorType) -> Result<()> {
+fn check_indices(indices: &SymbolicType) -> Result<()> {
     let accepted = matches!(indices.dtype, DataType::I32 | DataType::I64);
     ensure!(accepted, "indices must be int32 or int64, not {}", indices.dtype);
     Ok(())

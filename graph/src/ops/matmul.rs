@@ -5,6 +5,7 @@ use super::{Binary, Operator, check_same_dtype, operands};
 use crate::builder::Builder;
 use crate::error::{Result, ensure};
 use crate::graph::ValueId;
+use crate::symbolic::{Size, SymbolicType};
 use crate::tensor::{DataType, Strided, Tensor, TensorType, broadcast_shapes, broadcasts_to, try_filled};
 
 /// `(a [..., M, K], b [..., K, N])` gives `[..., M, N]`.
@@ -21,7 +22,7 @@ pub struct MatMul {
 
 impl MatMul {
     /// `(M, K, N)` for operands of these shapes, which have passed the shape rule.
-    pub fn extents(self, a: &[usize], b: &[usize]) -> (usize, usize, usize) {
+    pub fn extents<S: Size>(self, a: &[S], b: &[S]) -> (S, S, S) {
         let (rows, depth) = matrix(a, self.transpose_a);
         (rows, depth, matrix(b, self.transpose_b).1)
     }
@@ -48,7 +49,7 @@ impl MatMul {
     }
 }
 
-fn matrix(shape: &[usize], transposed: bool) -> (usize, usize) {
+fn matrix<S: Size>(shape: &[S], transposed: bool) -> (S, S) {
     let (rows, columns) = (shape[shape.len() - 2], shape[shape.len() - 1]);
     if transposed { (columns, rows) } else { (rows, columns) }
 }
@@ -64,7 +65,7 @@ fn plain_matrices<N: Number>(tensor: &Tensor, transposed: bool, batch: &[usize])
 }
 
 impl Operator for MatMul {
-    fn infer(&self, inputs: &[&TensorType]) -> Result<TensorType> {
+    fn infer(&self, inputs: &[&SymbolicType]) -> Result<SymbolicType> {
         let [a, b] = operands(inputs)?;
         check_same_dtype(inputs)?;
         ensure!(a.dtype != DataType::Bool, "MatMul is not defined on bool");
@@ -73,7 +74,7 @@ impl Operator for MatMul {
         ensure!(depth == matrix(&b.shape, self.transpose_b).0, "the inner extents of {a} and {b} differ");
         let mut shape = broadcast_shapes(&a.shape[..a.rank() - 2], &b.shape[..b.rank() - 2])?;
         shape.extend([rows, columns]);
-        Ok(TensorType::new(a.dtype, shape))
+        Ok(SymbolicType::new(a.dtype, &shape))
     }
 
     fn evaluate(&self, inputs: &[Tensor], output: TensorType) -> Result<Tensor> {
@@ -92,9 +93,9 @@ impl Operator for MatMul {
 pub struct MatMulInteger;
 
 impl Operator for MatMulInteger {
-    fn infer(&self, inputs: &[&TensorType]) -> Result<TensorType> {
+    fn infer(&self, inputs: &[&SymbolicType]) -> Result<SymbolicType> {
         let [a, b, a_zero, b_zero] = operands(inputs)?;
-        let widened = |ty: &TensorType| TensorType::new(DataType::I32, ty.shape.clone());
+        let widened = |ty: &SymbolicType| SymbolicType::new(DataType::I32, &ty.shape);
         let output = MatMul::default().infer(&[&widened(a), &widened(b)])?;
         for (x, zero, depth_axis) in [(a, a_zero, a.rank() - 1), (b, b_zero, b.rank() - 2)] {
             ensure!(

@@ -37,6 +37,7 @@ mod random;
 mod reduce;
 mod resample;
 mod scatter;
+mod symbolic;
 mod unary;
 mod window;
 
@@ -55,18 +56,20 @@ pub use self::random::{Distribution, Random};
 pub use self::reduce::{ArgReduce, Cumulative, Reduce, Reduction, TopK};
 pub use self::resample::Resample;
 pub use self::scatter::{Combine, ScatterElements, ScatterNd};
+pub use self::symbolic::SymbolicOp;
 pub(crate) use self::unary::GELU_TANH;
 pub use self::unary::Unary;
 pub use self::window::Window;
 use crate::builder::Builder;
 use crate::error::{Result, ensure, invalid};
 use crate::graph::ValueId;
+use crate::symbolic::SymbolicType;
 use crate::tensor::{Tensor, TensorType};
 
 /// What one operator means.
 trait Operator {
     /// Checks the operands and the attributes, and gives the result's type.
-    fn infer(&self, inputs: &[&TensorType]) -> Result<TensorType>;
+    fn infer(&self, inputs: &[&SymbolicType]) -> Result<SymbolicType>;
 
     /// Computes a result that is not empty, from operands that `infer` has accepted.
     fn evaluate(&self, inputs: &[Tensor], output: TensorType) -> Result<Tensor>;
@@ -163,6 +166,11 @@ impl Op {
 
     /// The result's type for operands of these types, or the rule that they break.
     pub fn infer(&self, inputs: &[&TensorType]) -> Result<TensorType> {
+        let inputs: Vec<_> = inputs.iter().map(|&input| SymbolicType::from(input)).collect();
+        Ok(self.infer_symbolic(&inputs.iter().collect::<Vec<_>>())?.fix())
+    }
+
+    pub(crate) fn infer_symbolic(&self, inputs: &[&SymbolicType]) -> Result<SymbolicType> {
         let output = self.operator().infer(inputs)?;
         output.validate()?;
         Ok(output)
@@ -179,7 +187,7 @@ impl Op {
 
     /// Builds the same result from simpler operators, or returns `None` if this is not a composite.
     pub fn decompose(&self, builder: &mut Builder, inputs: &[ValueId]) -> Result<Option<ValueId>> {
-        self.infer(&inputs.iter().map(|&input| builder.ty(input)).collect::<Vec<_>>())?;
+        self.infer_symbolic(&inputs.iter().map(|&input| builder.symbolic_ty(input)).collect::<Vec<_>>())?;
         self.operator().decompose(builder, inputs)
     }
 
@@ -195,33 +203,33 @@ impl Op {
 }
 
 /// Exactly `N` operands.
-fn operands<'a, const N: usize>(inputs: &[&'a TensorType]) -> Result<[&'a TensorType; N]> {
+fn operands<'a, const N: usize>(inputs: &[&'a SymbolicType]) -> Result<[&'a SymbolicType; N]> {
     inputs.try_into().map_err(|_| invalid!("the operator takes {N} operands, not {}", inputs.len()))
 }
 
 /// The first `N` operands, and up to `optional` more.
 fn operands_and_optional<'a, 'b, const N: usize>(
-    inputs: &'b [&'a TensorType],
+    inputs: &'b [&'a SymbolicType],
     optional: usize,
-) -> Result<([&'a TensorType; N], &'b [&'a TensorType])> {
+) -> Result<([&'a SymbolicType; N], &'b [&'a SymbolicType])> {
     let most = N + optional;
     ensure!((N..=most).contains(&inputs.len()), "the operator takes {N} to {most} operands, not {}", inputs.len());
     Ok((operands(&inputs[..N])?, &inputs[N..]))
 }
 
-fn check_same_dtype(inputs: &[&TensorType]) -> Result<()> {
+fn check_same_dtype(inputs: &[&SymbolicType]) -> Result<()> {
     for pair in inputs.windows(2) {
         ensure!(pair[0].dtype == pair[1].dtype, "operands {} and {} differ in element type", pair[0], pair[1]);
     }
     Ok(())
 }
 
-fn check_float(ty: &TensorType) -> Result<()> {
+fn check_float(ty: &SymbolicType) -> Result<()> {
     ensure!(ty.dtype.is_float(), "the operand must be of a floating-point type, not {}", ty.dtype);
     Ok(())
 }
 
-fn check_axis(axis: usize, ty: &TensorType) -> Result<()> {
+fn check_axis(axis: usize, ty: &SymbolicType) -> Result<()> {
     ensure!(axis < ty.rank(), "axis {axis} is out of range for {ty}");
     Ok(())
 }

@@ -7,6 +7,7 @@ use super::{
 use crate::builder::Builder;
 use crate::error::{Result, ensure};
 use crate::graph::ValueId;
+use crate::symbolic::SymbolicType;
 use crate::tensor::{Tensor, TensorType};
 
 /// `exp(x - max) / Σ exp(x - max)` along one axis. A line with NaN or +∞ in it, or all −∞, gives NaN.
@@ -29,7 +30,7 @@ impl Softmax {
 }
 
 impl Operator for Softmax {
-    fn infer(&self, inputs: &[&TensorType]) -> Result<TensorType> {
+    fn infer(&self, inputs: &[&SymbolicType]) -> Result<SymbolicType> {
         let [x] = operands(inputs)?;
         check_axis(self.axis, x)?;
         check_float(x)?;
@@ -71,13 +72,16 @@ pub struct LayerNorm {
 }
 
 impl Operator for LayerNorm {
-    fn infer(&self, inputs: &[&TensorType]) -> Result<TensorType> {
+    fn infer(&self, inputs: &[&SymbolicType]) -> Result<SymbolicType> {
         let ([x], parameters) = operands_and_optional(inputs, 2)?;
         check_axis(self.axis, x)?;
         check_float(x)?;
         check_same_dtype(inputs)?;
         let row = &x.shape[self.axis..];
-        ensure!(parameters.iter().all(|parameter| parameter.shape == row), "scale and bias must have shape {row:?}");
+        ensure!(
+            parameters.iter().all(|parameter| parameter.shape[..] == *row),
+            "scale and bias must have shape {row:?}"
+        );
         Ok(x.clone())
     }
 

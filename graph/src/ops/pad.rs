@@ -3,6 +3,7 @@
 use super::lanes::for_each_index;
 use super::{Operator, check_same_dtype, operands};
 use crate::error::{Result, ensure};
+use crate::symbolic::{Size, SymbolicType};
 use crate::tensor::{Tensor, TensorType};
 
 /// What lies beyond a tensor's edge.
@@ -39,31 +40,36 @@ impl PadMode {
 
 /// `(x, value)`: `x` with elements added at both ends of each axis. `value` has no axes.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Pad {
+pub struct Pad<S: Size = usize> {
     /// What the new elements hold.
     pub mode: PadMode,
     /// Elements added at the start of each axis.
-    pub before: Vec<usize>,
+    pub before: Vec<S>,
     /// Elements added at the end of each axis.
-    pub after: Vec<usize>,
+    pub after: Vec<S>,
 }
 
-impl Operator for Pad {
-    fn infer(&self, inputs: &[&TensorType]) -> Result<TensorType> {
+impl<S: Size> Pad<S> {
+    pub(super) fn result_type(&self, inputs: &[&SymbolicType]) -> Result<SymbolicType> {
         let [x, value] = operands(inputs)?;
         check_same_dtype(inputs)?;
         ensure!(value.rank() == 0, "the value to pad with must be a scalar, not {value}");
         ensure!([self.before.len(), self.after.len()] == [x.rank(); 2], "{self:?} doesn't suit {x}");
         let mut output = x.clone();
         for (axis, extent) in output.shape.iter_mut().enumerate() {
-            let added = self.before[axis].saturating_add(self.after[axis]);
-            ensure!(
-                *extent > 0 || added == 0 || self.mode == PadMode::Constant,
-                "an empty axis has no edge to pad from"
-            );
-            *extent = extent.saturating_add(added);
+            let (before, after) = (self.before[axis].extent(), self.after[axis].extent());
+            ensure!(before >= 0 && after >= 0, "{self:?} pads by less than nothing");
+            let has_source = *extent > 0 || before + after == 0 || self.mode == PadMode::Constant;
+            ensure!(has_source, "an empty axis has no edge to pad from");
+            *extent += before + after;
         }
         Ok(output)
+    }
+}
+
+impl Operator for Pad {
+    fn infer(&self, inputs: &[&SymbolicType]) -> Result<SymbolicType> {
+        self.result_type(inputs)
     }
 
     fn evaluate(&self, inputs: &[Tensor], output: TensorType) -> Result<Tensor> {

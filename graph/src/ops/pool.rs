@@ -4,6 +4,7 @@ use super::lanes::{Number, for_each_index};
 use super::{Operator, Window, check_float, operands};
 use crate::error::{Result, ensure};
 use crate::limits::MAX_PADDED_TAPS;
+use crate::symbolic::{Extent, SymbolicType};
 use crate::tensor::{DataType, Tensor, TensorType, try_filled};
 
 /// What a [`Pool`] computes over each window.
@@ -57,7 +58,7 @@ fn wins(value: f64, held: f64) -> bool {
 }
 
 impl Operator for Pool {
-    fn infer(&self, inputs: &[&TensorType]) -> Result<TensorType> {
+    fn infer(&self, inputs: &[&SymbolicType]) -> Result<SymbolicType> {
         let [x] = operands(inputs)?;
         ensure!(x.rank() >= 3, "{x} has no spatial axes to pool");
         let takes_bytes = matches!(self.kind, PoolKind::Max | PoolKind::MaxIndex);
@@ -67,12 +68,12 @@ impl Operator for Pool {
         let dtype = if self.kind == PoolKind::MaxIndex { DataType::I64 } else { x.dtype };
         let shape = self.window.output_shape(x, x.shape[1], self.ceil)?;
         // A convolution's window is as large as its weights, but nothing else bounds a pool's.
-        let excess = self.window.kernel.iter().product::<usize>().saturating_sub(x.around(1).2);
+        let excess = Extent::from(self.window.kernel.iter().product::<usize>()) - x.around(1).2;
         ensure!(
             excess <= MAX_PADDED_TAPS,
             "its window has {excess} more taps than {x}; the limit is {MAX_PADDED_TAPS}"
         );
-        Ok(TensorType::new(dtype, shape))
+        Ok(SymbolicType::new(dtype, &shape))
     }
 
     fn evaluate(&self, inputs: &[Tensor], output: TensorType) -> Result<Tensor> {

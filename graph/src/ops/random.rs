@@ -2,6 +2,7 @@
 
 use super::{Operator, operands};
 use crate::error::{Result, ensure};
+use crate::symbolic::{Size, SymbolicType};
 use crate::tensor::{DataType, Tensor, TensorType};
 
 /// The distribution of a [`Random`].
@@ -15,11 +16,11 @@ pub enum Distribution {
 
 /// `(seed: U64 [])` gives random `F32` elements. Each depends only on the seed and its position.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Random {
+pub struct Random<S: Size = usize> {
     /// How the elements are distributed.
     pub distribution: Distribution,
     /// The result's shape.
-    pub shape: Vec<usize>,
+    pub shape: Vec<S>,
 }
 
 impl Random {
@@ -43,11 +44,17 @@ pub(crate) fn mix_bits(bits: u64) -> u64 {
     bits ^ (bits >> 31)
 }
 
-impl Operator for Random {
-    fn infer(&self, inputs: &[&TensorType]) -> Result<TensorType> {
+impl<S: Size> Random<S> {
+    pub(super) fn result_type(&self, inputs: &[&SymbolicType]) -> Result<SymbolicType> {
         let [seed] = operands(inputs)?;
         ensure!(seed.dtype == DataType::U64 && seed.rank() == 0, "the seed must be one uint64, not {seed}");
-        Ok(TensorType::new(DataType::F32, self.shape.clone()))
+        Ok(SymbolicType::new(DataType::F32, &self.shape))
+    }
+}
+
+impl Operator for Random {
+    fn infer(&self, inputs: &[&SymbolicType]) -> Result<SymbolicType> {
+        self.result_type(inputs)
     }
 
     fn evaluate(&self, inputs: &[Tensor], output: TensorType) -> Result<Tensor> {

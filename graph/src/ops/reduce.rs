@@ -5,6 +5,7 @@ use std::cmp::Ordering;
 use super::lanes::{Number, map_lines};
 use super::{Operator, check_axis, operands};
 use crate::error::{Result, ensure};
+use crate::symbolic::{Extent, SymbolicType};
 use crate::tensor::{DataType, Strided, Tensor, TensorType};
 
 /// What a [`Reduce`] computes. Only `Max` and `Min` take `Bool`.
@@ -46,7 +47,7 @@ pub struct Reduce {
 }
 
 impl Operator for Reduce {
-    fn infer(&self, inputs: &[&TensorType]) -> Result<TensorType> {
+    fn infer(&self, inputs: &[&SymbolicType]) -> Result<SymbolicType> {
         let [x] = operands(inputs)?;
         let ordered = !self.axes.is_empty() && self.axes.is_sorted_by(|a, b| a < b);
         ensure!(ordered, "the axes to reduce must ascend, but they are {:?}", self.axes);
@@ -55,7 +56,7 @@ impl Operator for Reduce {
         let mut output = x.clone();
         for &axis in &self.axes {
             check_axis(axis, x)?;
-            output.shape[axis] = 1;
+            output.shape[axis] = Extent::ONE;
         }
         Ok(output)
     }
@@ -108,7 +109,7 @@ impl ArgReduce {
 }
 
 impl Operator for ArgReduce {
-    fn infer(&self, inputs: &[&TensorType]) -> Result<TensorType> {
+    fn infer(&self, inputs: &[&SymbolicType]) -> Result<SymbolicType> {
         indices_along(inputs, self.axis, 1)
     }
 
@@ -146,7 +147,7 @@ impl TopK {
 }
 
 impl Operator for TopK {
-    fn infer(&self, inputs: &[&TensorType]) -> Result<TensorType> {
+    fn infer(&self, inputs: &[&SymbolicType]) -> Result<SymbolicType> {
         indices_along(inputs, self.axis, self.count)
     }
 
@@ -158,13 +159,13 @@ impl Operator for TopK {
     }
 }
 
-fn indices_along(inputs: &[&TensorType], axis: usize, count: usize) -> Result<TensorType> {
+fn indices_along(inputs: &[&SymbolicType], axis: usize, count: usize) -> Result<SymbolicType> {
     let [x] = operands(inputs)?;
     check_axis(axis, x)?;
-    ensure!(count <= x.shape[axis], "axis {axis} of {x} has fewer than {count} elements");
+    ensure!(x.shape[axis] >= count, "axis {axis} of {x} has fewer than {count} elements");
     let mut shape = x.shape.clone();
-    shape[axis] = count;
-    Ok(TensorType::new(DataType::I64, shape))
+    shape[axis] = count.into();
+    Ok(SymbolicType::new(DataType::I64, &shape))
 }
 
 fn nan_last<N: Number>(a: N, b: N) -> Ordering {
@@ -197,7 +198,7 @@ impl Cumulative {
 }
 
 impl Operator for Cumulative {
-    fn infer(&self, inputs: &[&TensorType]) -> Result<TensorType> {
+    fn infer(&self, inputs: &[&SymbolicType]) -> Result<SymbolicType> {
         let [x] = operands(inputs)?;
         check_axis(self.axis, x)?;
         ensure!(x.dtype != DataType::Bool, "a running total is not defined on bool");

@@ -7,6 +7,7 @@ use super::{Binary, Gather, Operator, check_axis, check_float, operands};
 use crate::builder::Builder;
 use crate::error::{Result, ensure};
 use crate::graph::ValueId;
+use crate::symbolic::SymbolicType;
 use crate::tensor::{Tensor, TensorType};
 
 /// Along one axis, each output is a weighted sum of a few inputs:
@@ -26,16 +27,16 @@ pub struct Resample {
 }
 
 impl Operator for Resample {
-    fn infer(&self, inputs: &[&TensorType]) -> Result<TensorType> {
+    fn infer(&self, inputs: &[&SymbolicType]) -> Result<SymbolicType> {
         let [x] = operands(inputs)?;
         check_axis(self.axis, x)?;
         check_float(x)?;
         let whole =
             self.taps > 0 && self.indices.len().is_multiple_of(self.taps) && self.weights.len() == self.indices.len();
-        let inside = self.indices.iter().all(|&index| (index as usize) < x.shape[self.axis]);
+        let inside = self.indices.iter().max().is_none_or(|&index| x.shape[self.axis] > index as usize);
         ensure!(whole && inside, "the resampling tables don't suit {x}");
         let mut output = x.clone();
-        output.shape[self.axis] = self.indices.len() / self.taps;
+        output.shape[self.axis] = (self.indices.len() / self.taps).into();
         Ok(output)
     }
 

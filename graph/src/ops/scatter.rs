@@ -3,6 +3,7 @@
 use super::lanes::Number;
 use super::{GatherElements, GatherNd, Operator, operands};
 use crate::error::{Result, ensure};
+use crate::symbolic::SymbolicType;
 use crate::tensor::{Tensor, TensorType};
 
 /// How an update meets the element already there.
@@ -27,7 +28,7 @@ pub struct ScatterElements {
 }
 
 impl Operator for ScatterElements {
-    fn infer(&self, inputs: &[&TensorType]) -> Result<TensorType> {
+    fn infer(&self, inputs: &[&SymbolicType]) -> Result<SymbolicType> {
         infer(&GatherElements { axis: self.axis }, inputs)
     }
 
@@ -45,7 +46,7 @@ pub struct ScatterNd {
 }
 
 impl Operator for ScatterNd {
-    fn infer(&self, inputs: &[&TensorType]) -> Result<TensorType> {
+    fn infer(&self, inputs: &[&SymbolicType]) -> Result<SymbolicType> {
         infer(&GatherNd { batch_axes: 0 }, inputs)
     }
 
@@ -55,7 +56,7 @@ impl Operator for ScatterNd {
     }
 }
 
-fn infer(gather: &dyn Operator, inputs: &[&TensorType]) -> Result<TensorType> {
+fn infer(gather: &dyn Operator, inputs: &[&SymbolicType]) -> Result<SymbolicType> {
     let [data, indices, updates] = operands(inputs)?;
     let expected = gather.infer(&[data, indices])?;
     ensure!(*updates == expected, "the updates must be {expected}, not {updates}");

@@ -7,6 +7,7 @@ use super::{Binary, Operator, Where, operands};
 use crate::builder::Builder;
 use crate::error::{Result, ensure};
 use crate::graph::ValueId;
+use crate::symbolic::SymbolicType;
 use crate::tensor::{DataType, Tensor, TensorType};
 
 /// An elementwise function of one operand. NaN gives NaN.
@@ -135,7 +136,7 @@ impl Unary {
 }
 
 impl Operator for Unary {
-    fn infer(&self, inputs: &[&TensorType]) -> Result<TensorType> {
+    fn infer(&self, inputs: &[&SymbolicType]) -> Result<SymbolicType> {
         let [x] = operands(inputs)?;
         let accepted = match self {
             Self::Abs | Self::Neg | Self::Sign | Self::Relu => x.dtype != DataType::Bool,
@@ -144,7 +145,7 @@ impl Operator for Unary {
         };
         ensure!(accepted, "{} is not defined on {}", self.name(), x.dtype);
         let dtype = if *self == Self::IsNan { DataType::Bool } else { x.dtype };
-        Ok(TensorType::new(dtype, x.shape.clone()))
+        Ok(SymbolicType::new(dtype, &x.shape))
     }
 
     fn evaluate(&self, inputs: &[Tensor], output: TensorType) -> Result<Tensor> {

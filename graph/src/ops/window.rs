@@ -1,7 +1,8 @@
 //! The sliding window of convolutions and pools.
 
 use super::lanes::for_each_index;
-use crate::error::{Result, ensure, invalid};
+use crate::error::{Result, ensure};
+use crate::symbolic::{Extent, SymbolicType};
 use crate::tensor::TensorType;
 
 /// A window that slides over the axes after batch and channel. Each list has one entry for each.
@@ -52,7 +53,7 @@ impl Window {
     }
 
     /// Checks that the window suits `x`, and that arithmetic on its entries can't overflow.
-    pub(crate) fn validate(&self, x: &TensorType) -> Result<()> {
+    pub(crate) fn validate(&self, x: &SymbolicType) -> Result<()> {
         let positive = [&self.kernel, &self.strides, &self.dilations];
         let mut lists = positive.into_iter().chain([&self.pads_before, &self.pads_after]);
         let fits =
@@ -65,17 +66,16 @@ impl Window {
     /// The result's shape for `x`, with `channels` channels.
     ///
     /// With `ceil`, a last window that overhangs the padding counts if it starts before the input ends.
-    pub(super) fn output_shape(&self, x: &TensorType, channels: usize, ceil: bool) -> Result<Vec<usize>> {
+    pub(super) fn output_shape(&self, x: &SymbolicType, channels: Extent, ceil: bool) -> Result<Vec<Extent>> {
         self.validate(x)?;
         let mut shape = vec![x.shape[0], channels];
         for (axis, &extent) in x.shape[2..].iter().enumerate() {
             let (stride, end) = (self.strides[axis], extent + self.pads_before[axis]);
             let overhang = if ceil { stride - 1 } else { 0 };
-            let room = (end + self.pads_after[axis] + overhang).checked_sub(self.span(axis));
-            let last = room
-                .ok_or_else(|| invalid!("a window of {:?} is larger than {x} with its padding", self.kernel))?
-                / stride;
-            shape.push(if ceil && last * stride >= end { last } else { last + 1 });
+            let room = end + self.pads_after[axis] + overhang - self.span(axis);
+            ensure!(room >= 0, "a window of {:?} is larger than {x} with its padding", self.kernel);
+            let count = room / stride + 1;
+            shape.push(if ceil { count.min(end.div_ceil(stride).max(count - 1)) } else { count });
         }
         Ok(shape)
     }

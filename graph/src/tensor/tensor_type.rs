@@ -4,6 +4,7 @@ use std::fmt;
 
 use super::DataType;
 use crate::error::{Result, ensure};
+use crate::symbolic::{Size, SymbolicType};
 
 /// The most axes that a tensor may have.
 pub const MAX_RANK: usize = 64;
@@ -46,10 +47,7 @@ impl TensorType {
 
     /// Checks that no product of the extents overflows. Every type in a tensor or a graph has passed.
     pub fn validate(&self) -> Result<()> {
-        ensure!(self.rank() <= MAX_RANK, "a tensor has {} axes; the limit is {MAX_RANK}", self.rank());
-        let bytes = self.shape.iter().try_fold(self.dtype.size(), |bytes, &extent| bytes.checked_mul(extent.max(1)));
-        ensure!(bytes.is_some_and(|bytes| bytes <= isize::MAX as usize / 16), "a tensor of {self} is too large");
-        Ok(())
+        SymbolicType::from(self).validate()
     }
 }
 
@@ -60,12 +58,14 @@ impl fmt::Display for TensorType {
 }
 
 /// The shape to which two shapes broadcast, by NumPy's rule.
-pub fn broadcast_shapes(a: &[usize], b: &[usize]) -> Result<Vec<usize>> {
+pub fn broadcast_shapes<S: Size>(a: &[S], b: &[S]) -> Result<Vec<S>> {
     let (long, short) = if a.len() >= b.len() { (a, b) } else { (b, a) };
     let mut shape = long.to_vec();
     for (extent, &other) in shape.iter_mut().rev().zip(short.iter().rev()) {
-        ensure!(*extent == other || *extent == 1 || other == 1, "shapes {a:?} and {b:?} don't broadcast together");
-        if *extent == 1 {
+        if extent.extent().is_always(1) {
+            *extent = other;
+        } else if !stretches_to(other, *extent) {
+            ensure!(extent.extent() == 1, "shapes {a:?} and {b:?} don't broadcast together");
             *extent = other;
         }
     }
@@ -73,7 +73,12 @@ pub fn broadcast_shapes(a: &[usize], b: &[usize]) -> Result<Vec<usize>> {
 }
 
 /// Whether `shape` broadcasts to `target` and leaves it as it is.
-pub fn broadcasts_to(shape: &[usize], target: &[usize]) -> bool {
+pub fn broadcasts_to<S: Size>(shape: &[S], target: &[S]) -> bool {
     let mut pairs = shape.iter().rev().zip(target.iter().rev());
-    shape.len() <= target.len() && pairs.all(|(&from, &to)| from == to || from == 1)
+    shape.len() <= target.len() && pairs.all(|(&from, &to)| stretches_to(from, to))
+}
+
+/// An extent that is always 1 is asked about first, since that needs no guard.
+fn stretches_to<S: Size>(from: S, to: S) -> bool {
+    from.extent().is_always(1) || from == to || from.extent() == 1
 }
