@@ -6,56 +6,57 @@ use std::task::Waker;
 use std::time::Duration;
 
 use abreast_hal::backend::RawSemaphore;
-use abreast_hal::{self as hal, ArtifactCache, DeviceInfo, ExternalMemory, Language, OsHandle, Result};
-use abreast_kernels::{Driver, Placement, Planner, Region, Source, Target, Task};
+use abreast_hal::{self as hal, DeviceInfo, ExternalMemory, Language, OsHandle, Result};
+use abreast_kernels::{Command, Driver, Placement, Planner, Region, Source, Target, Task};
 
 use crate::api::{Context, Kernel, Limits, Memory, Nvrtc, Semaphore};
-use crate::command::{self, Command, Queue, Recording, Submission, address};
-use crate::compiler::Compiler;
+use crate::command::{CudaDriver, Recording, Submission, address};
 use crate::memory::Transfers;
 use crate::operation::Operation;
-use crate::tuner::Tuner;
-use crate::{CudaBackend, blob, device, graph};
+use crate::queue::Queue;
+use crate::replay::Replays;
+use crate::{device, graph};
 
 pub(crate) struct Gpu {
     context: Arc<Context>,
     info: DeviceInfo,
     target: Target,
     transfers: Transfers,
-    pub options: CudaBackend,
+    replays: Arc<Replays>,
+    nvrtc: Nvrtc,
+    /// What NVRTC compiles for, such as `sm_90a`.
+    architecture: String,
     /// What methods are chosen by.
     pub limits: Limits,
-    pub compiler: Compiler,
-    pub tuner: Tuner,
 }
 
 impl Gpu {
-    pub fn new(ordinal: usize, nvrtc: &Nvrtc, options: &CudaBackend, cache: &ArtifactCache) -> Result<Self> {
+    pub fn new(ordinal: usize, nvrtc: &Nvrtc, libraries: bool) -> Result<Self> {
         let context = Context::new(ordinal)?;
-        let compiler = Compiler::new(&context, nvrtc.clone(), cache.clone())?;
-        let limits = context.limits;
-        #[cfg(test)]
-        let limits = options.overrides.narrow(limits);
-        let setting = format!("tuning {} {} {options:?}", context.name, compiler.fingerprint());
+        nvrtc.check_driver(context.driver_version)?;
+        let architecture = nvrtc.target_for(context.limits.architecture)?;
+        let fingerprint = format!("cuda {architecture} nvrtc {}.{}", nvrtc.version.0, nvrtc.version.1);
         Ok(Self {
             info: device::info(&context, nvrtc)?,
-            target: device::target(&context, compiler.fingerprint()),
+            target: device::target(&context, fingerprint),
             transfers: Transfers::new(&context),
-            options: options.clone(),
-            limits,
-            tuner: Tuner::new(cache.clone(), setting),
-            compiler,
+            replays: Arc::new(Replays::new(&context)),
+            nvrtc: nvrtc.clone(),
+            architecture,
+            limits: Limits { libraries, ..context.limits },
             context,
         })
     }
 }
+
+impl CudaDriver for Gpu {}
 
 impl Driver for Gpu {
     type Memory = Memory;
     type Kernel = Kernel;
     type Native = Operation;
     type Stream = Queue;
-    type Recording = Recording;
+    type Recording = Recording<Self>;
     type Event = Submission;
 
     fn info(&self) -> &DeviceInfo {
@@ -73,6 +74,7 @@ impl Driver for Gpu {
     fn allocate(&self, bytes: usize, placement: Placement) -> Result<Memory> {
         match placement {
             Placement::Device => Memory::on_device(&self.context, bytes),
+            Placement::Scratch => Memory::pooled(&self.context, bytes),
             // Managed memory would move at each use, and on some systems faults the host while any kernel runs.
             Placement::Host | Placement::Shared => Memory::pinned(&self.context, bytes),
             Placement::Exportable => Memory::exportable(&self.context, bytes),
@@ -121,6 +123,10 @@ impl Driver for Gpu {
         true
     }
 
+    fn has_coherent_host_memory(&self) -> bool {
+        true
+    }
+
     fn write(&self, memory: &Memory, offset: usize, data: &[u8]) -> Result<()> {
         self.transfers.write(memory, offset, data)
     }
@@ -138,20 +144,26 @@ impl Driver for Gpu {
     }
 
     fn compile(&self, source: &Source) -> Result<(Kernel, Vec<u8>)> {
-        let binary = self.compiler.compile(&source.name, &source.text)?;
+        let binary = self.compile_program(source)?;
         Ok((self.load(source, &binary)?, binary))
     }
 
     fn load(&self, source: &Source, binary: &[u8]) -> Result<Kernel> {
-        self.compiler.load(&source.name, binary)
+        let kernel = Kernel::load(&self.context, &source.name, binary)?;
+        if self.context.overlaps_launches() {
+            kernel.prefer_shared_memory()?;
+        }
+        Ok(kernel)
     }
 
-    fn kernels_compiled(&self) -> u64 {
-        self.compiler.programs_compiled()
+    fn compile_program(&self, source: &Source) -> Result<Vec<u8>> {
+        self.nvrtc.compile(&source.name, &source.text, &self.architecture)
     }
 
-    fn kernels_from_cache(&self) -> u64 {
-        self.compiler.programs_from_cache()
+    fn load_program(&self, source: &Source, binary: &[u8]) -> Result<Kernel> {
+        let kernel = self.load(source, binary)?;
+        kernel.allow_all_shared_memory()?;
+        Ok(kernel)
     }
 
     fn language(&self) -> Option<Language> {
@@ -159,7 +171,7 @@ impl Driver for Gpu {
     }
 
     fn compile_application(&self, source: &Source) -> Result<(Kernel, Vec<u8>)> {
-        let binary = self.compiler.compile(&source.name, &source.text)?;
+        let binary = self.compile_program(source)?;
         Ok((self.load_application(source, &binary)?, binary))
     }
 
@@ -177,12 +189,16 @@ impl Driver for Gpu {
         Queue::new(&self.context)
     }
 
-    fn record(&self, queue: &Queue, commands: Vec<Command>) -> Result<Recording> {
-        Recording::new(self, queue, commands)
+    fn record(&self, queue: &Queue, commands: Vec<Command<Self>>) -> Result<Recording<Self>> {
+        Recording::new(&self.replays, queue, commands)
     }
 
-    fn submit(&self, queue: &Queue, recording: &mut Recording) -> Result<Submission> {
-        recording.submit(self, queue)
+    fn record_for_timing(&self, queue: &Queue, commands: Vec<Command<Self>>) -> Result<Recording<Self>> {
+        self.record(queue, commands)?.with_graph(queue)
+    }
+
+    fn submit(&self, queue: &Queue, recording: &mut Recording<Self>) -> Result<Submission> {
+        recording.submit(queue)
     }
 
     fn wait(&self, submission: &Submission, timeout: Option<Duration>) -> Result<bool> {
@@ -192,8 +208,8 @@ impl Driver for Gpu {
         }
     }
 
-    fn run(&self, queue: &Queue, recording: &mut Recording) -> Result<()> {
-        recording.run(self, queue)
+    fn run(&self, queue: &Queue, recording: &mut Recording<Self>) -> Result<()> {
+        recording.run(queue)
     }
 
     fn wake_when_done(&self, submission: &Submission, waker: Waker) -> bool {
@@ -204,19 +220,11 @@ impl Driver for Gpu {
         submission.end.since(&submission.start).ok()
     }
 
-    fn time(&self, queue: &Queue, commands: &[Command]) -> Result<Vec<Duration>> {
-        command::time(self, queue, commands)
+    fn time(&self, queue: &Queue, commands: &[Command<Self>]) -> Result<Vec<Duration>> {
+        self.record(queue, commands.to_vec())?.time(queue)
     }
 
     fn take(&self, task: &Task, planner: &mut Planner<'_, Self>) -> Result<bool> {
         graph::take(task, &self.limits, planner)
-    }
-
-    fn export_steps(&self, operations: &[&Operation]) -> Result<Vec<Vec<u8>>> {
-        blob::export(self, operations)
-    }
-
-    fn import_steps(&self, operations: &[&Operation], parts: &[&[u8]]) -> Result<()> {
-        blob::import(self, operations, parts)
     }
 }

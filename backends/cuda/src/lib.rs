@@ -7,35 +7,32 @@
 //! - `abreast-kernels` lowers, fuses and plans the graph, and runs most operators. This crate takes over
 //!   MatMul, convolution, attention and layer normalisation on Ampere and later, with the sources in `kernels/`.
 //! - f16 multiplies on the tensor cores and sums in f32. f32 is plain IEEE arithmetic, never TF32.
-//! - A new shape runs at once, on a few general kernels. When it repeats, the rival methods for each
-//!   operator are timed on the device (tiles, splits of the sum, cuBLASLt and cuDNN if they load), and
-//!   the command list becomes one CUDA graph.
+//! - A new shape runs at once, by plain launches. A command list that repeats becomes one CUDA graph.
+//! - The shared tuner chooses among each operator's methods: tiles, splits of the sum, and cuBLASLt and cuDNN if they load.
 //! - On Hopper and later each kernel starts before the last has ended, and fetches its weights meanwhile.
 //!   At small batches that, not arithmetic, decides the time.
 
 mod api;
-mod blob;
 mod command;
-mod compiler;
 mod device;
 mod driver;
 mod graph;
-mod libraries;
 mod memory;
 mod operation;
 mod ops;
 mod program;
+mod queue;
+mod replay;
 mod step;
 #[cfg(test)]
 mod tests;
-mod tuner;
 
-use std::str::FromStr;
 use std::sync::Arc;
 
 use abreast_hal::backend::{Accelerator, Backend, BackendOption, Settings};
 use abreast_hal::{Error, Result};
-use abreast_kernels::KernelDevice;
+pub use abreast_kernels::Tuning;
+use abreast_kernels::{KernelDevice, TuningOptions};
 
 use crate::api::Nvrtc;
 use crate::driver::Gpu;
@@ -52,46 +49,16 @@ use crate::driver::Gpu;
 pub struct CudaBackend {
     libraries: bool,
     tuning: Tuning,
-    #[cfg(test)]
-    overrides: tests::Overrides,
-}
-
-/// How an operator's method is chosen. Methods add in different orders, so their last bits differ.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Tuning {
-    /// By timing the rivals on a shape's third run, unless the cache has the answer.
-    #[default]
-    Measure,
-    /// By the shape alone. Neither cuBLASLt nor cuDNN is used.
-    Off,
-}
-
-impl FromStr for Tuning {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        match text {
-            "measure" => Ok(Self::Measure),
-            "off" => Ok(Self::Off),
-            _ => Err("write measure or off"),
-        }
-    }
 }
 
 impl Default for CudaBackend {
     fn default() -> Self {
-        Self {
-            libraries: true,
-            tuning: Tuning::default(),
-            #[cfg(test)]
-            overrides: tests::Overrides::default(),
-        }
+        Self { libraries: true, tuning: Tuning::default() }
     }
 }
 
 impl CudaBackend {
-    /// Whether cuBLASLt and cuDNN are among the rivals, where they are installed. By default they are.
+    /// Whether cuBLASLt and cuDNN are among the candidates, where they are installed. By default they are.
     #[must_use]
     pub fn libraries(self, libraries: bool) -> Self {
         Self { libraries, ..self }
@@ -110,31 +77,21 @@ impl Backend for CudaBackend {
     }
 
     fn options(&self) -> Vec<BackendOption> {
-        vec![
-            BackendOption::new(
-                "tuning",
-                "`measure` (the default) times rival kernels; `off` gives the same bits in every run",
-            ),
-            BackendOption::new(
-                "libraries",
-                "whether cuBLASLt and cuDNN are among the rivals: `true` (the default) or `false`",
-            ),
-        ]
+        let libraries = "whether cuBLASLt and cuDNN are among the candidates: `true` (the default) or `false`";
+        TuningOptions::declared().into_iter().chain([BackendOption::new("libraries", libraries)]).collect()
     }
 
     fn devices(&self, settings: &Settings) -> Result<Vec<Arc<dyn Accelerator>>> {
-        let options = Self {
-            tuning: settings.option("tuning")?.unwrap_or(self.tuning),
-            libraries: settings.option("libraries")?.unwrap_or(self.libraries),
-            #[cfg(test)]
-            overrides: self.overrides,
-        };
+        let mut tuning = TuningOptions::default();
+        tuning.tuning = self.tuning;
+        let (tuning, libraries) =
+            (tuning.with_settings(settings)?, settings.option("libraries")?.unwrap_or(self.libraries));
         let count = api::device_count().map_err(unavailable)?;
         let nvrtc = Nvrtc::load().map_err(unavailable)?;
         let (mut devices, mut reason) = (Vec::<Arc<dyn Accelerator>>::new(), None);
         for ordinal in 0..count {
-            match Gpu::new(ordinal, &nvrtc, &options, &settings.cache) {
-                Ok(gpu) => devices.push(Arc::new(KernelDevice::new(gpu, settings))),
+            match Gpu::new(ordinal, &nvrtc, libraries) {
+                Ok(gpu) => devices.push(Arc::new(KernelDevice::with_tuning(gpu, settings, tuning))),
                 Err(error) => {
                     tracing::warn!(%error, "passing over NVIDIA GPU {ordinal}");
                     reason = Some(unavailable(error));

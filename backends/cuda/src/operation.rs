@@ -1,49 +1,102 @@
-//! A step of this back end's own in an executable, and the method that it has settled on.
+//! A step of this back end's own in an executable.
 
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
-use crate::api::Limits;
-use crate::ops::{Method, Problem};
+use abreast_hal::Result;
+use abreast_kernels::{self as kernels, Method, Problem, Program};
 
+use crate::api::{Address, Kernel, Launch, Limits};
+use crate::ops::Operator;
+use crate::ops::attention::Attention;
+use crate::ops::depthwise::Depthwise;
+use crate::ops::layer_norm::LayerNorm;
+use crate::ops::product::{Libraries, Product};
+use crate::ops::unfold::Unfold;
+use crate::step::Step;
+
+#[derive(PartialEq)]
 pub(crate) struct Operation {
-    usual: Arc<dyn Method>,
-    /// `None` if there is only one method.
-    problem: Option<Box<dyn Problem>>,
-    settled: OnceLock<Arc<dyn Method>>,
-    runs: AtomicUsize,
+    work: Work,
+    limits: Limits,
 }
 
+/// Declares an enum with a variant for each [`Operator`].
+macro_rules! work {
+    ($($operator:ident),+) => {
+        #[derive(PartialEq)]
+        pub(crate) enum Work {
+            $($operator($operator)),+
+        }
+
+        impl Work {
+            fn operator(&self) -> &dyn Operator {
+                match self {
+                    $(Self::$operator(operator) => operator),+
+                }
+            }
+        }
+
+        $(impl From<$operator> for Work {
+            fn from(operator: $operator) -> Self {
+                Self::$operator(operator)
+            }
+        })+
+    };
+}
+
+work!(Attention, Depthwise, LayerNorm, Product, Unfold);
+
 impl Operation {
-    pub fn tunable(problem: impl Problem + 'static, limits: &Limits) -> Self {
-        let usual = problem.usual_method(limits);
-        Self { usual, problem: Some(Box::new(problem)), settled: OnceLock::new(), runs: 0.into() }
+    pub fn tunable(work: impl Into<Work>, limits: &Limits) -> Self {
+        Self { work: work.into(), limits: *limits }
     }
 
-    pub fn fixed(method: impl Method + 'static) -> Self {
-        Self { usual: Arc::new(method), problem: None, settled: OnceLock::new(), runs: 0.into() }
+    /// One that has a single method, whatever the GPU.
+    pub fn fixed(work: impl Into<Work>) -> Self {
+        Self::tunable(work, &Limits::default())
     }
 
-    pub fn method(&self) -> &Arc<dyn Method> {
-        self.settled.get().unwrap_or(&self.usual)
+    /// The launch of a method that needs no library, given its program loaded.
+    pub fn launch(&self, method: Method, kernel: &Arc<Kernel>, operands: &[Address]) -> Result<Launch> {
+        self.work.operator().launch(method, &self.limits, kernel, operands)
     }
 
-    pub fn usual_method(&self) -> &Arc<dyn Method> {
-        &self.usual
+    /// The steps of any method.
+    pub fn steps(
+        &self,
+        method: Method,
+        kernel: &Arc<Kernel>,
+        operands: &[Address],
+        libraries: &Libraries,
+    ) -> Result<Vec<Step>> {
+        match &self.work {
+            Work::Product(product) if method.uses_library() => libraries.steps(product, method, kernel, operands),
+            _ => Ok(vec![Step::Launch(self.launch(method, kernel, operands)?)]),
+        }
+    }
+}
+
+impl kernels::Operation for Operation {
+    fn problem(&self) -> Problem {
+        self.work.operator().problem(&self.limits)
     }
 
-    /// Its problem, while the choice of method is open.
-    pub fn open_problem(&self) -> Option<&dyn Problem> {
-        self.problem.as_deref().filter(|_| self.settled.get().is_none())
+    fn usual_methods(&self) -> Vec<Method> {
+        let usual = self.work.operator().usual_methods(&self.limits);
+        #[cfg(test)]
+        let usual = crate::tests::rotation::rotated(self, usual);
+        usual
     }
 
-    /// The first choice stands.
-    pub fn settle(&self, method: Arc<dyn Method>) {
-        self.settled.get_or_init(|| method);
+    fn candidates(&self) -> Vec<Method> {
+        self.work.operator().candidates(&self.limits)
     }
 
-    /// Counts a run, whichever command list it is in, and gives its number, from 1.
-    pub fn count_run(&self) -> usize {
-        self.runs.fetch_add(1, Ordering::Relaxed) + 1
+    fn program(&self, method: Method) -> Option<Program> {
+        self.work.operator().program(method, &self.limits)
+    }
+
+    fn describe(&self, method: Method) -> String {
+        self.work.operator().describe(method, &self.limits)
     }
 }

@@ -1,46 +1,34 @@
 //! This crate's own kernels, as source: files under `kernels/` specialised by macros.
 
-use std::fmt::{Display, Write};
+use abreast_kernels::{Program, Template};
 
-/// A file's name and text.
-type File = (&'static str, &'static str);
-
-macro_rules! files {
-    ($($name:literal),+) => { &[$(($name, include_str!(concat!("../kernels/", $name)))),+] };
+/// A kernel whose entry point is named as its `.cu` file is, after the headers that it needs.
+macro_rules! template {
+    ($name:literal after $($header:literal),+) => {
+        Template { name: $name, text: |macros| [macros, $(source_file!($header)),+, source_file!(concat!($name, ".cu"))].concat() }
+    };
 }
 
-/// A kernel's entry point, named as its `.cu` file is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Entry {
-    Attention,
-    Depthwise,
-    Finish,
-    LayerNorm,
-    ProductHopper,
-    ProductTiled,
-    Unfold,
+/// A file's text, marked so that the compiler's messages name it.
+macro_rules! source_file {
+    ($name:expr) => {
+        concat!("#line 1 \"", $name, "\"\n", include_str!(concat!("../kernels/", $name)))
+    };
 }
 
-impl Entry {
-    fn files(self) -> &'static [File] {
-        match self {
-            Self::Attention => files!["common.cuh", "wgmma.cuh", "attention_products.cuh", "attention.cu"],
-            Self::Depthwise => files!["common.cuh", "activation.cuh", "depthwise.cu"],
-            Self::Finish => files!["common.cuh", "activation.cuh", "finish.cu"],
-            Self::LayerNorm => files!["common.cuh", "layer_norm.cu"],
-            Self::ProductHopper => {
-                files!["common.cuh", "cluster.cuh", "wgmma.cuh", "activation.cuh", "product.cuh", "product_hopper.cu"]
-            }
-            Self::ProductTiled => {
-                files!["common.cuh", "cluster.cuh", "activation.cuh", "product.cuh", "product_tiled.cu"]
-            }
-            Self::Unfold => files!["common.cuh", "unfold.cu"],
-        }
-    }
-}
+pub(crate) static ATTENTION: Template =
+    template!("attention" after "common.cuh", "wgmma.cuh", "attention_products.cuh");
+pub(crate) static DEPTHWISE: Template = template!("depthwise" after "common.cuh", "activation.cuh");
+pub(crate) static FINISH: Template = template!("finish" after "common.cuh", "activation.cuh");
+pub(crate) static LAYER_NORM: Template = template!("layer_norm" after "common.cuh");
+pub(crate) static PRODUCT_HOPPER: Template =
+    template!("product_hopper" after "common.cuh", "cluster.cuh", "wgmma.cuh", "activation.cuh", "product.cuh");
+pub(crate) static PRODUCT_TILED: Template =
+    template!("product_tiled" after "common.cuh", "cluster.cuh", "activation.cuh", "product.cuh");
+pub(crate) static UNFOLD: Template = template!("unfold" after "common.cuh");
 
 /// The element types that the kernels here take.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Float {
     F16,
     F32,
@@ -58,43 +46,9 @@ impl Float {
     pub fn vector(self) -> usize {
         16 / self.bytes()
     }
-}
 
-/// One specialisation of a kernel. It is cheap to make and compare; its text is made only to compile it.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Program {
-    entry: Entry,
-    macros: String,
-}
-
-impl Program {
-    pub fn new(entry: Entry, float: Float) -> Self {
-        Self { entry, macros: String::new() }.flag("HALF", float == Float::F16)
-    }
-
-    pub fn define(mut self, name: &'static str, value: impl Display) -> Self {
-        let _ = writeln!(self.macros, "#define {name} {value}");
-        self
-    }
-
-    pub fn flag(self, name: &'static str, value: bool) -> Self {
-        self.define(name, u8::from(value))
-    }
-
-    pub fn name(&self) -> &'static str {
-        self.entry.files().last().map_or("", |(file, _)| file.trim_end_matches(".cu"))
-    }
-
-    #[cfg(test)]
-    pub fn macros(&self) -> &str {
-        &self.macros
-    }
-
-    pub fn text(&self) -> String {
-        let mut text = self.macros.clone();
-        for (name, contents) in self.entry.files() {
-            let _ = write!(text, "#line 1 \"{name}\"\n{contents}");
-        }
-        text
+    /// Starts to specialise a kernel for this type.
+    pub fn program(self, template: &'static Template) -> Program {
+        Program::new(template).define("HALF", self == Self::F16)
     }
 }

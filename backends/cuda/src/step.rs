@@ -1,9 +1,13 @@
-//! Work with every address resolved, ready for a stream.
+//! Work with every address resolved, ready for a stream or a graph.
 
-use crate::api::{Address, Launch, Stream};
+use std::sync::Arc;
+
 use abreast_hal::Result;
 
-/// One thing to put on a stream.
+use crate::api::{Address, Launch, Stream, Template};
+
+/// One thing to put on a stream. It keeps its kernel alive, but not the memory at its addresses.
+#[derive(Clone)]
 pub(crate) enum Step {
     Launch(Launch),
     /// The application's kernel, which doesn't wait for the one before it by itself.
@@ -18,7 +22,7 @@ pub(crate) enum Step {
         len: usize,
         byte: u8,
     },
-    Library(Box<dyn LibraryCall>),
+    Library(Arc<dyn LibraryCall>),
 }
 
 /// A call into cuBLASLt or cuDNN, with its descriptors made.
@@ -26,18 +30,42 @@ pub(crate) trait LibraryCall: Send + Sync {
     fn enqueue(&self, stream: &Stream) -> Result<()>;
 }
 
-/// Puts `steps` on `stream`, letting each kernel that follows another start early.
-pub(crate) fn enqueue<'a>(stream: &Stream, steps: impl IntoIterator<Item = &'a Step>) -> Result<()> {
-    let mut follows_kernel = false;
-    for step in steps {
-        match step {
-            Step::Launch(launch) => launch.enqueue(stream, follows_kernel)?,
-            Step::Application(launch) => launch.enqueue(stream, false)?,
-            Step::Copy { from, to, len } => stream.copy(*from, *to, *len)?,
-            Step::Fill { to, len, byte } => stream.fill(*to, *len, *byte)?,
-            Step::Library(call) => call.enqueue(stream)?,
-        }
-        follows_kernel = matches!(step, Step::Launch(_));
+/// Puts steps on a stream, letting each kernel that follows another start early.
+pub(crate) struct Feeder<'a> {
+    stream: &'a Stream,
+    follows_kernel: bool,
+}
+
+impl<'a> Feeder<'a> {
+    pub fn new(stream: &'a Stream) -> Self {
+        Self { stream, follows_kernel: false }
     }
-    Ok(())
+
+    pub fn enqueue(&mut self, step: &Step) -> Result<()> {
+        let follows_kernel = std::mem::replace(&mut self.follows_kernel, matches!(step, Step::Launch(_)));
+        match step {
+            Step::Launch(launch) => launch.enqueue(self.stream, follows_kernel),
+            Step::Application(launch) => launch.enqueue(self.stream, false),
+            Step::Copy { from, to, len } => self.stream.copy(*from, *to, *len),
+            Step::Fill { to, len, byte } => self.stream.fill(*to, *len, *byte),
+            Step::Library(call) => call.enqueue(self.stream),
+        }
+    }
+}
+
+pub(crate) fn enqueue(stream: &Stream, steps: &[Step]) -> Result<()> {
+    let mut feeder = Feeder::new(stream);
+    steps.iter().try_for_each(|step| feeder.enqueue(step))
+}
+
+/// The steps as a graph that has yet to be instantiated.
+///
+/// While any stream is being captured, the application's own calls to synchronise the GPU fail. So a graph of this
+/// back end's kernels alone, which is all that a background thread makes, is built node by node.
+pub(crate) fn template(stream: &Stream, steps: &[Step]) -> Result<Template> {
+    let launches = steps.iter().map(|step| if let Step::Launch(launch) = step { Some(launch) } else { None });
+    match launches.collect::<Option<Vec<_>>>() {
+        Some(launches) => Template::chain(&stream.context, &launches),
+        None => Template::capture(stream, || enqueue(stream, steps)),
+    }
 }

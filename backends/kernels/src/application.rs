@@ -41,6 +41,17 @@ impl<D: Driver> ApplicationLaunch<D> {
     }
 }
 
+impl<D: Driver> Clone for ApplicationLaunch<D> {
+    fn clone(&self) -> Self {
+        let argument = |argument: &Argument<D>| match argument {
+            Argument::Buffer(binding) => Argument::Buffer(binding.clone()),
+            Argument::Image(binding) => Argument::Image(binding.clone()),
+            Argument::Value(bytes) => Argument::Value(bytes.clone()),
+        };
+        Self { kernel: self.kernel.clone(), arguments: self.arguments.iter().map(argument).collect(), ..*self }
+    }
+}
+
 pub(crate) struct ApplicationKernel<D: Driver> {
     pub kernel: Arc<D::Kernel>,
     /// Last, so that the driver outlives the kernel.

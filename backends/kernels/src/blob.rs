@@ -3,20 +3,21 @@
 use abreast_hal::{Error, Result};
 
 use crate::Target;
+use crate::tuning::Table;
 
 /// All that an executable needs of a compiler and a tuner.
 pub(crate) struct Blob<Part> {
-    /// For each portable kernel, its key and then its binary.
+    /// For each kernel, its key and then its binary.
     pub kernels: Vec<Part>,
-    /// What [`Driver::export_steps`](crate::Driver::export_steps) gave.
-    pub native: Vec<Part>,
+    pub choices: Table,
 }
 
 impl Blob<Vec<u8>> {
-    pub fn to_bytes(&self, target: &Target) -> Vec<u8> {
-        let mut bytes = join(&[join(&self.kernels), join(&self.native)]);
+    pub fn to_bytes(&self, target: &Target) -> Result<Vec<u8>> {
+        let choices = self.choices.to_json().map_err(|error| Error::InvalidArgument(error.to_string()))?;
+        let mut bytes = join(&[join(&self.kernels), choices]);
         bytes.extend(checksum(target, &bytes));
-        bytes
+        Ok(bytes)
     }
 }
 
@@ -25,8 +26,8 @@ impl<'a> Blob<&'a [u8]> {
         let parse = || {
             let (contents, _) =
                 bytes.split_last_chunk().filter(|(contents, sum)| **sum == checksum(target, contents))?;
-            let [kernels, native] = split(contents)?.try_into().ok()?;
-            Some(Self { kernels: split(kernels)?, native: split(native)? })
+            let [kernels, choices] = split(contents)?.try_into().ok()?;
+            Some(Self { kernels: split(kernels)?, choices: Table::from_json(choices).ok()? })
         };
         parse().ok_or_else(|| Error::InvalidArgument("the blob is damaged, or from another device or driver".into()))
     }

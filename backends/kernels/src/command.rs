@@ -1,17 +1,19 @@
-//! Queues, and command lists with every address resolved.
+//! Queues, which resolve every address of a command list.
 
-use std::sync::{Arc, Weak};
-use std::time::Duration;
+use std::sync::Arc;
 
-use abreast_hal::backend::{RawCommandList, RawFence, RawQueue};
-use abreast_hal::{self as hal, Buffer, Error, Image, Result, Semaphore};
+use abreast_hal::backend::{RawCommandList, RawQueue};
+use abreast_hal::{self as hal, Buffer, Error, Image, Result, Semaphore, StepTime};
 
 use crate::application::ApplicationKernel;
+use crate::command_list::{CommandList, Execution, Part, Resolved};
 use crate::device::Shared;
-use crate::fence::{FaultWord, Fence, Submission};
-use crate::graph::{Addresses, Executable};
+use crate::executable::ExecutableHandle;
+use crate::fence::FaultWord;
+use crate::graph::Addresses;
 use crate::memory::Allocation;
 use crate::plan::ALIGNMENT;
+use crate::tuning::Workload;
 use crate::{ApplicationLaunch, Argument, Binding, Command, Driver, Placement, Region};
 
 pub(crate) struct Queue<D: Driver> {
@@ -21,34 +23,29 @@ pub(crate) struct Queue<D: Driver> {
     device: Arc<Shared<D>>,
 }
 
-/// Commands, and the memory that they use beyond the caller's buffers.
-struct Resolved<D: Driver> {
-    commands: Vec<Command<D>>,
-    held: Vec<Arc<Allocation<D>>>,
-    faults: Vec<FaultWord<D>>,
-}
-
-struct CommandList<D: Driver> {
-    recording: D::Recording,
-    stream: Arc<D::Stream>,
-    faults: Arc<[FaultWord<D>]>,
-    latest: Weak<Submission<D>>,
-    _held: Vec<Arc<Allocation<D>>>,
-    device: Arc<Shared<D>>,
-}
-
 impl<D: Driver> Queue<D> {
     pub fn new(device: &Arc<Shared<D>>) -> Result<Self> {
         Ok(Self { stream: Arc::new(device.driver.stream()?), arena: None, device: device.clone() })
     }
 
     /// Runs an executable once, and gives the time of each of its steps.
-    pub fn time(&mut self, executable: &Executable<D>, inputs: &[Buffer], outputs: &[Buffer]) -> Result<Vec<Duration>> {
+    pub fn profile(
+        &mut self,
+        workload: &Arc<Workload<D>>,
+        inputs: &[Buffer],
+        outputs: &[Buffer],
+    ) -> Result<Vec<StepTime>> {
         let mut resolved = Resolved::new();
-        let first_step = self.add_execution(&mut resolved, executable, inputs, outputs)?;
-        let durations = self.device.driver.time(&self.stream, &resolved.commands)?;
+        self.add_execution(&mut resolved, workload, inputs, outputs)?;
+        let _request = self.device.tuner.activity.request();
+        let durations = resolved.prepare(|commands| self.device.driver.time(&self.stream, &commands))?;
         FaultWord::take_all(&resolved.faults)?;
-        Ok(durations.into_iter().skip(first_step).collect())
+
+        // Copies to and from aligned memory may come before and after the execution's own steps.
+        let copies = resolved.parts.iter().take_while(|part| matches!(part, Part::Command(_))).count();
+        let steps = resolved.executions().flat_map(|execution| workload.executable.steps_for(&execution.addresses));
+        let timed = steps.zip(durations.into_iter().skip(copies));
+        Ok(timed.map(|(step, duration)| workload.executable.step_time(step, duration)).collect())
     }
 
     /// An arena of at least this size. Growing by half keeps all the outgrown ones within twice its size.
@@ -64,27 +61,34 @@ impl<D: Driver> Queue<D> {
         Ok(self.arena.insert(Arc::new(arena)).clone())
     }
 
-    /// Adds an execution's commands, and returns the position of its first step among them all.
     fn add_execution(
         &mut self,
         resolved: &mut Resolved<D>,
-        executable: &Executable<D>,
+        workload: &Arc<Workload<D>>,
         inputs: &[Buffer],
         outputs: &[Buffer],
-    ) -> Result<usize> {
-        let mut addresses = Addresses { inputs: Vec::new(), outputs: Vec::new(), arena: None, fault: None };
+    ) -> Result<()> {
+        let executable = &workload.executable;
+        let mut addresses = Addresses {
+            inputs: Vec::new(),
+            outputs: Vec::new(),
+            arena: None,
+            fault: None,
+            updated_in_place: Vec::new(),
+        };
         let mut copies_out = Vec::new();
         for buffer in inputs {
             let from = Allocation::region_of(buffer)?;
             let stand_in = self.aligned_stand_in(resolved, &from, ALIGNMENT)?;
             addresses.inputs.push(stand_in.as_ref().unwrap_or(&from).clone());
-            resolved.commands.extend(stand_in.map(|to| Command::Copy { from, to }));
+            resolved.extend(stand_in.map(|to| Command::Copy { from, to }));
         }
         for (index, buffer) in outputs.iter().enumerate() {
             let to = Allocation::region_of(buffer)?;
             let stand_in = match executable.updated_input(index, inputs, outputs) {
                 // If the input has a stand-in, that is what holds the data.
                 Some(input) => {
+                    addresses.updated_in_place.push(index);
                     Some(addresses.inputs[input].clone()).filter(|read| !Arc::ptr_eq(&read.memory, &to.memory))
                 }
                 None => self.aligned_stand_in(resolved, &to, ALIGNMENT)?,
@@ -99,16 +103,12 @@ impl<D: Driver> Queue<D> {
         }
         if let Some(nodes) = &executable.checking_nodes {
             let word = FaultWord::new(&self.device, nodes.clone())?;
-            if resolved.commands.iter().any(|command| matches!(command, Command::Application(_))) {
-                // A driver that tunes may first run the list without that kernel, and so on stale indices.
-                resolved.commands.push(Command::Fill { to: word.region(), byte: 0 });
-            }
             addresses.fault = Some(word.region());
             resolved.faults.push(word);
         }
-        let first_step = resolved.commands.len();
-        resolved.commands.extend(executable.commands(&addresses, inputs, outputs)?.into_iter().chain(copies_out));
-        Ok(first_step)
+        resolved.parts.push(Part::Execution(Execution::new(workload, addresses)));
+        resolved.extend(copies_out);
+        Ok(())
     }
 
     fn add_launch(&self, resolved: &mut Resolved<D>, launch: &hal::Launch) -> Result<()> {
@@ -128,7 +128,7 @@ impl<D: Driver> Queue<D> {
             let Some(region) = self.aligned_stand_in(resolved, &given, driver.argument_alignment())? else {
                 return Ok(Argument::Buffer(Binding { region: given, writes }));
             };
-            resolved.commands.push(Command::Copy { from: given.clone(), to: region.clone() });
+            resolved.push(Command::Copy { from: given.clone(), to: region.clone() });
             copies_out.extend(writes.then(|| Command::Copy { from: region.clone(), to: given }));
             Ok(Argument::Buffer(Binding { region, writes }))
         };
@@ -149,8 +149,8 @@ impl<D: Driver> Queue<D> {
             group_size: launch.group_size(),
             arguments: arguments.collect::<Result<_>>()?,
         };
-        resolved.commands.push(Command::Application(launch));
-        resolved.commands.extend(copies_out);
+        resolved.push(Command::Application(launch));
+        resolved.extend(copies_out);
         Ok(())
     }
 
@@ -171,12 +171,6 @@ impl<D: Driver> Queue<D> {
     }
 }
 
-impl<D: Driver> Resolved<D> {
-    fn new() -> Self {
-        Self { commands: Vec::new(), held: Vec::new(), faults: Vec::new() }
-    }
-}
-
 impl<D: Driver> RawQueue for Queue<D> {
     fn record(&mut self, commands: &[hal::Command]) -> Result<Box<dyn RawCommandList>> {
         let mut resolved = Resolved::new();
@@ -184,25 +178,17 @@ impl<D: Driver> RawQueue for Queue<D> {
         for command in commands {
             match command {
                 hal::Command::Copy { from, to } => {
-                    resolved.commands.push(Command::Copy { from: region(from)?, to: region(to)? });
+                    resolved.push(Command::Copy { from: region(from)?, to: region(to)? });
                 }
-                hal::Command::Fill { to, byte } => {
-                    resolved.commands.push(Command::Fill { to: region(to)?, byte: *byte })
-                }
+                hal::Command::Fill { to, byte } => resolved.push(Command::Fill { to: region(to)?, byte: *byte }),
                 hal::Command::Execute { executable, inputs, outputs } => {
-                    self.add_execution(&mut resolved, executable.raw()?, inputs, outputs)?;
+                    let ExecutableHandle(workload) = executable.raw()?;
+                    self.add_execution(&mut resolved, workload, inputs, outputs)?;
                 }
                 hal::Command::Launch(launch) => self.add_launch(&mut resolved, launch)?,
             }
         }
-        Ok(Box::new(CommandList {
-            recording: self.device.driver.record(&self.stream, resolved.commands)?,
-            stream: self.stream.clone(),
-            faults: resolved.faults.into(),
-            latest: Weak::new(),
-            _held: resolved.held,
-            device: self.device.clone(),
-        }))
+        Ok(Box::new(CommandList::new(&self.device, &self.stream, resolved)?))
     }
 
     fn wait(&mut self, semaphore: &Semaphore, value: u64) -> Result<()> {
@@ -211,23 +197,5 @@ impl<D: Driver> RawQueue for Queue<D> {
 
     fn signal(&mut self, semaphore: &Semaphore, value: u64) -> Result<()> {
         self.device.driver.signal_semaphore(&self.stream, semaphore, value)
-    }
-}
-
-impl<D: Driver> RawCommandList for CommandList<D> {
-    fn submit(&mut self) -> Result<Box<dyn RawFence>> {
-        if let Some(previous) = self.latest.upgrade() {
-            previous.move_faults_aside(&self.stream)?;
-        }
-        let event = self.device.driver.submit(&self.stream, &mut self.recording)?;
-        let submission = Submission::new(&self.device, event, self.faults.clone());
-        self.latest = Arc::downgrade(&submission);
-        Ok(Box::new(Fence(submission)))
-    }
-
-    fn run(&mut self) -> Result<()> {
-        // The queue is idle, so the faults of any earlier submission have been read.
-        self.device.driver.run(&self.stream, &mut self.recording)?;
-        FaultWord::take_all(&self.faults)
     }
 }

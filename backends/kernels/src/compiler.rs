@@ -5,10 +5,10 @@ use std::hash::{Hash, Hasher};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
-use abreast_hal::{ArtifactCache, Result};
-use parking_lot::Mutex;
+use abreast_hal::{ArtifactCache, Error, Result};
+use parking_lot::{Mutex, RwLock};
 
-use crate::{Driver, Source};
+use crate::{Driver, Program, Source};
 
 const KEY_BYTES: usize = blake3::OUT_LEN;
 
@@ -40,7 +40,7 @@ impl Key {
 }
 
 pub(crate) struct Compiled<D: Driver> {
-    key: Key,
+    pub key: Key,
     pub kernel: Arc<D::Kernel>,
     binary: Vec<u8>,
 }
@@ -48,13 +48,21 @@ pub(crate) struct Compiled<D: Driver> {
 /// Locked while its kernel is built, so that others who want it wait.
 type Slot<D> = Arc<Mutex<Option<Arc<Compiled<D>>>>>;
 
-type Compile<D> = fn(&D, &Source) -> Result<(<D as Driver>::Kernel, Vec<u8>)>;
-type Load<D> = fn(&D, &Source, &[u8]) -> Result<<D as Driver>::Kernel>;
+/// How one sort of kernel is made from its source, and from the binary that this gives.
+struct Recipe<'a, D: Driver> {
+    /// `None` if only a stored binary will do.
+    compile: Option<Compile<'a, D::Kernel>>,
+    load: &'a dyn Fn(&[u8]) -> Result<D::Kernel>,
+}
+
+type Compile<'a, Kernel> = &'a dyn Fn() -> Result<(Kernel, Vec<u8>)>;
 
 pub(crate) struct Compiler<D: Driver> {
     pub cache: ArtifactCache,
     cache_keeps_entries: OnceLock<bool>,
     slots: Mutex<HashMap<Key, Slot<D>>>,
+    /// The driver's own kernels that are loaded. Finding one here takes no source text, and waits for no compiler.
+    programs: RwLock<HashMap<Program, Arc<Compiled<D>>>>,
     imported: Mutex<HashMap<Key, Vec<u8>>>,
     built: AtomicU64,
     loaded: AtomicU64,
@@ -66,6 +74,7 @@ impl<D: Driver> Compiler<D> {
             cache,
             cache_keeps_entries: OnceLock::new(),
             slots: Mutex::default(),
+            programs: RwLock::default(),
             imported: Mutex::default(),
             built: AtomicU64::new(0),
             loaded: AtomicU64::new(0),
@@ -88,14 +97,57 @@ impl<D: Driver> Compiler<D> {
         slot.lock().clone()
     }
 
+    /// A portable kernel.
     pub fn get(&self, driver: &D, key: Key, source: &Source) -> Result<Arc<Compiled<D>>> {
+        let recipe = Recipe { compile: Some(&|| driver.compile(source)), load: &|binary| driver.load(source, binary) };
+        self.get_by(driver, key, source, recipe)
+    }
+
+    /// One of the driver's own kernels, if it is in memory.
+    pub fn find_program(&self, program: &Program) -> Option<Arc<D::Kernel>> {
+        Some(self.programs.read().get(program)?.kernel.clone())
+    }
+
+    /// One of the driver's own kernels. `before_loading` may put off the moment at which the device gets it.
+    pub fn program(&self, driver: &D, program: &Program, before_loading: &dyn Fn()) -> Result<Arc<Compiled<D>>> {
+        self.program_by(driver, program, true, before_loading)
+    }
+
+    /// Like [`program`](Self::program), but only from the disk or a blob. It says whether that added a kernel.
+    pub fn load_stored_program(&self, driver: &D, program: &Program, before_loading: &dyn Fn()) -> bool {
+        self.find_program(program).is_none() && self.program_by(driver, program, false, before_loading).is_ok()
+    }
+
+    fn program_by(
+        &self,
+        driver: &D,
+        program: &Program,
+        may_compile: bool,
+        before_loading: &dyn Fn(),
+    ) -> Result<Arc<Compiled<D>>> {
+        if let Some(compiled) = self.programs.read().get(program) {
+            return Ok(compiled.clone());
+        }
+        let source = program.source();
+        let load = |binary: &[u8]| {
+            before_loading();
+            driver.load_program(&source, binary)
+        };
+        let compile = || driver.compile_program(&source).and_then(|binary| Ok((load(&binary)?, binary)));
+        let recipe = Recipe { compile: may_compile.then_some(&compile as _), load: &load };
+        let compiled = self.get_by(driver, Key::of_source(&source), &source, recipe)?;
+        self.programs.write().insert(program.clone(), compiled.clone());
+        Ok(compiled)
+    }
+
+    fn get_by(&self, driver: &D, key: Key, source: &Source, recipe: Recipe<D>) -> Result<Arc<Compiled<D>>> {
         let slot = self.slots.lock().entry(key).or_default().clone();
         let mut slot = slot.lock();
         if let Some(compiled) = &*slot {
             return Ok(compiled.clone());
         }
         let imported = self.imported.lock().remove(&key);
-        let (kernel, binary) = self.build(driver, source, Some((b"kernel", key)), imported, (D::compile, D::load))?;
+        let (kernel, binary) = self.build(driver, source, Some((b"kernel", key)), imported, recipe)?;
         Ok(slot.insert(Arc::new(Compiled { key, kernel: Arc::new(kernel), binary })).clone())
     }
 
@@ -103,7 +155,11 @@ impl<D: Driver> Compiler<D> {
     pub fn application(&self, driver: &D, source: &Source) -> Result<D::Kernel> {
         // The cache would not notice that an included file had changed.
         let key = (!source.text.contains("include")).then(|| (&b"application"[..], Key::of_source(source)));
-        Ok(self.build(driver, source, key, None, (D::compile_application, D::load_application))?.0)
+        let recipe = Recipe {
+            compile: Some(&|| driver.compile_application(source)),
+            load: &|binary| driver.load_application(source, binary),
+        };
+        Ok(self.build(driver, source, key, None, recipe)?.0)
     }
 
     /// Loads a binary that is given or on disk, or else compiles one and keeps it there.
@@ -113,16 +169,17 @@ impl<D: Driver> Compiler<D> {
         source: &Source,
         key: Option<(&[u8], Key)>,
         given: Option<Vec<u8>>,
-        (compile, load): (Compile<D>, Load<D>),
+        Recipe { compile, load }: Recipe<D>,
     ) -> Result<(D::Kernel, Vec<u8>)> {
         let disk_key = key.as_ref().map(|(kind, key)| [kind, driver.target().fingerprint.as_bytes(), &key.0]);
         let stored = given.or_else(|| self.cache.get(&disk_key?)).filter(|binary| !binary.is_empty());
-        if let Some(loaded) = stored.and_then(|binary| Some((load(driver, source, &binary).ok()?, binary))) {
+        if let Some(loaded) = stored.and_then(|binary| Some((load(&binary).ok()?, binary))) {
             self.loaded.fetch_add(1, Ordering::Relaxed);
             return Ok(loaded);
         }
+        let compile = compile.ok_or_else(|| Error::Unavailable(format!("{} has not been compiled", source.name)))?;
         tracing::debug!("compiling {}", source.name);
-        let (kernel, mut binary) = compile(driver, source)?;
+        let (kernel, mut binary) = compile()?;
         self.built.fetch_add(1, Ordering::Relaxed);
         if let Some(disk_key) = disk_key.filter(|_| self.cache_keeps_entries()) {
             binary = whole_binary(driver, &kernel, binary);

@@ -15,10 +15,11 @@ use parking_lot::Mutex;
 use crate::application::Toolchain;
 use crate::command::Queue;
 use crate::compiler::{Compiler, Key};
-use crate::graph::Executable;
+use crate::executable::ExecutableHandle;
 use crate::lower::check_support;
 use crate::memory::Allocation;
-use crate::{Driver, Placement};
+use crate::tuning::Tuner;
+use crate::{Driver, Placement, Region, TuningOptions};
 
 /// The [`Accelerator`] that runs graphs through a [`Driver`].
 pub struct KernelDevice<D: Driver> {
@@ -29,22 +30,29 @@ pub struct KernelDevice<D: Driver> {
 /// What a device's buffers, executables and queues have in common.
 pub(crate) struct Shared<D: Driver> {
     pub compiler: Compiler<D>,
+    pub tuner: Tuner<D>,
     pub weights: WeightCache<Key, Allocation<D>>,
     /// Fault words that nothing uses at present. Freeing host-visible memory can stall a device.
-    pub spare_words: Mutex<Vec<Arc<D::Memory>>>,
+    pub spare_words: Mutex<Vec<Region<D>>>,
     pub bytes_in_use: AtomicU64,
     /// Last, so that it outlives the kernels and the memory.
     pub driver: D,
 }
 
 impl<D: Driver> KernelDevice<D> {
-    /// Wraps a driver, without opening its device.
+    /// Wraps a driver, without opening its device. It is tuned in the default way.
     pub fn new(driver: D, settings: &Settings) -> Self {
-        Self::with_cache(driver, settings.cache.clone())
+        Self::with_tuning(driver, settings, TuningOptions::default())
     }
 
-    fn with_cache(driver: D, cache: ArtifactCache) -> Self {
+    /// Like [`new`](Self::new), with a say in how it is tuned.
+    pub fn with_tuning(driver: D, settings: &Settings, tuning: TuningOptions) -> Self {
+        Self::with_cache(driver, settings.cache.clone(), tuning)
+    }
+
+    fn with_cache(driver: D, cache: ArtifactCache, tuning: TuningOptions) -> Self {
         let shared = Arc::new(Shared {
+            tuner: Tuner::new(&driver, cache.clone(), tuning),
             compiler: Compiler::new(cache),
             weights: WeightCache::default(),
             spare_words: Mutex::default(),
@@ -58,6 +66,12 @@ impl<D: Driver> KernelDevice<D> {
     /// The driver.
     pub fn driver(&self) -> &D {
         &self.shared.driver
+    }
+}
+
+impl<D: Driver> Drop for KernelDevice<D> {
+    fn drop(&mut self) {
+        self.shared.tuner.stop();
     }
 }
 
@@ -76,13 +90,14 @@ impl<D: Driver> Accelerator for KernelDevice<D> {
 
     fn compile_statistics(&self) -> CompileStatistics {
         let mut statistics = CompileStatistics::default();
-        statistics.compiled = self.shared.compiler.built() + self.driver().kernels_compiled();
-        statistics.from_cache = self.shared.compiler.loaded() + self.driver().kernels_from_cache();
+        statistics.compiled = self.shared.compiler.built();
+        statistics.from_cache = self.shared.compiler.loaded();
         statistics
     }
 
     fn split(&self, how: &Split) -> Result<Vec<Arc<dyn Accelerator>>> {
-        let wrap = |driver| Arc::new(Self::with_cache(driver, self.shared.compiler.cache.clone())) as _;
+        let Shared { compiler, tuner, .. } = &*self.shared;
+        let wrap = |driver| Arc::new(Self::with_cache(driver, compiler.cache.clone(), tuner.options)) as _;
         Ok(self.driver().split(how)?.into_iter().map(wrap).collect())
     }
 
@@ -126,11 +141,11 @@ impl<D: Driver> Accelerator for KernelDevice<D> {
     }
 
     fn compile(&self, graph: &Graph) -> Result<Box<dyn RawExecutable>> {
-        Ok(Box::new(Executable::compile(&self.shared, graph)?))
+        Ok(Box::new(ExecutableHandle::compile(&self.shared, graph)?))
     }
 
     fn import(&self, graph: &Graph, blob: &[u8]) -> Result<Box<dyn RawExecutable>> {
-        Ok(Box::new(Executable::import(&self.shared, graph, blob)?))
+        Ok(Box::new(ExecutableHandle::import(&self.shared, graph, blob)?))
     }
 
     fn queue(&self) -> Result<Box<dyn RawQueue>> {

@@ -9,7 +9,7 @@ use abreast_hal::backend::RawSemaphore;
 use abreast_hal::{DeviceInfo, Error, ExternalMemory, ImageType, Language, OsHandle, Result, Semaphore, Split};
 
 use crate::plan::ALIGNMENT;
-use crate::{ApplicationLaunch, Dialect, Planner, Task};
+use crate::{ApplicationLaunch, Dialect, Method, Operation, Planner, Task};
 
 /// One device, through one API. Any method may be called from several threads at once.
 ///
@@ -20,10 +20,11 @@ pub trait Driver: Send + Sync + Sized + 'static {
     /// A loaded kernel.
     type Kernel: Send + Sync + 'static;
     /// A launch or library call of the driver's own, added by [`take`](Self::take).
-    type Native: Send + Sync + 'static;
+    type Native: Operation;
     /// Runs recordings in order.
     type Stream: Send + Sync + 'static;
-    /// Commands, prepared for any number of submissions.
+    /// Commands, prepared for any number of submissions. One may be dropped while it runs, if another that uses the same
+    /// memory takes its place.
     type Recording: Send + 'static;
     /// The end of a submission.
     type Event: Send + Sync + 'static;
@@ -106,6 +107,11 @@ pub trait Driver: Send + Sync + Sized + 'static {
         false
     }
 
+    /// Whether the host may read and write part of an allocation of [`Placement::Host`] while kernels use another part.
+    fn has_coherent_host_memory(&self) -> bool {
+        false
+    }
+
     /// Copies from the host. The copy is complete on return.
     fn write(&self, memory: &Self::Memory, offset: usize, data: &[u8]) -> Result<()>;
 
@@ -150,14 +156,15 @@ pub trait Driver: Send + Sync + Sized + 'static {
     /// Loads what [`compile`](Self::compile) gave for this source under the same [`Target::fingerprint`].
     fn load(&self, source: &Source, binary: &[u8]) -> Result<Self::Kernel>;
 
-    /// How many kernels the driver has built for steps of its own.
-    fn kernels_compiled(&self) -> u64 {
-        0
+    /// Compiles the kernel of an [`Operation`] to a binary, without disturbing what runs on the device.
+    fn compile_program(&self, source: &Source) -> Result<Vec<u8>> {
+        let (kernel, binary) = self.compile(source)?;
+        Ok(if binary.is_empty() { self.binary(&kernel).unwrap_or_default() } else { binary })
     }
 
-    /// How many kernels for steps of its own came from the cache or a blob instead.
-    fn kernels_from_cache(&self) -> u64 {
-        0
+    /// Loads what [`compile_program`](Self::compile_program) gave.
+    fn load_program(&self, source: &Source, binary: &[u8]) -> Result<Self::Kernel> {
+        self.load(source, binary)
     }
 
     /// What the application's kernels are written in. Only with one does it see [`Command::Application`].
@@ -192,6 +199,11 @@ pub trait Driver: Send + Sync + Sized + 'static {
     /// wait until a recording is submitted again.
     fn record(&self, stream: &Self::Stream, commands: Vec<Command<Self>>) -> Result<Self::Recording>;
 
+    /// Like [`record`](Self::record), with all the preparation that a list gets once it repeats. The tuner times these.
+    fn record_for_timing(&self, stream: &Self::Stream, commands: Vec<Command<Self>>) -> Result<Self::Recording> {
+        self.record(stream, commands)
+    }
+
     /// Starts a recording after the stream's earlier ones, without waiting.
     fn submit(&self, stream: &Self::Stream, recording: &mut Self::Recording) -> Result<Self::Event>;
 
@@ -221,17 +233,6 @@ pub trait Driver: Send + Sync + Sized + 'static {
     /// returns `true`, or adds none.
     fn take(&self, _task: &Task, _planner: &mut Planner<'_, Self>) -> Result<bool> {
         Ok(false)
-    }
-
-    /// For a native blob: the binaries and tuning choices of one executable's own steps, as they are now.
-    fn export_steps(&self, _steps: &[&Self::Native]) -> Result<Vec<Vec<u8>>> {
-        Ok(Vec::new())
-    }
-
-    /// Gives a new executable's own steps, before any has run, what [`export_steps`](Self::export_steps)
-    /// gave under the same [`Target::fingerprint`]. They then compile and tune nothing.
-    fn import_steps(&self, _steps: &[&Self::Native], _parts: &[&[u8]]) -> Result<()> {
-        Ok(())
     }
 }
 
@@ -265,6 +266,8 @@ pub struct Target {
 pub enum Placement {
     /// Wherever kernels reach it fastest.
     Device,
+    /// Like [`Device`](Self::Device), for memory that the tuner frees while requests are running.
+    Scratch,
     /// Where kernels can reach it and the host reads and writes it cheaply.
     Host,
     /// At one address for the host and for kernels. Asked only of a device with that aspect.
@@ -300,6 +303,14 @@ pub struct Binding<D: Driver> {
     pub writes: bool,
 }
 
+/// The method chosen for an [`Operation`].
+pub struct Choice<D: Driver> {
+    /// One for which the operation has a [`program`](Operation::program).
+    pub method: Method,
+    /// That program, loaded.
+    pub kernel: Arc<D::Kernel>,
+}
+
 /// One step of a recording. Each sees what the earlier ones wrote.
 pub enum Command<D: Driver> {
     /// Copies between regions of one size that don't overlap.
@@ -333,6 +344,8 @@ pub enum Command<D: Driver> {
     Native {
         /// The step.
         op: Arc<D::Native>,
+        /// How to run it.
+        choice: Choice<D>,
         /// What it reads and then what it writes, each from its view's first element.
         bindings: Vec<Binding<D>>,
     },
@@ -349,5 +362,31 @@ impl<D: Driver> Clone for Region<D> {
 impl<D: Driver> Clone for Binding<D> {
     fn clone(&self) -> Self {
         Self { region: self.region.clone(), writes: self.writes }
+    }
+}
+
+impl<D: Driver> Clone for Choice<D> {
+    fn clone(&self) -> Self {
+        Self { method: self.method, kernel: self.kernel.clone() }
+    }
+}
+
+impl<D: Driver> Clone for Command<D> {
+    fn clone(&self) -> Self {
+        match self {
+            Self::Copy { from, to } => Self::Copy { from: from.clone(), to: to.clone() },
+            Self::Fill { to, byte } => Self::Fill { to: to.clone(), byte: *byte },
+            Self::Launch { kernel, groups, group_size, bindings, params } => Self::Launch {
+                kernel: kernel.clone(),
+                groups: *groups,
+                group_size: *group_size,
+                bindings: bindings.clone(),
+                params: params.clone(),
+            },
+            Self::Native { op, choice, bindings } => {
+                Self::Native { op: op.clone(), choice: choice.clone(), bindings: bindings.clone() }
+            }
+            Self::Application(launch) => Self::Application(launch.clone()),
+        }
     }
 }

@@ -14,14 +14,18 @@ use abreast_hal::{Error, Result};
 use parking_lot::Mutex;
 
 use crate::device::Shared;
+use crate::plan::ALIGNMENT;
 use crate::relay::relayed;
 use crate::{Command, Driver, Placement, Region};
 
 const CLEAR: [u8; 4] = [0; 4];
 
+/// Allocating host-visible memory takes longer than a small model's run, so words are cut from blocks where that is safe.
+const WORDS_PER_BLOCK: usize = 256;
+
 /// Zero, or one more than the first node of an execution that was given an index out of range.
 pub(crate) struct FaultWord<D: Driver> {
-    memory: Arc<D::Memory>,
+    region: Region<D>,
     nodes: Arc<HashMap<NodeId, String>>,
     device: Arc<Shared<D>>,
 }
@@ -29,13 +33,22 @@ pub(crate) struct FaultWord<D: Driver> {
 impl<D: Driver> FaultWord<D> {
     pub fn new(device: &Arc<Shared<D>>, nodes: Arc<HashMap<NodeId, String>>) -> Result<Self> {
         let spare = device.spare_words.lock().pop();
-        let memory = spare.map_or_else(|| device.driver.allocate(CLEAR.len(), Placement::Host).map(Arc::new), Ok)?;
-        device.driver.write(&memory, 0, &CLEAR)?;
-        Ok(Self { memory, nodes, device: device.clone() })
+        let region = spare.map_or_else(|| Self::allocate(device), Ok)?;
+        device.driver.write(&region.memory, region.offset, &CLEAR)?;
+        Ok(Self { region, nodes, device: device.clone() })
+    }
+
+    /// The first word of a new block. The others become spares.
+    fn allocate(device: &Shared<D>) -> Result<Region<D>> {
+        let count = if device.driver.has_coherent_host_memory() { WORDS_PER_BLOCK } else { 1 };
+        let memory = Arc::new(device.driver.allocate((count - 1) * ALIGNMENT + CLEAR.len(), Placement::Host)?);
+        let word = |index| Region { memory: memory.clone(), offset: index * ALIGNMENT, len: CLEAR.len() };
+        device.spare_words.lock().extend((1..count).map(word));
+        Ok(word(0))
     }
 
     pub fn region(&self) -> Region<D> {
-        Region { memory: self.memory.clone(), offset: 0, len: CLEAR.len() }
+        self.region.clone()
     }
 
     /// The first error that any holds. All are clear afterward.
@@ -45,9 +58,9 @@ impl<D: Driver> FaultWord<D> {
 
     fn take(&self) -> Result<()> {
         let mut word = CLEAR;
-        self.device.driver.read(&self.memory, 0, &mut word)?;
+        self.device.driver.read(&self.region.memory, self.region.offset, &mut word)?;
         let Some(node) = u32::from_ne_bytes(word).checked_sub(1) else { return Ok(()) };
-        self.device.driver.write(&self.memory, 0, &CLEAR)?;
+        self.device.driver.write(&self.region.memory, self.region.offset, &CLEAR)?;
         let error = abreast_graph::Error::IndexOutOfRange;
         Err(match self.nodes.get(&(node as NodeId)) {
             Some(name) => error.at(name).into(),
@@ -58,7 +71,7 @@ impl<D: Driver> FaultWord<D> {
 
 impl<D: Driver> Drop for FaultWord<D> {
     fn drop(&mut self) {
-        self.device.spare_words.lock().push(self.memory.clone());
+        self.device.spare_words.lock().push(self.region());
     }
 }
 
@@ -105,6 +118,8 @@ pub(crate) struct Fence<D: Driver>(pub Arc<Submission<D>>);
 
 impl<D: Driver> RawFence for Fence<D> {
     fn wait(&self, timeout: Option<Duration>) -> Result<()> {
+        // Only polling for the end is no sign that a request is running.
+        let _request = (timeout != Some(Duration::ZERO)).then(|| self.0.device.tuner.activity.request());
         // The report is replaced at most once, perhaps while this waits.
         loop {
             let Some(awaited) = self.0.report.lock().clone() else { return Ok(()) };

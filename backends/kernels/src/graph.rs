@@ -4,19 +4,18 @@ use std::collections::{BTreeMap, HashMap};
 use std::marker::PhantomData;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 
-use abreast_graph::{Graph, NodeId, Op, Source as ModelNode};
-use abreast_hal::backend::{RawBuffer, RawExecutable};
+use abreast_graph::{Graph, NodeId, Op, Source as ModelNode, TensorType};
+use abreast_hal::backend::RawBuffer;
 use abreast_hal::{Buffer, Error, Result, StepTime, try_in_parallel};
 
-use crate::blob::Blob;
-use crate::command::Queue;
 use crate::compiler::Key;
 use crate::device::Shared;
 use crate::lower::lower;
 use crate::memory::Allocation;
 use crate::plan::{self, Location, Operand, Plan, Program, Weight, Work};
-use crate::{Binding, Command, Driver, Placement, Planner, Region, Target, Task};
+use crate::{Binding, Choice, Command, Driver, Placement, Planner, Region, Target, Task};
 
 /// The most threads that compile kernels or pack weights at once. Each of the latter holds a weight or two.
 const MAX_WORKERS: usize = 8;
@@ -39,13 +38,15 @@ pub(crate) struct Executable<D: Driver> {
     steps: Vec<Step<D>>,
     locations: Vec<Location>,
     weights: Vec<Arc<Allocation<D>>>,
-    kernels: Vec<Key>,
+    pub kernels: Vec<Key>,
+    pub inputs: Vec<TensorType>,
+    pub outputs: Vec<TensorType>,
     /// For each output, the input that it may update in place.
     aliases: Vec<Option<usize>>,
     pub arena_bytes: usize,
     /// The name of each node that checks indices, if a step checks any.
     pub checking_nodes: Option<Arc<HashMap<NodeId, String>>>,
-    device: Arc<Shared<D>>,
+    pub device: Arc<Shared<D>>,
 }
 
 /// Where the storages of one execution are.
@@ -54,6 +55,8 @@ pub(crate) struct Addresses<D: Driver> {
     pub outputs: Vec<Region<D>>,
     pub arena: Option<Region<D>>,
     pub fault: Option<Region<D>>,
+    /// The positions of the outputs that are their aliased inputs' very buffers.
+    pub updated_in_place: Vec<usize>,
 }
 
 impl<D: Driver> Executable<D> {
@@ -72,6 +75,8 @@ impl<D: Driver> Executable<D> {
             locations: program.locations,
             weights,
             kernels,
+            inputs: graph.inputs().iter().map(|&value| graph.ty(value).clone()).collect(),
+            outputs: graph.outputs().iter().map(|&value| graph.ty(value).clone()).collect(),
             aliases: (0..graph.outputs().len()).map(|output| graph.aliased_input(output)).collect(),
             arena_bytes: program.arena_bytes,
             checking_nodes: checks.then(|| Arc::new(checking_nodes(graph))),
@@ -79,20 +84,20 @@ impl<D: Driver> Executable<D> {
         })
     }
 
-    pub fn import(device: &Arc<Shared<D>>, graph: &Graph, blob: &[u8]) -> Result<Self> {
-        let blob = Blob::parse(device.driver.target(), blob)?;
-        device.compiler.import(&blob.kernels);
-        let executable = Self::compile(device, graph)?;
-        device.driver.import_steps(&executable.native_steps(), &blob.native)?;
-        Ok(executable)
+    /// For each step, its operation if it is one of the driver's own.
+    pub fn operations(&self) -> impl Iterator<Item = Option<&Arc<D::Native>>> {
+        self.steps.iter().map(|step| match &step.action {
+            Action::Native(op) => Some(op),
+            Action::Launch { .. } => None,
+        })
     }
 
-    fn native_steps(&self) -> Vec<&D::Native> {
-        let native = self.steps.iter().filter_map(|step| match &step.action {
-            Action::Native(op) => Some(&**op),
-            Action::Launch { .. } => None,
-        });
-        native.collect()
+    pub fn label(&self, step: usize) -> String {
+        self.steps[step].label.clone()
+    }
+
+    pub fn step_time(&self, step: usize, duration: Duration) -> StepTime {
+        StepTime { label: self.label(step), sources: self.steps[step].sources.clone(), duration }
     }
 
     /// The input whose very buffer an output is, if there is one. Both are positions.
@@ -100,14 +105,14 @@ impl<D: Driver> Executable<D> {
         self.aliases[output].filter(|&input| inputs[input].identity() == outputs[output].identity())
     }
 
-    /// The steps that a run on these buffers needs.
-    fn steps_for(&self, inputs: &[Buffer], outputs: &[Buffer]) -> impl Iterator<Item = &Step<D>> {
-        let is_in_place = |output| self.updated_input(output, inputs, outputs).is_some();
-        self.steps.iter().filter(move |step| !step.copies_alias.is_some_and(is_in_place))
+    /// The positions of the steps that a run on these addresses needs.
+    pub fn steps_for(&self, addresses: &Addresses<D>) -> impl Iterator<Item = usize> {
+        let is_in_place = |output| addresses.updated_in_place.contains(&output);
+        (0..self.steps.len()).filter(move |&step| !self.steps[step].copies_alias.is_some_and(is_in_place))
     }
 
-    /// One command for each step that a run on these buffers needs.
-    pub fn commands(&self, addresses: &Addresses<D>, inputs: &[Buffer], outputs: &[Buffer]) -> Result<Vec<Command<D>>> {
+    /// A step's command. One of the driver's own steps needs a `choice`.
+    pub fn command(&self, step: usize, choice: Option<&Choice<D>>, addresses: &Addresses<D>) -> Result<Command<D>> {
         let bind = |operand: &Operand| {
             let region = match self.locations[operand.storage.0] {
                 Location::Unused => None,
@@ -124,45 +129,21 @@ impl<D: Driver> Executable<D> {
             region.len -= operand.offset;
             Ok(Binding { region, writes: operand.writes })
         };
-        let command = |step: &Step<D>| {
-            let bindings = step.operands.iter().map(bind).collect::<Result<_>>()?;
-            Ok(match &step.action {
-                Action::Native(op) => Command::Native { op: op.clone(), bindings },
-                Action::Launch { kernel, groups, group_size, params } => Command::Launch {
-                    kernel: kernel.clone(),
-                    groups: *groups,
-                    group_size: *group_size,
-                    bindings,
-                    params: params.clone(),
-                },
-            })
-        };
-        self.steps_for(inputs, outputs).map(command).collect()
-    }
-}
-
-impl<D: Driver> RawExecutable for Executable<D> {
-    fn profile(&self, inputs: &[Buffer], outputs: &[Buffer]) -> Result<Vec<StepTime>> {
-        let durations = Queue::new(&self.device)?.time(self, inputs, outputs)?;
-        let time = |(step, duration): (&Step<D>, _)| StepTime {
-            label: step.label.clone(),
-            sources: step.sources.clone(),
-            duration,
-        };
-        Ok(self.steps_for(inputs, outputs).zip(durations).map(time).collect())
-    }
-
-    fn allows_aliasing(&self) -> bool {
-        true
-    }
-
-    fn export(&self) -> Result<Vec<u8>> {
-        let Shared { compiler, driver, .. } = &*self.device;
-        let blob = Blob {
-            kernels: compiler.export(driver, &self.kernels),
-            native: driver.export_steps(&self.native_steps())?,
-        };
-        Ok(blob.to_bytes(driver.target()))
+        let step = &self.steps[step];
+        let bindings = step.operands.iter().map(bind).collect::<Result<_>>()?;
+        Ok(match &step.action {
+            Action::Native(op) => {
+                let choice = choice.ok_or_else(|| Error::InvalidArgument("a step lacks a method".into()))?;
+                Command::Native { op: op.clone(), choice: choice.clone(), bindings }
+            }
+            Action::Launch { kernel, groups, group_size, params } => Command::Launch {
+                kernel: kernel.clone(),
+                groups: *groups,
+                group_size: *group_size,
+                bindings,
+                params: params.clone(),
+            },
+        })
     }
 }
 

@@ -11,6 +11,7 @@
 //! - Kernels are written once, in `source/`, in a dialect that is valid CUDA C, OpenCL C and GLSL.
 //!   Extents and strides are arguments, so a new shape seldom needs a new kernel.
 //! - The driver is offered each heavy [`Task`], fused and typed, before the portable kernel runs it.
+//! - One tuner chooses among the methods of each [`Operation`], for ranges of sizes. No request waits for it.
 //! - Convolutions leave their results channels-last, and other operators keep the layout that they find.
 //! - Weights are packed and uploaded once for all shapes. Temporaries lie in the queue's one arena.
 
@@ -18,27 +19,37 @@ mod application;
 mod blob;
 mod codegen;
 mod command;
+mod command_list;
 mod compiler;
 pub mod descriptor;
 mod device;
 mod driver;
+mod executable;
 mod expr;
 mod fence;
 mod graph;
 mod kernels;
 mod lower;
 mod memory;
+mod operation;
 mod plan;
 mod planner;
+mod program;
 mod relay;
 pub mod staging;
 mod task;
+mod tuning;
 mod view;
+mod worker;
 
 pub use crate::application::{ApplicationLaunch, Argument};
 pub use crate::codegen::{Dialect, GlslLimits};
 pub use crate::device::KernelDevice;
-pub use crate::driver::{Binding, Command, Driver, Placement, Region, Source, Target};
+pub use crate::driver::{Binding, Choice, Command, Driver, Placement, Region, Source, Target};
+pub use crate::operation::{Engine, Method, Operation, Problem};
 pub use crate::planner::Planner;
+pub use crate::program::{Macro, Program, Template};
 pub use crate::task::{Attention, Conv, Epilogue, LayerNorm, MatMul, Task};
+pub use crate::tuning::{Tuning, TuningOptions};
 pub use crate::view::{StorageId, View};
+pub use crate::worker::{Signals, Worker};

@@ -86,7 +86,7 @@ impl Driver for OpenClDriver {
         let _turn = self.take_turn();
         let context = &self.opened()?.context;
         match placement {
-            Placement::Device => Memory::on_device(context, bytes),
+            Placement::Device | Placement::Scratch => Memory::on_device(context, bytes),
             Placement::Host => Memory::on_host(context, bytes),
             Placement::Shared => Memory::shared(context, bytes),
             Placement::Exportable => Err(Error::Unsupported("exporting memory".into())),

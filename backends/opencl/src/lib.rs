@@ -21,7 +21,7 @@ use std::sync::Arc;
 
 use abreast_hal::Result;
 use abreast_hal::backend::{Accelerator, Backend, BackendOption, Settings};
-use abreast_kernels::{KernelDevice, Target};
+use abreast_kernels::{KernelDevice, Target, TuningOptions};
 
 use crate::driver::OpenClDriver;
 
@@ -46,17 +46,19 @@ impl Backend for OpenClBackend {
 
     fn options(&self) -> Vec<BackendOption> {
         let description = "the OpenCL library to open, by name or path; by default the system's loader, or a vendor's";
-        vec![BackendOption::path_to_code("library", description)]
+        TuningOptions::declared().into_iter().chain([BackendOption::path_to_code("library", description)]).collect()
     }
 
     fn devices(&self, settings: &Settings) -> Result<Vec<Arc<dyn Accelerator>>> {
+        let tuning = TuningOptions::default().with_settings(settings)?;
         let found = match settings.option::<String>("library")? {
             Some(library) => device::list(&[&library])?,
             None => device::list(api::LIBRARY_NAMES)?,
         };
         let accelerator = |mut description: device::Description| {
             self.adjust.inspect(|adjust| adjust(&mut description.target));
-            Arc::new(KernelDevice::new(OpenClDriver::new(description), settings)) as Arc<dyn Accelerator>
+            Arc::new(KernelDevice::with_tuning(OpenClDriver::new(description), settings, tuning))
+                as Arc<dyn Accelerator>
         };
         Ok(found.into_iter().map(accelerator).collect())
     }

@@ -6,29 +6,22 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use abreast_hal::backend::RawSemaphore;
-use abreast_hal::{
-    self as hal, ArtifactCache, DeviceInfo, Error, ExternalMemory, ImageType, Language, OsHandle, Result,
-};
+use abreast_hal::{self as hal, DeviceInfo, Error, ExternalMemory, ImageType, Language, OsHandle, Result};
 use abreast_kernels::{Command, Driver, Placement, Planner, Source, Target, Task};
 
 use crate::api::{Adapter, Buffer, Context, Location, Pipeline, Semaphore, Staging};
-use crate::command::{self, Recording};
-use crate::compiler::{self, Library};
 use crate::encoded::Encoded;
+use crate::encodings::Recording;
 use crate::memory::Memory;
 use crate::operation::Operation;
 use crate::ops::Limits;
-use crate::program::Program;
+use crate::step::{Step, VulkanDriver};
 use crate::stream::{Event, Stream};
-use crate::tuner::Choices;
-use crate::{Tuning, blob, device, graph, spirv};
+use crate::{compiler, device, graph, spirv};
 
 pub(crate) struct Gpu {
     pub adapter: Arc<Adapter>,
-    pub limits: Limits,
-    pub tuning: Tuning,
-    pub library: Library,
-    pub choices: Choices,
+    pub limits: Arc<Limits>,
     info: DeviceInfo,
     target: Target,
     streams: AtomicUsize,
@@ -41,19 +34,16 @@ struct Opened {
 }
 
 impl Gpu {
-    pub fn new(adapter: Adapter, target: Target, uses_matrices: bool, tuning: Tuning, cache: &ArtifactCache) -> Self {
+    pub fn new(adapter: Adapter, target: Target, uses_matrices: bool) -> Self {
         Self {
-            limits: Limits {
+            limits: Arc::new(Limits {
                 matrices: adapter.matrices.clone().filter(|_| uses_matrices),
                 compute_units: target.compute_units,
                 max_group_size: target.max_group_size,
                 max_groups: target.max_groups,
                 shared_bytes: target.shared_bytes,
                 buffer_range: adapter.limits().max_storage_buffer_range as usize,
-            },
-            tuning,
-            library: Library::new(cache.clone(), target.fingerprint.clone()),
-            choices: Choices::new(cache.clone(), target.fingerprint.clone()),
+            }),
             info: device::describe(&adapter),
             target,
             streams: 0.into(),
@@ -71,12 +61,12 @@ impl Gpu {
         Ok(&self.opened()?.context)
     }
 
-    /// Builds these programs side by side, before they are asked for one by one.
-    pub fn prepare(&self, programs: impl Iterator<Item = Program>) -> Result<()> {
-        self.library.prepare(self.context()?, programs);
-        Ok(())
+    fn steps(&self, commands: Vec<Command<Self>>) -> Result<Vec<Step>> {
+        commands.into_iter().map(|command| Step::new(command, self.adapter.limits())).collect()
     }
 }
+
+impl VulkanDriver for Gpu {}
 
 impl Driver for Gpu {
     type Memory = Memory;
@@ -100,7 +90,7 @@ impl Driver for Gpu {
 
     fn allocate(&self, bytes: usize, placement: Placement) -> Result<Memory> {
         let location = match placement {
-            Placement::Device => Location::Device,
+            Placement::Device | Placement::Scratch => Location::Device,
             Placement::Host => Location::Host,
             Placement::Exportable => return Buffer::exportable(self.context()?, bytes).map(Memory::Buffer),
             Placement::Shared => return Err(Error::Unsupported("memory at one address for host and device".into())),
@@ -147,6 +137,10 @@ impl Driver for Gpu {
         true
     }
 
+    fn has_coherent_host_memory(&self) -> bool {
+        true
+    }
+
     fn allocate_image(&self, ty: ImageType) -> Result<Memory> {
         self.opened()?.staging.create_image(ty).map(Memory::Image)
     }
@@ -181,12 +175,8 @@ impl Driver for Gpu {
         compiler::load(self.context()?, binary)
     }
 
-    fn kernels_compiled(&self) -> u64 {
-        self.library.compiled.load(Ordering::Relaxed)
-    }
-
-    fn kernels_from_cache(&self) -> u64 {
-        self.library.loaded.load(Ordering::Relaxed)
+    fn compile_program(&self, source: &Source) -> Result<Vec<u8>> {
+        Ok(compiler::compile(self.context()?, &source.text, spirv::WITH_MATRICES)?.1)
     }
 
     fn language(&self) -> Option<Language> {
@@ -209,11 +199,11 @@ impl Driver for Gpu {
     }
 
     fn record(&self, _stream: &Stream, commands: Vec<Command<Self>>) -> Result<Recording> {
-        Recording::new(self, commands)
+        self.steps(commands).map(Recording::new)
     }
 
     fn submit(&self, stream: &Stream, recording: &mut Recording) -> Result<Event> {
-        stream.submit(recording.next_run(self, stream)?)
+        stream.submit(recording)
     }
 
     fn wait(&self, event: &Event, timeout: Option<Duration>) -> Result<bool> {
@@ -221,9 +211,7 @@ impl Driver for Gpu {
     }
 
     fn run(&self, stream: &Stream, recording: &mut Recording) -> Result<()> {
-        let commands = recording.next_run(self, stream)?;
-        stream.timeline.submit(&mut [&mut *commands])?;
-        commands.finish()
+        stream.run(recording)
     }
 
     fn elapsed(&self, event: &Event) -> Option<Duration> {
@@ -231,18 +219,10 @@ impl Driver for Gpu {
     }
 
     fn time(&self, stream: &Stream, commands: &[Command<Self>]) -> Result<Vec<Duration>> {
-        Encoded::timed(self.context()?, command::steps(self, commands)?)?.time(&stream.timeline)
+        Encoded::time(self.context()?, &self.steps(commands.to_vec())?, &stream.timeline)
     }
 
     fn take(&self, task: &Task, planner: &mut Planner<'_, Self>) -> Result<bool> {
         graph::take(self, task, planner)
-    }
-
-    fn export_steps(&self, steps: &[&Operation]) -> Result<Vec<Vec<u8>>> {
-        blob::export(self, steps)
-    }
-
-    fn import_steps(&self, steps: &[&Operation], parts: &[&[u8]]) -> Result<()> {
-        blob::import(self, steps, parts)
     }
 }

@@ -1,27 +1,25 @@
-//! Steps in a command buffer, with everything that it refers to.
+//! Steps in a command buffer, with its descriptor sets and constants.
 
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
 use abreast_hal::{Error, Result};
-use abreast_kernels::Region;
 
 use crate::api::{Buffer, CommandBuffer, Context, Descriptor, DescriptorSets, Encoder, Location, Timeline, Timestamps};
-use crate::driver::Gpu;
 use crate::memory::Memory;
-use crate::step::{Dispatch, Step, Unordered};
+use crate::step::{Dispatch, Operand, Step, Unordered};
 
 /// No device asks more of a descriptor's offset.
 const SLOT_ALIGNMENT: usize = 256;
 
+/// Whoever submits it keeps its steps, and so their memory, until the submission has ended.
 pub(crate) struct Encoded {
     /// First, since dropping it waits until the rest is out of use.
     pub commands: CommandBuffer,
-    timestamps: Option<Timestamps>,
-    _sets: DescriptorSets,
-    _constants: Option<Buffer>,
-    _steps: Vec<Step>,
+    sets: DescriptorSets,
+    constants: Option<Buffer>,
+    context: Arc<Context>,
 }
 
 /// What steps need in memory: long lists of parameters, addresses, and the ragged ends of fills.
@@ -64,30 +62,30 @@ enum Resolved<'a> {
 }
 
 impl Encoded {
-    pub fn new(context: &Arc<Context>, steps: Vec<Step>) -> Result<Self> {
-        Self::encode(context, steps, None)
+    pub fn new(context: &Arc<Context>) -> Result<Self> {
+        let (commands, sets) = (CommandBuffer::new(context)?, DescriptorSets::new(context));
+        Ok(Self { commands, sets, constants: None, context: context.clone() })
     }
 
-    /// Steps that run one at a time, for [`time`](Self::time).
-    pub fn timed(context: &Arc<Context>, steps: Vec<Step>) -> Result<Self> {
+    /// Runs steps one at a time, and gives the time of each.
+    pub fn time(context: &Arc<Context>, steps: &[Step], timeline: &Arc<Timeline>) -> Result<Vec<Duration>> {
         let timestamps = Timestamps::new(context, steps.len() + 1)?;
-        Self::encode(context, steps, Some(timestamps))
+        let mut encoded = Self::new(context)?;
+        encoded.encode(steps, Some(&timestamps))?;
+        timeline.submit(&mut [&mut encoded.commands])?.wait(None)?;
+        timestamps.intervals()
     }
 
-    /// Runs the steps and gives the time of each.
-    pub fn time(&mut self, timeline: &Arc<Timeline>) -> Result<Vec<Duration>> {
-        timeline.submit(&mut [&mut self.commands])?.wait(None)?;
-        self.timestamps.as_ref().map_or(Ok(Vec::new()), Timestamps::intervals)
-    }
-
-    fn encode(context: &Arc<Context>, steps: Vec<Step>, timestamps: Option<Timestamps>) -> Result<Self> {
-        let (mut pending, mut bound) = (Constants::default(), Vec::new());
+    /// Replaces its commands, after waiting for their submissions.
+    pub fn encode(&mut self, steps: &[Step], timestamps: Option<&Timestamps>) -> Result<()> {
+        let Self { commands, sets, constants, context } = self;
+        commands.finish()?;
+        let (mut pending, mut bound) = (Constants::default(), Vec::with_capacity(steps.len()));
         let resolved = steps.iter().map(|step| resolve(context, step, &mut pending, &mut bound));
         let resolved = resolved.collect::<Result<Vec<_>>>()?;
-        let constants = match pending.0.len() {
-            0 => None,
-            len => Some(Buffer::new(context, len, Location::Constants)?),
-        };
+        if pending.0.len() > constants.as_ref().map_or(0, Buffer::bytes) {
+            *constants = Some(Buffer::new(context, pending.0.len(), Location::Constants)?);
+        }
         constants.iter().try_for_each(|buffer| buffer.write(0, &pending.0))?;
 
         let describe = |bound| match bound {
@@ -99,13 +97,12 @@ impl Encoded {
         let described = bound.into_iter().map(|(dispatch, bound): (&Dispatch, Vec<Bound>)| {
             (&*dispatch.pipeline, bound.into_iter().filter_map(describe).collect())
         });
-        let sets = DescriptorSets::new(context, &described.collect::<Vec<_>>())?;
+        sets.replace(&described.collect::<Vec<_>>())?;
 
-        let mut commands = CommandBuffer::new(context)?;
         commands.record(|encoder| {
             let only_dispatches = steps.iter().all(|step| matches!(step, Step::Dispatch(_)));
             let mut unordered = Unordered::default();
-            let buffers = steps.iter().flat_map(Step::regions).filter_map(|(region, _)| region.memory.buffer().ok());
+            let buffers = steps.iter().flat_map(Step::operands).filter_map(|operand| operand.memory.buffer().ok());
             encoder.order_all();
             encoder.borrowing(buffers, || {
                 timestamps.iter().for_each(|timestamps| timestamps.take(encoder, 0));
@@ -115,13 +112,12 @@ impl Encoded {
                         true => encoder.order_all(),
                         false => {}
                     }
-                    resolved.encode(encoder, &sets, constants.as_ref());
+                    resolved.encode(encoder, sets, constants.as_ref());
                     timestamps.iter().for_each(|timestamps| timestamps.take(encoder, index + 1));
                 }
             });
             encoder.show_host();
-        })?;
-        Ok(Self { commands, timestamps, _sets: sets, _constants: constants, _steps: steps })
+        })
     }
 }
 
@@ -132,7 +128,7 @@ fn resolve<'a>(
     bound: &mut Vec<(&'a Dispatch, Vec<Bound<'a>>)>,
 ) -> Result<Resolved<'a>> {
     Ok(match step {
-        Step::Copy { from, to } => Resolved::Copy {
+        Step::Copy([from, to]) => Resolved::Copy {
             from: (from.memory.buffer()?, from.offset),
             to: (to.memory.buffer()?, to.offset),
             len: to.len,
@@ -143,10 +139,10 @@ fn resolve<'a>(
             Resolved::Fill { buffer: to.memory.buffer()?, bytes: to.offset..to.offset + to.len, byte, ends }
         }
         Step::Dispatch(dispatch) => {
-            let bindings = dispatch.bindings.iter().map(|binding| bind(context, &binding.region, constants));
+            let bindings = dispatch.bindings.iter().map(|binding| bind(context, binding, constants));
             let mut bindings = bindings.collect::<Result<Vec<_>>>()?;
             if has_uniform_parameters(dispatch) {
-                bindings.push(Bound::Constant(constants.add(&dispatch.parameters)));
+                bindings.push(Bound::Constant(constants.add(bytemuck::cast_slice(&dispatch.parameters))));
             }
             bound.push((dispatch, bindings));
             Resolved::Dispatch { dispatch, set: bound.len() - 1 }
@@ -159,17 +155,17 @@ fn has_uniform_parameters(dispatch: &Dispatch) -> bool {
 }
 
 /// A range that no descriptor can cover is bound as its address, as the portable kernels expect.
-fn bind<'a>(context: &Context, region: &'a Region<Gpu>, constants: &mut Constants) -> Result<Bound<'a>> {
+fn bind<'a>(context: &Context, operand: &'a Operand, constants: &mut Constants) -> Result<Bound<'a>> {
     let limit = context.adapter.limits().max_storage_buffer_range;
-    Ok(match &*region.memory {
+    Ok(match &*operand.memory {
         Memory::Image(image) => Bound::Direct(Descriptor::Image(image)),
-        Memory::Buffer(buffer) if region.len <= limit as usize => {
-            Bound::Direct(Descriptor::Buffer { buffer, offset: region.offset, len: region.len })
+        Memory::Buffer(buffer) if operand.len <= limit as usize => {
+            Bound::Direct(Descriptor::Buffer { buffer, offset: operand.offset, len: operand.len })
         }
-        Memory::Buffer(buffer) => {
+        Memory::Buffer(_) => {
             let over =
-                Error::OverLimit { what: "a kernel's buffer", requested: region.len as u64, limit: limit.into() };
-            Bound::Constant(constants.add(&(buffer.address().ok_or(over)? + region.offset as u64).to_le_bytes()))
+                Error::OverLimit { what: "a kernel's buffer", requested: operand.len as u64, limit: limit.into() };
+            Bound::Constant(constants.add(&operand.address().ok_or(over)?.to_le_bytes()))
         }
     })
 }
@@ -192,7 +188,8 @@ impl Resolved<'_> {
                 }
             }
             Self::Dispatch { dispatch, set } => {
-                let pushed = if has_uniform_parameters(dispatch) { &[][..] } else { &dispatch.parameters };
+                let pushed =
+                    if has_uniform_parameters(dispatch) { &[][..] } else { bytemuck::cast_slice(&dispatch.parameters) };
                 encoder.dispatch(&dispatch.pipeline, sets.sets[set], pushed, dispatch.groups);
             }
         }

@@ -6,18 +6,17 @@
 //! - `abreast-kernels` lowers, fuses and plans the graph. Its kernels are compiled from GLSL on the user's
 //!   machine, and cached as SPIR-V with the driver's pipeline cache.
 //! - This crate takes over MatMul, Conv and attention in f16 where the device has cooperative matrices, with the
-//!   sources in `shaders/`. When a shape repeats, their rival tilings are timed on the device.
+//!   sources in `shaders/`. The shared tuner chooses among their tilings.
 //! - A command list is one command buffer, with a barrier only before a step that conflicts with an earlier one.
-//!   A stream is a timeline semaphore.
+//!   A stream is a timeline semaphore, with the command buffers that its lists share.
 //! - Buffers are cut from large blocks. The host reaches those that it can't map through two staging chunks.
 
 mod api;
-mod blob;
-mod command;
 mod compiler;
 mod device;
 mod driver;
 mod encoded;
+mod encodings;
 mod graph;
 mod memory;
 mod operation;
@@ -28,14 +27,12 @@ mod step;
 mod stream;
 #[cfg(test)]
 mod tests;
-mod tuner;
 
-use std::str::FromStr;
 use std::sync::Arc;
 
 use abreast_hal::Result;
 use abreast_hal::backend::{Accelerator, Backend, BackendOption, Settings};
-use abreast_kernels::{KernelDevice, Target};
+use abreast_kernels::{KernelDevice, Target, TuningOptions};
 
 use crate::driver::Gpu;
 
@@ -52,55 +49,24 @@ impl VulkanBackend {
     }
 }
 
-/// How an operation's method is chosen. Methods add in different orders, so their last bits differ.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Tuning {
-    Measure,
-    Off,
-    /// Each run takes the next rival, so that a test can check them all.
-    #[cfg(test)]
-    Rotate,
-}
-
-impl FromStr for Tuning {
-    type Err = &'static str;
-
-    fn from_str(name: &str) -> Result<Self, Self::Err> {
-        match name {
-            "measure" => Ok(Self::Measure),
-            "off" => Ok(Self::Off),
-            _ => Err("it takes measure or off"),
-        }
-    }
-}
-
 impl Backend for VulkanBackend {
     fn name(&self) -> &str {
         "vulkan"
     }
 
     fn options(&self) -> Vec<BackendOption> {
-        vec![
-            BackendOption::new(
-                "tuning",
-                "measure (the default) times rival tilings on a shape's third run; off goes by the shape alone, so \
-                 results repeat bit for bit",
-            ),
-            BackendOption::new(
-                "matrices",
-                "whether f16 runs on the matrix units, if there are any: true (the default) or false",
-            ),
-        ]
+        let matrices = "whether f16 runs on the matrix units, if there are any: true (the default) or false";
+        TuningOptions::declared().into_iter().chain([BackendOption::new("matrices", matrices)]).collect()
     }
 
     fn devices(&self, settings: &Settings) -> Result<Vec<Arc<dyn Accelerator>>> {
-        let (tuning, matrices) = (settings.option("tuning")?.unwrap_or(Tuning::Measure), settings.option("matrices")?);
+        let (tuning, matrices) = (TuningOptions::default().with_settings(settings)?, settings.option("matrices")?);
         let accelerator = |adapter: api::Adapter| {
             let mut target = device::target(&adapter);
             self.adjust.inspect(|adjust| adjust(&mut target));
             let uses_matrices = matrices.unwrap_or(true) && !adapter.is_software();
-            let gpu = Gpu::new(adapter, target, uses_matrices, tuning, &settings.cache);
-            Arc::new(KernelDevice::new(gpu, settings)) as Arc<dyn Accelerator>
+            let gpu = Gpu::new(adapter, target, uses_matrices);
+            Arc::new(KernelDevice::with_tuning(gpu, settings, tuning)) as Arc<dyn Accelerator>
         };
         Ok(device::list()?.into_iter().map(accelerator).collect())
     }

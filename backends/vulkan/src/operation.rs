@@ -1,81 +1,78 @@
-//! A step of this back end's own in an executable, and the method that it runs by.
+//! A step of this back end's own in an executable.
 
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::Arc;
 
-use abreast_hal::{Error, Result};
-use abreast_kernels::{Binding, Region};
-use parking_lot::Mutex;
+use abreast_kernels::{self as kernels, Method, Problem, Program};
 
-use crate::driver::Gpu;
-use crate::ops::{Limits, Method, Problem};
-use crate::program::Program;
-use crate::step::Dispatch;
+use crate::ops::attention::Attention;
+use crate::ops::product::Product;
+use crate::ops::{Limits, Operator};
 
 pub(crate) struct Operation {
-    pub problem: Box<dyn Problem>,
-    choice: Mutex<Choice>,
-    runs: AtomicUsize,
+    work: Work,
+    limits: Arc<Limits>,
 }
 
-#[derive(Clone, Copy)]
-struct Choice {
-    method: Method,
-    is_final: bool,
+#[derive(PartialEq)]
+pub(crate) enum Work {
+    Product(Product),
+    Attention(Attention),
+}
+
+impl Work {
+    pub fn operator(&self) -> &dyn Operator {
+        match self {
+            Self::Product(product) => product,
+            Self::Attention(attention) => attention,
+        }
+    }
 }
 
 impl Operation {
-    pub fn new(problem: Box<dyn Problem>, method: Method, is_final: bool) -> Self {
-        Self { problem, choice: Mutex::new(Choice { method, is_final }), runs: 0.into() }
+    pub fn new(work: Work, limits: &Arc<Limits>) -> Self {
+        Self { work, limits: limits.clone() }
     }
 
-    pub fn method(&self) -> Method {
-        self.choice.lock().method
+    /// The groups to dispatch, if the method is one of its own.
+    pub fn groups(&self, method: Method) -> Option<[u32; 3]> {
+        let operator = self.work.operator();
+        Some(operator.groups(operator.tiling(method, &self.limits)?).map(|count| count as u32))
     }
 
-    pub fn is_settled(&self) -> bool {
-        self.choice.lock().is_final
+    /// The shader's push constants, given the device addresses of its first two bindings.
+    pub fn parameters(&self, addresses: [u64; 2]) -> Vec<u32> {
+        self.work.operator().parameters(addresses)
+    }
+}
+
+/// Only operations of one device are compared.
+impl PartialEq for Operation {
+    fn eq(&self, other: &Self) -> bool {
+        self.work == other.work
+    }
+}
+
+impl kernels::Operation for Operation {
+    fn problem(&self) -> Problem {
+        self.work.operator().problem()
     }
 
-    pub fn settle(&self, method: Method) {
-        *self.choice.lock() = Choice { method, is_final: true };
+    fn usual_methods(&self) -> Vec<Method> {
+        let usual = self.work.operator().usual_methods(&self.limits);
+        #[cfg(test)]
+        let usual = crate::tests::rotation::rotated(self, usual);
+        usual
     }
 
-    /// Counts a run, whichever command list it is in, and gives its number, from 1.
-    pub fn count_run(&self) -> usize {
-        self.runs.fetch_add(1, Ordering::Relaxed) + 1
+    fn candidates(&self) -> Vec<Method> {
+        self.work.operator().candidates(&self.limits)
     }
 
-    /// Takes the rival whose turn this run is.
-    #[cfg(test)]
-    pub fn rotate(&self, limits: &Limits) {
-        let (rivals, mut choice) = (self.problem.methods(limits), self.choice.lock());
-        if !choice.is_final {
-            choice.method = rivals[self.runs.load(Ordering::Relaxed) % rivals.len()];
-        }
+    fn program(&self, method: Method) -> Option<Program> {
+        self.work.operator().program(method, &self.limits)
     }
 
-    pub fn program(&self, method: Method, limits: &Limits) -> Program {
-        self.problem.program(method, limits)
-    }
-
-    pub fn dispatch(&self, gpu: &Gpu, method: Method, bindings: &[Binding<Gpu>]) -> Result<Dispatch> {
-        // A binding runs to the end of its storage, but what the shader reads is within a descriptor's range.
-        let in_range = |Binding { region, writes }: &Binding<Gpu>| Binding {
-            region: Region { len: region.len.min(gpu.limits.buffer_range), ..region.clone() },
-            writes: *writes,
-        };
-        let built = gpu.library.get(gpu.context()?, &self.program(method, &gpu.limits), None)?;
-        let address = |Binding { region, .. }: &Binding<Gpu>| -> Result<u64> {
-            let start =
-                region.memory.buffer()?.address().ok_or_else(|| Error::Unsupported("buffer addresses".into()))?;
-            Ok(start + region.offset as u64)
-        };
-        let parameters = self.problem.parameters([address(&bindings[0])?, address(&bindings[1])?]);
-        Ok(Dispatch {
-            pipeline: built.pipeline.clone(),
-            groups: self.problem.groups(method).map(|count| count as u32),
-            bindings: bindings.iter().map(in_range).collect(),
-            parameters: bytemuck::cast_slice(&parameters).to_vec(),
-        })
+    fn describe(&self, method: Method) -> String {
+        self.work.operator().tiling(method, &self.limits).map_or_else(String::new, |tiling| tiling.to_string())
     }
 }

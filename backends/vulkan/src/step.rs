@@ -4,41 +4,99 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use abreast_hal::{Error, Result};
-use abreast_kernels::{ApplicationLaunch, Argument, Binding, Region};
+use abreast_kernels::{ApplicationLaunch, Argument, Binding, Command, Driver, Region};
 use ash::vk;
 
 use crate::api::Pipeline;
-use crate::driver::Gpu;
+use crate::memory::Memory;
+use crate::operation::Operation;
+
+/// A driver whose commands hold this crate's types.
+pub(crate) trait VulkanDriver: Driver<Memory = Memory, Kernel = Pipeline, Native = Operation> {}
+
+/// Some bytes that a step uses. It keeps their memory alive.
+pub(crate) struct Operand {
+    pub memory: Arc<Memory>,
+    pub offset: usize,
+    pub len: usize,
+    pub writes: bool,
+}
 
 pub(crate) enum Step {
-    Copy { from: Region<Gpu>, to: Region<Gpu> },
-    Fill { to: Region<Gpu>, byte: u8 },
+    /// From the first to the second.
+    Copy([Operand; 2]),
+    Fill {
+        to: Operand,
+        byte: u8,
+    },
     Dispatch(Dispatch),
 }
 
 pub(crate) struct Dispatch {
     pub pipeline: Arc<Pipeline>,
     pub groups: [u32; 3],
-    pub bindings: Vec<Binding<Gpu>>,
-    /// Whole words. They are a uniform buffer if the pipeline has one more binding, and else push constants.
-    pub parameters: Vec<u8>,
+    pub bindings: Vec<Operand>,
+    /// They are a uniform buffer if the pipeline has one more binding, and else push constants.
+    pub parameters: Arc<[u32]>,
+}
+
+impl Operand {
+    fn new<D: VulkanDriver>(Region { memory, offset, len }: Region<D>, writes: bool) -> Self {
+        Self { memory, offset, len, writes }
+    }
+
+    fn of_binding<D: VulkanDriver>(binding: Binding<D>) -> Self {
+        Self::new(binding.region, binding.writes)
+    }
+
+    pub fn address(&self) -> Option<u64> {
+        Some(self.memory.buffer().ok()?.address()? + self.offset as u64)
+    }
 }
 
 impl Step {
-    /// What it uses, and whether it writes each.
-    pub fn regions(&self) -> Vec<(&Region<Gpu>, bool)> {
+    pub fn new<D: VulkanDriver>(command: Command<D>, limits: &vk::PhysicalDeviceLimits) -> Result<Self> {
+        let operands = |bindings: Vec<Binding<D>>| bindings.into_iter().map(Operand::of_binding).collect::<Vec<_>>();
+        Ok(match command {
+            Command::Copy { from, to } => Self::Copy([Operand::new(from, false), Operand::new(to, true)]),
+            Command::Fill { to, byte } => Self::Fill { to: Operand::new(to, true), byte },
+            Command::Launch { kernel, groups, bindings, params, .. } => {
+                Self::Dispatch(Dispatch { pipeline: kernel, groups, bindings: operands(bindings), parameters: params })
+            }
+            Command::Native { op, choice, bindings } => {
+                let mut bindings = operands(bindings);
+                // A binding runs to the end of its storage, but what the shader reads is within a descriptor's range.
+                for binding in &mut bindings {
+                    binding.len = binding.len.min(limits.max_storage_buffer_range as usize);
+                }
+                let address = |index: usize| {
+                    bindings[index].address().ok_or_else(|| Error::Unsupported("buffer addresses".into()))
+                };
+                let parameters = op.parameters([address(0)?, address(1)?]).into();
+                let no_such_method = || Error::InvalidArgument("an operation was given a method that it lacks".into());
+                let groups = op.groups(choice.method).ok_or_else(no_such_method)?;
+                Self::Dispatch(Dispatch { pipeline: choice.kernel, groups, bindings, parameters })
+            }
+            Command::Application(launch) => Self::Dispatch(Dispatch::of_application(&launch, limits)?),
+        })
+    }
+
+    pub fn operands(&self) -> &[Operand] {
         match self {
-            Self::Copy { from, to } => vec![(from, false), (to, true)],
-            Self::Fill { to, .. } => vec![(to, true)],
-            Self::Dispatch(dispatch) => dispatch.bindings.iter().map(|each| (&each.region, each.writes)).collect(),
+            Self::Copy(operands) => operands,
+            Self::Fill { to, .. } => std::slice::from_ref(to),
+            Self::Dispatch(dispatch) => &dispatch.bindings,
         }
     }
 }
 
 impl Dispatch {
     /// Checks what the HAL can't: that the launch is the one that the shader declares.
-    pub fn of_application(launch: &ApplicationLaunch<Gpu>, limits: &vk::PhysicalDeviceLimits) -> Result<Self> {
-        let (mut kinds, mut parameters) = (Vec::new(), Vec::new());
+    fn of_application<D: VulkanDriver>(
+        launch: &ApplicationLaunch<D>,
+        limits: &vk::PhysicalDeviceLimits,
+    ) -> Result<Self> {
+        let (mut kinds, mut parameters) = (Vec::new(), Vec::<u8>::new());
         let within = |what, requested: usize, limit: u32| match requested as u64 <= limit.into() {
             true => Ok(()),
             false => Err(Error::OverLimit { what, requested: requested as u64, limit: limit.into() }),
@@ -62,12 +120,14 @@ impl Dispatch {
                 declared.bindings, declared.group_size, launch.group_size
             )));
         }
-        let bindings = launch.bindings().cloned().collect();
+        let bindings = launch.bindings().cloned().map(Operand::of_binding).collect();
+        let parameters = bytemuck::pod_collect_to_vec(&parameters).into();
         Ok(Self { pipeline: launch.kernel.clone(), groups: launch.groups, bindings, parameters })
     }
 }
 
 /// A use of some bytes of the memory at an address.
+#[derive(Clone)]
 struct Access {
     memory: usize,
     bytes: Range<usize>,
@@ -75,8 +135,8 @@ struct Access {
 }
 
 impl Access {
-    fn new(region: &Region<Gpu>, writes: bool) -> Self {
-        Self { memory: Arc::as_ptr(&region.memory).addr(), bytes: region.offset..region.offset + region.len, writes }
+    fn new(&Operand { ref memory, offset, len, writes }: &Operand) -> Self {
+        Self { memory: Arc::as_ptr(memory).addr(), bytes: offset..offset + len, writes }
     }
 
     fn conflicts_with(&self, other: &Self) -> bool {
@@ -97,12 +157,12 @@ pub(crate) struct Unordered(Vec<Access>);
 impl Unordered {
     /// Adds a step, and says whether a barrier must come before it.
     pub fn add(&mut self, step: &Step) -> bool {
-        self.add_accesses(step.regions().into_iter().map(|(region, writes)| Access::new(region, writes)).collect())
+        self.add_accesses(step.operands().iter().map(Access::new))
     }
 
-    fn add_accesses(&mut self, accesses: Vec<Access>) -> bool {
-        let conflicts = |new: &Access| self.0.iter().any(|old| old.conflicts_with(new));
-        let waits = self.0.len() > MAX_UNORDERED || accesses.iter().any(conflicts);
+    fn add_accesses(&mut self, accesses: impl Iterator<Item = Access> + Clone) -> bool {
+        let conflicts = |new: Access| self.0.iter().any(|old| old.conflicts_with(&new));
+        let waits = self.0.len() > MAX_UNORDERED || accesses.clone().any(conflicts);
         if waits {
             self.0.clear();
         }
@@ -130,7 +190,7 @@ mod tests {
         ];
         let mut unordered = Unordered::default();
         for (number, (memory, bytes, writes, waits)) in steps.into_iter().enumerate() {
-            assert_eq!(unordered.add_accesses(vec![Access { memory, bytes, writes }]), waits, "step {number}");
+            assert_eq!(unordered.add_accesses([Access { memory, bytes, writes }].into_iter()), waits, "step {number}");
         }
     }
 }

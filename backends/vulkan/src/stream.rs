@@ -7,9 +7,11 @@ use abreast_hal::Result;
 use parking_lot::Mutex;
 
 use crate::api::{CommandBuffer, Context, Semaphore, Ticket, Timeline, Timestamps};
+use crate::encodings::{Encodings, Recording};
 
 pub(crate) struct Stream {
     pub timeline: Arc<Timeline>,
+    encodings: Mutex<Encodings>,
     idle_stopwatches: Arc<Mutex<Vec<Stopwatch>>>,
     /// No event covers a signal, so dropping the stream waits for the latest.
     latest_signal: Mutex<Option<Ticket>>,
@@ -43,13 +45,24 @@ impl Stream {
     pub fn new(context: &Arc<Context>, number: usize) -> Result<Self> {
         Ok(Self {
             timeline: Timeline::for_stream(context, number)?,
+            encodings: Mutex::default(),
             idle_stopwatches: Arc::default(),
             latest_signal: Mutex::default(),
             context: context.clone(),
         })
     }
 
-    pub fn submit(&self, commands: &mut CommandBuffer) -> Result<Event> {
+    /// Submits a list with no stopwatch, and waits.
+    pub fn run(&self, recording: &mut Recording) -> Result<()> {
+        let mut encodings = self.encodings.lock();
+        let commands = encodings.of(&self.context, recording)?;
+        self.timeline.submit(&mut [&mut *commands])?;
+        commands.finish()
+    }
+
+    pub fn submit(&self, recording: &mut Recording) -> Result<Event> {
+        let mut encodings = self.encodings.lock();
+        let commands = encodings.of(&self.context, recording)?;
         let idle = self.idle_stopwatches.lock().pop();
         let mut stopwatch = match idle {
             None if self.context.adapter.has_timestamps() => Some(Stopwatch::new(&self.context)?),

@@ -11,12 +11,14 @@ use super::Handle;
 use abreast_hal::{Error, Result};
 
 /// What kernels are chosen by.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Limits {
     /// The compute capability, as 10 × major + minor.
     pub architecture: u32,
     pub multiprocessors: usize,
     pub shared_bytes_per_multiprocessor: usize,
+    /// Whether cuBLASLt and cuDNN may be used.
+    pub libraries: bool,
 }
 
 impl Limits {
@@ -63,6 +65,7 @@ impl Context {
                 device,
                 Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR,
             )?,
+            libraries: true,
         };
         Ok(Arc::new(Self {
             device,

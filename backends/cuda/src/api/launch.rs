@@ -13,7 +13,7 @@ use abreast_hal::{Error, Result};
 pub(crate) struct Kernel {
     context: Arc<Context>,
     module: Handle<sys::CUmod_st>,
-    function: Handle<sys::CUfunc_st>,
+    pub(super) function: Handle<sys::CUfunc_st>,
 }
 
 impl Kernel {
@@ -73,6 +73,11 @@ pub(crate) struct Arguments {
 }
 
 impl Arguments {
+    /// An empty list, with room for a product's parameters.
+    pub fn new() -> Self {
+        Self { words: Vec::with_capacity(144), starts: Vec::with_capacity(8) }
+    }
+
     /// Starts the next parameter.
     pub fn parameter(&mut self) -> &mut Self {
         self.starts.push(self.words.len());
@@ -122,6 +127,11 @@ impl Arguments {
         self.words.push(0);
         std::mem::take(self)
     }
+
+    /// Where each parameter starts, for the driver to copy it from.
+    pub(super) fn pointers(&self) -> Vec<*mut c_void> {
+        self.starts.iter().map(|&start| self.words[start..].as_ptr().cast_mut().cast()).collect()
+    }
 }
 
 /// Granlund and Montgomery's round-up method: `x / value` is `(x * multiplier / 2³² + x) >> shift`.
@@ -152,21 +162,13 @@ impl Launch {
 
     /// If `follows_kernel`, the kernel may start early and wait for its inputs on the device.
     pub fn enqueue(&self, stream: &Stream, follows_kernel: bool) -> Result<()> {
-        let setting =
-            |id| sys::CUlaunchAttribute { id, pad: [0; 4], value: sys::CUlaunchAttributeValue { pad: [0; 64] } };
         let mut settings = Vec::with_capacity(2);
         if follows_kernel && stream.context.overlaps_launches() {
             let mut overlap = setting(Setting::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION);
             overlap.value.programmaticStreamSerializationAllowed = 1;
             settings.push(overlap);
         }
-        if self.cluster > 1 {
-            let mut cluster = setting(Setting::CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION);
-            cluster.value.clusterDim.x = self.cluster;
-            cluster.value.clusterDim.y = 1;
-            cluster.value.clusterDim.z = 1;
-            settings.push(cluster);
-        }
+        settings.extend(self.cluster_attribute());
         let config = sys::CUlaunchConfig {
             gridDimX: self.grid[0],
             gridDimY: self.grid[1],
@@ -179,13 +181,23 @@ impl Launch {
             attrs: settings.as_mut_ptr(),
             numAttrs: settings.len() as u32,
         };
-        let Arguments { words, starts } = &self.arguments;
-        let mut parameters: Vec<*mut c_void> =
-            starts.iter().map(|&start| words[start..].as_ptr().cast_mut().cast()).collect();
+        let mut parameters = self.arguments.pointers();
         let (function, extra) = (self.kernel.function.0, std::ptr::null_mut());
         // SAFETY: the arguments were laid out for this kernel, and the driver only copies them.
         unsafe { call!(cuLaunchKernelEx(&config, function, parameters.as_mut_ptr(), extra)) }
     }
+
+    pub(super) fn cluster_attribute(&self) -> Option<sys::CUlaunchAttribute> {
+        let mut cluster = setting(Setting::CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION);
+        cluster.value.clusterDim.x = self.cluster;
+        cluster.value.clusterDim.y = 1;
+        cluster.value.clusterDim.z = 1;
+        (self.cluster > 1).then_some(cluster)
+    }
+}
+
+fn setting(id: Setting) -> sys::CUlaunchAttribute {
+    sys::CUlaunchAttribute { id, pad: [0; 4], value: sys::CUlaunchAttributeValue { pad: [0; 64] } }
 }
 
 #[cfg(test)]

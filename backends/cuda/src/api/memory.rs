@@ -8,7 +8,7 @@ use std::sync::Arc;
 use cudarc::driver::sys;
 
 use super::external::{Exportable, Foreign};
-use super::{Context, Handle, check};
+use super::{Context, Handle, Stream, check};
 use abreast_hal::{Error, ExternalMemory, Result};
 
 /// An address as the GPU sees it.
@@ -27,6 +27,8 @@ pub(crate) struct Memory {
 #[derive(Debug)]
 enum Origin {
     Device,
+    /// From the driver's pool, on a stream of its own.
+    Pool(Stream),
     Pinned(Handle<c_void>),
     /// The application's host memory, pinned where it is.
     Registered(Handle<c_void>),
@@ -41,6 +43,19 @@ impl Memory {
         // SAFETY: `address` outlives the call.
         allocated("cuMemAlloc", unsafe { sys::cuMemAlloc_v2(&mut address, len) }, len)?;
         Ok(Self { context: context.clone(), address, origin: Origin::Device, len })
+    }
+
+    /// On the GPU. Freeing other memory waits for every running kernel and holds all launches meanwhile; this doesn't.
+    pub fn pooled(context: &Arc<Context>, len: usize) -> Result<Self> {
+        if context.attribute(sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED)? == 0 {
+            return Self::on_device(context, len);
+        }
+        let (stream, mut address) = (Stream::new(context)?, 0);
+        // SAFETY: `address` outlives the call, and the wait lets any stream use the memory.
+        allocated("cuMemAllocAsync", unsafe { sys::cuMemAllocAsync(&mut address, len, stream.raw.0) }, len)?;
+        let waited = stream.synchronize();
+        let memory = Self { context: context.clone(), address, origin: Origin::Pool(stream), len };
+        waited.map(|()| memory)
     }
 
     /// On the GPU, where another API can import it.
@@ -156,10 +171,12 @@ impl Memory {
 
 impl Drop for Memory {
     fn drop(&mut self) {
-        // SAFETY: the allocation is ours, and the driver waits for work in flight before freeing.
+        // SAFETY: the allocation is ours, and whatever used it held it until that work had ended.
         self.context.release(|| unsafe {
             match &self.origin {
                 Origin::Device => call!(cuMemFree_v2(self.address)),
+                // The pool gives memory back to the system when a stream is waited for.
+                Origin::Pool(stream) => call!(cuMemFreeAsync(self.address, stream.raw.0)).and(stream.synchronize()),
                 Origin::Pinned(host) => call!(cuMemFreeHost(host.0)),
                 Origin::Registered(host) => call!(cuMemHostUnregister(host.0)),
                 Origin::Exportable(_) | Origin::Foreign(_) => Ok(()),

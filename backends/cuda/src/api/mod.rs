@@ -14,6 +14,7 @@ macro_rules! call {
 
 mod context;
 mod external;
+mod graph;
 mod launch;
 mod memory;
 mod nvrtc;
@@ -26,10 +27,11 @@ use cudarc::driver::sys;
 
 pub(crate) use context::{Context, Limits};
 pub(crate) use external::Semaphore;
+pub(crate) use graph::{Graph, Template};
 pub(crate) use launch::{Arguments, Kernel, Launch};
 pub(crate) use memory::{Address, Memory};
 pub(crate) use nvrtc::Nvrtc;
-pub(crate) use stream::{Event, Graph, Stream};
+pub(crate) use stream::{Event, Stream};
 pub(crate) use tensor_map::{ImageWindows, TensorMap};
 
 use abreast_hal::{Error, Result};

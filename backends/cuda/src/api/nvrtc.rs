@@ -51,6 +51,18 @@ impl Nvrtc {
         Ok(Self { version: (major, minor), architectures })
     }
 
+    /// Refuses a compiler whose output a driver of this version can't run.
+    pub fn check_driver(&self, driver_version: i32) -> Result<()> {
+        let (compiles_for, runs) = (self.version.0, driver_version / 1000);
+        if compiles_for <= runs {
+            return Ok(());
+        }
+        Err(Error::Unavailable(format!(
+            "NVRTC is from CUDA {compiles_for} and the NVIDIA driver runs only CUDA {runs}; update the driver, \
+             or install the NVRTC of CUDA {runs} instead"
+        )))
+    }
+
     /// What to compile for on a GPU of this compute capability: its own machine code, or, if it is
     /// newer than the compiler, PTX for the driver to finish.
     pub fn target_for(&self, architecture: u32) -> Result<String> {

@@ -1,4 +1,4 @@
-//! Streams, the events that mark them and the graphs captured from them.
+//! Streams, and the events that mark them.
 //!
 //! Work names device memory by bare address. Whoever enqueues it keeps that memory alive until it
 //! has run; a mistake there faults the GPU's context, and cannot touch ordinary host memory.
@@ -77,29 +77,6 @@ impl Stream {
         // SAFETY: both handles are alive.
         unsafe { call!(cuEventRecordWithFlags(event.raw.0, self.raw.0, how as u32))? };
         Ok(event)
-    }
-
-    /// Makes a graph of what `enqueue` puts on this stream, without running it. No other thread
-    /// may use the stream meanwhile.
-    pub fn capture(&self, enqueue: impl FnOnce() -> Result<()>) -> Result<Graph> {
-        let mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
-        // SAFETY: the stream is alive, and the capture is ended below whatever `enqueue` returns.
-        unsafe { call!(cuStreamBeginCapture_v2(self.raw.0, mode))? };
-        let enqueued = enqueue();
-        // SAFETY: this thread began the capture.
-        let template = Handle::create(|graph| unsafe { call!(cuStreamEndCapture(self.raw.0, graph)) })?;
-        let raw = enqueued.and_then(|()| {
-            // SAFETY: `template` is the graph just captured.
-            Handle::create(|graph| unsafe { call!(cuGraphInstantiateWithFlags(graph, template.0, 0)) })
-        });
-        // SAFETY: an instantiated graph does not refer to its template.
-        self.context.release(|| unsafe { call!(cuGraphDestroy(template.0)) });
-        Ok(Graph { context: self.context.clone(), raw: raw? })
-    }
-
-    pub fn replay(&self, graph: &Graph) -> Result<()> {
-        // SAFETY: both handles are alive; see the module's note on addresses.
-        unsafe { call!(cuGraphLaunch(graph.raw.0, self.raw.0)) }
     }
 }
 
@@ -184,19 +161,5 @@ impl Drop for Event {
     fn drop(&mut self) {
         // SAFETY: an event may be destroyed before it fires.
         self.context.release(|| unsafe { call!(cuEventDestroy_v2(self.raw.0)) });
-    }
-}
-
-/// Captured work, ready to launch as one.
-#[derive(Debug)]
-pub(crate) struct Graph {
-    context: Arc<Context>,
-    raw: Handle<sys::CUgraphExec_st>,
-}
-
-impl Drop for Graph {
-    fn drop(&mut self) {
-        // SAFETY: the driver frees a graph in flight when it has finished.
-        self.context.release(|| unsafe { call!(cuGraphExecDestroy(self.raw.0)) });
     }
 }

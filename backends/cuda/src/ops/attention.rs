@@ -2,18 +2,18 @@
 
 use std::sync::Arc;
 
-use super::{Method, Problem, bucket, spread};
-use crate::api::{Address, Arguments, Kernel, Launch, Limits};
-use crate::libraries::Libraries;
-use crate::program::{Entry, Float, Program};
-use crate::step::Step;
 use abreast_hal::Result;
+use abreast_kernels::{Method, Problem, Program};
+
+use super::{Operator, no_such_method, spread};
+use crate::api::{Address, Arguments, Kernel, Launch, Limits};
+use crate::program::{self, Float};
 
 /// A head's sums must fit in registers.
 pub(crate) const DEEPEST_HEAD: usize = 128;
 
 /// Attention on the operands `q, k, v, mask?, output`, whose rows are whole, aligned vectors.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Attention {
     pub float: Float,
     pub batch: usize,
@@ -30,7 +30,7 @@ pub(crate) struct Attention {
     pub zero_nan_rows: bool,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Mask {
     /// Of batch, head, query and key.
     pub strides: [usize; 4],
@@ -93,6 +93,15 @@ impl Attention {
         }
     }
 
+    fn tile(&self, method: Method, limits: &Limits) -> Option<Tile> {
+        let position = usize::from(method.parameters[0]);
+        let fits = |&tile: &Tile| {
+            self.shared_bytes(tile) <= limits.shared_bytes_for(1)
+                && tile.slabs * self.padded_depth(tile) <= DEEPEST_HEAD
+        };
+        self.tiles(limits).get(position).copied().filter(|tile| position == 0 || fits(tile))
+    }
+
     fn padded_depth(&self, tile: Tile) -> usize {
         self.depth.max(self.value_depth).next_multiple_of(if tile.by_warpgroups { 32 } else { 16 })
     }
@@ -104,63 +113,46 @@ impl Attention {
     }
 }
 
-impl Problem for Attention {
-    fn usual_method(&self, limits: &Limits) -> Arc<dyn Method> {
-        Arc::new(Flash { attention: *self, tile: self.tiles(limits)[0] })
+impl Operator for Attention {
+    fn problem(&self, _: &Limits) -> Problem {
+        Problem::new(("attention", self.float, self.depth, self.value_depth, self.mask.is_some()))
+            .sizes([(self.batch * self.heads, 1), (self.queries, 32), (self.keys, 32)])
+            .work([self.batch, self.heads, self.queries, self.keys, self.depth + self.value_depth])
     }
 
-    fn methods(&self, limits: &Limits) -> Vec<Arc<dyn Method>> {
-        let fits = |tile: &&Tile| {
-            self.shared_bytes(**tile) <= limits.shared_bytes_for(1)
-                && tile.slabs * self.padded_depth(**tile) <= DEEPEST_HEAD
-        };
-        self.tiles(limits).iter().filter(fits).map(|&tile| Arc::new(Flash { attention: *self, tile }) as _).collect()
+    fn candidates(&self, limits: &Limits) -> Vec<Method> {
+        let methods = (0..self.tiles(limits).len()).map(|tile| Method::of_kernel(0, [tile]));
+        methods.filter(|&method| self.tile(method, limits).is_some()).collect()
     }
 
-    fn family(&self) -> String {
-        let [heads, queries, keys] =
-            [bucket(self.batch * self.heads, 1), bucket(self.queries, 32), bucket(self.keys, 32)];
-        format!("attention {:?} {heads}x{queries}x{keys}x{} {}", self.float, self.depth, self.mask.is_some())
+    fn describe(&self, method: Method, limits: &Limits) -> String {
+        let Some(tile @ Tile { warps, keys, stages, .. }) = self.tile(method, limits) else { return String::new() };
+        let kind = if tile.by_warpgroups { "hopper flash" } else { "flash" };
+        format!("{kind} {}x{keys} warps {warps} stages {stages}", tile.queries())
     }
 
-    fn work(&self) -> usize {
-        [self.batch, self.heads, self.queries, self.keys, self.depth + self.value_depth]
-            .into_iter()
-            .fold(1, usize::saturating_mul)
-    }
-}
-
-struct Flash {
-    attention: Attention,
-    tile: Tile,
-}
-
-impl Method for Flash {
-    fn name(&self) -> String {
-        let Tile { warps, keys, stages, .. } = self.tile;
-        let kind = if self.tile.by_warpgroups { "hopper flash" } else { "flash" };
-        format!("{kind} {}x{keys} warps {warps} stages {stages}", self.tile.queries())
-    }
-
-    fn program(&self) -> Program {
-        let Self { attention, tile } = self;
-        let depth = attention.padded_depth(*tile);
-        Program::new(Entry::Attention, attention.float)
+    fn program(&self, method: Method, limits: &Limits) -> Option<Program> {
+        let tile = self.tile(method, limits)?;
+        let depth = self.padded_depth(tile);
+        let program = self
+            .float
+            .program(&program::ATTENTION)
             .define("DEPTH", depth)
             .define("WARPS", tile.warps)
             .define("SLABS", tile.slabs)
             .define("KEYS", tile.keys)
             .define("STAGES", tile.stages)
             .define("RESIDENT_BLOCKS", if depth > 64 { tile.resident.div_ceil(2) } else { tile.resident })
-            .flag("WARPGROUPS", tile.by_warpgroups)
-            .flag("MASKED", attention.mask.is_some())
+            .define("WARPGROUPS", tile.by_warpgroups)
+            .define("MASKED", self.mask.is_some());
+        Some(program)
     }
 
-    fn bind(&self, kernel: &Arc<Kernel>, operands: &[Address], _: &Libraries) -> Result<Vec<Step>> {
-        let Self { attention: p, tile } = self;
+    fn launch(&self, method: Method, limits: &Limits, kernel: &Arc<Kernel>, operands: &[Address]) -> Result<Launch> {
+        let (p, tile) = (self, self.tile(method, limits).ok_or_else(no_such_method)?);
         let mask = p.mask.unwrap_or(Mask { strides: [0; 4], is_vectors: false });
         let query_tiles = p.queries.div_ceil(tile.queries());
-        let arguments = Arguments::default()
+        let arguments = Arguments::new()
             .parameter()
             .addresses(spread(operands, [true, true, true, p.mask.is_some(), true]))
             .ints(p.strides.into_iter().flatten())
@@ -170,9 +162,9 @@ impl Method for Flash {
             .floats([p.scale])
             .flags([mask.is_vectors, p.zero_nan_rows])
             .finish();
-        Ok(vec![Step::Launch(Launch {
-            shared_bytes: p.shared_bytes(*tile) as u32,
+        Ok(Launch {
+            shared_bytes: p.shared_bytes(tile) as u32,
             ..Launch::new(kernel, p.batch * p.heads * query_tiles, 32 * tile.warps, arguments)
-        })])
+        })
     }
 }

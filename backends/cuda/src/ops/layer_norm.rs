@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use super::{Method, spread};
-use crate::api::{Address, Arguments, Kernel, Launch};
-use crate::libraries::Libraries;
-use crate::program::{Entry, Float, Program};
-use crate::step::Step;
 use abreast_hal::Result;
+use abreast_kernels::{Method, Problem, Program};
+
+use super::{Operator, spread};
+use crate::api::{Address, Arguments, Kernel, Launch, Limits};
+use crate::program::{self, Float};
 
 const VECTORS_PER_THREAD: usize = 4;
 
@@ -15,7 +15,7 @@ const VECTORS_PER_THREAD: usize = 4;
 pub(crate) const MOST_VECTORS: usize = 512 * VECTORS_PER_THREAD;
 
 /// Normalises dense rows of whole vectors, on the operands `input, residual?, scale?, bias?, output`.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct LayerNorm {
     pub float: Float,
     pub rows: usize,
@@ -42,20 +42,23 @@ impl LayerNorm {
     }
 }
 
-impl Method for LayerNorm {
-    fn name(&self) -> String {
-        "in registers".into()
+impl Operator for LayerNorm {
+    fn problem(&self, _: &Limits) -> Problem {
+        Problem::new(("layer norm", self.float, self.width))
     }
 
-    fn program(&self) -> Program {
-        Program::new(Entry::LayerNorm, self.float)
+    fn program(&self, _: Method, _: &Limits) -> Option<Program> {
+        let program = self
+            .float
+            .program(&program::LAYER_NORM)
             .define("THREADS", self.threads())
             .define("ROW_THREADS", self.row_threads())
-            .define("VECTORS", self.vectors().div_ceil(self.row_threads()))
+            .define("VECTORS", self.vectors().div_ceil(self.row_threads()));
+        Some(program)
     }
 
-    fn bind(&self, kernel: &Arc<Kernel>, operands: &[Address], _: &Libraries) -> Result<Vec<Step>> {
-        let arguments = Arguments::default()
+    fn launch(&self, _: Method, _: &Limits, kernel: &Arc<Kernel>, operands: &[Address]) -> Result<Launch> {
+        let arguments = Arguments::new()
             .parameter()
             .addresses(spread(operands, [true, self.residual, self.scale, self.bias, true]))
             .ints([self.rows, self.width])
@@ -63,6 +66,6 @@ impl Method for LayerNorm {
             .flags([self.subtracts_mean, self.weights_are_constant])
             .finish();
         let blocks = self.rows.div_ceil(self.threads() / self.row_threads());
-        Ok(vec![Step::Launch(Launch::new(kernel, blocks, self.threads(), arguments))])
+        Ok(Launch::new(kernel, blocks, self.threads(), arguments))
     }
 }

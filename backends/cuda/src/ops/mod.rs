@@ -1,4 +1,4 @@
-//! The operators that this back end runs itself, each as a [`Problem`] with rival [`Method`]s.
+//! The operators that this back end runs itself, and the methods that each can run by.
 
 pub(crate) mod activation;
 pub(crate) mod attention;
@@ -9,48 +9,37 @@ pub(crate) mod unfold;
 
 use std::sync::Arc;
 
-use crate::api::{Address, Kernel, Limits};
-use crate::libraries::Libraries;
-use crate::program::Program;
-use crate::step::Step;
-use abreast_hal::Result;
+use abreast_hal::{Error, Result};
+use abreast_kernels::{Method, Problem, Program};
+
+use crate::api::{Address, Kernel, Launch, Limits};
 
 /// Something to compute, with every extent and stride known and no address.
-pub(crate) trait Problem: Send + Sync {
-    /// The method to use until the problem repeats. Few kernels serve every shape.
-    fn usual_method(&self, limits: &Limits) -> Arc<dyn Method>;
+///
+/// Its methods but the last are those of [`abreast_kernels::Operation`].
+pub(crate) trait Operator {
+    fn problem(&self, limits: &Limits) -> Problem;
 
-    /// The methods that might be the fastest.
-    fn methods(&self, limits: &Limits) -> Vec<Arc<dyn Method>>;
-
-    /// Names the problems that may share a choice of method.
-    fn family(&self) -> String;
-
-    /// About how many multiply-adds it takes.
-    fn work(&self) -> usize;
-}
-
-/// One way to solve one problem.
-pub(crate) trait Method: Send + Sync {
-    /// Tells it from the problem's other methods, in profiles and in the cache.
-    fn name(&self) -> String;
-
-    /// The kernel of our own that it launches.
-    fn program(&self) -> Program;
-
-    /// The steps that run it on the problem's operands, given `program` compiled.
-    fn bind(&self, kernel: &Arc<Kernel>, operands: &[Address], libraries: &Libraries) -> Result<Vec<Step>>;
-
-    /// Whether it calls cuBLASLt or cuDNN.
-    fn needs_library(&self) -> bool {
-        false
+    fn usual_methods(&self, _: &Limits) -> Vec<Method> {
+        vec![Method::default()]
     }
+
+    fn candidates(&self, _: &Limits) -> Vec<Method> {
+        Vec::new()
+    }
+
+    fn program(&self, method: Method, limits: &Limits) -> Option<Program>;
+
+    fn describe(&self, _: Method, _: &Limits) -> String {
+        "the only method".into()
+    }
+
+    /// The launch that runs it on these operands, given the method's program loaded.
+    fn launch(&self, method: Method, limits: &Limits, kernel: &Arc<Kernel>, operands: &[Address]) -> Result<Launch>;
 }
 
-/// Rounds an extent that varies between runs up to five significant bits and a multiple of
-/// `granule`, so that neighbouring lengths are tuned once.
-fn bucket(extent: usize, granule: usize) -> usize {
-    extent.next_multiple_of(granule.max(extent.next_power_of_two() / 32))
+fn no_such_method() -> Error {
+    Error::InvalidArgument("an operation was given a method that it lacks".into())
 }
 
 /// Deals out `addresses` in order, with null for each operand that a problem lacks.

@@ -2,19 +2,19 @@
 
 use std::sync::Arc;
 
-use super::Method;
-use super::product::Image;
-use crate::api::{Address, Arguments, Kernel, Launch};
-use crate::libraries::Libraries;
-use crate::program::{Entry, Float, Program};
-use crate::step::Step;
 use abreast_hal::Result;
+use abreast_kernels::{Method, Problem, Program};
+
+use super::Operator;
+use super::product::Image;
+use crate::api::{Address, Arguments, Kernel, Launch, Limits};
+use crate::program::{self, Float};
 
 const THREADS: usize = 256;
 const LINES_PER_THREAD: usize = 4;
 
 /// Unfolds `input` into `output`, for a convolution whose windows skip no lines.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Unfold {
     pub source: Float,
     pub float: Float,
@@ -62,26 +62,29 @@ impl Unfold {
     }
 }
 
-impl Method for Unfold {
-    fn name(&self) -> String {
-        "unfold".into()
+impl Operator for Unfold {
+    fn problem(&self, _: &Limits) -> Problem {
+        Problem::new(("unfold", self.source, self.float, self.image.taps, self.image.channels))
     }
 
-    fn program(&self) -> Program {
-        Program::new(Entry::Unfold, self.float)
+    fn program(&self, _: Method, _: &Limits) -> Option<Program> {
+        let program = self
+            .float
+            .program(&program::UNFOLD)
             .define("SOURCE", if self.source == Float::F16 { "u16" } else { "float" })
             .define("TAPS_X", self.image.taps[1])
             .define("CHANNELS", self.image.channels)
             .define("LINE_VECTORS", self.line_len() / self.float.vector())
             .define("LINES", LINES_PER_THREAD)
-            .define("THREADS", THREADS)
+            .define("THREADS", THREADS);
+        Some(program)
     }
 
-    fn bind(&self, kernel: &Arc<Kernel>, operands: &[Address], _: &Libraries) -> Result<Vec<Step>> {
+    fn launch(&self, _: Method, _: &Limits, kernel: &Arc<Kernel>, operands: &[Address]) -> Result<Launch> {
         let image = &self.image;
         let line_groups = self.lines().div_ceil(LINES_PER_THREAD);
         let items = self.images * line_groups * image.output[1] * self.line_len() / self.float.vector();
-        let arguments = Arguments::default()
+        let arguments = Arguments::new()
             .parameter()
             .addresses(operands.iter().copied())
             .ints(self.strides)
@@ -90,6 +93,6 @@ impl Method for Unfold {
             .ints([self.lines(), items])
             .divisors([image.output[1], line_groups])
             .finish();
-        Ok(vec![Step::Launch(Launch::new(kernel, items.div_ceil(THREADS), THREADS, arguments))])
+        Ok(Launch::new(kernel, items.div_ceil(THREADS), THREADS, arguments))
     }
 }

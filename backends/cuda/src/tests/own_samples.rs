@@ -2,31 +2,33 @@
 
 use std::collections::HashSet;
 
-use abreast_kernels::Source;
+use abreast_kernels::{Method, Program, Source};
 
 use crate::api::Limits;
+use crate::ops::Operator;
 use crate::ops::activation::Activation;
 use crate::ops::attention::{Attention, Mask};
 use crate::ops::depthwise::Depthwise;
 use crate::ops::layer_norm::LayerNorm;
 use crate::ops::product::{Image, Product, Strides};
 use crate::ops::unfold::Unfold;
-use crate::ops::{Method, Problem};
-use crate::program::{Float, Program};
+use crate::program::Float;
 
 /// Specialisations of this crate's kernels in which every macro takes every value that it has
 /// on small and large problems. All the combinations would take minutes to compile.
 pub fn sample_sources(architecture: u32) -> Vec<Source> {
-    let limits = Limits { architecture, multiprocessors: 132, shared_bytes_per_multiprocessor: 228 << 10 };
+    let limits =
+        Limits { architecture, multiprocessors: 132, shared_bytes_per_multiprocessor: 228 << 10, libraries: true };
     let mut seen = HashSet::new();
     [Float::F16, Float::F32]
         .into_iter()
         .flat_map(|float| programs(float, &limits).into_iter().map(move |program| (float.bytes(), program)))
-        .filter(|(float, program)| {
-            let settings = program.macros().lines().map(|line| (*float, program.name(), line.to_owned()));
+        .map(|(float, program)| (float, program.source(), program))
+        .filter(|(float, source, program)| {
+            let settings = program.macros().iter().map(|&definition| (*float, source.name.clone(), definition));
             settings.filter(|setting| seen.insert(setting.clone())).count() > 0
         })
-        .map(|(_, program)| Source { name: program.name().into(), text: program.text() })
+        .map(|(_, source, _)| source)
         .collect()
 }
 
@@ -80,7 +82,10 @@ fn programs(float: Float, limits: &Limits) -> Vec<Program> {
     let depthwise = Depthwise { product: large, image: Image { taps: [3, 3], ..image } };
     let unfold = Unfold { source: Float::F32, float, images: 1, image, strides: [0; 4] };
 
-    let problems: [&dyn Problem; 5] = [&small, &large, &plain, &masked, &depthwise];
-    let rivals = problems.iter().flat_map(|problem| problem.methods(limits)).map(|method| method.program());
-    rivals.chain([norm(256).program(), norm(4096).program(), unfold.program()]).collect()
+    let operators: [&dyn Operator; 8] = [&small, &large, &plain, &masked, &depthwise, &norm(256), &norm(4096), &unfold];
+    let programs = |operator: &dyn Operator| {
+        let methods: Vec<Method> = [operator.candidates(limits), operator.usual_methods(limits)].concat();
+        methods.into_iter().map(|method| operator.program(method, limits).unwrap()).collect::<Vec<_>>()
+    };
+    operators.into_iter().flat_map(programs).collect()
 }

@@ -13,7 +13,7 @@ use crate::{device, device_with_cache};
 
 const SOURCE: &str = include_str!("application.cu");
 
-/// Tuning runs the model before the kernel has written any valid index.
+/// The model's input holds no valid index until the kernel has run.
 pub fn tuning_never_runs_the_applications_kernel() -> Result<(), Failed> {
     const ROWS: usize = 128;
     let device = device_with_cache(&CudaBackend::default().libraries(false), ArtifactCache::default())?;
@@ -31,16 +31,20 @@ pub fn tuning_never_runs_the_applications_kernel() -> Result<(), Failed> {
     // SAFETY: these are its arguments, and each thread has one index.
     let launch =
         unsafe { device.compile_kernel(SOURCE, "choose_rows")?.launch([1; 3], [ROWS as u32, 1, 1], arguments) };
-    let execute = Command::Execute { executable, inputs: vec![indices.clone()], outputs: vec![output] };
+    let execute =
+        Command::Execute { executable: executable.clone(), inputs: vec![indices.clone()], outputs: vec![output] };
     let list = device.queue()?.record(vec![launch?, execute])?;
 
     let untuned = device.compile_statistics().compiled;
-    for run in 1..=6 {
+    for run in 1..=9 {
         indices.write(&[0x7f; 8 * ROWS])?;
+        if run == 3 {
+            executable.tune()?;
+        }
         list.run()?;
         assert_eq!(count.to_tensor(&TensorType::new(DataType::I32, [1]))?.as_slice::<i32>()?, [run]);
     }
-    assert!(device.compile_statistics().compiled > untuned, "no rival was compiled");
+    assert!(device.compile_statistics().compiled > untuned, "no candidate was compiled");
     Ok(())
 }
 

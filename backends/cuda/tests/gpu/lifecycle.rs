@@ -3,22 +3,23 @@
 use abreast_cuda::CudaBackend;
 use abreast_graph::ops::{MatMul, Unary};
 use abreast_graph::{Builder, DataType, Tensor, TensorType};
-use abreast_hal::{ArtifactCache, Command, Error, MemoryKind};
+use abreast_hal::backend::Settings;
+use abreast_hal::{ArtifactCache, Command, Device, Error, MemoryKind};
 use libtest_mimic::Failed;
 
 use crate::cases::{self, Case, Draft};
 use crate::runner::Runner;
 use crate::{Test, device, device_with_cache};
 
-/// Enough to be tuned, captured and replayed.
+/// Enough for a list to be replayed as a graph.
 const RUNS: usize = 6;
 
 pub const TESTS: [(&str, Test); 10] = [
     ("tuned_with_libraries", || tuning_is_right_and_cached(true)),
     ("tuned_without_libraries", || tuning_is_right_and_cached(false)),
     ("tuning_leaves_fed_back_state_alone", tuning_leaves_fed_back_state_alone),
-    ("a_tuned_blob_repeats_its_bits", || a_blob_repeats_its_bits(RUNS)),
-    ("an_untuned_blob_repeats_its_bits", || a_blob_repeats_its_bits(1)),
+    ("a_tuned_blob_repeats_its_bits", || a_blob_repeats_its_bits(true)),
+    ("an_untuned_blob_repeats_its_bits", || a_blob_repeats_its_bits(false)),
     ("new_lengths_share_kernels", new_lengths_share_kernels),
     ("activations_are_within_rounding", activations_are_within_rounding),
     ("long_transfers_arrive_whole", long_transfers_arrive_whole),
@@ -39,11 +40,12 @@ fn tuning_is_right_and_cached(libraries: bool) -> Result<(), Failed> {
         let runner = Runner::new(&device, Case::new(DataType::F16, |draft| two_layers(draft, 100))?)?;
         runner.check_runs(2)?;
         let untuned = device.compile_statistics().compiled;
+        runner.executable.tune()?;
         runner.check_runs(RUNS)?;
         Ok([untuned, device.compile_statistics().compiled])
     };
     let [untuned, tuned] = compiled_by_a_process()?;
-    assert!(tuned > untuned, "no rival was compiled");
+    assert!(tuned > untuned, "no candidate was compiled");
     assert_eq!(compiled_by_a_process()?, [0; 2]);
     Ok(())
 }
@@ -53,12 +55,14 @@ fn tuning_leaves_fed_back_state_alone() -> Result<(), Failed> {
     let case = Case::new(DataType::F32, |draft| two_layers(draft, 100))?;
     let (state, next) = (device.upload(&case.inputs[0])?, device.upload(&case.inputs[0])?);
     let executable = device.compile(&case.graph)?;
-    let step = Command::Execute { executable, inputs: vec![state.clone()], outputs: vec![next.clone()] };
+    let step =
+        Command::Execute { executable: executable.clone(), inputs: vec![state.clone()], outputs: vec![next.clone()] };
     let list = device.queue()?.record(vec![step, Command::Copy { from: next, to: state.clone() }])?;
 
     let mut expected = case.inputs;
     for _ in 0..RUNS {
         list.run()?;
+        executable.tune()?;
         expected = case.graph.evaluate(&expected)?;
     }
     let (got, expected) = (state.to_tensor(expected[0].ty())?.to_wide::<f64>()?, expected[0].to_wide::<f64>()?);
@@ -66,14 +70,17 @@ fn tuning_leaves_fed_back_state_alone() -> Result<(), Failed> {
     Ok(())
 }
 
-fn a_blob_repeats_its_bits(runs_before_export: usize) -> Result<(), Failed> {
+fn a_blob_repeats_its_bits(is_tuned: bool) -> Result<(), Failed> {
     let chosen = ["linear_deep", "linear_of_prime_sizes", "conv_3x3", "attention_plain", "layer_norm"];
     let graphs = cases::ALL.iter().filter(|(name, _)| chosen.contains(name));
     let mut previous: Option<Vec<u8>> = None;
     for (name, build) in graphs {
         let case = Case::new(DataType::F16, build)?;
         let original = Runner::of(device(&CudaBackend::default())?.compile(&case.graph)?, &case)?;
-        original.check_runs(runs_before_export)?;
+        if is_tuned {
+            original.executable.tune()?;
+        }
+        original.check_runs(1)?;
         let blob = original.executable.export()?;
 
         let fresh = device_with_cache(&CudaBackend::default(), ArtifactCache::default())?;
@@ -91,7 +98,9 @@ fn a_blob_repeats_its_bits(runs_before_export: usize) -> Result<(), Failed> {
 }
 
 fn new_lengths_share_kernels() -> Result<(), Failed> {
-    let device = device_with_cache(&CudaBackend::default(), ArtifactCache::default())?;
+    let mut settings = Settings::default();
+    settings.options.insert("tuning_budget".into(), "0".into());
+    let device = Device::list(&CudaBackend::default(), &settings)?.remove(0);
     for rows in 1..=100 {
         Runner::new(&device, Case::new(DataType::F16, |draft| two_layers(draft, rows))?)?.check_runs(1)?;
     }

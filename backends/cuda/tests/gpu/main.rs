@@ -9,6 +9,7 @@ mod cases;
 mod graphs;
 mod lifecycle;
 #[path = "../../../kernels/tests/shared/runner.rs"]
+#[allow(dead_code, reason = "the unit tests use the rest")]
 mod runner;
 mod support;
 #[path = "../../../kernels/tests/shared/windows.rs"]

@@ -29,7 +29,7 @@ struct Recorder {
 impl Driver for Recorder {
     type Memory = ();
     type Kernel = ();
-    type Native = ();
+    type Native = std::convert::Infallible;
     type Stream = ();
     type Recording = ();
     type Event = ();

@@ -1,13 +1,15 @@
 //! Runs one case again and again, and compares each result with the reference.
 
 use abreast_graph::{DataType, Tensor};
-use abreast_hal::{Buffer, Command, CommandList, Device, Executable, MemoryKind, Result};
+use abreast_hal::{Buffer, Command, CommandList, Device, Executable, MemoryKind, Queue, Result};
 use libtest_mimic::Failed;
 
 use super::cases::Case;
 
 pub struct Runner {
     pub executable: Executable,
+    commands: Vec<Command>,
+    queue: Queue,
     list: CommandList,
     output: Buffer,
     expected: Tensor,
@@ -28,7 +30,14 @@ impl Runner {
             inputs: case.inputs.iter().map(|input| device.upload(input)).collect::<Result<_>>()?,
             outputs: vec![output.clone()],
         };
-        Ok(Self { list: device.queue()?.record(vec![poison, execute])?, output, expected, executable })
+        let (queue, commands) = (device.queue()?, vec![poison, execute]);
+        Ok(Self { list: queue.record(commands.clone())?, commands, queue, output, expected, executable })
+    }
+
+    /// Records the list anew, so that methods are chosen again.
+    pub fn record_again(&mut self) -> Result<()> {
+        self.list = self.queue.record(self.commands.clone())?;
+        Ok(())
     }
 
     /// The latest result.

@@ -8,7 +8,8 @@ use abreast_graph::{DataType, Op, Strided, Tensor, TensorType};
 use abreast_hal::backend::Settings;
 use abreast_hal::{Device, DeviceId, DeviceInfo, DeviceKind, Result};
 use abreast_kernels::{
-    Binding, Command, Dialect, Driver, Epilogue, KernelDevice, Placement, Planner, Source, Target, Task, View,
+    Binding, Command, Dialect, Driver, Epilogue, KernelDevice, Method, Operation, Placement, Planner, Problem, Program,
+    Source, Target, Task, Template, View,
 };
 use parking_lot::Mutex;
 
@@ -87,6 +88,23 @@ impl Call {
     }
 }
 
+impl PartialEq for Call {
+    fn eq(&self, other: &Self) -> bool {
+        std::ptr::eq(self, other)
+    }
+}
+
+impl Operation for Call {
+    fn problem(&self) -> Problem {
+        Problem::new("call")
+    }
+
+    fn program(&self, _: Method) -> Option<Program> {
+        static NOTHING: Template = Template { name: "nothing", text: |_| String::new() };
+        Some(Program::new(&NOTHING))
+    }
+}
+
 impl Driver for StandIn {
     type Memory = Mutex<Vec<u8>>;
     type Kernel = ();
@@ -135,7 +153,7 @@ impl Driver for StandIn {
 
     fn submit(&self, (): &(), recording: &mut Self::Recording) -> Result<()> {
         recording.iter().try_for_each(|command| match command {
-            Command::Native { op, bindings } => op.run(bindings),
+            Command::Native { op, bindings, .. } => op.run(bindings),
             _ => panic!("the graph needs more than tasks"),
         })
     }

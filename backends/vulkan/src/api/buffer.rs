@@ -165,6 +165,10 @@ impl Buffer {
         self.context.adapter.uses_addresses().then(|| unsafe { self.context.raw.get_buffer_device_address(&info) })
     }
 
+    pub fn bytes(&self) -> usize {
+        self.len
+    }
+
     pub fn is_mapped(&self) -> bool {
         self.host.is_some()
     }

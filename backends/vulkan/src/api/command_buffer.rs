@@ -1,6 +1,7 @@
 //! Command buffers, and the commands that go in them.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use abreast_hal::Result;
 use ash::vk;
@@ -48,6 +49,11 @@ impl CommandBuffer {
             commands(&Encoder { device, raw: self.raw, family: self.context.adapter.family.0 });
             device.end_command_buffer(self.raw).map_err(failed("vkEndCommandBuffer"))
         }
+    }
+
+    /// Whether its submissions have ended.
+    pub fn is_idle(&self) -> bool {
+        self.latest.as_ref().is_none_or(|ticket| matches!(ticket.wait(Some(Duration::ZERO)), Ok(true)))
     }
 
     /// Waits for its submissions.

@@ -3,6 +3,7 @@
 use abreast_kernels::{self as kernels, View};
 
 use super::{Taken, is_vectors, step};
+use crate::operation::Work;
 use crate::ops::attention::{Attention, MAX_FEATURES};
 
 pub(super) fn of(task: &kernels::Attention) -> Option<Taken> {
@@ -32,5 +33,5 @@ pub(super) fn of(task: &kernels::Attention) -> Option<Taken> {
         zero_nan_rows: task.zero_nan_rows,
     };
     let views = tensors[..3].iter().copied().chain(&task.mask).chain([&task.output]).cloned().collect();
-    Some(Taken { label: "attention".into(), problem: Box::new(problem), views })
+    Some(Taken { label: "attention".into(), problem: Work::Attention(problem), views })
 }

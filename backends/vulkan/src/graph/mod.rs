@@ -7,17 +7,16 @@ use abreast_graph::DataType;
 use abreast_hal::Result;
 use abreast_kernels::{self as kernels, Task, View};
 
-use crate::Tuning;
 use crate::driver::Gpu;
-use crate::operation::Operation;
-use crate::ops::{Problem, VECTOR};
+use crate::operation::{Operation, Work};
+use crate::ops::VECTOR;
 
 type Planner<'a, 'b> = &'a mut kernels::Planner<'b, Gpu>;
 
 /// A problem, and the views that it reads and then the one that it writes.
 struct Taken {
     label: String,
-    problem: Box<dyn Problem>,
+    problem: Work,
     views: Vec<View>,
 }
 
@@ -30,16 +29,11 @@ pub(crate) fn take(gpu: &Gpu, task: &Task, planner: Planner) -> Result<bool> {
         _ => None,
     };
     let Some(Taken { label, problem, views }) = taken else { return Ok(false) };
-    let rivals = problem.methods(&gpu.limits);
     let is_in_range = |view: &View| reach(view) <= gpu.limits.buffer_range.min(i32::MAX as usize) / 2;
-    let Some(&usual) = rivals.first().filter(|_| views.iter().all(is_in_range)) else { return Ok(false) };
-    let chosen = match gpu.tuning {
-        Tuning::Measure => gpu.choices.find(&*problem, &rivals),
-        Tuning::Off => Some(usual),
-        #[cfg(test)]
-        Tuning::Rotate => None,
-    };
-    let operation = Operation::new(problem, chosen.unwrap_or(usual), chosen.is_some());
+    if problem.operator().usual_methods(&gpu.limits).is_empty() || !views.iter().all(is_in_range) {
+        return Ok(false);
+    }
+    let operation = Operation::new(problem, &gpu.limits);
 
     // A descriptor starts where its storage does, which is aligned; each view's own start is a parameter.
     let storages: Vec<View> = views.into_iter().map(|view| View { offset: 0, ..view }).collect();

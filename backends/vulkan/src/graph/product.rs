@@ -4,6 +4,7 @@ use abreast_hal::Result;
 use abreast_kernels::{Conv, Epilogue, MatMul, View};
 
 use super::{Planner, Taken, is_vectors, step};
+use crate::operation::Work;
 use crate::ops::VECTOR;
 use crate::ops::product::{Activation, NARROW_PIXEL, Product, Rows, Windows};
 
@@ -119,7 +120,7 @@ fn finished(name: &str, mut product: Product, operands: [View; 2], epilogue: &Ep
     let rest = epilogue.bias.iter().chain(&epilogue.residual).chain([output]).cloned();
     Taken {
         label: format!("{name} {m}x{n}x{k}"),
-        problem: Box::new(product),
+        problem: Work::Product(product),
         views: operands.into_iter().chain(rest).collect(),
     }
 }

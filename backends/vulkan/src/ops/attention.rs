@@ -1,8 +1,10 @@
 //! Launches `shaders/attention_*.comp`.
 
-use super::{Limits, Method, Problem, VECTOR, roughly, with_subgroup_matrices};
+use abreast_kernels::{Method, Problem, Program};
+
+use super::{Limits, Operator, Tiling, VECTOR, with_subgroup_matrices};
 use crate::api::Matrices;
-use crate::program::{Program, Shader};
+use crate::program;
 
 /// The most features in a head, beyond which the totals don't fit in registers.
 pub(crate) const MAX_FEATURES: usize = 128;
@@ -19,7 +21,7 @@ const WORKGROUP_SHAPES: [[usize; 3]; 4] = [[64, 64, 128], [64, 32, 128], [32, 64
 /// Where a tensor starts, and its strides from one batch, head and token to the next. All count elements.
 pub(crate) type Strides = [usize; 4];
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Attention {
     pub batch: usize,
     pub heads: usize,
@@ -43,23 +45,23 @@ impl Attention {
     }
 
     /// The vectors of shared memory that each subgroup has to itself, and those of the whole group.
-    fn shared_vectors(&self, method: Method, matrices: &Matrices) -> [usize; 2] {
-        let Method::Subgroup { tile: [queries, keys, _], warps, .. } = method else { return [0; 2] };
+    fn shared_vectors(&self, tiling: Tiling, matrices: &Matrices) -> [usize; 2] {
+        let Tiling::Subgroup { tile: [queries, keys, _], warps, .. } = tiling else { return [0; 2] };
         let ([depth, width], [rows, columns, _]) = (self.padded_features(), matrices.subgroup_shape);
         let (halves, floats) = (|count: usize| count / VECTOR + 1, |count: usize| count / 4 + 1);
         let own = rows * halves(depth).max(floats(keys)).max(halves(keys) + floats(columns));
         [own, (keys * (halves(depth) + halves(width)) + warps[0] * own).max(queries * floats(width))]
     }
 
-    fn is_possible(&self, method: Method, limits: &Limits, matrices: &Matrices) -> bool {
+    fn is_possible(&self, tiling: Tiling, limits: &Limits, matrices: &Matrices) -> bool {
         let ([queries, keys, _], [depth, width], threads) =
-            (method.tile(), self.padded_features(), method.threads(matrices));
-        let suits = match method {
-            Method::Subgroup { .. } => {
+            (tiling.tile(), self.padded_features(), tiling.threads(matrices));
+        let suits = match tiling {
+            Tiling::Subgroup { .. } => {
                 let lanes = matrices.subgroup_size / matrices.subgroup_shape[0];
                 lanes > 0 && keys.is_multiple_of(lanes * VECTOR) && depth.is_multiple_of(lanes * VECTOR)
             }
-            Method::Workgroup { .. } => {
+            Tiling::Workgroup { .. } => {
                 let products = [[queries, keys, depth], [queries, width, keys]];
                 products.iter().all(|&shape| matrices.has_workgroup_shape(threads, shape))
                     && self.features == [depth, width]
@@ -67,7 +69,15 @@ impl Attention {
                     && self.keys >= keys
             }
         };
-        suits && limits.allows(threads, self.shared_vectors(method, matrices)[1], self.groups(method))
+        suits && limits.allows(threads, self.shared_vectors(tiling, matrices)[1], self.groups(tiling))
+    }
+
+    /// The positions of the tilings that can run it: those by subgroups, and then those by whole groups.
+    fn possible_tilings(&self, limits: &Limits) -> impl Iterator<Item = usize> {
+        (0..SUBGROUP_SHAPES.len() + WORKGROUP_SHAPES.len()).filter(move |&position| {
+            let tiling = self.tiling(Method::of_kernel(0, [position]), limits).zip(limits.matrices.as_ref());
+            tiling.is_some_and(|(tiling, matrices)| self.is_possible(tiling, limits, matrices))
+        })
     }
 
     /// Whether there is a mask, whether it differs between queries, and whether its rows are whole vectors.
@@ -78,54 +88,59 @@ impl Attention {
     }
 }
 
-impl Problem for Attention {
-    fn kind(&self) -> String {
-        let (heads, queries, keys) = (roughly(self.batch * self.heads), roughly(self.queries), roughly(self.keys));
-        format!("attention {heads}x{queries}x{keys} of {:?}, masking {:?}", self.features, self.masking())
+impl Operator for Attention {
+    fn problem(&self) -> Problem {
+        Problem::new(("attention", self.features, &self.masking()[..2]))
+            .sizes([(self.batch * self.heads, 1), (self.queries, 16), (self.keys, 16)])
+            .work([self.batch, self.heads, self.queries, self.keys, self.features[0] + self.features[1]])
     }
 
-    fn methods(&self, limits: &Limits) -> Vec<Method> {
-        let Some(matrices) = &limits.matrices else { return Vec::new() };
-        let depth = self.padded_features()[0];
-        let by_subgroups = SUBGROUP_SHAPES.map(|(warps, keys)| Method::Subgroup {
-            tile: [warps * matrices.subgroup_shape[0], keys, depth],
-            warps: [warps, 1, 1],
-            stages: 1,
-            ahead: 1,
-        });
-        let by_workgroups = WORKGROUP_SHAPES
-            .map(|[queries, keys, threads]| Method::Workgroup { tile: [queries, keys, depth], threads });
-        by_subgroups
-            .into_iter()
-            .chain(by_workgroups)
-            .filter(|&method| self.is_possible(method, limits, matrices))
-            .collect()
+    /// The last reads its mask one element at a time, which serves any number of keys.
+    fn usual_methods(&self, limits: &Limits) -> Vec<Method> {
+        let Some(first) = self.possible_tilings(limits).next() else { return Vec::new() };
+        vec![Method::of_kernel(0, [first]), Method::of_kernel(0, [first, 1])]
     }
 
-    fn program(&self, method: Method, limits: &Limits) -> Program {
-        let (threads, [own, shared]) = limits
-            .matrices
-            .as_ref()
-            .map_or((0, [0; 2]), |each| (method.threads(each), self.shared_vectors(method, each)));
-        let [queries, keys, _] = method.tile();
-        let program = match method {
-            Method::Subgroup { .. } => {
-                with_subgroup_matrices(Program::new(Shader::AttentionSubgroup, threads), limits, shared)
-                    .define(["OWN_VECTORS", "PADDED"], [own, (self.padded_features() != self.features).into()])
+    fn candidates(&self, limits: &Limits) -> Vec<Method> {
+        self.possible_tilings(limits).map(|position| Method::of_kernel(0, [position])).collect()
+    }
+
+    fn tiling(&self, method: Method, limits: &Limits) -> Option<Tiling> {
+        let (position, depth) = (usize::from(method.parameters[0]), self.padded_features()[0]);
+        let Some(&(warps, keys)) = SUBGROUP_SHAPES.get(position) else {
+            let &[queries, keys, threads] = WORKGROUP_SHAPES.get(position - SUBGROUP_SHAPES.len())?;
+            return Some(Tiling::Workgroup { tile: [queries, keys, depth], threads });
+        };
+        let queries = warps * limits.matrices.as_ref()?.subgroup_shape[0];
+        Some(Tiling::Subgroup { tile: [queries, keys, depth], warps: [warps, 1, 1], stages: 1, ahead: 1 })
+    }
+
+    fn program(&self, method: Method, limits: &Limits) -> Option<Program> {
+        let matrices = limits.matrices.as_ref()?;
+        let tiling = self.tiling(method, limits).filter(|&tiling| self.is_possible(tiling, limits, matrices))?;
+        let ([queries, keys, _], [own, shared]) = (tiling.tile(), self.shared_vectors(tiling, matrices));
+        let program = match tiling {
+            Tiling::Subgroup { .. } => {
+                with_subgroup_matrices(Program::new(&program::ATTENTION_SUBGROUP), matrices, shared)
+                    .define("OWN_VECTORS", own)
+                    .define("PADDED", self.padded_features() != self.features)
             }
-            Method::Workgroup { .. } => {
+            Tiling::Workgroup { .. } => {
                 let is_ragged = !self.queries.is_multiple_of(queries) || !self.keys.is_multiple_of(keys);
-                Program::new(Shader::AttentionWorkgroup, threads).define(["RAGGED"], [is_ragged])
+                Program::new(&program::ATTENTION_WORKGROUP).define("RAGGED", is_ragged)
             }
         };
-        program
-            .define(["QUERIES", "KEYS"], [queries, keys])
-            .define(["DEPTH", "WIDTH"], self.padded_features())
-            .define(["MASKED", "MASK_BY_QUERY", "MASK_VECTORS"], self.masking())
+        let [is_masked, by_query, is_vectors] = self.masking();
+        let program = program
+            .define_all(["THREADS", "QUERIES", "KEYS"], [tiling.threads(matrices), queries, keys])
+            .define_all(["DEPTH", "WIDTH"], self.padded_features())
+            .define_all(["MASKED", "MASK_BY_QUERY"], [is_masked, by_query])
+            .define("MASK_VECTORS", is_vectors && method.parameters[1] == 0);
+        Some(program)
     }
 
-    fn groups(&self, method: Method) -> [usize; 3] {
-        [self.queries.div_ceil(method.tile()[0]), self.heads, self.batch]
+    fn groups(&self, tiling: Tiling) -> [usize; 3] {
+        [self.queries.div_ceil(tiling.tile()[0]), self.heads, self.batch]
     }
 
     fn parameters(&self, _: [u64; 2]) -> Vec<u32> {

@@ -1,12 +1,13 @@
-//! The work that this back end's own shaders do, and the rival ways to do each.
+//! The work that this back end's own shaders do, and the ways to do each.
 
 pub(crate) mod attention;
 pub(crate) mod product;
 
 use std::fmt;
 
+use abreast_kernels::{Method, Problem, Program};
+
 use crate::api::Matrices;
-use crate::program::Program;
 
 /// Elements of f16 in the 16 bytes that shaders move at a time.
 pub(crate) const VECTOR: usize = 8;
@@ -32,7 +33,7 @@ impl Limits {
 
 /// How a group shares out its tile: rows, columns and depth of a product, or queries and keys of attention.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Method {
+pub(crate) enum Tiling {
     /// Each subgroup multiplies small matrices. `warps` are the subgroups along each side of the tile. Shared
     /// memory holds `stages` steps of the sum, and registers those that are `ahead`.
     Subgroup { tile: [usize; 3], warps: [usize; 3], stages: usize, ahead: usize },
@@ -40,7 +41,7 @@ pub(crate) enum Method {
     Workgroup { tile: [usize; 3], threads: usize },
 }
 
-impl Method {
+impl Tiling {
     pub fn tile(self) -> [usize; 3] {
         let (Self::Subgroup { tile, .. } | Self::Workgroup { tile, .. }) = self;
         tile
@@ -54,7 +55,7 @@ impl Method {
     }
 }
 
-impl fmt::Display for Method {
+impl fmt::Display for Tiling {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let [rows, columns, depth] = self.tile();
         write!(f, "{rows}x{columns}x{depth} ")?;
@@ -68,31 +69,32 @@ impl fmt::Display for Method {
 }
 
 /// One operation, with its extents and layout.
-pub(crate) trait Problem: Send + Sync {
-    /// The same for all problems that are alike enough to share a choice of method.
-    fn kind(&self) -> String;
+///
+/// Its first four methods are those of [`abreast_kernels::Operation`].
+pub(crate) trait Operator {
+    fn problem(&self) -> Problem;
 
-    /// Every way that the device can do it. The first is a good guess, and one of a few for all shapes.
-    fn methods(&self, limits: &Limits) -> Vec<Method>;
+    /// There are none if the device can't run it.
+    fn usual_methods(&self, limits: &Limits) -> Vec<Method>;
 
-    /// The shader for one of those.
-    fn program(&self, method: Method, limits: &Limits) -> Program;
+    fn candidates(&self, limits: &Limits) -> Vec<Method>;
 
-    fn groups(&self, method: Method) -> [usize; 3];
+    fn program(&self, method: Method, limits: &Limits) -> Option<Program>;
+
+    /// A method's tiling, whether or not that suits these extents.
+    fn tiling(&self, method: Method, limits: &Limits) -> Option<Tiling>;
+
+    fn groups(&self, tiling: Tiling) -> [usize; 3];
 
     /// The shader's push constants, given the device addresses of its first two bindings.
     fn parameters(&self, addresses: [u64; 2]) -> Vec<u32>;
 }
 
-/// A count with only its leading bits, rounded up, so that similar sizes tune once.
-fn roughly(count: usize) -> usize {
-    count.next_multiple_of((count.next_power_of_two() / 8).max(16))
-}
-
 /// The macros of `common.glsl` for a shader whose subgroups multiply.
-fn with_subgroup_matrices(program: Program, limits: &Limits, shared_vectors: usize) -> Program {
-    let (size, shape) = limits.matrices.as_ref().map_or((0, [0; 3]), |each| (each.subgroup_size, each.subgroup_shape));
-    program.define(["MMA_M", "MMA_N", "MMA_K"], shape).define(["SUBGROUP", "SHARED_VECTORS"], [size, shared_vectors])
+fn with_subgroup_matrices(program: Program, matrices: &Matrices, shared_vectors: usize) -> Program {
+    program
+        .define_all(["MMA_M", "MMA_N", "MMA_K"], matrices.subgroup_shape)
+        .define_all(["SUBGROUP", "SHARED_VECTORS"], [matrices.subgroup_size, shared_vectors])
 }
 
 #[cfg(test)]

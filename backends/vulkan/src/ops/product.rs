@@ -1,23 +1,23 @@
 //! Launches `shaders/product.comp`: `activation(a * transpose(b) + bias + residual)`.
 
 use abreast_graph::ops::Unary;
+use abreast_kernels::{Method, Problem, Program};
 
-use super::{Limits, Method, Problem, VECTOR, roughly, with_subgroup_matrices};
+use super::{Limits, Operator, Tiling, VECTOR, with_subgroup_matrices};
 use crate::api::Matrices;
-use crate::program::{Program, Shader};
+use crate::program;
 
-const fn tiling(tile: [usize; 3], warps: [usize; 3], stages: usize, ahead: usize) -> Method {
-    Method::Subgroup { tile, warps, stages, ahead }
+const fn tiling(tile: [usize; 3], warps: [usize; 3], stages: usize, ahead: usize) -> Tiling {
+    Tiling::Subgroup { tile, warps, stages, ahead }
 }
 
-/// What an untuned product runs by: the first of these that gives every multiprocessor a tile.
-const USUAL: [Method; 3] = [
+/// An untuned product runs by the first of this many tilings that gives every multiprocessor a tile.
+const USUAL: usize = 3;
+
+const TILINGS: &[Tiling] = &[
     tiling([128, 128, 64], [2, 2, 1], 1, 1),
     tiling([64, 64, 64], [2, 2, 1], 1, 1),
     tiling([32, 32, 128], [1, 1, 4], 1, 1),
-];
-
-const OTHERS: &[Method] = &[
     tiling([192, 128, 64], [4, 2, 1], 1, 1),
     tiling([160, 128, 32], [2, 2, 1], 2, 1),
     tiling([128, 128, 32], [2, 2, 1], 2, 1),
@@ -45,7 +45,7 @@ const OTHERS: &[Method] = &[
 pub(crate) const NARROW_PIXEL: usize = VECTOR / 2;
 
 /// A batch of matrices whose rows are contiguous. Everything counts elements.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Rows {
     pub start: usize,
     pub row: usize,
@@ -54,7 +54,7 @@ pub(crate) struct Rows {
 
 /// The windows of a channels-last image, as the rows of `a`, whose own row stride is then a pixel's.
 /// Pairs are for the height and the width.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Windows {
     pub channels: usize,
     pub taps: [usize; 2],
@@ -66,7 +66,7 @@ pub(crate) struct Windows {
 }
 
 /// A function of `activation.glsl`, and its `alpha` and `beta`.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Activation(&'static str, [f32; 2]);
 
 impl Activation {
@@ -89,7 +89,7 @@ impl Activation {
     }
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Product {
     pub batch: usize,
     /// M, N and K. The last is whole vectors, as are the starts and strides of `a` and `b`; with
@@ -114,32 +114,32 @@ impl Product {
         offsets.all(|elements| elements.is_multiple_of(VECTOR))
     }
 
-    fn shared_vectors(method: Method, matrices: &Matrices) -> usize {
-        let Method::Subgroup { tile: [m, n, k], warps, stages, .. } = method else { return 0 };
+    fn shared_vectors(tiling: Tiling, matrices: &Matrices) -> usize {
+        let Tiling::Subgroup { tile: [m, n, k], warps, stages, .. } = tiling else { return 0 };
         let operands = stages * (m + n) * (k / VECTOR + 1);
         operands.max(warps[2] * warps[0] * matrices.subgroup_shape[0] * (n / 4 + 1))
     }
 
-    fn is_possible(&self, method: Method, limits: &Limits, matrices: &Matrices) -> bool {
-        let ([_, columns, depth], threads) = (method.tile(), method.threads(matrices));
+    fn is_possible(&self, tiling: Tiling, limits: &Limits, matrices: &Matrices) -> bool {
+        let ([_, columns, depth], threads) = (tiling.tile(), tiling.threads(matrices));
         threads.is_multiple_of(columns.max(depth) / VECTOR)
-            && limits.allows(threads, Self::shared_vectors(method, matrices), self.groups(method))
+            && limits.allows(threads, Self::shared_vectors(tiling, matrices), self.groups(tiling))
     }
 
     /// The columns of the operands that are on their way at once.
-    fn depth_in_flight(method: Method) -> usize {
-        method.tile()[2] * if let Method::Subgroup { ahead, .. } = method { ahead } else { 1 }
+    fn depth_in_flight(tiling: Tiling) -> usize {
+        tiling.tile()[2] * if let Tiling::Subgroup { ahead, .. } = tiling { ahead } else { 1 }
     }
 
-    fn tiles(&self, method: Method) -> usize {
-        self.groups(method).iter().product()
+    fn tiles(&self, tiling: Tiling) -> usize {
+        self.groups(tiling).iter().product()
     }
 
-    /// Whether a method could win: its tiles are neither mostly empty, nor far too few or too many for the device.
-    fn is_worth_timing(&self, method: Method, limits: &Limits) -> bool {
-        let (tile, tiles) = (method.tile(), self.tiles(method));
+    /// Whether a tiling could win: its tiles are neither mostly empty, nor far too few or too many for the device.
+    fn is_worth_timing(&self, tiling: Tiling, limits: &Limits) -> bool {
+        let (tile, tiles) = (tiling.tile(), self.tiles(tiling));
         let area = tile[0] * tile[1];
-        let reach = [tile[0], tile[1], Self::depth_in_flight(method)];
+        let reach = [tile[0], tile[1], Self::depth_in_flight(tiling)];
         (0..3).all(|axis| reach[axis] <= 64 || reach[axis] < 2 * self.extents[axis])
             && (tiles * 4 >= limits.compute_units || area <= 32 * 32)
             && (tiles <= limits.compute_units * 8 || area >= 64 * 64)
@@ -151,63 +151,78 @@ fn reciprocal(divisor: usize) -> usize {
     (1usize << 31).div_ceil(divisor)
 }
 
-impl Problem for Product {
-    fn kind(&self) -> String {
-        let [m, n, k] = self.extents;
-        let windows = self.windows.map(|Windows { taps, strides, .. }| format!(" of windows {taps:?} at {strides:?}"));
-        let parts = [
-            (self.bias.is_some(), " + bias"),
-            (self.residual.is_some(), " + residual"),
-            (!self.has_whole_vectors(), ", ragged"),
-        ];
-        let parts: String = parts.into_iter().filter_map(|(present, part)| present.then_some(part)).collect();
-        format!("{} {}x{}x{n}x{k}{}{parts}", self.activation.0, self.batch, roughly(m), windows.unwrap_or_default())
-    }
-
-    fn methods(&self, limits: &Limits) -> Vec<Method> {
-        let Some(matrices) = &limits.matrices else { return Vec::new() };
-        let is_possible = |method: &Method| self.is_possible(*method, limits, matrices);
-        let usual = USUAL.into_iter().filter(is_possible);
-        let fills =
-            |method: &Method| self.tiles(*method) >= limits.compute_units && method.tile()[1] < 2 * self.extents[1];
-        let Some(first) = usual.clone().find(fills).or(usual.clone().next_back()) else { return Vec::new() };
-        let others = usual.chain(OTHERS.iter().copied().filter(is_possible));
-        [first]
-            .into_iter()
-            .chain(others.filter(|&other| other != first && self.is_worth_timing(other, limits)))
-            .collect()
-    }
-
-    fn program(&self, method: Method, limits: &Limits) -> Program {
-        let (threads, shared_vectors) =
-            limits.matrices.as_ref().map_or((0, 0), |each| (method.threads(each), Self::shared_vectors(method, each)));
-        let (warps, stages) = match method {
-            Method::Subgroup { warps, stages, .. } => (warps, stages),
-            Method::Workgroup { .. } => ([1; 3], 1),
+impl Operator for Product {
+    fn problem(&self) -> Problem {
+        let (batch, [m, n, k]) = (self.batch, self.extents);
+        let windows = self.windows.map(|Windows { taps, strides, .. }| (taps, strides));
+        let parts = [self.bias.is_some(), self.residual.is_some(), self.has_whole_vectors()];
+        let kind = ("product", self.activation.0, windows, parts);
+        // A batch of products, unless it is a convolution's groups, has no weights. So any of its extents may vary.
+        let problem = match batch > 1 && windows.is_none() {
+            true => Problem::new(kind).sizes([(batch * m, 16), (n, 16), (k, 16)]),
+            false => Problem::new((kind, batch, n, k)).sizes([(m, 16)]),
         };
-        let in_flight = Self::depth_in_flight(method);
+        problem.work([batch, m, n, k])
+    }
+
+    fn usual_methods(&self, limits: &Limits) -> Vec<Method> {
+        let Some(matrices) = &limits.matrices else { return Vec::new() };
+        let possible = (0..USUAL).filter(|&position| self.is_possible(TILINGS[position], limits, matrices));
+        let fills = |&position: &usize| {
+            self.tiles(TILINGS[position]) >= limits.compute_units && TILINGS[position].tile()[1] < 2 * self.extents[1]
+        };
+        let Some(first) = possible.clone().find(fills).or(possible.clone().next_back()) else { return Vec::new() };
+        possible.filter(|&position| position >= first).map(|position| Method::of_kernel(0, [position])).collect()
+    }
+
+    fn candidates(&self, limits: &Limits) -> Vec<Method> {
+        let Some(matrices) = &limits.matrices else { return Vec::new() };
+        let suits = |&position: &usize| {
+            self.is_possible(TILINGS[position], limits, matrices) && self.is_worth_timing(TILINGS[position], limits)
+        };
+        (0..TILINGS.len()).filter(suits).map(|position| Method::of_kernel(0, [position])).collect()
+    }
+
+    fn tiling(&self, method: Method, _: &Limits) -> Option<Tiling> {
+        TILINGS.get(usize::from(method.parameters[0])).copied()
+    }
+
+    fn program(&self, method: Method, limits: &Limits) -> Option<Program> {
+        let (tiling, matrices) = (self.tiling(method, limits)?, limits.matrices.as_ref()?);
+        let is_usual = usize::from(method.parameters[0]) < USUAL;
+        if !self.is_possible(tiling, limits, matrices) || !(is_usual || self.is_worth_timing(tiling, limits)) {
+            return None;
+        }
+        let (warps, stages) = match tiling {
+            Tiling::Subgroup { warps, stages, .. } => (warps, stages),
+            Tiling::Workgroup { .. } => ([1; 3], 1),
+        };
+        let in_flight = Self::depth_in_flight(tiling);
         let wholes = [self.has_whole_vectors(), self.extents[2].is_multiple_of(in_flight)];
         let parts = [self.windows.is_some(), self.bias.is_some(), self.residual.is_some()];
         let is_narrow = self.windows.is_some_and(|windows| windows.channels == NARROW_PIXEL);
-        with_subgroup_matrices(Program::new(Shader::Product, threads), limits, shared_vectors)
-            .define(["TILE_M", "TILE_N", "TILE_K"], method.tile())
-            .define(["WARPS_M", "WARPS_N", "SLICES"], warps)
-            .define(["STAGES", "AHEAD"], [stages, in_flight / method.tile()[2]])
-            .define(["WHOLE_VECTORS", "WHOLE_DEPTH"], wholes)
-            .define(["WINDOWS", "BIAS", "RESIDUAL"], parts)
-            .define(["A_PARTS"], [1 + usize::from(is_narrow)])
-            .activated_by(self.activation.0)
+        let program = Program::new(&program::PRODUCT).define("THREADS", tiling.threads(matrices));
+        let program = with_subgroup_matrices(program, matrices, Self::shared_vectors(tiling, matrices))
+            .define_all(["TILE_M", "TILE_N", "TILE_K"], tiling.tile())
+            .define_all(["WARPS_M", "WARPS_N", "SLICES"], warps)
+            .define_all(["STAGES", "AHEAD"], [stages, in_flight / tiling.tile()[2]])
+            .define_all(["WHOLE_VECTORS", "WHOLE_DEPTH"], wholes)
+            .define_all(["WINDOWS", "BIAS", "RESIDUAL"], parts)
+            .define("A_PARTS", 1 + usize::from(is_narrow))
+            .define("ACTIVATION", self.activation.0);
+        Some(program)
     }
 
-    fn groups(&self, method: Method) -> [usize; 3] {
-        let ([m, n, _], tile) = (self.extents, method.tile());
+    fn groups(&self, tiling: Tiling) -> [usize; 3] {
+        let ([m, n, _], tile) = (self.extents, tiling.tile());
         [n.div_ceil(tile[1]), m.div_ceil(tile[0]), self.batch]
     }
 
     fn parameters(&self, addresses: [u64; 2]) -> Vec<u32> {
         let Self { a, b, result, .. } = self;
         let starts = [addresses[0] + 2 * a.start as u64, addresses[1] + 2 * b.start as u64];
-        let mut words = self.extents.to_vec();
+        let mut words = Vec::with_capacity(32);
+        words.extend(self.extents);
         words.extend([a.row, a.batch, b.row, b.batch, result.start, result.row, result.batch]);
         words.extend([self.bias, self.residual].map(Option::unwrap_or_default));
         words.extend(self.activation.1.map(|constant| constant.to_bits() as usize));

@@ -3,10 +3,11 @@
 use std::collections::HashSet;
 
 use abreast_graph::ops::Unary;
+use abreast_kernels::Source;
 
 use super::attention::Attention;
 use super::product::{Activation, NARROW_PIXEL, Product, Rows, Windows};
-use super::{Limits, Problem};
+use super::{Limits, Operator};
 use crate::api::{Matrices, WorkgroupShape};
 use crate::spirv::{self, Interface};
 
@@ -23,7 +24,7 @@ fn limits(subgroup_size: usize, subgroup_shape: [usize; 3], shared_bytes: usize)
 }
 
 /// Each with the number of its tensors.
-fn problems() -> Vec<(Box<dyn Problem>, usize)> {
+fn problems() -> Vec<(Box<dyn Operator>, usize)> {
     let rows = Rows { start: 0, row: 768, batch: 0 };
     let large = Product {
         batch: 1,
@@ -66,16 +67,16 @@ fn problems() -> Vec<(Box<dyn Problem>, usize)> {
 #[test]
 fn each_shader_compiles_for_each_problem_and_takes_its_parameters() {
     let limits = limits(32, [16; 3], 48 << 10);
-    for (problem, tensors) in problems() {
-        assert!(problem.parameters([0; 2]).len() * 4 <= 128, "{}", problem.kind());
+    for (number, (problem, tensors)) in problems().into_iter().enumerate() {
+        assert!(problem.parameters([0; 2]).len() * 4 <= 128, "problem {number}");
         let mut seen = HashSet::new();
-        for method in problem.methods(&limits).into_iter().filter(|method| seen.insert(std::mem::discriminant(method)))
-        {
-            let text = problem.program(method, &limits).text();
+        let sources =
+            problem.candidates(&limits).into_iter().map(|method| problem.program(method, &limits).unwrap().source());
+        for Source { name, text } in sources.filter(|source| seen.insert(source.name.clone())) {
             let module = spirv::compile(&text, &["KEEPS_NAN", "ROUNDS_HALF"], spirv::WITH_MATRICES)
-                .unwrap_or_else(|error| panic!("{}, {method}: {error}", problem.kind()));
+                .unwrap_or_else(|error| panic!("problem {number}, {name}: {error}"));
             let interface = Interface::of(&module).unwrap();
-            assert_eq!(interface.bindings.len(), tensors, "{}, {method}", problem.kind());
+            assert_eq!(interface.bindings.len(), tensors, "problem {number}, {name}");
             assert!(interface.uses_subgroups && interface.group_size[0] > 1);
         }
     }
@@ -84,8 +85,12 @@ fn each_shader_compiles_for_each_problem_and_takes_its_parameters() {
 #[test]
 fn a_small_device_has_a_method_for_each_problem() {
     for limits in [limits(64, [16; 3], 32 << 10), limits(16, [8, 16, 16], 32 << 10)] {
-        for (problem, _) in problems() {
-            assert!(!problem.methods(&limits).is_empty(), "{}", problem.kind());
+        for (number, (problem, _)) in problems().into_iter().enumerate() {
+            let usual = problem.usual_methods(&limits);
+            assert!(
+                !usual.is_empty() && usual.iter().all(|&method| problem.program(method, &limits).is_some()),
+                "problem {number}"
+            );
         }
     }
 }

@@ -9,7 +9,7 @@ use libtest_mimic::{Failed, Trial};
 use crate::cases::Case;
 use crate::runner::Runner;
 
-/// Told of few multiprocessors, so that large tiles are among the rivals of these small problems.
+/// Told of few multiprocessors, so that large tiles are among the candidates of these small problems.
 fn device(cache: ArtifactCache) -> Result<Device> {
     let backend = VulkanBackend::with_target(|target| target.compute_units = 16);
     crate::open(backend, &[], cache)
@@ -22,22 +22,24 @@ pub fn trial() -> Trial {
 }
 
 fn tuning_is_cached_and_exported() -> Result<(), Failed> {
-    let case = Case::new(DataType::F16, |draft| draft.linear([40, 48, 200], true, Unary::Gelu))?;
+    let case = Case::new(DataType::F16, |draft| draft.linear([140, 160, 200], true, Unary::Gelu))?;
     let folder = tempfile::tempdir()?;
     let first = device(ArtifactCache::at(folder.path()))?;
     let tuned = Runner::of(first.compile(&case.graph)?, &case)?;
     tuned.check_runs(2)?;
-    assert_eq!(first.compile_statistics().compiled, 1);
+    let untuned = first.compile_statistics().compiled;
+    tuned.executable.tune()?;
     tuned.check_runs(2)?;
-    assert!(first.compile_statistics().compiled > 1);
+    assert!(first.compile_statistics().compiled > untuned);
 
     let (cached, bare) = (device(ArtifactCache::at(folder.path()))?, device(ArtifactCache::default())?);
     for executable in [cached.compile(&case.graph)?, bare.import(&case.graph, &tuned.executable.export()?)?] {
         let (device, runner) = (executable.device().clone(), Runner::of(executable, &case)?);
+        runner.executable.tune()?;
         runner.check_runs(4)?;
         assert_eq!(runner.output()?.bytes(), tuned.output()?.bytes());
         let statistics = device.compile_statistics();
-        assert_eq!((statistics.compiled, statistics.from_cache), (0, 1));
+        assert!(statistics.compiled == 0 && statistics.from_cache > 0, "{statistics:?}");
     }
     Ok(())
 }

@@ -2,13 +2,12 @@
 
 use std::sync::Arc;
 
-use super::{Image, Product, ROW_GROUP, Tiling};
-use crate::api::{Address, Arguments, ImageWindows, Kernel, Launch, Limits, TensorMap};
-use crate::libraries::Libraries;
-use crate::ops::Method;
-use crate::program::{Entry, Float, Program};
-use crate::step::Step;
 use abreast_hal::Result;
+use abreast_kernels::{Method, Program};
+
+use super::{HOPPER, Image, Product, ROW_GROUP, Tiling};
+use crate::api::{Address, Arguments, ImageWindows, Kernel, Launch, Limits, TensorMap};
+use crate::program::{self, Float};
 
 const BLOCK_K: usize = 64;
 const MOST_STAGES: usize = 24;
@@ -40,14 +39,15 @@ const fn paired(team: Team, rows: usize, columns: usize) -> Tile {
     Tile { team, rows, columns, paired: true }
 }
 
-const SMALL: Tile = tile(Team::Stacked(1), 64, 64);
-const LARGE: Tile = tile(Team::Stacked(1), 128, 128);
+/// The positions of the usual tiles.
+const SMALL: usize = 0;
+const LARGE: usize = 1;
 const TILES: [Tile; 23] = [
+    tile(Team::Stacked(1), 64, 64),
+    tile(Team::Stacked(1), 128, 128),
     tile(Team::Stacked(1), 64, 32),
-    SMALL,
     tile(Team::Stacked(1), 64, 96),
     tile(Team::Stacked(1), 64, 128),
-    LARGE,
     tile(Team::Stacked(2), 128, 64),
     tile(Team::Stacked(2), 128, 96),
     tile(Team::Stacked(2), 128, 128),
@@ -121,9 +121,8 @@ impl Tile {
     }
 }
 
-#[derive(Clone, Copy)]
-struct Hopper {
-    product: Product,
+pub(super) struct Hopper<'a> {
+    product: &'a Product,
     tile: Tile,
     tiling: Tiling,
     /// Blocks meant to share a multiprocessor.
@@ -159,25 +158,27 @@ fn windows(image: &Image) -> ImageWindows {
     }
 }
 
-pub(super) fn usual(product: &Product, limits: &Limits) -> Arc<dyn Method> {
-    let large = Hopper::new(product, LARGE, 1, 2, limits);
-    if product.n > 64 && large.tiling.count() >= limits.multiprocessors {
-        return Arc::new(large);
-    }
-    Arc::new(Hopper::new(product, SMALL, 1, 2, limits))
+fn method(tile: usize, split: usize, resident: usize, backwards: bool) -> Method {
+    Method::of_kernel(HOPPER, [tile, split, resident, backwards.into()])
 }
 
-pub(super) fn methods(product: &Product, limits: &Limits) -> Vec<Arc<dyn Method>> {
-    let mut methods = Vec::<Arc<dyn Method>>::new();
-    for tile in TILES.into_iter().filter(|tile| product.fills([tile.rows, tile.columns], [64, 64])) {
+pub(super) fn usual(product: &Product, limits: &Limits) -> Vec<Method> {
+    let fills_gpu = Hopper::new(product, TILES[LARGE], 1, 2, limits).tiling.count() >= limits.multiprocessors;
+    let large = (product.n > 64 && fills_gpu).then(|| method(LARGE, 1, 2, false));
+    large.into_iter().chain([method(SMALL, 1, 2, false)]).collect()
+}
+
+pub(super) fn candidates(product: &Product, limits: &Limits) -> Vec<Method> {
+    let mut methods = Vec::new();
+    for (position, tile) in TILES.into_iter().enumerate() {
         for split in product.splits(k_blocks(product).0, limits) {
             let mut previous = None;
             for resident in 1..=tile.most_resident() {
-                let method = Hopper::new(product, tile, split, resident, limits);
-                let launch = Some((method.blocks, method.tiling.stages));
-                if method.is_promising(limits) && std::mem::replace(&mut previous, launch) != launch {
-                    methods.push(Arc::new(method));
-                    methods.extend(method.backwards().map(|method| Arc::new(method) as _));
+                let hopper = Hopper::new(product, tile, split, resident, limits);
+                let launch = Some((hopper.blocks, hopper.tiling.stages));
+                if hopper.is_promising(limits) && std::mem::replace(&mut previous, launch) != launch {
+                    methods.push(method(position, split, resident, false));
+                    methods.extend(hopper.may_gain_backwards().then(|| method(position, split, resident, true)));
                 }
             }
         }
@@ -185,8 +186,19 @@ pub(super) fn methods(product: &Product, limits: &Limits) -> Vec<Arc<dyn Method>
     methods
 }
 
-impl Hopper {
-    fn new(product: &Product, tile: Tile, split: usize, resident: usize, limits: &Limits) -> Self {
+impl<'a> Hopper<'a> {
+    /// `None` unless the method is a usual one, or is promising for this product.
+    pub fn of(product: &'a Product, method: Method, limits: &Limits) -> Option<Self> {
+        let [position, split, resident, backwards] = method.parameters.map(usize::from);
+        let tile = *TILES.get(position).filter(|tile| (1..=tile.most_resident()).contains(&resident))?;
+        let split = product.splits(k_blocks(product).0, limits).find(|&possible| possible == split)?;
+        let mut hopper = suits(product, limits).then(|| Self::new(product, tile, split, resident, limits))?;
+        hopper.tiling.backwards = backwards != 0 && hopper.may_gain_backwards();
+        let is_usual = position <= LARGE && (split, resident) == (1, 2);
+        (is_usual || hopper.is_promising(limits)).then_some(hopper)
+    }
+
+    fn new(product: &'a Product, tile: Tile, split: usize, resident: usize, limits: &Limits) -> Self {
         let (k_blocks, blocks_per_tap) = k_blocks(product);
         let tiles = [product.m.div_ceil(tile.rows * tile.blocks()), product.n.div_ceil(tile.columns)];
         let count = tiles[0] * tiles[1];
@@ -195,35 +207,34 @@ impl Hopper {
         let room = limits.shared_bytes_for(resident).saturating_sub(tile.fixed_bytes(split)) / tile.stage_bytes();
         let stages = room.min(steps.max(2)).min(MOST_STAGES);
         let tiling = Tiling { tiles, k_blocks, blocks_per_tap, split, stages, backwards: false };
-        Self { product: *product, tile, tiling, resident, blocks: clusters * split * tile.blocks() }
+        Self { product, tile, tiling, resident, blocks: clusters * split * tile.blocks() }
     }
 
     /// Where the operands overflow the cache, it holds only the end of what the kernel before wrote.
-    fn backwards(&self) -> Option<Self> {
+    fn may_gain_backwards(&self) -> bool {
         const CACHED_ELEMENTS: usize = 8 << 20;
-        let Product { m, n, k, image, .. } = self.product;
+        let Product { m, n, k, image, .. } = *self.product;
         let overflows = m * (n + image.map_or(k, |image| image.channels)) > CACHED_ELEMENTS;
         let has_waves = self.tiling.count() * self.tile.blocks() > self.blocks;
-        (overflows && has_waves).then_some(Self { tiling: Tiling { backwards: true, ..self.tiling }, ..*self })
+        overflows && has_waves
     }
 
-    /// Rules out what cannot run or cannot win, since each rival costs a compilation.
+    /// Rules out what cannot run or cannot win, since each candidate costs a compilation.
     fn is_promising(&self, limits: &Limits) -> bool {
         let Self { tile, tiling, .. } = self;
         let units = limits.multiprocessors;
         let shares = tiling.count() * tile.blocks() * tiling.split;
         let area = tile.rows * tile.columns;
         let can_split = tile.team != Team::Alternating && !tile.paired && area <= 128 * 128;
-        tiling.stages >= 2
+        self.product.fills([tile.rows, tile.columns], [64, 64])
+            && tiling.stages >= 2
             && (tiling.split == 1 || can_split && shares <= units * self.resident)
             && (tile.team != Team::Alternating || shares > units)
             && (area <= 64 * 64 || shares >= if area <= 128 * 64 { units / 4 } else { units / 2 })
             && (area >= 128 * 64 || shares <= 6 * units || tile.columns >= self.product.n)
     }
-}
 
-impl Method for Hopper {
-    fn name(&self) -> String {
+    pub fn name(&self) -> String {
         let Tile { team, rows, columns, paired } = self.tile;
         let pairing = if paired { " paired" } else { "" };
         let direction = if self.tiling.backwards { " backwards" } else { "" };
@@ -231,21 +242,21 @@ impl Method for Hopper {
         format!("hopper {rows}x{columns} {team:?}{pairing} split {split} resident {resident}{direction}")
     }
 
-    fn program(&self) -> Program {
-        let Product { residual, vector_output, .. } = self.product;
+    pub fn program(&self) -> Program {
+        let Product { residual, vector_output, .. } = *self.product;
         self.product
-            .program(Entry::ProductHopper, &self.tiling)
-            .flag("LATE_RESIDUAL", residual && vector_output && self.tile.can_hold_residual())
+            .specialise(&program::PRODUCT_HOPPER, &self.tiling)
+            .define("LATE_RESIDUAL", residual && vector_output && self.tile.can_hold_residual())
             .define("SLABS", self.tile.slabs())
             .define("COLUMNS", self.tile.columns)
             .define("GROUPS", self.tile.groups())
             .define("THREADS", self.tile.threads())
             .define("RESIDENT_BLOCKS", self.tile.most_resident())
-            .flag("ALTERNATE", self.tile.team == Team::Alternating)
-            .flag("PAIRED", self.tile.paired)
+            .define("ALTERNATE", self.tile.team == Team::Alternating)
+            .define("PAIRED", self.tile.paired)
     }
 
-    fn bind(&self, kernel: &Arc<Kernel>, operands: &[Address], _: &Libraries) -> Result<Vec<Step>> {
+    pub fn launch(&self, kernel: &Arc<Kernel>, operands: &[Address]) -> Result<Launch> {
         let Self { product, tile, tiling, .. } = self;
         let [a, b, ..] = product.operands(operands);
         let a_map = match &product.image {
@@ -265,13 +276,13 @@ impl Method for Hopper {
             [BLOCK_K, 2, 4, 4, tile.columns / tile.blocks() / ROW_GROUP],
         )?;
 
-        let mut arguments = Arguments::default();
-        product.describe(tiling, operands, &mut arguments);
+        let mut arguments = Arguments::new();
+        product.append_to(tiling, operands, &mut arguments);
         let arguments = arguments.tensor_map(&a_map).tensor_map(&b_map).finish();
-        Ok(vec![Step::Launch(Launch {
+        Ok(Launch {
             shared_bytes: (tiling.stages * tile.stage_bytes() + tile.fixed_bytes(tiling.split)) as u32,
             cluster: (tiling.split * tile.blocks()) as u32,
             ..Launch::new(kernel, self.blocks, tile.threads(), arguments)
-        })])
+        })
     }
 }

@@ -6,10 +6,20 @@ mod tiled;
 
 use std::sync::Arc;
 
+use abreast_hal::Result;
+use abreast_kernels::{Engine, Method, Problem, Program, Template};
+
+use self::hopper::Hopper;
+pub(crate) use self::library::Libraries;
+use self::tiled::Tiled;
 use super::activation::Activation;
-use super::{Method, Problem, bucket, spread};
-use crate::api::{Address, Arguments, Limits};
-use crate::program::{Entry, Float, Program};
+use super::{Operator, no_such_method, spread};
+use crate::api::{Address, Arguments, Kernel, Launch, Limits};
+use crate::program::Float;
+
+/// The numbers of the two kernels, as methods have them.
+const TILED: u8 = 0;
+const HOPPER: u8 = 1;
 
 /// Unless there is a batch, `b` is allocated in whole groups of this many rows, which the kernels interleave.
 pub(crate) const ROW_GROUP: usize = 32;
@@ -29,7 +39,7 @@ pub(crate) fn weight_row_len(k: usize, float: Float) -> usize {
 /// `output = activation(a · bᵀ + bias + residual)`, on the operands `a, b, bias?, residual?, output`.
 ///
 /// Rows of `a` and `b` are contiguous, whole, aligned vectors. Strides are in elements.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Product {
     pub float: Float,
     /// Independent products: a MatMul's batch, or a convolution's groups.
@@ -52,14 +62,14 @@ pub(crate) struct Product {
     pub vector_output: bool,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Strides {
     pub row: usize,
     pub batch: usize,
 }
 
 /// How the rows of `a` are gathered from channels-last images. Pairs are (y, x).
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Image {
     pub channels: usize,
     pub input: [usize; 2],
@@ -122,14 +132,15 @@ impl Product {
         fills(0, self.m) && fills(1, self.n)
     }
 
-    fn program(&self, entry: Entry, tiling: &Tiling) -> Program {
-        Program::new(entry, self.float)
+    fn specialise(&self, template: &'static Template, tiling: &Tiling) -> Program {
+        self.float
+            .program(template)
             .define("ACTIVATION", self.activation.function)
-            .flag("BIAS", self.bias.is_some())
-            .flag("RESIDUAL", self.residual)
-            .flag("VECTOR_OUTPUT", self.vector_output)
-            .flag("WINDOWED", self.image.is_some())
-            .flag("SPLIT", tiling.split > 1)
+            .define("BIAS", self.bias.is_some())
+            .define("RESIDUAL", self.residual)
+            .define("VECTOR_OUTPUT", self.vector_output)
+            .define("WINDOWED", self.image.is_some())
+            .define("SPLIT", tiling.split > 1)
     }
 
     /// `[a, b, bias, residual, output]`.
@@ -138,7 +149,7 @@ impl Product {
     }
 
     /// Appends the kernels' `Product`.
-    fn describe(&self, tiling: &Tiling, addresses: &[Address], arguments: &mut Arguments) {
+    fn append_to(&self, tiling: &Tiling, addresses: &[Address], arguments: &mut Arguments) {
         let image = self.image.unwrap_or(Image::POINTWISE);
         // Tiles in flight together should share the larger operand, so that it is read once.
         let rows_are_fast = self.n > self.m;
@@ -162,31 +173,58 @@ impl Product {
     }
 }
 
-impl Problem for Product {
-    fn usual_method(&self, limits: &Limits) -> Arc<dyn Method> {
+impl Operator for Product {
+    fn problem(&self, limits: &Limits) -> Problem {
+        let Self { float, batch, m, n, k, residual, vector_output, .. } = *self;
+        let window = self.image.map(|image| (image.taps, image.strides, image.dilations));
+        let kind = ("product", float, window, self.activation.function, residual, vector_output, limits.libraries);
+        // With weights for `b`, only the rows vary between requests.
+        let problem = match self.b_is_constant {
+            true => Problem::new((kind, batch, n, k)).sizes([(m, 64)]),
+            false => Problem::new((kind, batch > 1)).sizes([(batch * m, 64), (n, 32), (k, 32)]),
+        };
+        problem.work([batch, m, n, k])
+    }
+
+    fn usual_methods(&self, limits: &Limits) -> Vec<Method> {
         if hopper::suits(self, limits) { hopper::usual(self, limits) } else { tiled::usual(self, limits) }
     }
 
-    fn methods(&self, limits: &Limits) -> Vec<Arc<dyn Method>> {
+    fn candidates(&self, limits: &Limits) -> Vec<Method> {
         let mut methods = Vec::new();
         if hopper::suits(self, limits) {
-            methods.extend(hopper::methods(self, limits));
+            methods.extend(hopper::candidates(self, limits));
         }
         if !hopper::suits(self, limits) || hopper::wastes_depth(self) {
-            methods.extend(tiled::methods(self, limits));
+            methods.extend(tiled::candidates(self, limits));
         }
-        methods.extend(library::methods(self));
+        methods.extend(library::candidates(self, limits));
         methods
     }
 
-    fn family(&self) -> String {
-        let Self { float, batch, n, k, residual, vector_output, .. } = self;
-        let window = self.image.map(|image| (image.taps, image.strides, image.dilations));
-        let (m, activation) = (bucket(self.m, 64), self.activation.function);
-        format!("product {float:?} {batch}x{m}x{n}x{k} {window:?} {activation} {residual} {vector_output}")
+    fn program(&self, method: Method, limits: &Limits) -> Option<Program> {
+        match method.engine {
+            Engine::Kernel(HOPPER) => Hopper::of(self, method, limits).map(|hopper| hopper.program()),
+            Engine::Kernel(_) => Tiled::of(self, method, limits).map(|tiled| tiled.program()),
+            _ => library::program(self, method, limits),
+        }
     }
 
-    fn work(&self) -> usize {
-        [self.batch, self.m, self.n, self.k].into_iter().fold(1, usize::saturating_mul)
+    fn describe(&self, method: Method, limits: &Limits) -> String {
+        let name = match method.engine {
+            Engine::Kernel(HOPPER) => Hopper::of(self, method, limits).map(|hopper| hopper.name()),
+            Engine::Kernel(_) => Tiled::of(self, method, limits).map(|tiled| tiled.name()),
+            _ => Some(library::name(method)),
+        };
+        name.unwrap_or_default()
+    }
+
+    fn launch(&self, method: Method, limits: &Limits, kernel: &Arc<Kernel>, operands: &[Address]) -> Result<Launch> {
+        let launch = match method.engine {
+            Engine::Kernel(HOPPER) => Hopper::of(self, method, limits).map(|hopper| hopper.launch(kernel, operands)),
+            Engine::Kernel(_) => Tiled::of(self, method, limits).map(|tiled| tiled.launch(kernel, operands)),
+            _ => None,
+        };
+        launch.ok_or_else(no_such_method)?
     }
 }

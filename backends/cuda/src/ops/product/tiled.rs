@@ -2,13 +2,12 @@
 
 use std::sync::Arc;
 
-use super::{Product, Tiling};
-use crate::api::{Address, Arguments, Kernel, Launch, Limits};
-use crate::libraries::Libraries;
-use crate::ops::Method;
-use crate::program::{Entry, Program};
-use crate::step::Step;
 use abreast_hal::Result;
+use abreast_kernels::{Method, Program};
+
+use super::{Product, TILED, Tiling};
+use crate::api::{Address, Arguments, Kernel, Launch, Limits};
+use crate::program;
 
 const ROW_BYTES: usize = 128;
 const BARRIER_BYTES: usize = 16;
@@ -26,41 +25,41 @@ struct Tile {
     resident: usize,
 }
 
-const SMALL: Tile = Tile { size: [64, 64], warps: [2, 2], stages: 3, resident: 4 };
-const LARGE: Tile = Tile { size: [128, 64], warps: [2, 2], stages: 3, resident: 3 };
+/// The positions of the usual tiles.
+const SMALL: usize = 0;
+const LARGE: usize = 1;
 const TILES: [Tile; 9] = [
+    Tile { size: [64, 64], warps: [2, 2], stages: 3, resident: 4 },
+    Tile { size: [128, 64], warps: [2, 2], stages: 3, resident: 3 },
     Tile { size: [32, 32], warps: [2, 1], stages: 4, resident: 6 },
     Tile { size: [32, 64], warps: [2, 2], stages: 4, resident: 4 },
     Tile { size: [128, 32], warps: [4, 1], stages: 3, resident: 3 },
-    SMALL,
     Tile { size: [64, 128], warps: [2, 2], stages: 3, resident: 3 },
-    LARGE,
     Tile { size: [128, 96], warps: [4, 1], stages: 3, resident: 2 },
     Tile { size: [128, 128], warps: [2, 4], stages: 3, resident: 2 },
     Tile { size: [128, 128], warps: [2, 2], stages: 3, resident: 2 },
 ];
 
-struct Tiled {
-    product: Product,
+pub(super) struct Tiled<'a> {
+    product: &'a Product,
     tile: Tile,
     tiling: Tiling,
 }
 
-pub(super) fn usual(product: &Product, limits: &Limits) -> Arc<dyn Method> {
-    let large = Tiled::new(product, LARGE, 1);
-    if product.fills(LARGE.size, SMALL.size) && large.blocks() >= 2 * limits.multiprocessors {
-        return Arc::new(large);
-    }
-    Arc::new(Tiled::new(product, SMALL, 1))
+fn method(tile: usize, split: usize) -> Method {
+    Method::of_kernel(TILED, [tile, split])
 }
 
-pub(super) fn methods(product: &Product, limits: &Limits) -> Vec<Arc<dyn Method>> {
-    TILES
-        .into_iter()
-        .filter(|tile| product.fills(tile.size, [32, 32]))
-        .flat_map(|tile| product.splits(k_blocks(product), limits).map(move |split| Tiled::new(product, tile, split)))
-        .filter(|method| method.is_promising(limits))
-        .map(|method| Arc::new(method) as Arc<dyn Method>)
+pub(super) fn usual(product: &Product, limits: &Limits) -> Vec<Method> {
+    let fills_gpu = Tiled::new(product, TILES[LARGE], 1).blocks() >= 2 * limits.multiprocessors;
+    let is_large = fills_gpu && product.fills(TILES[LARGE].size, TILES[SMALL].size);
+    is_large.then(|| method(LARGE, 1)).into_iter().chain([method(SMALL, 1)]).collect()
+}
+
+pub(super) fn candidates(product: &Product, limits: &Limits) -> Vec<Method> {
+    (0..TILES.len())
+        .flat_map(|tile| product.splits(k_blocks(product), limits).map(move |split| method(tile, split)))
+        .filter(|&method| Tiled::of(product, method, limits).is_some_and(|tiled| tiled.is_promising(limits)))
         .collect()
 }
 
@@ -68,8 +67,16 @@ fn k_blocks(product: &Product) -> usize {
     product.k.div_ceil(ROW_BYTES / product.float.bytes())
 }
 
-impl Tiled {
-    fn new(product: &Product, tile: Tile, split: usize) -> Self {
+impl<'a> Tiled<'a> {
+    /// `None` unless the method is a usual one, or is promising for this product.
+    pub fn of(product: &'a Product, method: Method, limits: &Limits) -> Option<Self> {
+        let [tile, split, ..] = method.parameters.map(usize::from);
+        let split = product.splits(k_blocks(product), limits).find(|&possible| possible == split)?;
+        let tiled = Self::new(product, *TILES.get(tile)?, split);
+        (split == 1 && tile <= LARGE || tiled.is_promising(limits)).then_some(tiled)
+    }
+
+    fn new(product: &'a Product, tile: Tile, split: usize) -> Self {
         let tiles = [product.m.div_ceil(tile.size[0]), product.n.div_ceil(tile.size[1])];
         let tiling = Tiling {
             tiles,
@@ -79,35 +86,34 @@ impl Tiled {
             stages: tile.stages,
             backwards: false,
         };
-        Self { product: *product, tile, tiling }
+        Self { product, tile, tiling }
     }
 
     fn blocks(&self) -> usize {
         self.product.batch * self.tiling.count() * self.tiling.split
     }
 
-    /// Rules out what cannot run or cannot win, since each rival costs a compilation.
+    /// Rules out what cannot run or cannot win, since each candidate costs a compilation.
     fn is_promising(&self, limits: &Limits) -> bool {
         let (blocks, units) = (self.blocks(), limits.multiprocessors);
         let area = self.tile.size[0] * self.tile.size[1];
-        (self.tiling.split == 1 || blocks <= 5 * units * self.tile.resident)
+        self.product.fills(self.tile.size, [32, 32])
+            && (self.tiling.split == 1 || blocks <= 5 * units * self.tile.resident)
             && self.tiling.split <= area / SUMS_PER_RUN
             && (area <= 64 * 64 || blocks >= units / 2)
             && (area >= 64 * 64 || blocks <= 16 * units)
     }
-}
 
-impl Method for Tiled {
-    fn name(&self) -> String {
+    pub fn name(&self) -> String {
         let Tile { size: [rows, columns], warps: [down, across], .. } = self.tile;
         format!("tiled {rows}x{columns} warps {down}x{across} split {}", self.tiling.split)
     }
 
-    fn program(&self) -> Program {
+    pub fn program(&self) -> Program {
         let Tile { size, warps, stages, resident } = self.tile;
         self.product
-            .program(Entry::ProductTiled, &self.tiling)
-            .flag("LATE_RESIDUAL", false)
+            .specialise(&program::PRODUCT_TILED, &self.tiling)
+            .define("LATE_RESIDUAL", false)
             .define("SLABS", size[0] / warps[0] / 16)
             .define("COLUMNS", size[1] / warps[1])
             .define("WARPS_DOWN", warps[0])
@@ -116,17 +122,17 @@ impl Method for Tiled {
             .define("RESIDENT_BLOCKS", resident)
     }
 
-    fn bind(&self, kernel: &Arc<Kernel>, operands: &[Address], _: &Libraries) -> Result<Vec<Step>> {
+    pub fn launch(&self, kernel: &Arc<Kernel>, operands: &[Address]) -> Result<Launch> {
         let Self { product, tile, tiling } = self;
-        let mut arguments = Arguments::default();
-        product.describe(tiling, operands, &mut arguments);
-        Ok(vec![Step::Launch(Launch {
+        let mut arguments = Arguments::new();
+        product.append_to(tiling, operands, &mut arguments);
+        Ok(Launch {
             kernel: kernel.clone(),
             grid: [(tiling.count() * tiling.split) as u32, product.batch as u32, 1],
             block: [(32 * tile.warps[0] * tile.warps[1]) as u32, 1, 1],
             shared_bytes: (tile.stages * (tile.size[0] + tile.size[1]) * ROW_BYTES + BARRIER_BYTES) as u32,
             cluster: tiling.split as u32,
             arguments: arguments.finish(),
-        })])
+        })
     }
 }

@@ -11,7 +11,7 @@ use cudarc::cublaslt::sys::{
     cublasLtMatrixLayoutAttribute_t as Property, cublasStatus_t as Status, cudaDataType_t as Type,
 };
 
-use super::{Libraries, Owned, WORKSPACE_BYTES, declined};
+use super::handles::{Owned, WORKSPACE_BYTES, declined};
 use crate::api::{Address, Memory, Stream};
 use crate::ops::product::{Product, Strides};
 use crate::program::Float;
@@ -38,14 +38,14 @@ pub(crate) struct Cublas {
 }
 
 impl Cublas {
-    pub(super) fn load(libraries: &Libraries) -> Result<Self> {
+    pub(super) fn load(workspace: impl FnOnce() -> Result<Arc<Memory>>) -> Result<Self> {
         // SAFETY: loading runs only the library's own initialisers, and every version says which it is.
         if !unsafe { sys::is_culib_present() && sys::cublasLtGetVersion() >= 120_000 } {
             return Err(Error::Unavailable("cuBLASLt 12 or later was not found".into()));
         }
         // SAFETY: `handle` outlives the call.
         let handle = Owned::create(|handle| unsafe { library!(cublasLtCreate(handle)) }, sys::cublasLtDestroy)?;
-        Ok(Self { handle, workspace: libraries.workspace()? })
+        Ok(Self { handle, workspace: workspace()? })
     }
 
     /// The product with its bias and residual, by the suggestion of that rank.
@@ -54,7 +54,7 @@ impl Cublas {
         product: &Product,
         operands: [Address; 5],
         rank: usize,
-    ) -> Result<Box<dyn LibraryCall>> {
+    ) -> Result<Arc<dyn LibraryCall>> {
         let operation = describe(product, operands[2])?;
         let layouts = [
             layout(product, [product.k, product.n], product.b)?,
@@ -81,7 +81,7 @@ impl Cublas {
             suggestions.set_len(count as usize);
         }
         let algorithm = suggestions.get(rank).ok_or(declined("cuBLASLt"))?.algo;
-        Ok(Box::new(Matmul { cublas: self, operation, layouts, algorithm, operands }))
+        Ok(Arc::new(Matmul { cublas: self, operation, layouts, algorithm, operands }))
     }
 }
 

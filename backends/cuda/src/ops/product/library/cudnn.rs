@@ -7,7 +7,7 @@ pub(crate) use cudarc::cudnn::sys::cudnnConvolutionFwdAlgo_t as Algorithm;
 use cudarc::cudnn::sys::{self, cudnnDataType_t as Type, cudnnMathType_t as Math, cudnnStatus_t as Status};
 use parking_lot::Mutex;
 
-use super::{Libraries, Owned, WORKSPACE_BYTES, declined};
+use super::handles::{Owned, WORKSPACE_BYTES, declined};
 use crate::api::{Address, Memory, Stream};
 use crate::ops::product::{Image, Product};
 use crate::program::Float;
@@ -27,14 +27,14 @@ pub(crate) struct Cudnn {
 }
 
 impl Cudnn {
-    pub(super) fn load(libraries: &Libraries) -> Result<Self> {
+    pub(super) fn load(workspace: impl FnOnce() -> Result<Arc<Memory>>) -> Result<Self> {
         // SAFETY: loading runs only the library's own initialisers, and every version says which it is.
         if !unsafe { sys::is_culib_present() && (90_000..100_000).contains(&sys::cudnnGetVersion()) } {
             return Err(Error::Unavailable("cuDNN 9 was not found".into()));
         }
         // SAFETY: `handle` outlives the call.
         let handle = Owned::create(|handle| unsafe { library!(cudnnCreate(handle)) }, sys::cudnnDestroy)?;
-        Ok(Self { handle: Mutex::new(handle), workspace: libraries.workspace()? })
+        Ok(Self { handle: Mutex::new(handle), workspace: workspace()? })
     }
 
     /// The bare convolution, with no bias or residual.
@@ -43,7 +43,7 @@ impl Cudnn {
         product: &Product,
         operands: [Address; 5],
         algorithm: Algorithm,
-    ) -> Result<Box<dyn LibraryCall>> {
+    ) -> Result<Arc<dyn LibraryCall>> {
         let image = product.image.as_ref().ok_or(declined("cuDNN"))?;
         let dtype = if product.float == Float::F16 { Type::CUDNN_DATA_HALF } else { Type::CUDNN_DATA_FLOAT };
         let images = product.m / (image.output[0] * image.output[1]);
@@ -69,7 +69,7 @@ impl Cudnn {
                 &mut bytes,
             ))?;
         }
-        if bytes > WORKSPACE_BYTES { Err(declined("cuDNN")) } else { Ok(Box::new(call)) }
+        if bytes > WORKSPACE_BYTES { Err(declined("cuDNN")) } else { Ok(Arc::new(call)) }
     }
 }
 

@@ -1,0 +1,118 @@
+//! CUDA graphs: work that is described once and launched as one.
+
+use std::ptr;
+use std::sync::Arc;
+
+use abreast_hal::Result;
+use cudarc::driver::sys;
+
+use super::{Context, Handle, Launch, Stream};
+
+/// The description of a graph. Like a stream's work, it names memory by bare address.
+pub(crate) struct Template {
+    context: Arc<Context>,
+    raw: Handle<sys::CUgraph_st>,
+}
+
+impl Template {
+    /// What `enqueue` puts on the stream, without running it. No other thread may use the stream meanwhile.
+    pub fn capture(stream: &Stream, enqueue: impl FnOnce() -> Result<()>) -> Result<Self> {
+        let mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
+        // SAFETY: the stream is alive, and the capture is ended below whatever `enqueue` returns.
+        unsafe { call!(cuStreamBeginCapture_v2(stream.raw.0, mode))? };
+        let enqueued = enqueue();
+        // SAFETY: this thread began the capture.
+        let raw = Handle::create(|graph| unsafe { call!(cuStreamEndCapture(stream.raw.0, graph)) })?;
+        let template = Self { context: stream.context.clone(), raw };
+        enqueued.map(|()| template)
+    }
+
+    /// Kernels that run in order. Each may start early, and wait for its inputs on the device.
+    pub fn chain(context: &Arc<Context>, launches: &[&Launch]) -> Result<Self> {
+        // SAFETY: `graph` outlives the call.
+        let raw = Handle::create(|graph| unsafe { call!(cuGraphCreate(graph, 0)) })?;
+        let template = Self { context: context.clone(), raw };
+        let early_start = sys::CUgraphEdgeData {
+            from_port: sys::CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC as u8,
+            to_port: 0,
+            type_: sys::CUgraphDependencyType::CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC as u8,
+            reserved: [0; _],
+        };
+        let mut previous = None;
+        for launch in launches {
+            let node = template.add_kernel(launch, previous.filter(|_| !context.overlaps_launches()))?;
+            if let Some(previous) = previous.filter(|_| context.overlaps_launches()) {
+                // SAFETY: both nodes are the graph's, and a driver that overlaps launches has this function.
+                unsafe { call!(cuGraphAddDependencies_v2(template.raw.0, &previous, &node, &early_start, 1))? };
+            }
+            previous = Some(node);
+        }
+        Ok(template)
+    }
+
+    fn add_kernel(&self, launch: &Launch, after: Option<sys::CUgraphNode>) -> Result<sys::CUgraphNode> {
+        let mut parameters = launch.arguments.pointers();
+        let description = sys::CUDA_KERNEL_NODE_PARAMS {
+            func: launch.kernel.function.0,
+            gridDimX: launch.grid[0],
+            gridDimY: launch.grid[1],
+            gridDimZ: launch.grid[2],
+            blockDimX: launch.block[0],
+            blockDimY: launch.block[1],
+            blockDimZ: launch.block[2],
+            sharedMemBytes: launch.shared_bytes,
+            kernelParams: parameters.as_mut_ptr(),
+            extra: ptr::null_mut(),
+            kern: ptr::null_mut(),
+            ctx: ptr::null_mut(),
+        };
+        let (mut node, count) = (ptr::null_mut(), usize::from(after.is_some()));
+        let after = after.as_ref().map_or(ptr::null(), ptr::from_ref);
+        // SAFETY: the arguments were laid out for this kernel, and the driver only copies them and the attribute.
+        unsafe {
+            call!(cuGraphAddKernelNode_v2(&mut node, self.raw.0, after, count, &description))?;
+            if let Some(cluster) = launch.cluster_attribute() {
+                call!(cuGraphKernelNodeSetAttribute(node, cluster.id, &cluster.value))?;
+            }
+        }
+        Ok(node)
+    }
+
+    /// Makes the graph, and starts to copy it to the GPU on `stream`, so that its first launch is as quick as the rest.
+    pub fn instantiate(&self, stream: &Stream) -> Result<Graph> {
+        // SAFETY: the template is alive, and an instantiated graph doesn't refer to it.
+        let raw = Handle::create(|graph| unsafe { call!(cuGraphInstantiateWithFlags(graph, self.raw.0, 0)) })?;
+        let graph = Graph { context: self.context.clone(), raw };
+        // SAFETY: both handles are alive. The driver orders later launches after the upload.
+        unsafe { call!(cuGraphUpload(graph.raw.0, stream.raw.0))? };
+        Ok(graph)
+    }
+}
+
+impl Drop for Template {
+    fn drop(&mut self) {
+        // SAFETY: the graph is ours.
+        self.context.release(|| unsafe { call!(cuGraphDestroy(self.raw.0)) });
+    }
+}
+
+/// Work that is ready to launch as one.
+#[derive(Debug)]
+pub(crate) struct Graph {
+    context: Arc<Context>,
+    raw: Handle<sys::CUgraphExec_st>,
+}
+
+impl Graph {
+    pub fn launch(&self, stream: &Stream) -> Result<()> {
+        // SAFETY: both handles are alive; whoever launches it keeps its memory alive, as for any work on a stream.
+        unsafe { call!(cuGraphLaunch(self.raw.0, stream.raw.0)) }
+    }
+}
+
+impl Drop for Graph {
+    fn drop(&mut self) {
+        // SAFETY: the driver frees a graph in flight when it has finished.
+        self.context.release(|| unsafe { call!(cuGraphExecDestroy(self.raw.0)) });
+    }
+}

@@ -1,0 +1,229 @@
+//! Finding the best method for some of an executable's problems.
+//!
+//! Each problem's candidates are first timed alone. A short kernel's cost depends on its neighbours too, on whether it can
+//! start beside them and on what they leave in the cache. So the best few are then timed in place, in the whole executable.
+
+use std::time::{Duration, Instant};
+
+use abreast_hal::Error;
+
+use super::choosing::Libraries;
+use super::pace::{Halt, Pace};
+use super::scratch;
+use super::stopwatch::Stopwatch;
+use super::table::{Quality, Row};
+use super::workload::Workload;
+use crate::graph::Addresses;
+use crate::{Choice, Driver, Method, Operation, Problem};
+
+/// A candidate that is timed alone is repeated to last about this long, but no more often than that.
+const TIME_ALONE: Duration = Duration::from_micros(400);
+const MOST_REPEATS: usize = 12;
+
+/// The rounds in which candidates are timed alone, on a quiet device and beside requests.
+const ROUNDS_ALONE: [usize; 2] = [2, 5];
+
+/// The most candidates of one problem that are timed in place.
+const SHORTLIST: usize = 8;
+
+/// How much a kernel's neighbours can change its time, and so how far behind the best a shortlisted one may be:
+/// this long, and this fraction more.
+const NEIGHBOURS_EFFECT: (Duration, f64) = (Duration::from_micros(3), 0.03);
+
+/// Each shortlisted candidate is timed in place for about this long, within these numbers of rounds.
+const TIME_IN_PLACE: Duration = Duration::from_millis(15);
+const ROUNDS_IN_PLACE: [usize; 2] = [3, 15];
+
+/// Timing in place stops when it has taken this much of the device's time.
+const MOST_TIME_IN_PLACE: Duration = Duration::from_secs(3);
+
+/// Beside requests, timings are so noisy that the present method stays unless another takes less than this part of its time.
+const CLEAR_WIN: f64 = 0.9;
+
+/// A GPU's clock rate falls while candidates are compiled, and takes about this long to recover.
+const WARM_UP: Duration = Duration::from_millis(20);
+const MOST_WARM_UP_RUNS: usize = 100;
+
+/// The groups of steps that share one choice, since their problems are in one bucket.
+pub(super) struct Subject {
+    pub problem: Problem,
+    pub groups: Vec<usize>,
+    /// Once they have been timed, the best first.
+    pub candidates: Vec<Method>,
+}
+
+pub(super) struct Search<'a, D: Driver> {
+    workload: &'a Workload<D>,
+    pace: &'a Pace<'a>,
+    /// The best so far for each group.
+    choices: Vec<Choice<D>>,
+    stopwatch: Stopwatch<'a, D>,
+    addresses: Addresses<D>,
+}
+
+impl<'a, D: Driver> Search<'a, D> {
+    /// Tunes the subjects, the costliest first, and publishes each result as soon as it is known.
+    pub fn run(workload: &'a Workload<D>, mut subjects: Vec<Subject>, pace: &'a Pace<'a>) -> Result<(), Halt> {
+        let (device, start) = (&*workload.executable.device, Instant::now());
+        let stopwatch = Stopwatch::new(device, pace)?;
+        let Some(addresses) = scratch::addresses(&workload.executable, &stopwatch.stream)? else {
+            tracing::debug!("there is too little free memory to tune");
+            return Ok(());
+        };
+        let mut search = Self { workload, pace, choices: workload.choose(Libraries::Excluded)?, stopwatch, addresses };
+
+        let steps = |subject: &Subject| subject.groups.iter().map(|&group| workload.groups[group].steps).sum::<usize>();
+        subjects.sort_by_key(|subject| std::cmp::Reverse(subject.problem.work.saturating_mul(steps(subject))));
+        // An application that is waiting gains nothing from early results, and one large batch keeps every core busy.
+        let batch_len = if pace.is_explicit() { subjects.len().max(1) } else { 1 };
+        let mut shortlists = Vec::new();
+        for batch in subjects.chunks_mut(batch_len) {
+            search.build(batch)?;
+            search.warm_up()?;
+            for subject in batch {
+                shortlists.push(search.time_alone(subject)?);
+                search.publish(subject, Quality::Rough);
+            }
+        }
+
+        if pace.is_explicit() || !search.stopwatch.is_disturbed() {
+            let mut order: Vec<_> = subjects.iter_mut().zip(shortlists).collect();
+            order.sort_by_key(|(subject, _)| std::cmp::Reverse(steps(subject)));
+            let mut spent = Duration::ZERO;
+            for (subject, shortlist) in order {
+                if shortlist > 1 && spent < MOST_TIME_IN_PLACE && !search.stopwatch.is_disturbed() {
+                    spent += search.time_in_place(subject, shortlist)?;
+                }
+                search.publish(subject, if pace.is_explicit() { Quality::Explicit } else { Quality::Background });
+            }
+        }
+        tracing::info!(problems = subjects.len(), time = ?start.elapsed(), "tuned kernels");
+        Ok(())
+    }
+
+    fn build(&self, subjects: &[Subject]) -> Result<(), Halt> {
+        let mut programs = Vec::new();
+        for subject in subjects {
+            for &group in &subject.groups {
+                let operation = &self.workload.groups[group].operation;
+                programs.extend(subject.candidates.iter().filter_map(|&method| operation.program(method)));
+            }
+        }
+        self.pace.build(&self.workload.executable.device, programs.into_iter()).map(drop)
+    }
+
+    /// Runs the whole executable, which also leaves real values in the arena.
+    fn warm_up(&mut self) -> Result<(), Halt> {
+        let mut recording = self.stopwatch.record(self.workload.commands(&self.addresses, &self.choices)?)?;
+        let mut total = Duration::ZERO;
+        for _ in 0..MOST_WARM_UP_RUNS {
+            total += self.stopwatch.time(&mut recording)?;
+            // Requests keep the clock rate up by themselves.
+            if total >= WARM_UP || self.stopwatch.is_disturbed() {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// `None` unless the method is valid for the group, and its kernel could be built.
+    fn choice(&self, group: usize, method: Method) -> Option<Choice<D>> {
+        let program = self.workload.groups[group].operation.program(method)?;
+        Some(Choice { method, kernel: self.workload.executable.device.compiler.find_program(&program)? })
+    }
+
+    fn adopt(&mut self, subject: &Subject, method: Method) {
+        for &group in &subject.groups {
+            if let Some(choice) = self.choice(group, method) {
+                self.choices[group] = choice;
+            }
+        }
+    }
+
+    /// Takes a group's steps in turn, so that their weights are as cold in the cache as in a real run.
+    fn record_alone(&self, group: usize, choice: &Choice<D>, repeats: usize) -> Result<D::Recording, Halt> {
+        let steps: Vec<usize> = self.workload.steps_of(group).take(repeats).collect();
+        let command = |&step: &usize| self.workload.executable.command(step, Some(choice), &self.addresses);
+        self.stopwatch.record(steps.iter().cycle().take(repeats).map(command).collect::<Result<_, _>>()?)
+    }
+
+    /// Sorts the candidates by their times alone, adopts the best, and says how many are close to it.
+    fn time_alone(&mut self, subject: &mut Subject) -> Result<usize, Halt> {
+        let group = subject.groups[0];
+        let present = self.choices[group].clone();
+        let once = self.stopwatch.time(&mut self.record_alone(group, &present, 2)?)? / 2;
+        let repeats = (TIME_ALONE.div_duration_f32(once) as usize).clamp(1, MOST_REPEATS);
+
+        let (mut methods, mut recordings) = (Vec::new(), Vec::new());
+        let others = subject.candidates.iter().filter(|&&method| method != present.method);
+        let others: Vec<_> = others.filter_map(|&method| self.choice(group, method)).collect();
+        for choice in [&present].into_iter().chain(&others) {
+            match self.record_alone(group, choice, repeats) {
+                Ok(recording) => {
+                    methods.push(choice.method);
+                    recordings.push(recording);
+                }
+                // A library may be missing, or have no such algorithm.
+                Err(Halt::Failed(error)) if !matches!(error, Error::DeviceLost(_)) => {
+                    tracing::debug!(%error, method = self.describe(subject, choice.method), "passed over");
+                }
+                Err(halt) => return Err(halt),
+            }
+        }
+        let rounds = ROUNDS_ALONE[usize::from(self.stopwatch.is_disturbed())];
+        let times = self.stopwatch.compare(&mut recordings, rounds)?;
+        let mut timed: Vec<_> = times.into_iter().map(|time| time / repeats as u32).zip(methods).collect();
+        if let Some((time, _)) = timed.first_mut().filter(|_| self.stopwatch.is_disturbed()) {
+            *time = time.mul_f64(CLEAR_WIN);
+        }
+        timed.sort_by_key(|&(time, _)| time);
+        for &(time, method) in &timed {
+            tracing::trace!(step = self.label(subject), method = self.describe(subject, method), ?time, "timed alone");
+        }
+
+        subject.candidates = timed.iter().map(|&(_, method)| method).collect();
+        let Some(&(best_time, best)) = timed.first() else { return Ok(0) };
+        self.adopt(subject, best);
+        let slowest = best_time.mul_f64(1.0 + NEIGHBOURS_EFFECT.1) + NEIGHBOURS_EFFECT.0;
+        Ok(timed.iter().take(SHORTLIST).take_while(|&&(time, _)| time <= slowest).count())
+    }
+
+    /// Times the whole executable with each of the first few candidates, adopts the best, and gives the time that took.
+    fn time_in_place(&mut self, subject: &mut Subject, shortlist: usize) -> Result<Duration, Halt> {
+        let mut recordings = Vec::new();
+        for &method in &subject.candidates[..shortlist] {
+            self.adopt(subject, method);
+            recordings.push(self.stopwatch.record(self.workload.commands(&self.addresses, &self.choices)?)?);
+        }
+        let once = self.stopwatch.time(&mut recordings[0])?;
+        let rounds = (TIME_IN_PLACE.div_duration_f32(once) as usize).clamp(ROUNDS_IN_PLACE[0], ROUNDS_IN_PLACE[1]);
+        let times = self.stopwatch.compare(&mut recordings, rounds)?;
+        let mut timed: Vec<_> = times.into_iter().zip(subject.candidates.iter().copied()).collect();
+        timed.sort_by_key(|&(time, _)| time);
+        for (place, &(time, method)) in subject.candidates.iter_mut().zip(&timed) {
+            *place = method;
+            tracing::trace!(?method, ?time, "timed in place");
+        }
+        self.adopt(subject, subject.candidates[0]);
+        Ok(once * (rounds * shortlist) as u32)
+    }
+
+    fn publish(&self, subject: &Subject, quality: Quality) {
+        let Some(&best) = subject.candidates.first() else { return };
+        let is_spoilt = quality == Quality::Background && self.stopwatch.is_disturbed();
+        let quality = if is_spoilt { Quality::Rough } else { quality };
+        tracing::debug!(step = self.label(subject), method = self.describe(subject, best), ?quality, "chose");
+        let methods = subject.candidates.iter().copied().take(SHORTLIST).collect();
+        let tuner = &self.workload.executable.device.tuner;
+        tuner.store.insert(subject.problem.kind, Row { sizes: subject.problem.bucket, methods, quality });
+        tuner.announce_change();
+    }
+
+    fn label(&self, subject: &Subject) -> Option<String> {
+        self.workload.steps_of(subject.groups[0]).next().map(|step| self.workload.executable.label(step))
+    }
+
+    fn describe(&self, subject: &Subject, method: Method) -> String {
+        self.workload.groups[subject.groups[0]].operation.describe(method)
+    }
+}

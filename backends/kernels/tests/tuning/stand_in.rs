@@ -1,0 +1,210 @@
+//! A driver that computes nothing. It keeps a log of what it is asked to do, and has a clock that gives each method a set time.
+
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{Arc, Weak};
+use std::thread::{self, ThreadId};
+use std::time::Duration;
+
+use abreast_hal::{DeviceInfo, DeviceKind, Error, Result};
+use abreast_kernels::{
+    Command, Dialect, Driver, Engine, Method, Operation, Placement, Planner, Problem, Program, Source, Target, Task,
+    Template,
+};
+use parking_lot::{Mutex, RwLock};
+
+/// The usual method at any size.
+pub const GENERAL: Method = kernel(0);
+/// The usual method from [`MANY_ROWS`] on.
+pub const WIDE: Method = kernel(1);
+/// The fastest when it is timed alone, but slow after another kernel.
+pub const BEST_ALONE: Method = kernel(2);
+/// The fastest in a model, for an even number of rows. It can't run an odd number.
+pub const EVEN_ROWS: Method = kernel(3);
+/// The fastest of all from [`MANY_ROWS`] on.
+pub const TALL: Method = kernel(4);
+/// The fastest of all, if the machine has the library.
+pub const LIBRARY: Method = Method { engine: Engine::Library(0), parameters: [0; 4] };
+
+pub const MANY_ROWS: usize = 1000;
+
+const fn kernel(number: u8) -> Method {
+    Method { engine: Engine::Kernel(number), parameters: [0; 4] }
+}
+
+fn microseconds(method: Method, rows: usize, follows_another_kernel: bool) -> u64 {
+    match method {
+        LIBRARY => 2,
+        TALL if rows >= MANY_ROWS => 5,
+        BEST_ALONE if !follows_another_kernel => 10,
+        EVEN_ROWS => 11,
+        BEST_ALONE => 14,
+        _ => 30,
+    }
+}
+
+#[derive(Default)]
+pub struct Log {
+    /// The thread on which each of the driver's own kernels was compiled.
+    pub compilations: Mutex<Vec<ThreadId>>,
+    /// The method of the latest product that ran on the application's memory.
+    pub latest_method: Mutex<Option<Method>>,
+    /// The submissions that used the application's memory, and those that used the tuner's.
+    pub requests: AtomicUsize,
+    pub timings: AtomicUsize,
+    pub scratch: Mutex<Vec<Weak<()>>>,
+    /// A compilation waits while this is locked for writing.
+    pub compiler_gate: RwLock<()>,
+    pub has_reached_gate: AtomicBool,
+    pub has_library: AtomicBool,
+    pub is_short_of_memory: AtomicBool,
+}
+
+pub struct StandIn {
+    info: DeviceInfo,
+    target: Target,
+    log: Arc<Log>,
+}
+
+impl StandIn {
+    pub fn new(log: &Arc<Log>) -> Self {
+        let target = Target {
+            dialect: Dialect::Cuda,
+            fingerprint: String::new(),
+            compute_units: 132,
+            max_group_size: 1024,
+            max_groups: [65535; 3],
+            shared_bytes: 48 << 10,
+            max_binding_bytes: 128 << 20,
+            subgroup_size: Some(32),
+            f64: false,
+            cpu: false,
+        };
+        Self { info: DeviceInfo::new("stand-in", DeviceKind::Gpu), target, log: log.clone() }
+    }
+}
+
+#[derive(PartialEq)]
+pub struct Product {
+    rows: usize,
+}
+
+impl Operation for Product {
+    fn problem(&self) -> Problem {
+        Problem::new("product").sizes([(self.rows, 64)]).work([self.rows, 1 << 20])
+    }
+
+    fn usual_methods(&self) -> Vec<Method> {
+        if self.rows >= MANY_ROWS { vec![WIDE, GENERAL] } else { vec![GENERAL] }
+    }
+
+    fn candidates(&self) -> Vec<Method> {
+        let all = [GENERAL, WIDE, BEST_ALONE, EVEN_ROWS, TALL, LIBRARY];
+        all.into_iter().filter(|&method| self.program(method).is_some()).collect()
+    }
+
+    fn program(&self, method: Method) -> Option<Program> {
+        static PRODUCT: Template = Template { name: "product", text: |macros| macros.to_owned() };
+        let number = if let Engine::Kernel(number) = method.engine { usize::from(number) } else { 99 };
+        (method != EVEN_ROWS || self.rows.is_multiple_of(2)).then(|| Program::new(&PRODUCT).define("METHOD", number))
+    }
+}
+
+impl Driver for StandIn {
+    /// Only the tuner's memory holds anything.
+    type Memory = Option<Arc<()>>;
+    type Kernel = ();
+    type Native = Product;
+    type Stream = ();
+    type Recording = Vec<Command<Self>>;
+    type Event = Duration;
+
+    fn info(&self) -> &DeviceInfo {
+        &self.info
+    }
+
+    fn target(&self) -> &Target {
+        &self.target
+    }
+
+    fn memory_free(&self) -> Option<u64> {
+        Some(if self.log.is_short_of_memory.load(Ordering::Relaxed) { 1 << 20 } else { 1 << 40 })
+    }
+
+    fn allocate(&self, _: usize, placement: Placement) -> Result<Self::Memory> {
+        let memory = (placement == Placement::Scratch).then(Arc::default);
+        self.log.scratch.lock().extend(memory.as_ref().map(Arc::downgrade));
+        Ok(memory)
+    }
+
+    fn write(&self, _: &Self::Memory, _: usize, _: &[u8]) -> Result<()> {
+        Ok(())
+    }
+
+    fn read(&self, _: &Self::Memory, _: usize, _: &mut [u8]) -> Result<()> {
+        Ok(())
+    }
+
+    fn compile(&self, _: &Source) -> Result<((), Vec<u8>)> {
+        Ok(((), vec![1]))
+    }
+
+    fn compile_program(&self, _: &Source) -> Result<Vec<u8>> {
+        self.log.has_reached_gate.store(true, Ordering::Relaxed);
+        let _passing = self.log.compiler_gate.read();
+        self.log.compilations.lock().push(thread::current().id());
+        Ok(vec![1])
+    }
+
+    fn load(&self, _: &Source, _: &[u8]) -> Result<()> {
+        Ok(())
+    }
+
+    fn stream(&self) -> Result<()> {
+        Ok(())
+    }
+
+    fn record(&self, (): &(), commands: Vec<Command<Self>>) -> Result<Self::Recording> {
+        let calls_library = |command: &_| matches!(command, Command::Native { choice, .. } if choice.method == LIBRARY);
+        if commands.iter().any(calls_library) && !self.log.has_library.load(Ordering::Relaxed) {
+            return Err(Error::Unavailable("there is no library".into()));
+        }
+        Ok(commands)
+    }
+
+    fn submit(&self, (): &(), commands: &mut Self::Recording) -> Result<Duration> {
+        let (mut total, mut follows_another_kernel) = (0, false);
+        for command in commands {
+            let Command::Native { op, choice, bindings } = command else {
+                follows_another_kernel = true;
+                continue;
+            };
+            total += microseconds(choice.method, op.rows, follows_another_kernel);
+            let is_scratch = bindings[bindings.len() - 1].region.memory.is_some();
+            if is_scratch {
+                self.log.timings.fetch_add(1, Ordering::Relaxed);
+            } else {
+                self.log.requests.fetch_add(1, Ordering::Relaxed);
+                *self.log.latest_method.lock() = Some(choice.method);
+            }
+        }
+        Ok(Duration::from_micros(total))
+    }
+
+    fn wait(&self, _: &Duration, _: Option<Duration>) -> Result<bool> {
+        Ok(true)
+    }
+
+    fn elapsed(&self, event: &Duration) -> Option<Duration> {
+        Some(*event)
+    }
+
+    fn time(&self, (): &(), commands: &[Command<Self>]) -> Result<Vec<Duration>> {
+        Ok(vec![Duration::ZERO; commands.len()])
+    }
+
+    fn take(&self, task: &Task, planner: &mut Planner<'_, Self>) -> Result<bool> {
+        let Task::MatMul(task) = task else { return Ok(false) };
+        planner.native("product", Product { rows: task.a.shape[1] }, &[&task.a, &task.b], &[&task.output])?;
+        Ok(true)
+    }
+}
