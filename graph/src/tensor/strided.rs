@@ -127,14 +127,15 @@ impl<S: Size> Strided<S> {
         let (mut left, mut stride) = runs.next().unwrap_or((Extent::ONE, Extent::ONE));
         let mut view = Self::repeated(self.offset, shape);
         for (axis, extent) in shape.iter().map(|extent| extent.extent()).enumerate().rev() {
-            if !extent.is_always(1) && (left.is_always(1) || !left.is_always_multiple_of(extent)) {
-                while left == 1 && runs.len() > 0 {
+            while !left.is_always_multiple_of(extent) {
+                // An axis that joins this run to the next would be a view only where an extent happens to be 1.
+                if runs.len() > 0 && !left.is_always(1) && extent.is_always_multiple_of(left) {
+                    return None;
+                } else if runs.len() > 0 && left == 1 {
                     (left, stride) = runs.next()?;
-                    if left.is_always_multiple_of(extent) {
-                        break;
-                    }
-                }
-                if !left.is_multiple_of(extent) {
+                } else if left.is_multiple_of(extent) {
+                    break;
+                } else {
                     return None;
                 }
             }
