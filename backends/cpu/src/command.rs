@@ -14,11 +14,10 @@ use abreast_hal::{Command, Error, Result};
 use parking_lot::Mutex;
 
 use crate::binding::Binding;
-use crate::device::Host;
 use crate::fence::Fence;
 use crate::graph::{Executable, arguments};
-use crate::kernels::Address;
-use crate::memory::{Pages, address_of};
+use crate::host::Host;
+use crate::memory::{Address, Pages, address_of};
 
 /// A command with its buffers resolved. `hal` keeps them alive.
 enum Recorded {

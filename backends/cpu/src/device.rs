@@ -3,31 +3,18 @@
 use std::ptr::NonNull;
 use std::sync::Arc;
 
-use abreast_graph::{Graph, Magnitudes, NodeId};
+use abreast_graph::{Graph, NodeId};
 use abreast_hal::backend::{Accelerator, RawBuffer, RawExecutable, RawQueue};
 use abreast_hal::{DeviceInfo, MemoryKind, Result, Split, Support};
 
 use crate::binding::Binding;
 use crate::command::Queue;
 use crate::graph::Executable;
+use crate::host::Host;
 use crate::info;
-use crate::kernels::Machine;
-use crate::memory::{Meter, Pages};
-use crate::pool::Pool;
+use crate::memory::Pages;
 use crate::simd::Isa;
 use crate::split::Share;
-use crate::weights::Weights;
-
-/// What a device's executables and queues share.
-pub struct Host {
-    pub machine: Machine,
-    pub pool: Pool,
-    /// Where its work runs. A whole device's is anywhere.
-    pub binding: Binding,
-    pub meter: Meter,
-    pub weights: Weights,
-    pub magnitudes: Magnitudes,
-}
 
 pub struct CpuDevice {
     info: DeviceInfo,
@@ -37,14 +24,7 @@ pub struct CpuDevice {
 
 impl CpuDevice {
     pub fn new(isa: Isa, share: Share, binding: Binding) -> Self {
-        let host = Host {
-            machine: Machine { isa, threads: share.threads },
-            pool: Pool::new(share.threads, binding.clone()),
-            binding,
-            meter: Meter::default(),
-            weights: Weights::default(),
-            magnitudes: Magnitudes::default(),
-        };
+        let host = Host::new(isa, share.threads, binding);
         Self { info: info::describe(isa, &share), share, host: Arc::new(host) }
     }
 }
@@ -81,6 +61,10 @@ impl Accelerator for CpuDevice {
     }
 
     fn runs_in_place(&self) -> bool {
+        true
+    }
+
+    fn compiles_families(&self) -> bool {
         true
     }
 

@@ -1,21 +1,24 @@
 //! A compiled graph, and running it.
 #![allow(unsafe_code)]
 
+use std::borrow::Cow;
 use std::slice;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::Instant;
 
-use abreast_graph::{Graph, Source, interrupt};
+use abreast_graph::{Graph, Instance, interrupt};
 use abreast_hal::backend::RawExecutable;
 use abreast_hal::{Buffer, Result, StepTime};
+use parking_lot::Mutex;
 
-use crate::device::Host;
-use crate::kernels::{Address, Frame, Kernel, Storage};
-use crate::lower::lower;
-use crate::memory::{Pages, address_of};
+use crate::exact::Exact;
+use crate::host::Host;
+use crate::kernels::Frame;
+use crate::lower::{Label, Lowered, ResultSizes, lower};
+use crate::memory::{Address, Pages, address_of};
+use crate::program::{Program, Step, Template};
 use crate::simd::prefetch_value;
-use crate::subnormals::{Exact, Subnormals};
-use crate::weights::Weight;
+use crate::weights::Prepared;
 
 /// The most steps whose own descriptions stay in the second-level cache. Beyond it, a small step would
 /// spend much of its time waiting for them.
@@ -24,30 +27,30 @@ const CACHED_STEPS: usize = 1024;
 /// How often a run looks whether it has been interrupted.
 const STEPS_BETWEEN_CHECKS: usize = 32;
 
-pub struct Step {
-    pub kernel: Box<dyn Kernel>,
-    pub tasks: usize,
-    /// The operator of the main node that it works for.
-    pub op: &'static str,
-    /// The model's nodes whose work it does, the main one first.
-    pub sources: Vec<Arc<Source>>,
+/// What the instances of one compiled graph share.
+struct Compiled {
+    programs: Programs,
+    /// One for each of the template's recipes.
+    labels: Vec<Label>,
+    sizes: ResultSizes,
+    weights: Prepared,
+    /// Only if some of `weights` have had subnormal elements flushed.
+    exact: Option<Exact>,
+    host: Arc<Host>,
 }
 
-pub struct Program {
-    pub steps: Vec<Step>,
-    pub buffers: Vec<Storage>,
-    /// The arena holds the tensors, and then a scratch area for each thread.
-    pub tensor_bytes: usize,
-    pub scratch_bytes: usize,
-    /// Keeps what [`Storage::Fixed`] points to alive.
-    pub weights: Vec<Arc<Weight>>,
+enum Programs {
+    /// The graph has no symbols, so its template is of no further use.
+    Only(Arc<Program>),
+    Family(Template),
 }
 
 pub struct Executable {
-    program: Program,
-    /// Only if `program` has had subnormal weights flushed.
-    exact: Option<Exact>,
-    host: Arc<Host>,
+    compiled: Arc<Compiled>,
+    instance: Instance,
+    /// Its program, for as long as the template keeps that.
+    kept: Mutex<Weak<Program>>,
+    arena_bytes: usize,
 }
 
 /// The addresses of a run's inputs and outputs.
@@ -56,35 +59,65 @@ pub fn arguments(inputs: &[Buffer], outputs: &[Buffer]) -> Result<Vec<Address>> 
 }
 
 impl Executable {
+    /// Compiles a graph for its example, and prepares the weights that no live executable has prepared already.
     pub fn new(graph: &Graph, host: &Arc<Host>) -> Result<Self> {
-        let program = lower(graph, host, Subnormals::Flush)?;
-        let was_flushed = program.weights.iter().any(|weight| weight.was_flushed());
-        let exact = was_flushed.then(|| Exact::new(graph, &host.magnitudes)).transpose()?;
-        Ok(Self { program, exact, host: host.clone() })
+        let (sizes, example) = (ResultSizes::of(graph), Instance::example());
+        sizes.check(&example, &host.meter)?;
+        let Lowered { template, labels, weights } = lower(graph, host)?;
+        let weights = host.weights.prepare(weights, &host.pool)?;
+        let exact = weights.were_flushed().then(|| Exact::new(graph, &host.magnitudes)).transpose()?;
+        let programs = match graph.family().is_fixed() {
+            true => Programs::Only(Arc::new(template.build(&example))),
+            false => Programs::Family(template),
+        };
+        Ok(Self::of(Arc::new(Compiled { programs, labels, sizes, weights, exact, host: host.clone() }), example))
     }
 
-    /// The two programs differ only in their weights, so either fits the arena.
+    fn of(compiled: Arc<Compiled>, instance: Instance) -> Self {
+        let mut executable = Self { compiled, instance, kept: Mutex::default(), arena_bytes: 0 };
+        executable.arena_bytes = executable.program().arena_bytes(executable.compiled.host.machine.threads);
+        executable
+    }
+
+    fn program(&self) -> Cow<'_, Arc<Program>> {
+        let template = match &self.compiled.programs {
+            Programs::Only(program) => return Cow::Borrowed(program),
+            Programs::Family(template) => template,
+        };
+        let mut kept = self.kept.lock();
+        Cow::Owned(kept.upgrade().unwrap_or_else(|| {
+            let program = template.build_and_keep(&self.instance);
+            *kept = Arc::downgrade(&program);
+            program
+        }))
+    }
+
+    /// Where the weights are that a run on these arguments needs.
     ///
     /// # Safety
     /// The arguments have their tensors' sizes, and nothing writes the inputs meanwhile.
-    unsafe fn program_for(&self, arguments: &[Address]) -> Result<&Program> {
-        let Some(exact) = &self.exact else { return Ok(&self.program) };
+    unsafe fn weights_for(&self, arguments: &[Address]) -> Result<&[Address]> {
+        let Compiled { weights, exact, host, .. } = &*self.compiled;
         // SAFETY: the caller's. Buffers are aligned for their elements.
         let input = |position: usize, len| unsafe { slice::from_raw_parts(arguments[position].0.cast(), len) };
-        if exact.is_needed(input) { exact.program(&self.host) } else { Ok(&self.program) }
+        Ok(match exact {
+            Some(exact) if exact.is_needed(&self.instance, input) => exact.weights(weights, host)?.addresses(),
+            _ => weights.addresses(),
+        })
     }
 
     pub fn arena_bytes(&self) -> usize {
-        self.program.scratch_bytes.saturating_mul(self.host.machine.threads).saturating_add(self.program.tensor_bytes)
+        self.arena_bytes
     }
 
     /// # Safety
     /// The arguments have their tensors' sizes, and the arena has [`Self::arena_bytes`]. Nothing
     /// else uses the outputs or the arena, or writes the inputs, meanwhile.
     pub unsafe fn run(&self, arguments: &[Address], arena: Address) -> Result<()> {
+        let program = self.program();
+        let Program { buffers, steps, .. } = &**program;
         // SAFETY: the caller's.
-        let Program { buffers, steps, .. } = unsafe { self.program_for(arguments) }?;
-        let frame = Frame { buffers, arguments, arena };
+        let frame = Frame { buffers, arguments, weights: unsafe { self.weights_for(arguments) }?, arena };
         for (position, step) in steps.iter().enumerate() {
             if position % STEPS_BETWEEN_CHECKS == STEPS_BETWEEN_CHECKS - 1 {
                 interrupt::check()?;
@@ -96,52 +129,58 @@ impl Executable {
                 prefetch_value(&*after.kernel);
             }
             // SAFETY: the caller's.
-            unsafe { self.run_step(step, &frame)? };
+            unsafe { self.run_step(&program, step, &frame)? };
         }
         Ok(())
     }
 
-    unsafe fn run_step(&self, step: &Step, frame: &Frame) -> Result<()> {
+    unsafe fn run_step(&self, program: &Program, step: &Step, frame: &Frame) -> Result<()> {
         if !step.kernel.is_needed(frame) {
             return Ok(());
         }
         let failure = OnceLock::new();
-        self.host.pool.run(step.tasks, &|task, thread| {
-            let scratch = frame.arena.0.wrapping_add(self.program.tensor_bytes + thread * self.program.scratch_bytes);
+        self.compiled.host.pool.run(step.tasks, &|task, thread| {
+            let scratch = frame.arena.0.wrapping_add(program.tensor_bytes + thread * program.scratch_bytes);
             // SAFETY: the frame is the one planned, and tasks that overlap have different threads.
             if let Err(error) = unsafe { step.kernel.run(frame, task, scratch) } {
                 failure.get_or_init(|| error);
             }
         });
-        match (failure.into_inner(), step.sources.first()) {
-            (None, _) => Ok(()),
-            (Some(error), Some(source)) => Err(error.at(source).into()),
-            (Some(error), None) => Err(error.at(step.op).into()),
-        }
+        let Some(error) = failure.into_inner() else { return Ok(()) };
+        let label = &self.compiled.labels[step.recipe];
+        Err(match label.sources.first() {
+            Some(source) => error.at(source).into(),
+            None => error.at(label.op).into(),
+        })
     }
 }
 
 impl RawExecutable for Executable {
+    fn instantiate(&self, instance: &Instance) -> Result<Box<dyn RawExecutable>> {
+        self.compiled.sizes.check(instance, &self.compiled.host.meter)?;
+        Ok(Box::new(Self::of(self.compiled.clone(), instance.clone())))
+    }
+
     fn profile(&self, inputs: &[Buffer], outputs: &[Buffer]) -> Result<Vec<StepTime>> {
-        let _visit = self.host.binding.visit();
-        let arena = Pages::new(self.arena_bytes(), &self.host.meter)?;
+        let Compiled { labels, host, .. } = &*self.compiled;
+        let _visit = host.binding.visit();
+        let arena = Pages::new(self.arena_bytes, &host.meter)?;
         // SAFETY: the arena is this call's own. Touching it now keeps page faults out of the times.
         unsafe { arena.at(0).0.write_bytes(0, arena.len()) };
-        let arguments = &arguments(inputs, outputs)?;
+        let (arguments, program) = (&arguments(inputs, outputs)?, self.program());
+        let Program { buffers, steps, .. } = &**program;
         // SAFETY: `hal` has checked the buffers, and keeps others away from them meanwhile.
-        let Program { buffers, steps, .. } = unsafe { self.program_for(arguments) }?;
-        let frame = Frame { buffers, arguments, arena: arena.at(0) };
+        let frame = Frame { buffers, arguments, weights: unsafe { self.weights_for(arguments) }?, arena: arena.at(0) };
         let mut durations = Vec::with_capacity(steps.len());
         for step in steps {
             let started = Instant::now();
             // SAFETY: `hal` has checked the buffers, and keeps others away from them meanwhile.
-            unsafe { self.run_step(step, &frame)? };
+            unsafe { self.run_step(&program, step, &frame)? };
             durations.push(started.elapsed());
         }
-        let describe = |(step, duration): (&Step, _)| StepTime {
-            label: format!("{}: {}", step.op, step.kernel.name()),
-            sources: step.sources.clone(),
-            duration,
+        let describe = |(step, duration): (&Step, _)| {
+            let Label { op, sources } = &labels[step.recipe];
+            StepTime { label: format!("{op}: {}", step.kernel.name()), sources: sources.clone(), duration }
         };
         Ok(steps.iter().zip(durations).filter(|(step, _)| step.kernel.is_needed(&frame)).map(describe).collect())
     }

@@ -4,6 +4,8 @@
 //!
 //! - Compiling lowers a graph to a list of kernels over one planned arena, so a warm run allocates
 //!   nothing. Operators without a kernel run on their reference evaluation, which does allocate.
+//! - A graph is lowered once for its whole family of shapes. Each step is then a recipe, which builds
+//!   its kernel from an instance's extents, and chooses that kernel's tasks and blocks for them.
 //! - Layout is only strides. Reshapes, transposes, slices and broadcasts are views; convolutions
 //!   ask for channels last; other kernels follow the order that their operand already has.
 //! - One register-tiled kernel serves MatMul, Conv, ConvTranspose and attention. It reads rows
@@ -35,16 +37,18 @@ mod binding;
 mod command;
 mod device;
 mod driver;
+mod exact;
 mod fence;
 mod graph;
+mod host;
 mod info;
 mod kernels;
 mod lower;
 mod memory;
 mod pool;
+mod program;
 mod simd;
 mod split;
-mod subnormals;
 mod topology;
 mod weights;
 

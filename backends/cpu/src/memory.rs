@@ -10,12 +10,20 @@ use abreast_hal::backend::RawBuffer;
 use abreast_hal::{Buffer, Error, Result};
 use memmap2::{MmapMut, MmapRaw};
 
-use crate::kernels::Address;
-
 pub const CACHE_LINE: usize = 64;
 /// From this size on, memory is mapped so that it can lie in huge pages. They spare the TLB when
 /// weights stream past, and make first touching the memory several times faster.
 const HUGE_PAGE: usize = 2 << 20;
+
+/// A pointer that may cross threads.
+#[derive(Clone, Copy, Debug)]
+#[repr(transparent)]
+pub struct Address(pub *mut u8);
+
+// SAFETY: an address is only a number; whoever reads or writes through it answers for that.
+unsafe impl Send for Address {}
+// SAFETY: as above.
+unsafe impl Sync for Address {}
 
 /// Counts the bytes that a device holds.
 #[derive(Clone, Default)]

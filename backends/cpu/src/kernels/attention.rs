@@ -3,8 +3,8 @@
 use std::ops::Range;
 use std::ptr::null;
 
+use super::gemm::arithmetic::Floats;
 use super::gemm::block::{Block, Finish};
-use super::gemm::element::Floats;
 use super::gemm::pack::Matrix;
 use super::row::{dot, exponentiate, for_each_vector, padded, rescale};
 use super::{Frame, Kernel, Machine, Outcome, Place, share};

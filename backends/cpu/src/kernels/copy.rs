@@ -3,11 +3,15 @@
 use std::cmp::Reverse;
 use std::ops::Range;
 
+use abreast_graph::{Extent, Instance, Strided};
+
 use super::{Frame, Kernel, Machine, Outcome, Place, STREAMED, share};
 use crate::simd::{BLOCK, Isa, Vector, vectorized};
 
 /// Elements in a patch, which is small enough for a transpose's lines to stay cached.
 const PATCH: usize = 4096;
+/// An axis up to this long that only repeats its source is too short to be a patch's rows or columns.
+const SHORT_REPEAT: usize = 4;
 
 /// An extent, with its strides in elements.
 #[derive(Clone, Copy, Debug)]
@@ -29,12 +33,21 @@ pub struct Piece {
 }
 
 impl Piece {
-    /// A box of `shape`, which is not empty, between two layouts.
-    pub fn new(shape: &[usize], source: Place, from: &[isize], target: Place, to: &[isize]) -> Self {
-        let mut sorted: Vec<_> = (0..shape.len())
-            .filter(|&axis| shape[axis] != 1)
-            .map(|axis| Dimension { extent: shape[axis], from: from[axis], to: to[axis] })
-            .collect();
+    /// A box between two layouts of one shape, unless it is empty in this instance. Their offsets are in the places.
+    pub fn new(
+        instance: &Instance,
+        (source, from): &(Place, Strided<Extent>),
+        (target, to): &(Place, Strided<Extent>),
+    ) -> Option<Self> {
+        let dimension = |axis: usize| Dimension {
+            extent: instance.size(to.shape[axis]),
+            from: instance.signed(from.strides[axis]),
+            to: instance.signed(to.strides[axis]),
+        };
+        let mut sorted: Vec<_> = (0..to.shape.len()).map(dimension).filter(|dimension| dimension.extent != 1).collect();
+        if sorted.iter().any(|dimension| dimension.extent == 0) {
+            return None;
+        }
         sorted.sort_by_key(|dimension| Reverse(dimension.to));
         let mut outer: Vec<Dimension> = Vec::new();
         for inner in sorted {
@@ -47,13 +60,16 @@ impl Piece {
             }
         }
 
+        // Such repeats, as in upsampling, go innermost among the planes, so that each finds its source in the cache.
+        let repeats: Vec<_> = outer.extract_if(.., |axis| axis.from == 0 && axis.extent <= SHORT_REPEAT).collect();
         let unit = Dimension { extent: 1, from: 1, to: 1 };
         let columns = outer.pop().unwrap_or(unit);
         let turned = outer.iter().position(|rows| rows.from == 1).filter(|_| columns.from > 1);
         let rows = turned.map(|axis| outer.remove(axis)).or_else(|| outer.pop()).unwrap_or(unit);
         let patch_columns = columns.extent.min(if turned.is_some() { PATCH.isqrt() } else { PATCH });
         let patch_rows = (PATCH / patch_columns).next_multiple_of(if turned.is_some() { BLOCK } else { 1 });
-        Self { source, target, outer, rows, columns, patch_rows, patch_columns }
+        outer.extend(repeats);
+        Some(Self { source: *source, target: *target, outer, rows, columns, patch_rows, patch_columns })
     }
 
     fn planes(&self) -> usize {

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use abreast_graph::Error;
+use abreast_graph::{Error, Extent, Instance};
 
 use super::copy::by_size;
 use super::row::for_each_vector;
@@ -11,24 +11,38 @@ use super::{Frame, Kernel, Machine, Outcome, Place, STREAMED, share};
 use crate::simd::{Vector, vectorized};
 
 /// Where a [`Lookup`]'s runs start, before the indices move them.
-pub enum Rows {
+pub enum Rows<S = usize> {
     /// Each of this many blocks of the data, which are this far apart, uses all the indices.
-    Repeated { blocks: usize, stride: usize },
+    Repeated { blocks: S, stride: S },
     /// Each row has indices of its own, and starts from a position laid out by these extents and
     /// strides.
-    Placed(Vec<(usize, usize)>),
+    Placed(Vec<(S, S)>),
 }
 
 /// The runs of elements in dense data that a gather reads or a scatter writes.
-pub struct Lookup {
+pub struct Lookup<S = usize> {
     /// Dense `i64`: `count` tuples, with an index for each of `indexed`.
     pub indices: Place,
-    pub count: usize,
+    pub count: S,
     /// The extent and the stride of each axis that a tuple indexes.
-    pub indexed: Vec<(usize, usize)>,
-    pub rows: Rows,
+    pub indexed: Vec<(S, S)>,
+    pub rows: Rows<S>,
     /// Elements in a run.
-    pub length: usize,
+    pub length: S,
+}
+
+impl Lookup<Extent> {
+    pub fn at(&self, instance: &Instance) -> Lookup {
+        let size = |extent: Extent| instance.size(extent);
+        let axes =
+            |axes: &[(Extent, Extent)]| axes.iter().map(|&(extent, stride)| (size(extent), size(stride))).collect();
+        let rows = match &self.rows {
+            &Rows::Repeated { blocks, stride } => Rows::Repeated { blocks: size(blocks), stride: size(stride) },
+            Rows::Placed(placed) => Rows::Placed(axes(placed)),
+        };
+        let (count, length) = (size(self.count), size(self.length));
+        Lookup { indices: self.indices, count, indexed: axes(&self.indexed), rows, length }
+    }
 }
 
 impl Lookup {

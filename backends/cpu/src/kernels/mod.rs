@@ -13,6 +13,7 @@ pub mod elementwise;
 pub mod gather;
 pub mod gemm;
 pub mod normalize;
+pub mod pad;
 pub mod quantized;
 pub mod reduce;
 pub mod reference;
@@ -24,6 +25,9 @@ pub mod winograd;
 
 use std::ops::Range;
 
+use abreast_graph::DataType;
+
+use crate::memory::Address;
 use crate::simd::Isa;
 
 /// Elements in a task that only streams through memory and is worth handing to another thread.
@@ -46,6 +50,14 @@ impl Machine {
     }
 }
 
+/// The type in which kernels hold values of `dtype`.
+pub fn computed_as(dtype: DataType) -> DataType {
+    match dtype {
+        DataType::F16 | DataType::BF16 => DataType::F32,
+        other => other,
+    }
+}
+
 /// Part `index` of `0..total` cut into nearly equal `parts`.
 fn share(total: usize, parts: usize, index: usize) -> Range<usize> {
     let start = |index: usize| index * (total / parts) + index.min(total % parts);
@@ -62,29 +74,25 @@ pub struct Place {
 
 /// Where a buffer is during a run.
 #[derive(Clone, Copy, Debug)]
-pub enum Storage {
-    /// The run's inputs, then its outputs.
-    Argument(usize),
-    /// At this byte of the run's arena.
-    Arena(usize),
-    /// In memory that the program keeps alive.
-    Fixed(Address),
+pub struct Storage {
+    pub base: Base,
+    pub byte: usize,
 }
 
-/// A pointer that may cross threads.
+/// One of the addresses in a [`Frame`].
 #[derive(Clone, Copy, Debug)]
-#[repr(transparent)]
-pub struct Address(pub *mut u8);
-
-// SAFETY: an address is only a number; whoever reads or writes through it answers for that.
-unsafe impl Send for Address {}
-// SAFETY: as above.
-unsafe impl Sync for Address {}
+pub enum Base {
+    /// The run's inputs, then its outputs.
+    Argument(u32),
+    Weight(u32),
+    Arena,
+}
 
 /// The memory of one run.
 pub struct Frame<'a> {
     pub buffers: &'a [Storage],
     pub arguments: &'a [Address],
+    pub weights: &'a [Address],
     pub arena: Address,
 }
 
@@ -96,12 +104,13 @@ impl Frame<'_> {
 
     #[inline]
     fn write<T>(&self, place: Place) -> *mut T {
-        let start = match self.buffers[place.buffer] {
-            Storage::Argument(index) => self.arguments[index].0,
-            Storage::Arena(byte) => self.arena.0.wrapping_add(byte),
-            Storage::Fixed(address) => address.0,
+        let Storage { base, byte } = self.buffers[place.buffer];
+        let start = match base {
+            Base::Argument(index) => self.arguments[index as usize],
+            Base::Weight(index) => self.weights[index as usize],
+            Base::Arena => self.arena,
         };
-        start.wrapping_add(place.byte).cast()
+        start.0.wrapping_add(byte + place.byte).cast()
     }
 }
 

@@ -67,9 +67,11 @@ unsafe fn layer_norm<V: Vector>(source: *const f32, target: *mut f32, length: us
         let exact_mean =
             if affine.rms { 0.0 } else { f64::from(*source) + moment::<V, false>(source, length, *source) };
         let mean = exact_mean as f32;
-        let variance = moment::<V, true>(source, length, mean);
+        // Distances from the rounded mean have that rounding in their mean square too.
+        let rounding = f64::from(mean) - exact_mean;
+        let variance = moment::<V, true>(source, length, mean) - rounding * rounding;
         let factor = (variance + f64::from(affine.epsilon)).sqrt().recip();
-        let correction = V::splat(((f64::from(mean) - exact_mean) * factor) as f32);
+        let correction = V::splat((rounding * factor) as f32);
         let (scale, bias) = (affine.scale, affine.bias);
         for_each_vector!(V, 0..length, |at, count| {
             let centered = V::load_up_to(source.add(at), count) - V::splat(mean);
@@ -85,6 +87,7 @@ unsafe fn layer_norm<V: Vector>(source: *const f32, target: *mut f32, length: us
     }
 }
 
+#[derive(Clone, Copy)]
 pub enum Normalization {
     Softmax { log: bool },
     Layer { scale: Option<Place>, bias: Option<Place>, epsilon: f32, rms: bool },

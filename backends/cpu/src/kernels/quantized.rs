@@ -5,6 +5,8 @@
 
 use std::slice;
 
+use abreast_graph::{Extent, Instance, Size};
+
 use super::gemm::element::Element;
 use super::{Frame, Kernel, Machine, Outcome, Place, STREAMED, share};
 use crate::simd::Isa;
@@ -62,28 +64,35 @@ impl Kernel for Center {
 
 /// Dense right matrices of bytes, `[count, depth, columns]`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct IntegerMatrices {
+pub struct IntegerMatrices<S = usize> {
     /// What they are packed as. For quads, the centred values fit `i8`, `depth` is a multiple of
     /// four, there is one matrix, and the sums of its columns follow it.
     pub element: Element,
     pub flip: u8,
-    pub count: usize,
-    pub depth: usize,
-    pub columns: usize,
+    pub count: S,
+    pub depth: S,
+    pub columns: S,
 }
 
-impl IntegerMatrices {
+impl<S: Size> IntegerMatrices<S> {
     /// 32-bit elements along the shared dimension.
-    pub fn packed_depth(&self) -> usize {
-        self.depth.div_ceil(if self.element == Element::Quad { 4 } else { 2 })
+    pub fn packed_depth(&self) -> S {
+        S::from_extent(self.depth.extent().div_ceil(if self.element == Element::Quad { 4 } else { 2 }))
     }
 
-    pub fn packed_stride(&self, isa: Isa) -> usize {
-        self.packed_depth() * self.columns.next_multiple_of(isa.lanes())
+    pub fn packed_stride(&self, isa: Isa) -> S {
+        S::from_extent(self.columns.extent().next_multiple_of(isa.lanes()) * self.packed_depth())
     }
 
-    pub fn packed_len(&self, isa: Isa) -> usize {
-        self.count * self.packed_stride(isa) + self.columns
+    pub fn packed_len(&self, isa: Isa) -> S {
+        S::from_extent(self.count.extent() * self.packed_stride(isa) + self.columns)
+    }
+}
+
+impl IntegerMatrices<Extent> {
+    pub fn at(&self, instance: &Instance) -> IntegerMatrices {
+        let [count, depth, columns] = [self.count, self.depth, self.columns].map(|extent| instance.size(extent));
+        IntegerMatrices { element: self.element, flip: self.flip, count, depth, columns }
     }
 }
 

@@ -26,16 +26,13 @@ pub struct Reduce {
     pub outer: usize,
     pub length: usize,
     pub inner: usize,
+    /// How many elements along the axis become one.
+    pub run: usize,
 }
 
 impl Reduce {
-    /// How many elements along the axis become one.
-    pub fn run_length(inner: usize) -> usize {
-        if inner == 1 { 2048 } else { 128 }
-    }
-
     fn runs(&self) -> usize {
-        self.length.div_ceil(Self::run_length(self.inner))
+        self.length.div_ceil(self.run)
     }
 
     fn units(&self) -> usize {
@@ -126,7 +123,7 @@ impl Monoid for Minimum {
 
 #[inline(always)]
 unsafe fn fold_units<V: Vector, M: Monoid>(kernel: &Reduce, frame: &Frame, task: usize, divisor: f32) {
-    let (inner, runs, run_length) = (kernel.inner, kernel.runs(), Reduce::run_length(kernel.inner));
+    let (inner, runs, run_length) = (kernel.inner, kernel.runs(), kernel.run);
     let strips = inner.div_ceil(STRIP);
     for unit in share(kernel.units(), kernel.tasks(), task) {
         let (row, column) = (unit / strips, unit % strips * STRIP);

@@ -2,13 +2,15 @@
 
 use std::ops::Range;
 
+use abreast_graph::{Extent, Instance};
+
 /// How a window moves along one axis: at position `p`, tap `t` reads the input at
 /// `origin + p * stride + t * dilation`, and the result goes to `output_start + p * output_step`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Axis {
-    pub input: usize,
-    pub output: usize,
-    pub positions: usize,
+pub struct Axis<S = usize> {
+    pub input: S,
+    pub output: S,
+    pub positions: S,
     pub taps: usize,
     pub origin: isize,
     pub stride: usize,
@@ -18,12 +20,12 @@ pub struct Axis {
     pub output_step: usize,
 }
 
-impl Axis {
+impl Axis<Extent> {
     /// Stands in for the axes that an image of fewer than three does not have.
     pub const UNIT: Self = Self {
-        input: 1,
-        output: 1,
-        positions: 1,
+        input: Extent::ONE,
+        output: Extent::ONE,
+        positions: Extent::ONE,
         taps: 1,
         origin: 0,
         stride: 1,
@@ -32,6 +34,14 @@ impl Axis {
         output_step: 1,
     };
 
+    fn at(self, instance: &Instance) -> Axis {
+        let Self { input, output, positions, taps, origin, stride, dilation, output_start, output_step } = self;
+        let [input, output, positions] = [input, output, positions].map(|extent| instance.size(extent));
+        Axis { input, output, positions, taps, origin, stride, dilation, output_start, output_step }
+    }
+}
+
+impl Axis {
     #[inline(always)]
     pub fn coordinate(&self, position: usize, tap: usize) -> isize {
         self.origin + (position * self.stride) as isize + tap as isize * self.dilation
@@ -54,27 +64,29 @@ impl Axis {
     pub fn is_inside(&self, position: usize) -> bool {
         self.input_at(position, 0).is_some() && self.input_at(position, self.taps - 1).is_some()
     }
-
-    pub fn reads_padding(&self) -> bool {
-        !self.is_inside(0) || !self.is_inside(self.positions - 1)
-    }
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Window {
-    pub batch: usize,
+pub struct Window<S = usize> {
+    pub batch: S,
     /// Depth, height and width.
-    pub axes: [Axis; 3],
+    pub axes: [Axis<S>; 3],
 }
 
-impl Window {
+impl Window<Extent> {
     /// From one to three axes, outermost first.
-    pub fn new(batch: usize, given: &[Axis]) -> Self {
+    pub fn new(batch: Extent, given: &[Axis<Extent>]) -> Self {
         let mut axes = [Axis::UNIT; 3];
         axes[3 - given.len()..].copy_from_slice(given);
         Self { batch, axes }
     }
 
+    pub fn at(&self, instance: &Instance) -> Window {
+        Window { batch: instance.size(self.batch), axes: self.axes.map(|axis| axis.at(instance)) }
+    }
+}
+
+impl Window {
     pub fn width(&self) -> &Axis {
         &self.axes[2]
     }

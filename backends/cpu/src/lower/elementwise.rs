@@ -1,11 +1,12 @@
 //! Gathering elementwise nodes into expressions.
 
 use abreast_graph::ops::Cast;
-use abreast_graph::{DataType, Graph, Node, NodeId, Op, ValueId};
+use abreast_graph::{DataType, Extent, Graph, Instance, Node, NodeId, Op, Strided, ValueId};
 
-use super::view::{View, row_major};
-use super::{Lowering, computed_as};
+use super::Lowering;
+use super::view::{View, fills, row_major};
 use crate::kernels::activation::Activation;
+use crate::kernels::computed_as;
 use crate::kernels::elementwise::function::Function;
 use crate::kernels::elementwise::{Elementwise, MAX_TERMS, Source, Term};
 
@@ -13,22 +14,22 @@ use crate::kernels::elementwise::{Elementwise, MAX_TERMS, Source, Term};
 const TRANSPOSE_ELEMENTS: usize = 4096;
 
 /// One node as functions of its operands. The first takes the operands; each other, the one before.
-struct Recipe {
+struct Formula {
     operands: Vec<ValueId>,
     functions: Vec<(Function, DataType)>,
 }
 
-impl Recipe {
+impl Formula {
     /// The most terms that the node adds to an expression, if its operands must be widened.
     fn terms(&self, graph: &Graph) -> usize {
-        let is_half = |value: &&ValueId| computed_as(graph.ty(**value).dtype) != graph.ty(**value).dtype;
+        let is_half = |value: &&ValueId| computed_as(graph.dtype(**value)) != graph.dtype(**value);
         self.functions.len() + self.operands.len() + self.operands.iter().filter(is_half).count()
     }
 }
 
 /// The node as a function of one operand, if any other is a single constant.
 pub fn as_activation(graph: &Graph, node: &Node) -> Option<(Activation, ValueId)> {
-    if computed_as(graph.ty(node.output).dtype) != DataType::F32 {
+    if computed_as(graph.dtype(node.output)) != DataType::F32 {
         return None;
     }
     match (&node.op, &node.inputs[..]) {
@@ -41,9 +42,9 @@ pub fn as_activation(graph: &Graph, node: &Node) -> Option<(Activation, ValueId)
     }
 }
 
-fn recipe(graph: &Graph, node: &Node) -> Option<Recipe> {
-    let from = computed_as(graph.ty(*node.inputs.first()?).dtype);
-    let dtype = graph.ty(node.output).dtype;
+fn formula(graph: &Graph, node: &Node) -> Option<Formula> {
+    let from = computed_as(graph.dtype(*node.inputs.first()?));
+    let dtype = graph.dtype(node.output);
     let to = computed_as(dtype);
     let mut operands = node.inputs.clone();
     let first = match (as_activation(graph, node), &node.op) {
@@ -63,7 +64,7 @@ fn recipe(graph: &Graph, node: &Node) -> Option<Recipe> {
     if to != dtype {
         functions.extend([(Function::narrow(dtype), dtype), (Function::widen(dtype), to)]);
     }
-    Some(Recipe { operands, functions })
+    Some(Formula { operands, functions })
 }
 
 /// For each node, whether it is only read within one later expression of its own shape.
@@ -72,16 +73,16 @@ pub fn deferred_nodes(graph: &Graph) -> Vec<bool> {
     let mut roots: Vec<Option<NodeId>> = vec![None; count];
     let mut terms = vec![0; count];
     for (id, node) in graph.nodes().iter().enumerate().rev() {
-        let Some(recipe) = recipe(graph, node) else { continue };
+        let Some(formula) = formula(graph, node) else { continue };
         let mut readers = graph.consumers(node.output).iter().map(|&consumer| roots[consumer]);
         let joined = readers.next().flatten().filter(|&root| {
-            let fits = terms[root] + recipe.terms(graph) <= MAX_TERMS;
-            let same_shape = graph.ty(graph[root].output).shape == graph.ty(node.output).shape;
+            let fits = terms[root] + formula.terms(graph) <= MAX_TERMS;
+            let same_shape = fills(graph.dims(node.output), graph.dims(graph[root].output));
             fits && same_shape && !graph.is_output(node.output) && readers.all(|other| other == Some(root))
         });
         let root = joined.unwrap_or(id);
         roots[id] = Some(root);
-        terms[root] += recipe.terms(graph);
+        terms[root] += formula.terms(graph);
     }
     roots.into_iter().enumerate().map(|(id, root)| root.is_some_and(|root| root != id)).collect()
 }
@@ -111,9 +112,9 @@ impl Lowering<'_> {
     pub fn expression(&mut self, node: &Node) -> Option<View> {
         let mut draft = Draft::default();
         self.draft_node(&mut draft, node)?;
-        let shape = &self.graph.ty(node.output).shape;
+        let shape = self.graph.dims(node.output);
         let full = draft.terms.iter().filter_map(|(_, part)| match part {
-            Part::Operand(view) if view.shape() == shape && !view.repeats() => Some(view.order()),
+            Part::Operand(view) if fills(view.shape(), shape) && !view.repeats() => Some(view.order()),
             _ => None,
         });
         // Any order but the plain one was some kernel's choice, and so probably suits the next too.
@@ -130,12 +131,12 @@ impl Lowering<'_> {
     }
 
     fn draft_node(&mut self, draft: &mut Draft, node: &Node) -> Option<usize> {
-        let recipe = recipe(self.graph, node)?;
+        let formula = formula(self.graph, node)?;
         let mut operands = [0; 3];
-        for (term, &value) in operands.iter_mut().zip(&recipe.operands) {
+        for (term, &value) in operands.iter_mut().zip(&formula.operands) {
             *term = self.draft_value(draft, value)?;
         }
-        for (function, dtype) in recipe.functions {
+        for (function, dtype) in formula.functions {
             operands = [draft.push(dtype, Part::Function(function, operands)); 3];
         }
         Some(operands[0])
@@ -165,29 +166,35 @@ impl Lowering<'_> {
         Some(term)
     }
 
-    fn evaluate(&mut self, draft: Draft, shape: &[usize], order: &[usize]) -> View {
+    fn evaluate(&mut self, draft: Draft, shape: &[Extent], order: &[usize]) -> View {
         let dtype = draft.terms.last().map_or(DataType::F32, |(dtype, _)| *dtype);
         let result = self.allocate(dtype, shape, order);
-        if result.layout.elements() == 0 {
+        if shape.contains(&Extent::ZERO) {
             return result;
         }
-        let mut terms = Vec::with_capacity(draft.terms.len());
+        let (mut terms, elements) = (Vec::with_capacity(draft.terms.len()), result.layout.elements());
         for (dtype, part) in draft.terms {
             let source = match part {
                 Part::Function(function, operands) => Source::Function(function, operands),
                 Part::Operand(view) => {
                     let mut view = view.with(view.layout.broadcast_to(shape));
-                    let step = view.layout.transposed(order).coalesced().strides.pop().unwrap_or(1);
-                    if step > 1 && !view.repeats() && view.layout.elements() >= TRANSPOSE_ELEMENTS {
+                    let mut layout = view.layout.transposed(order).coalesced();
+                    let is_across = layout.strides.last().is_some_and(|&step| Instance::example().signed(step) > 1);
+                    let is_large = elements.constant().is_none_or(|elements| elements >= TRANSPOSE_ELEMENTS);
+                    if is_across && is_large && !view.repeats() {
                         view = self.arranged(view, order);
+                        layout = Strided::dense(&[elements]);
                     }
-                    Source::Operand(self.place(&view), view.layout.transposed(order))
+                    Source::Operand(self.place(&view), layout)
                 }
             };
             terms.push(Term { size: dtype.size(), source });
         }
-        let output = self.place(&result);
-        self.emit(Elementwise::new(self.machine, terms, output, result.layout.elements()));
+        let (machine, output) = (self.machine, self.place(&result));
+        self.emit(move |instance| {
+            let terms = terms.iter().map(|term| term.at(instance)).collect();
+            Elementwise::new(machine, terms, output, instance.size(elements))
+        });
         result
     }
 }

@@ -1,11 +1,11 @@
 //! Absorbing the nodes after a product or a convolution into it.
 
 use abreast_graph::ops::Binary;
-use abreast_graph::{DataType, NodeId, Op, Strided, ValueId};
+use abreast_graph::{DataType, Extent, NodeId, Op, Strided, ValueId};
 
 use super::Lowering;
 use super::elementwise::as_activation;
-use super::view::View;
+use super::view::{View, fills};
 use crate::kernels::Place;
 use crate::kernels::activation::Activation;
 use crate::kernels::gemm::Epilogue;
@@ -43,43 +43,40 @@ impl Lowering<'_> {
     ///
     /// `result` is where `value` would be written: rows of `columns` elements. It ends up holding
     /// the last absorbed node's value instead, which is the only one that anything else reads.
-    pub fn fuse(&mut self, mut value: ValueId, result: &View, columns: usize, bias: Option<Place>) -> Fused {
+    pub fn fuse(&mut self, mut value: ValueId, result: &View, columns: Extent, bias: Option<Place>) -> Fused {
         let graph = self.graph;
         let mut fused = Fused { epilogue: Epilogue { bias, ..Epilogue::default() }, residual: None };
-        let mut layout = result.layout.clone();
+        let mut current = result.clone();
         while let Some(id) = graph.sole_consumer(value).filter(|_| result.dtype == DataType::F32) {
             let node = &graph[id];
             if let Op::Reshape(_) | Op::Transpose(_) = node.op {
-                let Some(moved) = layout.apply(&node.op) else { break };
-                layout = moved;
-            } else if graph.ty(node.output) != graph.ty(value) {
+                let Some(moved) = current.layout.after(node) else { break };
+                current.layout = moved;
+            } else if graph.dtype(node.output) != graph.dtype(value)
+                || !fills(graph.dims(value), graph.dims(node.output))
+            {
                 break;
             } else if let Some((activation, _)) = as_activation(graph, node) {
                 // An epilogue goes row by row, which wastes most of each vector on very short rows.
-                if columns < FEWEST_COLUMNS && !matches!(activation, Activation::Clamp { .. }) {
+                let has_short_rows = columns.constant().is_some_and(|columns| columns < FEWEST_COLUMNS);
+                if has_short_rows && !matches!(activation, Activation::Clamp { .. }) {
                     break;
                 }
                 fused.push(activation);
-            } else if node.op != Op::Binary(Binary::Add) || !self.fuse_addend(&mut fused, id, value, &layout, columns) {
+            } else if node.op != Op::Binary(Binary::Add) || !self.fuse_addend(&mut fused, id, value, &current, columns)
+            {
                 break;
             }
             value = node.output;
             self.absorbed[id] = true;
             self.working_for.push(id);
-            self.views[value.index()] = Some(result.with(layout.clone()));
+            self.views[value.index()] = Some(current.clone());
         }
         fused
     }
 
     /// Takes the other operand of an addition as the bias or the residual, if it is laid out as one.
-    fn fuse_addend(
-        &mut self,
-        fused: &mut Fused,
-        add: NodeId,
-        value: ValueId,
-        layout: &Strided,
-        columns: usize,
-    ) -> bool {
+    fn fuse_addend(&mut self, fused: &mut Fused, add: NodeId, value: ValueId, result: &View, columns: Extent) -> bool {
         let inputs = &self.graph[add].inputs;
         let other = if inputs[0] == value { inputs[1] } else { inputs[0] };
         // Nodes are lowered in order, so whatever comes before the product can be had by now.
@@ -91,18 +88,26 @@ impl Lowering<'_> {
         let computed = self.graph.constant(other).is_none().then(|| self.view(other));
         let own_layout = match &computed {
             Some(view) => view.layout.clone(),
-            None => Strided::dense(&self.graph.ty(other).shape),
+            None => Strided::dense(self.graph.dims(other)),
         };
-        let strides = own_layout.broadcast_to(&layout.shape).strides;
-        let axes = || (0..strides.len()).filter(|&axis| layout.shape[axis] > 1);
-        let is_column = |axis: usize| layout.strides[axis] == 1 && layout.shape[axis] == columns;
-        let is_bias = axes().any(is_column) && axes().all(|axis| strides[axis] == isize::from(is_column(axis)));
+        let layout = &result.layout;
+        let spread = own_layout.broadcast_to(&layout.shape);
+        let has_strides = |stride: &dyn Fn(usize) -> Extent| {
+            result.long_axes().all(|axis| spread.strides[axis].is_always(stride(axis)))
+        };
+        let is_column = |axis: usize| layout.strides[axis].is_always(1) && layout.shape[axis].is_always(columns);
+        let is_bias = result.long_axes().any(is_column) && has_strides(&|axis| usize::from(is_column(axis)).into());
+        // Extents that only a guard makes equal give strides with different formulas.
+        let is_dense_alike = || {
+            let order = result.order();
+            fills(&own_layout.shape, &layout.shape) && own_layout.is_dense_in(&order) && layout.is_dense_in(&order)
+        };
         if is_bias && fused.epilogue.bias.is_none() {
             fused.epilogue.bias = Some(match &computed {
                 Some(view) => self.place(view),
                 None => self.bias(other),
             });
-        } else if fused.residual.is_none() && axes().all(|axis| strides[axis] == layout.strides[axis]) {
+        } else if fused.residual.is_none() && (has_strides(&|axis| layout.strides[axis]) || is_dense_alike()) {
             let addend = self.view(other);
             fused.epilogue.residual = Some(self.place(&addend));
             fused.residual = Some(addend);
@@ -124,7 +129,7 @@ impl Lowering<'_> {
     pub fn accumulate_in_place(&mut self, fused: &Fused, result: &View, operands: [Place; 2]) {
         let mut others = operands.iter().chain(&fused.epilogue.bias);
         if let Some(residual) = &fused.residual
-            && others.all(|other| other.buffer != residual.buffer)
+            && others.all(|other| !self.is_within(*other, residual))
         {
             self.may_overwrite(result, residual);
         }

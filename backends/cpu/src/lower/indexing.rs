@@ -1,20 +1,21 @@
 //! Concatenation, padding, gathers and resampling.
 
-use abreast_graph::ops::{self, Pad, PadMode};
-use abreast_graph::{DataType, Node, Op, Strided, Tensor};
+use abreast_graph::ops::{self, PadMode, SymbolicOp};
+use abreast_graph::{DataType, Extent, Instance, Node, Op, Strided, Tensor};
 
 use super::Lowering;
 use super::view::{View, row_major};
 use crate::kernels::Place;
 use crate::kernels::elementwise::function::Function;
 use crate::kernels::gather::{Gather, Lookup, Resample, Rows};
+use crate::kernels::pad::{PadIndices, Padding};
 
 impl Lowering<'_> {
     pub fn concat(&mut self, node: &Node, axis: usize) -> View {
         let parts: Vec<View> = node.inputs.iter().map(|&input| self.view(input)).collect();
         let order = parts.iter().map(View::order).max().unwrap_or_default();
-        let result = self.allocate(parts[0].dtype, &self.graph.ty(node.output).shape, &order);
-        let mut start = 0;
+        let result = self.allocate(parts[0].dtype, self.graph.dims(node.output), &order);
+        let mut start = Extent::ZERO;
         let with_target = |part: View| {
             let target = result.narrowed(axis, start, part.shape()[axis]);
             start += part.shape()[axis];
@@ -24,25 +25,39 @@ impl Lowering<'_> {
         result
     }
 
-    pub fn pad(&mut self, node: &Node, op: &Pad) -> View {
+    pub fn pad(&mut self, node: &Node) -> Option<View> {
+        let SymbolicOp::Pad(op) = &*node.symbolic_op()? else { return None };
         if op.mode == PadMode::Constant {
             let (view, value) = (self.view(node.inputs[0]), self.view(node.inputs[1]));
-            return self.surrounded(&view, &value, &op.before, &op.after, &view.order());
+            return Some(self.surrounded(&view, &value, &op.before, &op.after, &view.order()));
         }
         let (mut view, order) = self.compact(node.inputs[0]);
-        for axis in (0..order.len()).filter(|&axis| op.before[axis] + op.after[axis] > 0) {
-            let extent = view.shape()[axis];
-            let positions = -(op.before[axis] as isize)..(extent + op.after[axis]) as isize;
-            let sources = positions.filter_map(|position| op.mode.source(position, extent));
-            let indices = self.constant(&Tensor::vector(sources.map(|source| source as i64).collect()).into());
+        for axis in (0..order.len()).filter(|&axis| !(op.before[axis] + op.after[axis]).is_always(0)) {
+            let parts = [op.before[axis], view.shape()[axis], op.after[axis]];
+            let (indices, count) = (self.pad_indices(op.mode, parts), parts.iter().sum());
             let mut shape = view.shape().to_vec();
-            shape[axis] = indices.shape()[0];
+            shape[axis] = count;
             let result = self.allocate(view.dtype, &shape, &order);
-            let indices = self.place(&indices);
-            self.gather_along(&view, &order, axis, indices, &result);
+            self.gather_along(&view, &order, axis, (count, indices), &result);
             view = result;
         }
-        view
+        Some(view)
+    }
+
+    /// The indices that pad an axis. `parts` are the lengths of the padding before it, of itself, and of that after it.
+    fn pad_indices(&mut self, mode: PadMode, parts: [Extent; 3]) -> Place {
+        let padding = move |instance: &Instance| {
+            let [before, extent, after] = parts.map(|part| instance.size(part));
+            Padding { mode, before, extent, after }
+        };
+        if !parts.iter().any(|part| part.is_symbolic()) {
+            let indices = self.constant(&Tensor::vector(padding(&Instance::example()).indices().collect()).into());
+            return self.place(&indices);
+        }
+        let indices = self.allocate(DataType::I64, &[parts.iter().sum()], &[0]);
+        let output = self.place(&indices);
+        self.emit(move |instance| PadIndices { padding: padding(instance), output });
+        output
     }
 
     /// `view` with `value` around it, dense in `order`.
@@ -50,16 +65,16 @@ impl Lowering<'_> {
         &mut self,
         view: &View,
         value: &View,
-        before: &[usize],
-        after: &[usize],
+        before: &[Extent],
+        after: &[Extent],
         order: &[usize],
     ) -> View {
-        let shape: Vec<usize> = (0..order.len()).map(|axis| before[axis] + view.shape()[axis] + after[axis]).collect();
+        let shape: Vec<Extent> = (0..order.len()).map(|axis| before[axis] + view.shape()[axis] + after[axis]).collect();
         let result = self.allocate(view.dtype, &shape, order);
         let (mut inside, mut pairs) = (result.clone(), Vec::new());
         for &axis in order {
             let extent = view.shape()[axis];
-            pairs.push((value.clone(), inside.narrowed(axis, 0, before[axis])));
+            pairs.push((value.clone(), inside.narrowed(axis, Extent::ZERO, before[axis])));
             pairs.push((value.clone(), inside.narrowed(axis, before[axis] + extent, after[axis])));
             inside = inside.narrowed(axis, before[axis], extent);
         }
@@ -69,13 +84,17 @@ impl Lowering<'_> {
     }
 
     pub fn gather(&mut self, node: &Node) -> Option<View> {
-        let (data_shape, shape) = (&self.graph.ty(node.inputs[0]).shape, &self.graph.ty(node.output).shape);
+        let (data_shape, shape) = (self.graph.dims(node.inputs[0]), self.graph.dims(node.output));
         let (order, indices) = (row_major(data_shape.len()), self.view(node.inputs[1]));
         let lookup = match node.op {
             Op::Gather(op) => {
-                let indices = self.indices(indices)?;
+                // An image that is resized along a symbolic axis keeps its layout, as it does in a Resample.
+                let keeps_order = indices.shape().len() == 1 && data_shape[op.axis].is_symbolic();
+                let indices = (indices.layout.elements(), self.indices(indices)?);
+                let order = if keeps_order { self.view(node.inputs[0]).order() } else { order };
+                let result_order = if keeps_order { order.clone() } else { row_major(shape.len()) };
                 let data = self.view_in(node.inputs[0], &order);
-                let result = self.allocate(data.dtype, shape, &row_major(shape.len()));
+                let result = self.allocate(data.dtype, shape, &result_order);
                 self.gather_along(&data, &order, op.axis, indices, &result);
                 return Some(result);
             }
@@ -85,25 +104,24 @@ impl Lowering<'_> {
         };
         let data = self.view_in(node.inputs[0], &order);
         let result = self.allocate(data.dtype, shape, &row_major(shape.len()));
-        let (element_size, data, output) = (data.dtype.size(), self.place(&data), self.place(&result));
-        self.emit(Gather { machine: self.machine, lookup, data, element_size, output });
+        self.look_up(lookup, &data, &result);
         Some(result)
     }
 
     /// What GatherElements reads of dense data of this shape.
-    pub fn lookup_by_elements(&mut self, shape: &[usize], indices: View, axis: usize) -> Option<Lookup> {
+    pub fn lookup_by_elements(&mut self, shape: &[Extent], indices: View, axis: usize) -> Option<Lookup<Extent>> {
         let axes = extents_and_strides(shape);
-        let placed = |other: usize| (indices.shape()[other], if other == axis { 0 } else { axes[other].1 });
+        let placed = |other: usize| (indices.shape()[other], if other == axis { Extent::ZERO } else { axes[other].1 });
         let (rows, count) = (Rows::Placed((0..shape.len()).map(placed).collect()), indices.layout.elements());
-        Some(Lookup { indices: self.indices(indices)?, count, indexed: vec![axes[axis]], rows, length: 1 })
+        Some(Lookup { indices: self.indices(indices)?, count, indexed: vec![axes[axis]], rows, length: Extent::ONE })
     }
 
     /// What GatherND reads of dense data of this shape.
-    pub fn lookup_by_tuples(&mut self, shape: &[usize], indices: View, batch: usize) -> Option<Lookup> {
+    pub fn lookup_by_tuples(&mut self, shape: &[Extent], indices: View, batch: usize) -> Option<Lookup<Extent>> {
         let axes = extents_and_strides(shape);
         let (&depth, tuples) = indices.shape().split_last()?;
-        let end = batch + depth;
-        let rows = Rows::Placed([&axes[..batch], &[(tuples[batch..].iter().product(), 0)]].concat());
+        let end = batch + depth.fix();
+        let rows = Rows::Placed([&axes[..batch], &[(tuples[batch..].iter().product(), Extent::ZERO)]].concat());
         let (count, length) = (tuples.iter().product(), shape[end..].iter().product());
         Some(Lookup { indices: self.indices(indices)?, count, indexed: axes[batch..end].to_vec(), rows, length })
     }
@@ -118,41 +136,40 @@ impl Lowering<'_> {
         Some(self.place(&dense))
     }
 
-    /// Takes whole slices along `axis` of `data`, which is dense in `order`.
-    fn gather_along(&mut self, data: &View, order: &[usize], axis: usize, indices: Place, result: &View) {
-        let ((blocks, length), extent) = (data.around(order, axis), data.shape()[axis]);
-        let lookup = Lookup {
-            indices,
-            count: result.layout.elements() / blocks / length,
-            indexed: vec![(extent, length)],
-            rows: Rows::Repeated { blocks, stride: extent * length },
-            length,
-        };
-        let (element_size, data, output) = (data.dtype.size(), self.place(data), self.place(result));
-        self.emit(Gather { machine: self.machine, lookup, data, element_size, output });
+    /// Takes whole slices along `axis` of `data`, which is dense in `order`, by so many indices.
+    fn gather_along(&mut self, data: &View, order: &[usize], axis: usize, indices: (Extent, Place), result: &View) {
+        let ((blocks, length), extent, (count, indices)) = (data.around(order, axis), data.shape()[axis], indices);
+        let rows = Rows::Repeated { blocks, stride: extent * length };
+        self.look_up(Lookup { indices, count, indexed: vec![(extent, length)], rows, length }, data, result);
+    }
+
+    fn look_up(&mut self, lookup: Lookup<Extent>, data: &View, result: &View) {
+        let (machine, element_size) = (self.machine, data.dtype.size());
+        let (data, output) = (self.place(data), self.place(result));
+        self.emit(move |instance| Gather { machine, lookup: lookup.at(instance), data, element_size, output });
     }
 
     pub fn resample(&mut self, node: &Node, op: &ops::Resample) -> View {
         let (input, order) = self.compact(node.inputs[0]);
-        let result = self.allocate(DataType::F32, &self.graph.ty(node.output).shape, &order);
-        let (outer, inner) = input.around(&order, op.axis);
-        let kernel = Resample {
-            machine: self.machine,
-            input: self.place(&input),
-            output: self.place(&result),
-            outer,
-            extent: input.shape()[op.axis],
-            inner,
+        let result = self.allocate(DataType::F32, self.graph.dims(node.output), &order);
+        let ((outer, inner), extent) = (input.around(&order, op.axis), input.shape()[op.axis]);
+        let (machine, input, output, op) = (self.machine, self.place(&input), self.place(&result), op.clone());
+        self.emit(move |instance| Resample {
+            machine,
+            input,
+            output,
+            outer: instance.size(outer),
+            extent: instance.size(extent),
+            inner: instance.size(inner),
             taps: op.taps,
             indices: op.indices.clone(),
             weights: op.weights.clone(),
-        };
-        self.emit(kernel);
+        });
         result
     }
 }
 
 /// Those of each axis of a dense tensor.
-fn extents_and_strides(shape: &[usize]) -> Vec<(usize, usize)> {
-    shape.iter().zip(Strided::dense(shape).strides).map(|(&extent, stride)| (extent, stride as usize)).collect()
+fn extents_and_strides(shape: &[Extent]) -> Vec<(Extent, Extent)> {
+    shape.iter().copied().zip(Strided::dense(shape).strides).collect()
 }

@@ -1,19 +1,19 @@
 //! Matrix products and attention.
 
 use abreast_graph::ops::{Attention, MatMul};
-use abreast_graph::{Constant, DataType, Node, Op, Strided, ValueId};
+use abreast_graph::{Constant, DataType, Extent, Instance, Node, Op, Strided, ValueId, extents};
 
 use super::Lowering;
 use super::view::{View, row_major};
 use crate::kernels::Place;
 use crate::kernels::attention::{self, Heads};
 use crate::kernels::gemm::element::Element;
-use crate::kernels::gemm::pack::{Matrix, Pack, Stack};
-use crate::kernels::gemm::{Batch, Gemm, Product, Rows};
+use crate::kernels::gemm::pack::{Pack, Stack};
+use crate::kernels::gemm::{Batch, Batches, Epilogue, Gemm, Product, Rows};
 use crate::weights::Form;
 
 /// The layout with its last two axes exchanged, if `condition` holds.
-pub fn turned_if(condition: bool, mut layout: Strided) -> Strided {
+fn turned_if(condition: bool, mut layout: Strided<Extent>) -> Strided<Extent> {
     if condition {
         let rank = layout.shape.len();
         layout.shape.swap(rank - 2, rank - 1);
@@ -22,15 +22,14 @@ pub fn turned_if(condition: bool, mut layout: Strided) -> Strided {
     layout
 }
 
-/// The layout of the first element of each matrix.
-pub fn leading(layout: &Strided) -> Strided {
-    let rank = layout.shape.len() - 2;
-    Strided { offset: layout.offset, shape: layout.shape[..rank].to_vec(), strides: layout.strides[..rank].to_vec() }
+/// The layout of the first `count` axes.
+fn leading(layout: &Strided<Extent>, count: usize) -> Strided<Extent> {
+    Strided { offset: layout.offset, shape: layout.shape[..count].to_vec(), strides: layout.strides[..count].to_vec() }
 }
 
 /// The constant under any reshapes and transposes, and the view of it that they make. Packing can
 /// read that directly.
-pub fn peeled(constant: &Constant) -> (&Constant, Strided) {
+fn peeled(constant: &Constant) -> (&Constant, Strided) {
     if let Some((op @ (Op::Reshape(_) | Op::Transpose(_)), [operand])) = constant.recipe() {
         let (base, layout) = peeled(operand);
         if let Some(layout) = layout.apply(op) {
@@ -40,86 +39,113 @@ pub fn peeled(constant: &Constant) -> (&Constant, Strided) {
     (constant, Strided::dense(&constant.ty().shape))
 }
 
-/// The rows and the batch of a product with a dense result of `shape`.
-///
-/// `left` has contiguous rows and no negative strides. The right operand has the leading axes
-/// `right_batch`, and its packed matrices are `packed_stride` apart.
-pub fn rows_and_batches(
-    left: &Strided,
-    right_batch: &[usize],
-    packed_stride: usize,
-    shape: &[usize],
-) -> (Rows, Vec<Batch>) {
-    let rank = shape.len();
-    let (batch_shape, count, columns) = (&shape[..rank - 2], shape[rank - 2], shape[rank - 1]);
-    let rows = |count, stride: isize| Rows::Strided { count, left_stride: stride as usize, output_stride: columns };
+/// Matrices that have been packed as a product's right operand.
+#[derive(Clone, Copy)]
+pub struct Packed {
+    pub place: Place,
+    /// Elements from one matrix to the next.
+    pub stride: Extent,
+}
 
-    // Against one matrix, the whole batch is one tall product.
-    let all_rows = count * batch_shape.iter().product::<usize>();
-    if right_batch.iter().all(|&extent| extent == 1)
-        && let Some(tall) = left.reshaped(&[all_rows, left.shape[rank - 1]])
-    {
-        return (rows(all_rows, tall.strides[0]), vec![Batch { left: left.offset, ..Batch::default() }]);
-    }
-    let lefts = leading(left).broadcast_to(batch_shape).positions();
-    let rights = Strided::dense(right_batch).broadcast_to(batch_shape).positions();
-    let batch =
-        |(index, (left, right))| Batch { left, right: right * packed_stride, output: index * count * columns, bias: 0 };
-    (rows(count, left.strides[rank - 2]), lefts.zip(rights).enumerate().map(batch).collect())
+/// A batch of matrix products with a dense result.
+pub struct MatrixProduct<'a> {
+    pub element: Element,
+    pub left: Place,
+    /// It has contiguous rows and no negative strides. Its offset is in the place.
+    pub left_layout: &'a Strided<Extent>,
+    pub right: Packed,
+    /// The right operand's axes before its rows and columns.
+    pub right_batch: &'a [Extent],
+    pub result: &'a View,
+    pub epilogue: Epilogue,
 }
 
 impl Lowering<'_> {
     /// Packs a right operand: now if it is a constant, else in each run. `describe` says how its
-    /// layout makes matrices. Also gives the distance between packed matrices.
-    pub fn packed(&mut self, value: ValueId, describe: impl FnOnce(Strided) -> Stack) -> (Place, usize) {
-        let isa = self.machine.isa;
+    /// layout makes matrices.
+    pub fn packed(&mut self, value: ValueId, describe: impl FnOnce(Strided<Extent>) -> Stack<Extent>) -> Packed {
+        let machine = self.machine;
         if let Some(constant) = self.graph.constant(value) {
-            let (base, layout) = peeled(constant);
-            let stack = describe(layout);
-            let stride = stack.packed_stride(isa);
-            return (self.weight(base, Form::Panels(stack)), stride);
+            let (base, Strided { offset, shape, strides }) = peeled(constant);
+            let strides = strides.into_iter().map(|stride| Extent::signed(stride as i64)).collect();
+            let stack = describe(Strided { offset: offset.into(), shape: extents(&shape), strides });
+            let place = self.weight(base, Form::Panels(stack.at(&Instance::example())));
+            return Packed { place, stride: stack.packed_stride(machine.isa) };
         }
         let view = self.view(value);
         let (source, stack) = (self.base(&view), describe(view.layout));
-        let (target, stride) = (self.temporary(stack.packed_len(isa)), stack.packed_stride(isa));
-        self.emit(Pack { machine: self.machine, source, stack, target });
-        (target, stride)
+        let (target, stride) = (self.temporary(stack.packed_len(machine.isa)), stack.packed_stride(machine.isa));
+        self.emit(move |instance| Pack { machine, source, stack: stack.at(instance), target });
+        Packed { place: target, stride }
     }
 
     pub fn matmul(&mut self, node: &Node, op: &MatMul) -> View {
-        let shape = &self.graph.ty(node.output).shape;
+        let shape = self.graph.dims(node.output);
         let (rank, columns) = (shape.len(), shape[shape.len() - 1]);
-        let left = self.view(node.inputs[0]);
-        let mut left = left.with(turned_if(op.transpose_a, left.layout.clone()));
+        let mut left = self.view(node.inputs[0]);
+        left.layout = turned_if(op.transpose_a, left.layout);
         if !left.has_contiguous_rows() || left.layout.strides.iter().any(|&stride| stride < 0) {
             left = self.arranged(left, &row_major(rank));
         }
-        let depth = left.shape()[rank - 1];
-        let (right, packed_stride) = self.packed(node.inputs[1], |layout| {
-            let layout = turned_if(op.transpose_b, layout);
-            let (row_stride, column_stride) = (layout.strides[rank - 2], layout.strides[rank - 1]);
-            Stack {
-                segment: Matrix { rows: depth, columns, row_stride, column_stride },
-                segment_offsets: vec![0],
-                matrix_offsets: leading(&layout).positions().map(|position| position as isize).collect(),
-            }
+        let right = self.packed(node.inputs[1], |layout| Stack {
+            layout: turned_if(op.transpose_b, layout),
+            matrix_axes: rank - 2,
         });
-        let right_batch = &self.graph.ty(node.inputs[1]).shape[..rank - 2];
-        let (rows, batches) = rows_and_batches(&left.layout, right_batch, packed_stride, shape);
 
         let result = self.allocate(left.dtype, shape, &row_major(rank));
         let fused = self.fuse(node.output, &result, columns, None);
-        let (left, output) = (self.base(&left), self.place(&result));
-        self.accumulate_in_place(&fused, &result, [left, right]);
-        let (element, epilogue) = (Element::of(result.dtype), fused.epilogue);
-        let product = Product { element, left, rows, depth, right, columns, batches, output, epilogue };
-        self.emit(Gemm::new(self.machine, product));
+        let left_place = self.place(&left);
+        self.accumulate_in_place(&fused, &result, [left_place, right.place]);
+        self.multiply(MatrixProduct {
+            element: Element::of(result.dtype),
+            left: left_place,
+            left_layout: &left.layout,
+            right,
+            right_batch: &self.graph.dims(node.inputs[1])[..rank - 2],
+            result: &result,
+            epilogue: fused.epilogue,
+        });
         result
+    }
+
+    pub fn multiply(&mut self, product: MatrixProduct) {
+        let MatrixProduct { element, left, left_layout, right, right_batch, result, epilogue } = product;
+        let (shape, rank) = (result.shape(), result.shape().len());
+        let (depth, columns) = (left_layout.shape[rank - 1], shape[rank - 1]);
+        let (mut count, mut left_stride) = (shape[rank - 2], left_layout.strides[rank - 2]);
+        // For each axis of the batch: its extent, and its stride in the left operand, the right one and the result.
+        let mut batch_axes = Vec::new();
+
+        // Against one matrix, a batch of evenly spaced rows is one tall product.
+        let all_rows = leading(left_layout, rank - 1).coalesced();
+        if right_batch.iter().all(|extent| extent.is_always(1)) && all_rows.shape.len() <= 1 {
+            count = all_rows.elements();
+            left_stride = all_rows.strides.first().copied().unwrap_or_default();
+        } else {
+            let lefts = leading(left_layout, rank - 2).broadcast_to(&shape[..rank - 2]).strides;
+            let rights = Strided::dense(right_batch).broadcast_to(&shape[..rank - 2]).strides;
+            let axis =
+                |axis: usize| [shape[axis], lefts[axis], rights[axis] * right.stride, result.layout.strides[axis]];
+            batch_axes.extend((0..rank - 2).map(axis));
+        }
+
+        let (machine, right, output) = (self.machine, right.place, self.place(result));
+        self.emit(move |instance| {
+            let size = |extent| instance.size(extent);
+            let (depth, columns) = (size(depth), size(columns));
+            let rows = Rows::Strided { count: size(count), left_stride: size(left_stride), output_stride: columns };
+            let batches = Batches::new(batch_axes.iter().map(|axis| {
+                let [extent, left, right, output] = axis.map(size);
+                (extent, Batch { left, right, output, bias: 0 })
+            }));
+            let epilogue = epilogue.clone();
+            Gemm::new(machine, Product { element, left, rows, depth, right, columns, batches, output, epilogue })
+        });
     }
 
     pub fn attention(&mut self, node: &Node, op: &Attention) -> View {
         let graph = self.graph;
-        let extent = |operand: usize, axis: usize| graph.ty(node.inputs[operand]).shape[axis];
+        let extent = |operand: usize, axis: usize| graph.dims(node.inputs[operand])[axis];
         let (batch, queries, heads, keys) = (extent(0, 0), extent(0, 1), extent(0, 2), extent(1, 1));
 
         let mut by_head = |operand: usize| {
@@ -135,25 +161,34 @@ impl Lowering<'_> {
             self.heads(&mask.with(mask.layout.broadcast_to(&[batch, heads, queries, keys])))
         });
 
-        let result = self.allocate(DataType::F32, &graph.ty(node.output).shape, &row_major(4));
-        let kernel = attention::Attention {
-            machine: self.machine,
-            q: self.heads(&q),
-            k: self.heads(&k),
-            v: self.heads(&v),
-            mask,
-            output: self.place(&result),
-            batch,
-            heads,
-            group_size: heads / extent(1, 2),
-            queries,
-            keys,
-            depth: extent(0, 3),
-            width: extent(2, 3),
-            scale: op.scale,
-            zero_nan_rows: op.zero_nan_rows,
-        };
-        self.emit(kernel);
+        let result = self.allocate(DataType::F32, graph.dims(node.output), &row_major(4));
+        let [q, k, v] = [q, k, v].map(|view| self.heads(&view));
+        let (groups, depth, width) = (extent(1, 2), extent(0, 3), extent(2, 3));
+        let (machine, output, Attention { scale, zero_nan_rows }) = (self.machine, self.place(&result), *op);
+        self.emit(move |instance| {
+            let size = |extent| instance.size(extent);
+            let operand = |(place, strides): (Place, [Extent; 4])| Heads {
+                place,
+                strides: strides.map(|stride| instance.signed(stride)),
+            };
+            attention::Attention {
+                machine,
+                q: operand(q),
+                k: operand(k),
+                v: operand(v),
+                mask: mask.map(operand),
+                output,
+                batch: size(batch),
+                heads: size(heads),
+                group_size: size(heads) / size(groups),
+                queries: size(queries),
+                keys: size(keys),
+                depth: size(depth),
+                width: size(width),
+                scale,
+                zero_nan_rows,
+            }
+        });
         result
     }
 
@@ -162,7 +197,7 @@ impl Lowering<'_> {
         if view.has_contiguous_rows() { view } else { self.arranged(view, &order) }
     }
 
-    fn heads(&mut self, view: &View) -> Heads {
-        Heads { place: self.place(view), strides: std::array::from_fn(|axis| view.layout.strides[axis]) }
+    fn heads(&mut self, view: &View) -> (Place, [Extent; 4]) {
+        (self.place(view), std::array::from_fn(|axis| view.layout.strides[axis]))
     }
 }

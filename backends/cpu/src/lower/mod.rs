@@ -1,5 +1,9 @@
-//! From a graph to a program: choosing kernels, layouts and fusions, one node after another.
+//! From a graph to a template: choosing kernels, layouts and fusions, one node after another.
+//!
+//! All of it is done over symbolic extents, and records as few guards as it can. A symbolic axis is treated as a long
+//! one, which is right for any length. What depends on the numbers themselves is left to each step's recipe.
 
+mod buffer;
 mod conv;
 mod elementwise;
 mod epilogue;
@@ -9,40 +13,56 @@ mod plan;
 mod quantized;
 mod rows;
 mod scatter;
+mod sizes;
 mod view;
+mod winograd;
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use abreast_graph::ops::{Combine, ScatterElements, ScatterNd};
-use abreast_graph::{DataType, Graph, Node, NodeId, Op, Strided, interrupt};
+use abreast_graph::{DataType, Graph, Instance, Node, NodeId, Op, Source, Strided, ValueId, interrupt};
 use abreast_hal::Result;
 
-use self::plan::Buffer;
+use self::buffer::Buffer;
+pub use self::sizes::ResultSizes;
 use self::view::{View, row_major};
-use crate::device::Host;
-use crate::graph::{Program, Step};
+use crate::host::Host;
 use crate::kernels::reference::{Operand, Reference};
-use crate::kernels::{Kernel, Machine};
-use crate::memory::Pages;
-use crate::subnormals::Subnormals;
+use crate::kernels::{Kernel, Machine, computed_as};
+use crate::program::{Recipe, Template};
 use crate::weights::Weight;
 
-/// Compiles a graph, and prepares the weights that no live executable has prepared already.
-pub fn lower(graph: &Graph, host: &Host, subnormals: Subnormals) -> Result<Program> {
-    check_size(graph, host)?;
+pub struct Lowered {
+    pub template: Template,
+    /// One for each of its recipes.
+    pub labels: Vec<Label>,
+    /// Those that it reads, which may not have been prepared yet.
+    pub weights: Vec<Arc<Weight>>,
+}
+
+/// What profiles and errors say of a step.
+pub struct Label {
+    /// The operator of the main node that it works for.
+    pub op: &'static str,
+    /// The model's nodes whose work it does, the main one first.
+    pub sources: Vec<Arc<Source>>,
+}
+
+pub fn lower(graph: &Graph, host: &Host) -> Result<Lowered> {
     let mut lowering = Lowering {
         graph,
         host,
         machine: host.machine,
-        subnormals,
         views: vec![None; graph.value_count()],
         deferred: elementwise::deferred_nodes(graph),
         absorbed: vec![false; graph.nodes().len()],
         delivered: vec![false; graph.outputs().len()],
         buffers: Vec::new(),
         weight_buffers: HashMap::new(),
+        weights: Vec::new(),
         steps: Vec::new(),
+        labels: Vec::new(),
         touched: Vec::new(),
         working_for: Vec::new(),
     };
@@ -58,24 +78,13 @@ pub fn lower(graph: &Graph, host: &Host, subnormals: Subnormals) -> Result<Progr
             lowering.as_one_unit(producer, |lowering| lowering.deliver(output, graph.inputs().len() + index));
         }
     }
-    lowering.finish()
-}
-
-/// Refuses a graph with a result that the host could never hold, before making tables in proportion to it.
-fn check_size(graph: &Graph, host: &Host) -> Result<()> {
-    const SURELY_FITS: usize = 1 << 30;
-    let computed = graph.nodes().iter().filter(|node| !is_view(&node.op));
-    match computed.map(|node| graph.ty(node.output).bytes()).max() {
-        Some(bytes) if bytes > SURELY_FITS => Pages::new(bytes, &host.meter).map(drop),
-        _ => Ok(()),
-    }
+    Ok(lowering.finish())
 }
 
 struct Lowering<'a> {
     graph: &'a Graph,
     host: &'a Host,
     machine: Machine,
-    subnormals: Subnormals,
     /// Where each value is, once it has been computed.
     views: Vec<Option<View>>,
     /// For each node, whether it is left to be part of a later elementwise expression.
@@ -86,7 +95,9 @@ struct Lowering<'a> {
     delivered: Vec<bool>,
     buffers: Vec<Buffer>,
     weight_buffers: HashMap<*const Weight, usize>,
-    steps: Vec<Step>,
+    weights: Vec<Arc<Weight>>,
+    steps: Vec<Recipe>,
+    labels: Vec<Label>,
     /// The buffers that the current unit's steps use.
     touched: Vec<usize>,
     /// The nodes whose work the current unit does, the main one first.
@@ -98,42 +109,54 @@ impl Lowering<'_> {
     /// stays live until the last, so the code that emits them need not track lifetimes.
     fn as_one_unit(&mut self, node: NodeId, emit: impl FnOnce(&mut Self)) {
         let first = self.steps.len();
-        self.working_for = vec![node];
+        self.working_for.clear();
+        self.working_for.push(node);
         emit(self);
         let last = self.steps.len().saturating_sub(1);
-        for buffer in std::mem::take(&mut self.touched) {
+        for buffer in self.touched.drain(..) {
             self.buffers[buffer].extend_life(first, last);
         }
     }
 
-    fn emit(&mut self, kernel: impl Kernel + 'static) {
+    /// Adds a step, whose kernel `recipe` builds for each instance.
+    fn emit<K: Kernel + 'static>(&mut self, recipe: impl Fn(&Instance) -> K + Send + Sync + 'static) {
+        self.emit_optional(move |instance| Some(recipe(instance)));
+    }
+
+    /// Adds a step that only some instances have.
+    fn emit_optional<K: Kernel + 'static>(&mut self, recipe: impl Fn(&Instance) -> Option<K> + Send + Sync + 'static) {
         let nodes = self.working_for.iter().map(|&node| &self.graph[node]);
         let mut sources: Vec<_> = nodes.flat_map(|node| node.origin.sources.iter().cloned()).collect();
         sources.dedup_by(|a, b| Arc::ptr_eq(a, b));
         let op = self.graph[self.working_for[0]].op.name();
-        self.steps.push(Step { tasks: kernel.tasks(), kernel: Box::new(kernel), op, sources });
+        self.labels.push(Label { op, sources });
+        self.steps.push(Box::new(move |instance| Some(Box::new(recipe(instance)?))));
     }
 
     fn node(&mut self, id: NodeId) {
         let node = &self.graph[id];
-        if self.graph.ty(node.output).elements() == 0 {
+        if self.is_empty(node.output) {
             return;
         }
-        let has_empty_operand = node.inputs.iter().any(|&input| self.graph.ty(input).elements() == 0);
+        let has_empty_operand = node.inputs.iter().any(|&input| self.is_empty(input));
         if (has_empty_operand && !replaces(&node.op)) || self.natively(node).is_none() {
             self.on_the_reference(node);
         }
     }
 
+    fn is_empty(&self, value: ValueId) -> bool {
+        self.graph.symbolic_ty(value).is_empty()
+    }
+
     /// Emits the node's own kernels. If there are none for it, it emits nothing and gives `None`.
     fn natively(&mut self, node: &Node) -> Option<()> {
-        let dtype = computed_as(self.graph.ty(*node.inputs.first()?).dtype);
+        let dtype = computed_as(self.graph.dtype(*node.inputs.first()?));
         let (is_f32, is_i32) = (dtype == DataType::F32, dtype == DataType::I32);
         let result = match &node.op {
             Op::Unary(_) | Op::Binary(_) | Op::Where(_) | Op::Cast(_) => self.expression(node)?,
             op if is_view(op) => self.rearrange(node)?,
             Op::Concat(op) => self.concat(node, op.axis),
-            Op::Pad(op) => self.pad(node, op),
+            Op::Pad(_) => self.pad(node)?,
             Op::Gather(_) | Op::GatherElements(_) | Op::GatherNd(_) => self.gather(node)?,
             op if replaces(op) => self.scatter(node)?,
             Op::MatMulInteger(_) => self.matmul_integer(node)?,
@@ -156,21 +179,25 @@ impl Lowering<'_> {
     fn on_the_reference(&mut self, node: &Node) {
         let mut operands = Vec::new();
         for &input in &node.inputs {
-            let ty = self.graph.ty(input);
+            let ty = self.graph.symbolic_ty(input);
             let view = self.view(input);
             let view = self.in_own_type(view, ty.dtype);
-            operands.push(Operand { place: self.place(&view), ty: ty.clone() });
+            operands.push((self.place(&view), ty.clone()));
         }
-        let ty = self.graph.ty(node.output);
+        let ty = self.graph.symbolic_ty(node.output);
         let result = self.allocate(ty.dtype, &ty.shape, &row_major(ty.rank()));
         let output = self.place(&result);
-        self.emit(Reference { op: node.op.clone(), operands, output });
         self.views[node.output.index()] = Some(result);
+        let node = node.clone();
+        self.emit(move |instance| {
+            let operands = operands.iter().map(|(place, ty)| Operand { place: *place, ty: ty.at(instance) }).collect();
+            Reference { op: node.op_at(instance), operands, output }
+        });
     }
 
     fn bind_inputs(&mut self) {
         for (index, &input) in self.graph.inputs().iter().enumerate() {
-            let ty = self.graph.ty(input);
+            let ty = self.graph.symbolic_ty(input);
             let buffer = self.add_buffer(Buffer::Argument(index));
             self.views[input.index()] = Some(View { buffer, dtype: ty.dtype, layout: Strided::dense(&ty.shape) });
         }
@@ -187,12 +214,4 @@ fn replaces(op: &Op) -> bool {
 
 fn is_view(op: &Op) -> bool {
     matches!(op, Op::Reshape(_) | Op::Transpose(_) | Op::Slice(_) | Op::Expand(_))
-}
-
-/// The type in which kernels hold values of `dtype`.
-pub fn computed_as(dtype: DataType) -> DataType {
-    match dtype {
-        DataType::F16 | DataType::BF16 => DataType::F32,
-        other => other,
-    }
 }

@@ -1,39 +1,14 @@
 //! Giving each buffer its place: in an argument, in the arena, or among the weights.
 
-use std::sync::Arc;
-
-use abreast_graph::{Strided, ValueId};
-use abreast_hal::Result;
+use abreast_graph::{Extent, Strided, ValueId};
 use abreast_hal::arena::{self, Block};
 
-use super::Lowering;
+use super::buffer::Buffer;
 use super::view::View;
-use crate::graph::Program;
-use crate::kernels::Storage;
+use super::{Lowered, Lowering};
+use crate::kernels::{Base, Place};
 use crate::memory::CACHE_LINE;
-use crate::weights::{self, Weight};
-
-pub enum Buffer {
-    Argument(usize),
-    Weight(Arc<Weight>),
-    Temporary {
-        block: Block,
-        /// A buffer that this may overwrite, if the given step is the last to use it.
-        successor_of: Option<(usize, usize)>,
-    },
-}
-
-impl Buffer {
-    pub fn temporary(bytes: usize) -> Self {
-        Self::Temporary { block: Block { bytes, first: usize::MAX, last: 0 }, successor_of: None }
-    }
-
-    pub fn extend_life(&mut self, first: usize, last: usize) {
-        if let Self::Temporary { block, .. } = self {
-            (block.first, block.last) = (block.first.min(first), block.last.max(last));
-        }
-    }
-}
+use crate::program::Template;
 
 impl Lowering<'_> {
     pub fn add_buffer(&mut self, buffer: Buffer) -> usize {
@@ -41,11 +16,27 @@ impl Lowering<'_> {
         self.buffers.len() - 1
     }
 
+    /// The place that is `bytes` after another.
+    pub fn advanced(&mut self, place: Place, bytes: Extent) -> Place {
+        match bytes.constant() {
+            Some(bytes) => Place { byte: place.byte + bytes, ..place },
+            None => Place { buffer: self.add_buffer(Buffer::Tail { whole: place.buffer, byte: bytes }), ..place },
+        }
+    }
+
+    /// Whether a place is in the same memory as a view.
+    pub fn is_within(&self, place: Place, view: &View) -> bool {
+        match self.buffers[place.buffer] {
+            Buffer::Tail { whole, .. } => self.is_within(Place { buffer: whole, ..place }, view),
+            _ => place.buffer == view.buffer,
+        }
+    }
+
     /// Lets `result` take the memory of `operand`, which has the same layout, if that is not needed
     /// after the next step. That step reads each element of it, if at all, before writing it.
     pub fn may_overwrite(&mut self, result: &View, operand: &View) {
         if let Buffer::Temporary { successor_of, .. } = &mut self.buffers[result.buffer]
-            && operand.layout.offset == 0
+            && operand.layout.offset.is_always(0)
         {
             *successor_of = Some((operand.buffer, self.steps.len()));
         }
@@ -53,13 +44,14 @@ impl Lowering<'_> {
 
     /// Puts one of the graph's outputs in its argument: if possible, by computing it there.
     pub fn deliver(&mut self, output: ValueId, argument: usize) {
-        let ty = self.graph.ty(output);
-        if ty.elements() == 0 {
+        let ty = self.graph.symbolic_ty(output);
+        if ty.is_empty() {
             return;
         }
         let view = self.stored(output);
         let view = if view.dtype == ty.dtype { view } else { self.in_own_type(view, ty.dtype) };
-        let is_whole = |block: &Block| block.bytes == ty.bytes() && view.layout.is_contiguous();
+        let bytes = view.layout.elements() * ty.dtype.size();
+        let is_whole = |block: &Block<Extent>| block.bytes.is_always(bytes) && view.layout.is_contiguous();
         match &self.buffers[view.buffer] {
             Buffer::Temporary { block, .. } if is_whole(block) => {
                 self.buffers[view.buffer] = Buffer::Argument(argument)
@@ -72,43 +64,33 @@ impl Lowering<'_> {
         }
     }
 
-    pub fn finish(self) -> Result<Program> {
-        let mut blocks: Vec<Block> = Vec::new();
+    pub fn finish(self) -> Lowered {
+        let mut blocks: Vec<Block<Extent>> = Vec::new();
+        // For each temporary, its position in `blocks`.
         let mut block_of = vec![None; self.buffers.len()];
-        let mut used_weights = Vec::new();
         for (index, buffer) in self.buffers.iter().enumerate() {
-            match buffer {
-                Buffer::Argument(_) => {}
-                Buffer::Weight(weight) => used_weights.push(weight.clone()),
-                Buffer::Temporary { block, successor_of } => {
-                    let free = successor_of.and_then(|(earlier, step)| {
-                        block_of[earlier].filter(|&earlier: &usize| blocks[earlier].last == step)
-                    });
-                    if let Some(earlier) = free {
-                        blocks[earlier].last = block.last;
-                    } else {
-                        blocks.push(Block { first: block.first.min(block.last), ..*block });
-                    }
-                    block_of[index] = free.or(Some(blocks.len() - 1));
-                }
+            let Buffer::Temporary { block, successor_of } = buffer else { continue };
+            let free = successor_of
+                .and_then(|(earlier, step)| block_of[earlier].filter(|&earlier: &usize| blocks[earlier].last == step));
+            if let Some(earlier) = free {
+                blocks[earlier].last = block.last;
+            } else {
+                blocks.push(Block { first: block.first.min(block.last), ..*block });
             }
+            block_of[index] = free.or(Some(blocks.len() - 1));
         }
         let layout = arena::plan(&blocks, CACHE_LINE);
-        weights::prepare(self.host, &used_weights)?;
 
-        let storage = |(buffer, block): (&Buffer, Option<usize>)| match buffer {
-            Buffer::Argument(index) => Some(Storage::Argument(*index)),
-            Buffer::Weight(weight) => weight.address().map(Storage::Fixed),
-            Buffer::Temporary { .. } => block.map(|block| Storage::Arena(layout.offsets[block])),
-        };
-        let buffers = self.buffers.iter().zip(block_of).map(storage).collect::<Option<_>>();
-        let scratch_bytes = self.steps.iter().map(|step| step.kernel.scratch_bytes()).max().unwrap_or(0);
-        Ok(Program {
-            buffers: buffers.expect("every weight was prepared, and every temporary has a block"),
-            steps: self.steps,
-            tensor_bytes: layout.bytes,
-            scratch_bytes: scratch_bytes.next_multiple_of(2 * CACHE_LINE),
-            weights: used_weights,
-        })
+        let mut buffers: Vec<(Base, Extent)> = Vec::with_capacity(self.buffers.len());
+        for (buffer, block) in self.buffers.iter().zip(block_of) {
+            buffers.push(match *buffer {
+                Buffer::Argument(index) => (Base::Argument(index as u32), Extent::ZERO),
+                Buffer::Weight(index) => (Base::Weight(index as u32), Extent::ZERO),
+                Buffer::Temporary { .. } => (Base::Arena, layout.offsets[block.expect("every temporary has a block")]),
+                Buffer::Tail { whole, byte } => (buffers[whole].0, buffers[whole].1 + byte),
+            });
+        }
+        let template = Template::new(self.steps, buffers, layout.bytes);
+        Lowered { template, labels: self.labels, weights: self.weights }
     }
 }

@@ -1,22 +1,28 @@
 //! Softmax, layer normalisation and reductions.
 
 use abreast_graph::ops::{self, LayerNorm, Reduction, Softmax};
-use abreast_graph::{DataType, Node};
+use abreast_graph::{DataType, Extent, Node};
 
 use super::Lowering;
-use super::view::{View, row_major, with_innermost};
+use super::view::{View, with_innermost};
 use crate::kernels::normalize::{Normalization, Normalize};
 use crate::kernels::reduce::{Fold, Reduce};
+
+/// How many elements one level of a reduction makes into one: along contiguous rows, and across them.
+const RUN_ALONG_ROWS: usize = 2048;
+const RUN_ACROSS_ROWS: usize = 128;
+/// The levels that a reduction of symbolic length is given. Only one too long for these needs a family of its own.
+const SYMBOLIC_LEVELS: usize = 4;
 
 impl Lowering<'_> {
     pub fn softmax(&mut self, node: &Node, op: &Softmax) -> View {
         let order = with_innermost(self.view(node.inputs[0]).order(), op.axis);
-        let length = self.graph.ty(node.output).shape[op.axis];
+        let length = self.graph.dims(node.output)[op.axis];
         self.normalize(node, Normalization::Softmax { log: op.log }, &order, length)
     }
 
     pub fn layer_norm(&mut self, node: &Node, op: &LayerNorm) -> View {
-        let shape = &self.graph.ty(node.output).shape;
+        let shape = self.graph.dims(node.output);
         let order = (op.axis..shape.len()).fold(self.view(node.inputs[0]).order(), with_innermost);
         let [scale, bias] = [1, 2].map(|operand| node.inputs.get(operand).map(|&value| self.dense_place(value)));
         let kind = Normalization::Layer { scale, bias, epsilon: op.epsilon, rms: op.rms };
@@ -24,48 +30,61 @@ impl Lowering<'_> {
     }
 
     /// `order` puts each row of `length` elements innermost.
-    fn normalize(&mut self, node: &Node, kind: Normalization, order: &[usize], length: usize) -> View {
+    fn normalize(&mut self, node: &Node, kind: Normalization, order: &[usize], length: Extent) -> View {
         let input = self.view_in(node.inputs[0], order);
         let result = self.allocate(DataType::F32, input.shape(), order);
         let rows = input.layout.elements() / length;
-        let (input, output) = (self.place(&input), self.place(&result));
-        self.emit(Normalize { machine: self.machine, kind, input, output, rows, length });
+        let (machine, input, output) = (self.machine, self.place(&input), self.place(&result));
+        self.emit(move |instance| Normalize {
+            machine,
+            kind,
+            input,
+            output,
+            rows: instance.size(rows),
+            length: instance.size(length),
+        });
         result
     }
 
     pub fn reduce(&mut self, node: &Node, op: &ops::Reduce) -> Option<View> {
-        let (input_shape, shape) = (&self.graph.ty(node.inputs[0]).shape, &self.graph.ty(node.output).shape);
-        let mut length: usize = op.axes.iter().map(|&axis| input_shape[axis]).product();
-        let (fold, last_fold) = match op.kind {
-            Reduction::Sum => (Fold::Sum(1.0), Fold::Sum(1.0)),
-            Reduction::Mean => (Fold::Sum(1.0), Fold::Sum(length as f32)),
-            Reduction::Max => (Fold::Maximum, Fold::Maximum),
-            Reduction::Min => (Fold::Minimum, Fold::Minimum),
+        let (input_shape, shape) = (self.graph.dims(node.inputs[0]), self.graph.dims(node.output));
+        let whole: Extent = op.axes.iter().map(|&axis| input_shape[axis]).product();
+        let (fold, is_mean) = match op.kind {
+            Reduction::Sum => (Fold::Sum(1.0), false),
+            Reduction::Mean => (Fold::Sum(1.0), true),
+            Reduction::Max => (Fold::Maximum, false),
+            Reduction::Min => (Fold::Minimum, false),
             Reduction::Product => return None,
         };
 
         // The reduced axes must be neighbours in memory: they all join the innermost of them.
         let mut order = self.view(node.inputs[0]).order();
-        let is_reduced = |axis: &usize| input_shape[*axis] != shape[*axis];
+        let is_reduced = |axis: &usize| op.axes.contains(axis) && !input_shape[*axis].is_always(1);
         let end = order.iter().rposition(is_reduced).map_or(0, |position| position + 1);
         order[..end].sort_by_key(is_reduced);
-        let inner: usize = order[end..].iter().map(|&axis| shape[axis]).product();
-        let outer = shape.iter().product::<usize>() / inner;
+        let elements = |axes: &[usize]| axes.iter().map(|&axis| shape[axis]).product::<Extent>();
+        let (outer, inner) = (elements(&order[..end]), elements(&order[end..]));
+        let run = if inner.is_always(1) { RUN_ALONG_ROWS } else { RUN_ACROSS_ROWS };
 
-        let input = self.view_in(node.inputs[0], &order);
-        let mut input = self.place(&input);
-        loop {
-            let runs = length.div_ceil(Reduce::run_length(inner));
-            let (fold, result) = match runs {
-                1 => (last_fold, self.allocate(DataType::F32, shape, &order)),
-                _ => (fold, self.allocate(DataType::F32, &[outer, runs, inner], &row_major(3))),
-            };
-            let output = self.place(&result);
-            self.emit(Reduce { machine: self.machine, fold, input, output, outer, length, inner });
-            if runs == 1 {
-                return Some(result);
+        let (input, result) = (self.view_in(node.inputs[0], &order), self.allocate(DataType::F32, shape, &order));
+        let (machine, mut input, result_place) = (self.machine, self.place(&input), self.place(&result));
+        let mut length = whole;
+        for level in 1.. {
+            let runs = length.div_ceil(run);
+            let is_last = runs.is_always(1) || (level >= SYMBOLIC_LEVELS && runs == 1);
+            let partial = if is_last { result_place } else { self.temporary(outer * runs * inner) };
+            // In each instance, the first level that has a single run writes the result, and the rest are left out.
+            self.emit_optional(move |instance| {
+                let [whole, outer, length, inner] = [whole, outer, length, inner].map(|extent| instance.size(extent));
+                let output = if length <= run { result_place } else { partial };
+                let fold = if length <= run && is_mean { Fold::Sum(whole as f32) } else { fold };
+                (level == 1 || length > 1).then_some(Reduce { machine, fold, input, output, outer, length, inner, run })
+            });
+            if is_last {
+                break;
             }
-            (input, length) = (output, runs);
+            (input, length) = (partial, runs);
         }
+        Some(result)
     }
 }

@@ -3,13 +3,13 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
-use abreast_graph::{Constant, DataType, Node, Strided, ValueId};
+use abreast_graph::{Constant, DataType, Extent, Instance, Node, Strided, ValueId, extents};
 
-use super::plan::Buffer;
-use super::{Lowering, computed_as};
-use crate::kernels::Place;
+use super::Lowering;
+use super::buffer::Buffer;
 use crate::kernels::copy::{Copies, Piece};
 use crate::kernels::elementwise::function::Function;
+use crate::kernels::{Place, computed_as};
 use crate::weights::Form;
 
 #[derive(Clone, Debug)]
@@ -17,7 +17,7 @@ pub struct View {
     pub buffer: usize,
     /// The type in memory.
     pub dtype: DataType,
-    pub layout: Strided,
+    pub layout: Strided<Extent>,
 }
 
 /// The axes in their own order, outermost first.
@@ -32,62 +32,67 @@ pub fn with_innermost(mut order: Vec<usize>, axis: usize) -> Vec<usize> {
     order
 }
 
-/// The layout that is dense when its axes are taken in `order`.
-pub fn dense_in(shape: &[usize], order: &[usize]) -> Strided {
-    let mut layout = Strided::dense(shape);
-    let mut stride = 1;
-    for &axis in order.iter().rev() {
-        layout.strides[axis] = stride;
-        stride *= shape[axis] as isize;
-    }
-    layout
+/// Whether an operand has the whole of the shape that it is broadcast to. It records no guard that broadcasting didn't.
+pub fn fills(operand: &[Extent], shape: &[Extent]) -> bool {
+    let is_same = |(&own, &full): (&Extent, &Extent)| own.is_always(full) || (!own.is_always(1) && own == full);
+    operand.len() == shape.len() && operand.iter().zip(shape).all(is_same)
 }
 
 impl View {
-    pub fn shape(&self) -> &[usize] {
+    pub fn shape(&self) -> &[Extent] {
         &self.layout.shape
     }
 
-    pub fn with(&self, layout: Strided) -> Self {
+    pub fn with(&self, layout: Strided<Extent>) -> Self {
         Self { layout, ..*self }
     }
 
     /// The part that starts at `start` along `axis`.
-    pub fn narrowed(&self, axis: usize, start: usize, extent: usize) -> Self {
-        let mut part = self.clone();
-        part.layout.offset = part.layout.offset.wrapping_add_signed(start as isize * part.layout.strides[axis]);
-        part.layout.shape[axis] = extent;
-        part
+    pub fn narrowed(&self, axis: usize, start: Extent, extent: Extent) -> Self {
+        self.with(self.layout.narrowed(axis, start, extent))
     }
 
-    /// Whether some elements are the same one in memory.
+    fn is_empty(&self) -> bool {
+        self.shape().contains(&Extent::ZERO)
+    }
+
+    /// The axes that may be longer than 1.
+    pub fn long_axes(&self) -> impl Iterator<Item = usize> {
+        (0..self.shape().len()).filter(|&axis| !self.shape()[axis].is_always(1))
+    }
+
+    /// Whether some elements may be the same one in memory.
     pub fn repeats(&self) -> bool {
-        self.shape().iter().zip(&self.layout.strides).any(|(&extent, &stride)| extent > 1 && stride == 0)
+        self.long_axes().any(|axis| self.layout.strides[axis].is_always(0))
     }
 
-    /// Whether neighbours along the last axis are neighbours in memory.
+    /// Whether neighbours along the last axis are always neighbours in memory.
     pub fn has_contiguous_rows(&self) -> bool {
-        self.shape().last() == Some(&1) || self.layout.strides.last() == Some(&1)
+        [self.shape(), &self.layout.strides].iter().any(|numbers| numbers.last().is_some_and(|last| last.is_always(1)))
     }
 
     /// The axes as they are ordered in memory, outermost first. Those of extent 1 stay in place.
     pub fn order(&self) -> Vec<usize> {
         let mut order = row_major(self.shape().len());
-        if !self.repeats() {
-            let slots: Vec<usize> = order.iter().copied().filter(|&axis| self.shape()[axis] > 1).collect();
-            let mut axes = slots.clone();
-            axes.sort_by_key(|&axis| Reverse(self.layout.strides[axis].unsigned_abs()));
-            slots.into_iter().zip(axes).for_each(|(slot, axis)| order[slot] = axis);
+        if self.repeats() {
+            return order;
         }
+        // Any order gives the right result, so the example's will do. Where it has equal strides, because a symbolic
+        // extent is 1 there, the outer axis is the one whose stride is a multiple of the other's.
+        let (strides, example) = (&self.layout.strides, Instance::example());
+        let size = |axis: usize| example.signed(strides[axis]).unsigned_abs();
+        let is_outside = |axis: usize, other: usize| {
+            other != axis && size(other) == size(axis) && strides[axis].is_always_multiple_of(strides[other])
+        };
+        let key = |axis: usize| (size(axis), self.long_axes().filter(|&other| is_outside(axis, other)).count());
+        let mut axes: Vec<_> = self.long_axes().map(|axis| (Reverse(key(axis)), axis)).collect();
+        axes.sort_unstable();
+        self.long_axes().zip(axes).for_each(|(slot, (_, axis))| order[slot] = axis);
         order
     }
 
-    pub fn is_dense_in(&self, order: &[usize]) -> bool {
-        self.layout.transposed(order).is_contiguous()
-    }
-
     /// For a view that is dense in `order`: the elements outside `axis`, and inside it.
-    pub fn around(&self, order: &[usize], axis: usize) -> (usize, usize) {
+    pub fn around(&self, order: &[usize], axis: usize) -> (Extent, Extent) {
         let extent = |&axis: &usize| self.shape()[axis];
         let outer = order.iter().take_while(|&&other| other != axis).map(extent).product();
         (outer, order.iter().rev().take_while(|&&other| other != axis).map(extent).product())
@@ -134,40 +139,42 @@ impl Lowering<'_> {
 
     /// Where a value is, dense and row-major.
     pub fn dense_place(&mut self, value: ValueId) -> Place {
-        let view = self.view_in(value, &row_major(self.graph.ty(value).rank()));
+        let view = self.view_in(value, &row_major(self.graph.rank(value)));
         self.place(&view)
     }
 
     pub fn constant(&mut self, constant: &Constant) -> View {
         let (buffer, ty) = (self.weight(constant, Form::Dense).buffer, constant.ty());
-        View { buffer, dtype: computed_as(ty.dtype), layout: Strided::dense(&ty.shape) }
+        View { buffer, dtype: computed_as(ty.dtype), layout: Strided::dense(&extents(&ty.shape)) }
     }
 
     pub fn weight(&mut self, constant: &Constant, form: Form) -> Place {
-        let weight = self.host.weights.get(constant, form, self.subnormals);
+        let weight = self.host.weights.get(constant, form);
         let buffer = *self.weight_buffers.entry(Arc::as_ptr(&weight)).or_insert_with(|| {
-            self.buffers.push(Buffer::Weight(weight));
+            self.buffers.push(Buffer::Weight(self.weights.len()));
+            self.weights.push(weight);
             self.buffers.len() - 1
         });
         Place { buffer, byte: 0 }
     }
 
     /// A new tensor in the arena, dense in `order`.
-    pub fn allocate(&mut self, dtype: DataType, shape: &[usize], order: &[usize]) -> View {
-        let layout = dense_in(shape, order);
-        let buffer = self.add_buffer(Buffer::temporary(layout.elements().saturating_mul(dtype.size())));
+    pub fn allocate(&mut self, dtype: DataType, shape: &[Extent], order: &[usize]) -> View {
+        let layout = Strided::dense_in(shape, order);
+        let buffer = self.add_buffer(Buffer::temporary(layout.elements() * dtype.size()));
         View { buffer, dtype, layout }
     }
 
     /// Room in the arena for this many 32-bit elements.
-    pub fn temporary(&mut self, elements: usize) -> Place {
+    pub fn temporary(&mut self, elements: Extent) -> Place {
         let view = self.allocate(DataType::F32, &[elements], &[0]);
         self.place(&view)
     }
 
     /// The address of a view's first element, for a step of the current unit.
     pub fn place(&mut self, view: &View) -> Place {
-        Place { byte: view.layout.offset * view.dtype.size(), ..self.base(view) }
+        let base = self.base(view);
+        self.advanced(base, view.layout.offset * view.dtype.size())
     }
 
     /// The address from which a view's offset counts, for a step of the current unit.
@@ -178,7 +185,7 @@ impl Lowering<'_> {
 
     /// The same values, dense in `order`.
     pub fn arranged(&mut self, view: View, order: &[usize]) -> View {
-        if view.layout.elements() == 0 || view.is_dense_in(order) {
+        if view.layout.is_dense_in(order) || view.is_empty() {
             return view;
         }
         let arranged = self.allocate(view.dtype, view.shape(), order);
@@ -189,7 +196,7 @@ impl Lowering<'_> {
     /// The same values, dense and row-major in `dtype`, which is their type in the graph.
     pub fn in_own_type(&mut self, view: View, dtype: DataType) -> View {
         let order = row_major(view.shape().len());
-        if view.dtype == dtype || view.layout.elements() == 0 {
+        if view.dtype == dtype || view.is_empty() {
             return self.arranged(view, &order);
         }
         self.convert(&view, Function::narrow(dtype), dtype, &order)
@@ -197,21 +204,34 @@ impl Lowering<'_> {
 
     /// Copies each first view, broadcast, to the second. All have one type.
     pub fn copy(&mut self, pairs: &[(View, View)]) {
-        let mut pieces = Vec::new();
-        for (from, to) in pairs.iter().filter(|(_, to)| to.layout.elements() > 0) {
-            let strides = from.layout.broadcast_to(to.shape()).strides;
-            pieces.push(Piece::new(to.shape(), self.place(from), &strides, self.place(to), &to.layout.strides));
+        let mut boxes = Vec::with_capacity(pairs.len());
+        for (from, to) in pairs.iter().filter(|(_, to)| !to.shape().iter().any(|extent| extent.is_always(0))) {
+            boxes.push(((self.place(from), from.layout.broadcast_to(to.shape())), (self.place(to), to.layout.clone())));
         }
-        self.emit(Copies::new(self.machine, pairs[0].0.dtype.size(), pieces));
+        let (machine, element_size) = (self.machine, pairs[0].0.dtype.size());
+        self.emit(move |instance| {
+            let pieces = boxes.iter().filter_map(|(from, to)| Piece::new(instance, from, to));
+            Copies::new(machine, element_size, pieces.collect())
+        });
     }
 
     /// Reshape, Transpose, Slice and Expand, of which only a Reshape ever needs a copy.
     pub fn rearrange(&mut self, node: &Node) -> Option<View> {
-        let mut view = self.stored(node.inputs[0]);
-        if view.layout.apply(&node.op).is_none() {
-            let order = row_major(view.shape().len());
-            view = self.arranged(view, &order);
+        let view = self.stored(node.inputs[0]);
+        if let Some(layout) = view.layout.after(node) {
+            return Some(view.with(layout));
         }
-        Some(view.with(view.layout.apply(&node.op)?))
+        let mut order = row_major(view.shape().len());
+        // An image that is upsampled by repeating its pixels keeps its channels last.
+        let innermost = view.long_axes().find(|&axis| view.layout.strides[axis].is_always(1));
+        if let Some(axis) = innermost.filter(|&axis| axis == 1 && view.repeats()) {
+            let channels_last = with_innermost(order.clone(), axis);
+            if Strided::dense_in(view.shape(), &channels_last).after(node).is_some() {
+                order = channels_last;
+            }
+        }
+        let copy = self.allocate(view.dtype, view.shape(), &order);
+        self.copy(&[(view, copy.clone())]);
+        Some(copy.with(copy.layout.after(node)?))
     }
 }

@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 mod slab;
+mod subnormals;
 mod values;
 
 use std::ptr::null_mut;
@@ -14,16 +15,14 @@ use abreast_hal::{Result, WeightCache};
 use bytemuck::cast_slice_mut;
 use parking_lot::Mutex;
 
-pub use self::slab::prepare;
-use crate::device::Host;
+use self::subnormals::Subnormals;
 use crate::kernels::gemm::pack::{Pack, Stack};
 use crate::kernels::quantized::{IntegerMatrices, PackIntegers, Zeros};
 use crate::kernels::winograd::POINTS;
 use crate::kernels::winograd::filters::PackFilters;
-use crate::kernels::{Address, Frame, Kernel, Machine, Place, Storage};
-use crate::lower::computed_as;
-use crate::memory::Pages;
-use crate::subnormals::{self, Subnormals};
+use crate::kernels::{Base, Frame, Kernel, Machine, Place, Storage, computed_as};
+use crate::memory::{Address, Meter, Pages};
+use crate::pool::Pool;
 
 /// What is made of a constant. Half-precision values become `f32` first.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -79,12 +78,12 @@ pub struct Weight {
 
 impl Weight {
     /// Where the data is, once it has been prepared.
-    pub fn address(&self) -> Option<Address> {
+    fn address(&self) -> Option<Address> {
         self.prepared.lock().as_ref().map(|(slab, offset)| slab.at(*offset))
     }
 
     /// Whether preparing it made zeros of any subnormal elements.
-    pub fn was_flushed(&self) -> bool {
+    fn was_flushed(&self) -> bool {
         self.was_flushed.load(Relaxed)
     }
 
@@ -105,17 +104,23 @@ impl Weight {
     ///
     /// # Safety
     /// Nothing else uses the [`Self::bytes`] there.
-    unsafe fn prepare(&self, host: &Host, slab: &Arc<Pages>, offset: usize, staging: &mut Option<Pages>) -> Result<()> {
+    unsafe fn prepare(
+        &self,
+        all: &Weights,
+        slab: &Arc<Pages>,
+        offset: usize,
+        staging: &mut Option<Pages>,
+    ) -> Result<()> {
         let mut prepared = self.prepared.lock();
         if prepared.is_some() {
             return Ok(());
         }
         let (target, bytes) = (slab.at(offset), self.dense_bytes());
-        let packer = self.form.packer(Machine { threads: 1, ..host.machine });
+        let packer = self.form.packer(Machine { threads: 1, ..all.machine });
         let source = match staging {
             _ if packer.is_none() => target,
             Some(pages) if pages.len() >= bytes => pages.at(0),
-            _ => staging.insert(Pages::new(bytes, &host.meter)?).at(0),
+            _ => staging.insert(Pages::new(bytes, &all.meter)?).at(0),
         };
         // SAFETY: either place has this much room, which is initialised and this call's own.
         let dense = unsafe { slice::from_raw_parts_mut(source.0, bytes) };
@@ -124,7 +129,8 @@ impl Weight {
             self.was_flushed.store(subnormals::flush(cast_slice_mut(dense)), Relaxed);
         }
         if let Some(packer) = packer {
-            let frame = Frame { buffers: &[source, target].map(Storage::Fixed), arguments: &[], arena: target };
+            let buffers = &[0, 1].map(|index| Storage { base: Base::Argument(index), byte: 0 });
+            let frame = Frame { buffers, arguments: &[source, target], weights: &[], arena: target };
             // SAFETY: the form describes this constant and the target's size. Packers need no scratch.
             (0..packer.tasks()).try_for_each(|task| unsafe { packer.run(&frame, task, null_mut()) })?;
         }
@@ -133,14 +139,59 @@ impl Weight {
     }
 }
 
-#[derive(Default)]
-pub struct Weights(WeightCache<(ConstantId, Form, Subnormals), Weight>);
+/// Weights that are ready for runs.
+pub struct Prepared {
+    weights: Vec<Arc<Weight>>,
+    addresses: Vec<Address>,
+}
+
+impl Prepared {
+    /// Where each is, in the order in which they were given.
+    pub fn addresses(&self) -> &[Address] {
+        &self.addresses
+    }
+
+    /// Whether preparing them made zeros of any subnormal elements.
+    pub fn were_flushed(&self) -> bool {
+        self.weights.iter().any(|weight| weight.was_flushed())
+    }
+}
+
+/// All of a device's weights.
+pub struct Weights {
+    cache: WeightCache<(ConstantId, Form, Subnormals), Weight>,
+    machine: Machine,
+    meter: Meter,
+}
 
 impl Weights {
+    pub fn new(machine: Machine, meter: Meter) -> Self {
+        Self { cache: WeightCache::default(), machine, meter }
+    }
+
     /// The weight for this constant in this form, which may not have been prepared yet.
-    pub fn get(&self, constant: &Constant, form: Form, subnormals: Subnormals) -> Arc<Weight> {
+    pub fn get(&self, constant: &Constant, form: Form) -> Arc<Weight> {
         let is_in_a_product = form != Form::Dense && computed_as(constant.ty().dtype) == DataType::F32;
-        let subnormals = if is_in_a_product { subnormals } else { Subnormals::Keep };
+        self.find(constant, form, if is_in_a_product { Subnormals::Flush } else { Subnormals::Keep })
+    }
+
+    /// Prepares those of `weights` that need it. None is listed twice.
+    pub fn prepare(&self, weights: Vec<Arc<Weight>>, pool: &Pool) -> Result<Prepared> {
+        slab::prepare(self, pool, &weights)?;
+        let addresses = weights.iter().map(|weight| weight.address().expect("it has just been prepared")).collect();
+        Ok(Prepared { weights, addresses })
+    }
+
+    /// The same weights, with their subnormal elements as they are in the model.
+    pub fn prepare_exact(&self, flushed: &Prepared, pool: &Pool) -> Result<Prepared> {
+        let exact = |weight: &Arc<Weight>| match weight.was_flushed() {
+            true => self.find(&weight.constant, weight.form.clone(), Subnormals::Keep),
+            false => weight.clone(),
+        };
+        self.prepare(flushed.weights.iter().map(exact).collect(), pool)
+    }
+
+    fn find(&self, constant: &Constant, form: Form, subnormals: Subnormals) -> Arc<Weight> {
         let make = || {
             Ok::<_, std::convert::Infallible>(Weight {
                 constant: constant.clone(),
@@ -150,7 +201,7 @@ impl Weights {
                 prepared: Mutex::default(),
             })
         };
-        let Ok(weight) = self.0.get_or_make((constant.id(), form.clone(), subnormals), make);
+        let Ok(weight) = self.cache.get_or_make((constant.id(), form.clone(), subnormals), make);
         weight
     }
 }

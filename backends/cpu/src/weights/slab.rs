@@ -6,9 +6,9 @@ use std::sync::{Arc, OnceLock};
 
 use abreast_hal::Result;
 
-use super::Weight;
-use crate::device::Host;
+use super::{Weight, Weights};
 use crate::memory::{CACHE_LINE, Pages};
+use crate::pool::Pool;
 
 /// Bytes to prepare in all, below which waking other threads takes longer than they save.
 const SHARED_BYTES: usize = 256 << 10;
@@ -21,15 +21,15 @@ struct Slot<'a> {
 }
 
 /// Prepares those of `weights` that need it, and lays them out in that order. None is listed twice.
-pub fn prepare(host: &Host, weights: &[Arc<Weight>]) -> Result<()> {
+pub fn prepare(all: &Weights, pool: &Pool, weights: &[Arc<Weight>]) -> Result<()> {
     let (mut slots, mut total) = (Vec::new(), 0usize);
     for weight in weights.iter().filter(|weight| weight.address().is_none()) {
-        let bytes = weight.bytes(host.machine).next_multiple_of(CACHE_LINE);
+        let bytes = weight.bytes(all.machine).next_multiple_of(CACHE_LINE);
         slots.push(Slot { weight, offset: total, bytes });
         total = total.saturating_add(bytes);
     }
-    let slab = Arc::new(Pages::new(total, &host.meter)?);
-    let most_threads = if total < SHARED_BYTES { 1 } else { host.machine.threads };
+    let slab = Arc::new(Pages::new(total, &all.meter)?);
+    let most_threads = if total < SHARED_BYTES { 1 } else { all.machine.threads };
 
     // The system backs the slab only as it is written. So the weights go in rounds, the largest first,
     // each of which frees its staging memory while as much of the slab is still unwritten.
@@ -43,19 +43,19 @@ pub fn prepare(host: &Host, weights: &[Arc<Weight>]) -> Result<()> {
             unwritten -= left[count].bytes;
             count += 1;
         }
-        fill(host, &slab, &left[..count], threads)?;
+        fill(all, pool, &slab, &left[..count], threads)?;
         left = &left[count..];
     }
     Ok(())
 }
 
-fn fill(host: &Host, slab: &Arc<Pages>, slots: &[Slot], threads: usize) -> Result<()> {
+fn fill(all: &Weights, pool: &Pool, slab: &Arc<Pages>, slots: &[Slot], threads: usize) -> Result<()> {
     let (next, failure) = (AtomicUsize::new(0), OnceLock::new());
-    host.pool.run(threads, &|_, _| {
+    pool.run(threads, &|_, _| {
         let mut staging = None;
         while let (None, Some(slot)) = (failure.get(), slots.get(next.fetch_add(1, Relaxed))) {
             // SAFETY: the slab is new, and one thread takes each slot.
-            if let Err(error) = unsafe { slot.weight.prepare(host, slab, slot.offset, &mut staging) } {
+            if let Err(error) = unsafe { slot.weight.prepare(all, slab, slot.offset, &mut staging) } {
                 failure.get_or_init(|| error);
             }
         }

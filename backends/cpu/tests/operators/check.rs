@@ -5,10 +5,11 @@ use std::num::NonZeroUsize;
 use abreast_cpu::{CpuBackend, InstructionSet};
 use abreast_graph::{Graph, Tensor};
 use abreast_hal::backend::Settings;
-use abreast_hal::{Command, Device, Error, MemoryKind, Queue};
+use abreast_hal::{Command, Device, Error, Executable, MemoryKind, Queue};
 use libtest_mimic::Failed;
 
 use crate::case::{Case, Family};
+use crate::symbolic::{generalized, other_symbols, resized};
 
 /// Bytes on both sides of each tensor. As floats they are NaN, so reading them shows too.
 const GUARD: usize = 72;
@@ -18,21 +19,61 @@ const GUARD_BYTE: u8 = 0xff;
 pub fn family(set: InstructionSet, family: Family, cases: u64) -> Result<(), Failed> {
     let queues = [queue(set, 1)?, queue(set, 3)?];
     for seed in 0..cases {
-        let mut case = Case::new(seed);
-        let result = family(&mut case)?;
-        case.escaping.push(result);
-        let graph = case.builder.finish(&case.escaping)?;
-        let actual = run(&queues[usize::from(seed % 3 > 0)], &graph, &case.inputs);
-        let verdict = match (graph.evaluate(&case.inputs), actual) {
-            (Ok(expected), Ok(actual)) => {
-                expected.iter().zip(&actual).try_for_each(|(e, a)| compare(e, a, case.tolerance))
-            }
-            (Err(expected), Err(Error::Graph(actual))) if expected.to_string() == actual.to_string() => Ok(()),
-            (expected, actual) => Err(format!("expected {expected:?}, not {actual:?}")),
-        };
+        let (case, graph) = build(family, seed)?;
+        let queue = &queues[usize::from(seed % 3 > 0)];
+        let verdict = judge(queue, &queue.device().compile(&graph)?, &graph, &case.inputs, case.tolerance);
         verdict.map_err(|fault| format!("seed {seed}: {fault}\n{graph}"))?;
     }
     Ok(())
+}
+
+/// Each case is compiled once with symbolic extents, and is checked at other values of them.
+pub fn instances(family: Family, cases: u64) -> Result<(), Failed> {
+    let queues = [queue(InstructionSet::Portable, 1)?, queue(InstructionSet::Avx512Vnni, 3)?];
+    let (mut served, mut refused) = (0, 0);
+    for seed in 0..cases {
+        let (mut case, graph) = build(family, seed)?;
+        let graph = generalized(&graph, &mut case.random)?;
+        let queue = &queues[usize::from(seed % 3 > 0)];
+        let compiled = queue.device().compile(&graph)?;
+        for symbols in [(); 2].map(|()| other_symbols(&graph, &mut case.random)) {
+            let Some(executable) = compiled.instantiate(&symbols)? else {
+                refused += 1;
+                continue;
+            };
+            served += 1;
+            let graph = graph.at(&symbols).ok_or("an instance of the executable is not one of its graph")?;
+            let inputs = case.inputs.iter().zip(executable.inputs()).map(|(input, ty)| resized(input, ty));
+            let verdict = judge(queue, &executable, &graph, &inputs.collect::<Result<Vec<_>, _>>()?, case.tolerance);
+            verdict.map_err(|fault| format!("seed {seed} at {symbols:?}: {fault}\n{graph}"))?;
+        }
+    }
+    if refused * 20 > served {
+        return Err(format!("compiling split the family: it serves {served} instances, and not {refused}").into());
+    }
+    Ok(())
+}
+
+fn build(family: Family, seed: u64) -> Result<(Case, Graph), Error> {
+    let mut case = Case::new(seed);
+    let result = family(&mut case)?;
+    case.escaping.push(result);
+    let graph = std::mem::take(&mut case.builder).finish(&case.escaping)?;
+    Ok((case, graph))
+}
+
+fn judge(
+    queue: &Queue,
+    executable: &Executable,
+    graph: &Graph,
+    inputs: &[Tensor],
+    tolerance: (f64, f64),
+) -> Result<(), String> {
+    match (graph.evaluate(inputs), run(queue, executable, graph, inputs)) {
+        (Ok(expected), Ok(actual)) => expected.iter().zip(&actual).try_for_each(|(e, a)| compare(e, a, tolerance)),
+        (Err(expected), Err(Error::Graph(actual))) if expected.to_string() == actual.to_string() => Ok(()),
+        (expected, actual) => Err(format!("expected {expected:?}, not {actual:?}")),
+    }
 }
 
 fn queue(set: InstructionSet, threads: usize) -> Result<Queue, Error> {
@@ -41,8 +82,7 @@ fn queue(set: InstructionSet, threads: usize) -> Result<Queue, Error> {
     Device::list(&CpuBackend::capped_at(set), &settings)?[0].queue()
 }
 
-fn run(queue: &Queue, graph: &Graph, inputs: &[Tensor]) -> Result<Vec<Tensor>, Error> {
-    let executable = queue.device().compile(graph)?;
+fn run(queue: &Queue, executable: &Executable, graph: &Graph, inputs: &[Tensor]) -> Result<Vec<Tensor>, Error> {
     let (mut guards, mut buffers) = (Vec::new(), Vec::new());
     for ty in executable.inputs().iter().chain(executable.outputs()) {
         let whole = queue.device().allocate(ty.bytes() + 2 * GUARD, MemoryKind::Device)?;

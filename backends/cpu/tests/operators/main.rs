@@ -1,10 +1,11 @@
-//! Seeded random graphs against the reference, on every instruction set.
+//! Seeded random graphs against the reference, on every instruction set, and as families of shapes.
 
 mod case;
 mod check;
 mod graphs;
 mod products;
 mod streams;
+mod symbolic;
 mod windows;
 
 use abreast_cpu::InstructionSet;
@@ -44,6 +45,9 @@ fn main() {
             let trial = Trial::test(format!("{set:?}::{name}"), move || check::family(set, family, cases));
             trials.push(trial.with_ignored_flag(!InstructionSet::available().contains(&set)));
         }
+    }
+    for &(name, family, cases) in FAMILIES.iter().filter(|(name, ..)| !["long_sum", "empty"].contains(name)) {
+        trials.push(Trial::test(format!("instances::{name}"), move || check::instances(family, cases)));
     }
     libtest_mimic::run(&Arguments::from_args(), trials).exit();
 }

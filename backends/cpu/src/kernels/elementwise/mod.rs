@@ -8,7 +8,7 @@ pub mod function;
 use std::ops::Range;
 use std::ptr::null;
 
-use abreast_graph::Strided;
+use abreast_graph::{Extent, Instance, Size, Strided};
 
 use self::function::{Arguments, Function};
 use super::copy::{by_size, copy_run};
@@ -20,14 +20,14 @@ pub const MAX_TERMS: usize = 48;
 const CHUNK: usize = 1024;
 
 /// One step of an expression, which gives elements of `size` bytes.
-pub struct Term {
+pub struct Term<S: Size = usize> {
     pub size: usize,
-    pub source: Source,
+    pub source: Source<S>,
 }
 
-pub enum Source {
+pub enum Source<S: Size = usize> {
     /// A tensor, with its axes in the order of the result's memory. The offset is in the place.
-    Operand(Place, Strided),
+    Operand(Place, Strided<S>),
     /// A function of earlier terms. Indices beyond its own number of operands are ignored.
     Function(Function, [usize; 3]),
 }
@@ -45,14 +45,13 @@ pub struct Elementwise {
 }
 
 impl Elementwise {
-    pub fn new(machine: Machine, mut terms: Vec<Term>, output: Place, elements: usize) -> Self {
+    pub fn new(machine: Machine, terms: Vec<Term>, output: Place, elements: usize) -> Self {
         assert!(terms.len() <= MAX_TERMS, "an expression is too long");
         let mut cost = 0;
         let mut chunk = CHUNK;
-        for term in &mut terms {
-            match &mut term.source {
+        for term in &terms {
+            match &term.source {
                 Source::Operand(_, layout) => {
-                    *layout = repeating_part(layout);
                     // Chunks that all start at the same phase of an operand can share one copy of it.
                     let period = layout.elements();
                     if period > 1 && period <= CHUNK {
@@ -78,6 +77,16 @@ impl Elementwise {
     }
 }
 
+impl Term<Extent> {
+    pub fn at(&self, instance: &Instance) -> Term {
+        let source = match &self.source {
+            Source::Operand(place, layout) => Source::Operand(*place, repeating_part(layout.at(instance))),
+            &Source::Function(function, operands) => Source::Function(function, operands),
+        };
+        Term { size: self.size, source }
+    }
+}
+
 impl Term {
     /// Whether it reads so many consecutive elements.
     fn is_dense_operand(&self, elements: usize) -> bool {
@@ -86,8 +95,8 @@ impl Term {
 }
 
 /// The layout without the outer axes along which it only repeats. It has at least one axis.
-fn repeating_part(layout: &Strided) -> Strided {
-    let mut part = layout.coalesced();
+fn repeating_part(layout: Strided) -> Strided {
+    let mut part = if matches!(layout.shape[..], [extent] if extent > 1) { layout } else { layout.coalesced() };
     if part.strides.first() == Some(&0) {
         part.shape.remove(0);
         part.strides.remove(0);

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::ptr::null;
 
-use super::element::Arithmetic;
+use super::arithmetic::Arithmetic;
 use super::tile::{TILE_ROWS, Tile};
 use crate::kernels::activation::{Activation, apply_in_place};
 use crate::memory::CACHE_LINE;

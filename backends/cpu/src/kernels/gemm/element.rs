@@ -2,6 +2,7 @@
 
 use abreast_graph::DataType;
 
+use super::arithmetic::{Floats, Pairs, Words};
 use super::block::Block;
 use crate::simd::{Isa, Vector, vectorized};
 
@@ -57,67 +58,10 @@ unsafe fn pairs<V: Vector>(block: &Block) {
     unsafe { block.compute::<V, Pairs>() }
 }
 
-/// An [`Element`] as a type, for the micro-kernel.
-pub trait Arithmetic<V> {
-    /// Steps along the shared dimension in one turn of the inner loop. Where a step is a product and
-    /// a separate integer addition, the compiler would reorder several and run out of registers.
-    const UNROLL: usize;
-
-    fn multiply_add(sum: V, left: V, right: V) -> V;
-    fn add(sum: V, addend: V) -> V;
-}
-
-pub struct Floats;
-
-impl<V: Vector> Arithmetic<V> for Floats {
-    const UNROLL: usize = 4;
-
-    #[inline(always)]
-    fn multiply_add(sum: V, left: V, right: V) -> V {
-        left.mul_add(right, sum)
-    }
-
-    #[inline(always)]
-    fn add(sum: V, addend: V) -> V {
-        sum + addend
-    }
-}
-
-struct Words;
-
-impl<V: Vector> Arithmetic<V> for Words {
-    const UNROLL: usize = 1;
-
-    #[inline(always)]
-    fn multiply_add(sum: V, left: V, right: V) -> V {
-        sum.add_integers(left.multiply_integers(right))
-    }
-
-    #[inline(always)]
-    fn add(sum: V, addend: V) -> V {
-        sum.add_integers(addend)
-    }
-}
-
-struct Pairs;
-
-impl<V: Vector> Arithmetic<V> for Pairs {
-    const UNROLL: usize = 1;
-
-    #[inline(always)]
-    fn multiply_add(sum: V, left: V, right: V) -> V {
-        sum.add_pair_products(left, right)
-    }
-
-    #[inline(always)]
-    fn add(sum: V, addend: V) -> V {
-        sum.add_integers(addend)
-    }
-}
-
 #[cfg(target_arch = "x86_64")]
 mod quads {
-    use super::{Arithmetic, Block, Isa, Vector};
+    use super::{Block, Isa, Vector};
+    use crate::kernels::gemm::arithmetic::Arithmetic;
     use crate::simd::InstructionSet;
     use crate::simd::avx512::Avx512Vnni;
 

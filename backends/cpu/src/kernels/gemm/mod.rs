@@ -1,5 +1,6 @@
 //! Matrix products and convolutions: rows found through a table, times a packed matrix.
 
+pub mod arithmetic;
 pub mod block;
 pub mod element;
 pub mod pack;
@@ -7,6 +8,7 @@ mod tile;
 
 use std::ptr::null;
 use std::slice;
+use std::sync::Arc;
 
 use self::block::{Block, Finish, PASS_DEPTH, RESIDENT_ELEMENTS, advance};
 use self::element::Element;
@@ -47,7 +49,6 @@ impl Epilogue {
 }
 
 /// Where the left matrix's rows are, and where the output's go. Strides count elements.
-#[allow(clippy::large_enum_variant, reason = "there is one for each kernel")]
 pub enum Rows {
     Strided {
         count: usize,
@@ -56,9 +57,11 @@ pub enum Rows {
     },
     /// A row for each position of a window over channels-last images; a segment for each tap.
     Sliding {
-        window: Window,
+        window: Box<Window>,
         left_channels: usize,
         output_channels: usize,
+        /// What a tap outside the image reads: as many zeros as a segment is long.
+        zeros: Arc<[f32]>,
     },
 }
 
@@ -87,6 +90,34 @@ pub struct Batch {
     pub bias: usize,
 }
 
+/// Evenly spaced products: for each axis, outermost first, its extent and the offsets from one product to the next.
+/// With no axes there is one product.
+#[derive(Default)]
+pub struct Batches(Vec<(usize, Batch)>);
+
+impl Batches {
+    pub fn new(axes: impl IntoIterator<Item = (usize, Batch)>) -> Self {
+        Self(axes.into_iter().filter(|&(extent, _)| extent > 1).collect())
+    }
+
+    fn len(&self) -> usize {
+        self.0.iter().map(|(extent, _)| extent).product()
+    }
+
+    fn get(&self, mut index: usize) -> Option<Batch> {
+        let mut batch = Batch::default();
+        for (extent, step) in self.0.iter().rev() {
+            let along = index % extent;
+            index /= extent;
+            batch.left += along * step.left;
+            batch.right += along * step.right;
+            batch.output += along * step.output;
+            batch.bias += along * step.bias;
+        }
+        (index == 0).then_some(batch)
+    }
+}
+
 /// The operands of a [`Gemm`].
 pub struct Product {
     pub element: Element,
@@ -97,7 +128,7 @@ pub struct Product {
     /// As [`pack::Pack`] leaves it.
     pub right: Place,
     pub columns: usize,
-    pub batches: Vec<Batch>,
+    pub batches: Batches,
     pub output: Place,
     pub epilogue: Epilogue,
 }
@@ -108,8 +139,6 @@ pub struct Gemm {
     row_blocks: usize,
     /// A multiple of the panel width.
     block_columns: usize,
-    /// What a tap outside the image reads.
-    zeros: Vec<f32>,
 }
 
 impl Gemm {
@@ -130,10 +159,7 @@ impl Gemm {
         let to_occupy_threads = wanted.min((3 * machine.threads).div_ceil(panels));
         let row_blocks = preferred.max(to_occupy_threads.min(rows / FEWEST_ROWS));
         let block_columns = columns.div_ceil(wanted.div_ceil(row_blocks)).next_multiple_of(machine.isa.panel_width());
-
-        let is_sliding = matches!(product.rows, Rows::Sliding { .. });
-        let zeros = vec![0.0; if is_sliding { product.depth } else { 0 }];
-        Self { product, machine, row_blocks, block_columns, zeros }
+        Self { product, machine, row_blocks, block_columns }
     }
 
     fn column_blocks(&self) -> usize {
@@ -141,7 +167,7 @@ impl Gemm {
     }
 
     /// The batch entry, block of rows and first column of a task.
-    fn locate(&self, task: usize) -> (Option<&Batch>, usize, usize) {
+    fn locate(&self, task: usize) -> (Option<Batch>, usize, usize) {
         let (rest, column_block) = (task / self.column_blocks(), task % self.column_blocks());
         let batch = self.product.batches.get(rest / self.row_blocks);
         (batch, rest % self.row_blocks, column_block * self.block_columns)
@@ -156,7 +182,7 @@ impl Gemm {
                     *offset = row * output_stride;
                 }
             }
-            Rows::Sliding { window, left_channels, output_channels } => {
+            Rows::Sliding { window, left_channels, output_channels, zeros } => {
                 let rows = offsets.len();
                 for (row, run) in window.runs(first..first + rows) {
                     let part = row - first..row - first + run.len();
@@ -170,8 +196,8 @@ impl Gemm {
                             let (inside, x) = if line.is_some() { run.inside(tap) } else { (0..0, 0) };
                             let first = left.wrapping_add((line.unwrap_or(0) + x) * left_channels);
                             let step = window.width().stride * left_channels;
-                            starts[..inside.start].fill(self.zeros.as_ptr());
-                            starts[inside.end..].fill(self.zeros.as_ptr());
+                            starts[..inside.start].fill(zeros.as_ptr());
+                            starts[inside.end..].fill(zeros.as_ptr());
                             for (index, start) in starts[inside].iter_mut().enumerate() {
                                 *start = first.wrapping_add(index * step);
                             }
@@ -202,7 +228,7 @@ impl Kernel for Gemm {
     }
 
     fn prefetch_tables(&self) {
-        prefetch_value(&self.product.batches[..]);
+        prefetch_value(&self.product.batches.0[..]);
         prefetch_value(&self.product.epilogue.activations[..]);
     }
 

@@ -3,12 +3,16 @@
 //! A panel is a few vectors of columns, row after row. The last one is only as wide as it must be,
 //! and is padded with zeros to whole vectors.
 
+use std::ops::Range;
+
+use abreast_graph::{Extent, Instance, Size, Strided};
+
 use crate::kernels::copy::transpose;
 use crate::kernels::{Frame, Kernel, Machine, Outcome, Place, STREAMED, share};
 use crate::simd::{Isa, Vector, vectorized};
 
 /// A matrix's extents, and its strides in elements.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy)]
 pub struct Matrix {
     pub rows: usize,
     pub columns: usize,
@@ -69,26 +73,53 @@ impl Matrix {
 
 /// Several matrices to pack, each a stack of equally shaped segments.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Stack {
-    pub segment: Matrix,
-    /// Where each segment starts, within a matrix.
-    pub segment_offsets: Vec<isize>,
-    /// Where each matrix starts.
-    pub matrix_offsets: Vec<isize>,
+pub struct Stack<S: Size = usize> {
+    /// The axes along which the matrices lie, then those along which a matrix's segments do, then rows and columns.
+    pub layout: Strided<S>,
+    pub matrix_axes: usize,
+}
+
+impl<S: Size> Stack<S> {
+    /// Elements from one packed matrix to the next.
+    pub fn packed_stride(&self, isa: Isa) -> S {
+        let last = self.layout.shape.len() - 1;
+        let columns = self.layout.shape[last].extent().next_multiple_of(isa.lanes());
+        S::from_extent(columns * self.count(self.matrix_axes..last))
+    }
+
+    pub fn packed_len(&self, isa: Isa) -> S {
+        S::from_extent(self.packed_stride(isa).extent() * self.count(0..self.matrix_axes))
+    }
+
+    fn count(&self, axes: Range<usize>) -> S {
+        S::from_extent(self.layout.shape[axes].iter().map(|extent| extent.extent()).product())
+    }
+}
+
+impl Stack<Extent> {
+    pub fn at(&self, instance: &Instance) -> Stack {
+        Stack { layout: self.layout.at(instance), matrix_axes: self.matrix_axes }
+    }
 }
 
 impl Stack {
-    /// Elements from one packed matrix to the next.
-    pub fn packed_stride(&self, isa: Isa) -> usize {
-        self.depth() * self.segment.columns.next_multiple_of(isa.lanes())
+    fn segment_axes(&self) -> Range<usize> {
+        self.matrix_axes..self.layout.shape.len() - 2
     }
 
-    pub fn packed_len(&self, isa: Isa) -> usize {
-        self.packed_stride(isa) * self.matrix_offsets.len()
+    fn segment(&self) -> Matrix {
+        let (Strided { shape, strides, .. }, row) = (&self.layout, self.segment_axes().end);
+        Matrix { rows: shape[row], columns: shape[row + 1], row_stride: strides[row], column_stride: strides[row + 1] }
     }
 
-    fn depth(&self) -> usize {
-        self.segment.rows * self.segment_offsets.len()
+    /// The offset of the element with this row-major index among some of the axes.
+    fn offset(&self, axes: Range<usize>, mut index: usize) -> isize {
+        let mut offset = 0;
+        for axis in axes.rev() {
+            offset += (index % self.layout.shape[axis]) as isize * self.layout.strides[axis];
+            index /= self.layout.shape[axis];
+        }
+        offset
     }
 }
 
@@ -101,11 +132,11 @@ pub struct Pack {
 
 impl Pack {
     fn panels_per_matrix(&self) -> usize {
-        self.stack.segment.columns.div_ceil(self.machine.isa.panel_width())
+        self.stack.segment().columns.div_ceil(self.machine.isa.panel_width())
     }
 
     fn panels(&self) -> usize {
-        self.panels_per_matrix() * self.stack.matrix_offsets.len()
+        self.panels_per_matrix() * self.stack.count(0..self.stack.matrix_axes)
     }
 }
 
@@ -121,11 +152,12 @@ impl Kernel for Pack {
     unsafe fn run(&self, frame: &Frame, task: usize, _: *mut u8) -> Outcome {
         let (isa, stack) = (self.machine.isa, &self.stack);
         let (per_matrix, width) = (self.panels_per_matrix(), isa.panel_width());
-        let stride = stack.packed_stride(isa);
+        let (stride, depth) = (stack.packed_stride(isa), stack.count(stack.segment_axes()) * stack.segment().rows);
+        let first = frame.read::<f32>(self.source).wrapping_add(stack.layout.offset);
         for panel in share(self.panels(), self.tasks(), task) {
             let (matrix, column) = (panel / per_matrix, panel % per_matrix * width);
-            let source = frame.read::<f32>(self.source).wrapping_offset(stack.matrix_offsets[matrix]);
-            let target = frame.write::<f32>(self.target).wrapping_add(matrix * stride + column * stack.depth());
+            let source = first.wrapping_offset(stack.offset(0..stack.matrix_axes, matrix));
+            let target = frame.write::<f32>(self.target).wrapping_add(matrix * stride + column * depth);
             // SAFETY: tasks write distinct panels of a target that holds `packed_len` elements.
             unsafe { vectorized!(isa, pack_segments(stack, source, column, target)) };
         }
@@ -135,8 +167,10 @@ impl Kernel for Pack {
 
 #[inline(always)]
 unsafe fn pack_segments<V: Vector>(stack: &Stack, source: *const f32, column: usize, mut target: *mut f32) {
-    for &offset in &stack.segment_offsets {
+    let segment = stack.segment();
+    for index in 0..stack.count(stack.segment_axes()) {
+        let source = source.wrapping_offset(stack.offset(stack.segment_axes(), index));
         // SAFETY: the caller's.
-        target = unsafe { stack.segment.pack_panel::<V>(source.wrapping_offset(offset), column, target) };
+        target = unsafe { segment.pack_panel::<V>(source, column, target) };
     }
 }

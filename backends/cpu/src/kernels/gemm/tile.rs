@@ -1,6 +1,6 @@
 //! The micro-kernel: a tile of up to six rows by one panel, summed in registers.
 
-use super::element::Arithmetic;
+use super::arithmetic::Arithmetic;
 use crate::simd::{Vector, prefetch};
 
 /// Rows in a full tile. With two vectors across they fill AVX2's registers, with four AVX-512's.

@@ -12,12 +12,12 @@ use std::ops::Range;
 use std::ptr::null;
 use std::sync::{Arc, OnceLock};
 
-use abreast_graph::{Constant, DataType, Op, Result, Tensor, ops::Cast};
+use abreast_graph::{Constant, DataType, Op, Result, Size, Tensor, ops::Cast};
 
 use super::activation::apply_in_place;
 use super::gemm::Epilogue;
+use super::gemm::arithmetic::Floats;
 use super::gemm::block::{Block, Finish};
-use super::gemm::element::Floats;
 use super::row::{dot, for_each_vector};
 use super::window::Window;
 use super::{Frame, Kernel, Machine, Outcome, Place, STREAMED, share};
@@ -25,11 +25,34 @@ use crate::simd::{Vector, vectorized};
 
 pub const POINTS: usize = 36;
 /// The side of an output tile.
-const SIDE: usize = 4;
+pub const SIDE: usize = 4;
 /// Tiles that one task takes through all three stages.
 const FUSED_TILES: usize = 24;
+/// Fewer tiles don't make up for reading four times the weights.
+pub const FEWEST_TILES: usize = 12;
 
-/// The extents of a convolution, which are all that decide whether this method suits it.
+/// Whether this is clearly faster than the direct method, for so many output pixels in so many tiles.
+pub fn pays_off(pixels: usize, tiles: usize, channels: usize, filters: usize) -> bool {
+    /// What moving one element through a transform costs, in multiplications.
+    const TRANSFORM: f64 = 14.0;
+    let (channels, filters) = (channels as f64, filters as f64);
+    let direct = 9.0 * pixels as f64 * channels * filters;
+    let transformed = POINTS as f64 * tiles as f64 * (channels * filters + TRANSFORM * (channels + filters));
+    tiles >= FEWEST_TILES && transformed < 0.75 * direct
+}
+
+/// From this many tiles on, there are enough for each thread to take its own through all three stages.
+pub fn fewest_tiles_to_fuse(machine: Machine) -> usize {
+    4 * FUSED_TILES * machine.threads
+}
+
+/// Elements from one point's matrix to the next. The extra cache line keeps the 36 from
+/// competing for the same cache sets.
+pub fn point_stride<S: Size>(tiles: S, columns: usize) -> S {
+    S::from_extent((tiles.extent() * columns).next_multiple_of(32) + 16)
+}
+
+/// The extents of a convolution.
 #[derive(Clone, Copy)]
 pub struct Shape {
     /// Two-dimensional, 3x3, with no stride or dilation.
@@ -44,31 +67,8 @@ impl Shape {
         (height.positions.div_ceil(SIDE), width.positions.div_ceil(SIDE))
     }
 
-    pub fn tiles(&self) -> usize {
+    fn tiles(&self) -> usize {
         self.window.batch * self.grid().0 * self.grid().1
-    }
-
-    /// Whether this is clearly faster than the direct method.
-    pub fn pays_off(&self) -> bool {
-        /// What moving one element through a transform costs, in multiplications.
-        const TRANSFORM: f64 = 14.0;
-        /// Fewer tiles don't make up for reading four times the weights.
-        const FEWEST_TILES: usize = 12;
-        let (channels, filters) = (self.channels as f64, self.filters as f64);
-        let direct = 9.0 * self.window.positions() as f64 * channels * filters;
-        let transformed = (POINTS * self.tiles()) as f64 * (channels * filters + TRANSFORM * (channels + filters));
-        self.tiles() >= FEWEST_TILES && transformed < 0.75 * direct
-    }
-
-    /// Whether there are tiles enough for each thread to take its own through all three stages.
-    pub fn suits_fusing(&self, machine: Machine) -> bool {
-        self.tiles() >= 4 * FUSED_TILES * machine.threads
-    }
-
-    /// Elements from one point's matrix to the next. The extra cache line keeps the 36 from
-    /// competing for the same cache sets.
-    pub fn point_stride(tiles: usize, columns: usize) -> usize {
-        (tiles * columns).next_multiple_of(32) + 16
     }
 
     /// A tile's image, and the row and column of its first output.
@@ -78,10 +78,9 @@ impl Shape {
     }
 }
 
-/// What the stages of one convolution share.
+/// What the stages of one convolution share, in every instance.
 pub struct Convolution {
     pub machine: Machine,
-    pub shape: Shape,
     pub input: Place,
     pub output: Place,
     pub epilogue: Epilogue,
@@ -92,6 +91,7 @@ pub struct Convolution {
     pub loaded_weights: OnceLock<Result<Tensor>>,
 }
 
+#[derive(Clone, Copy)]
 pub enum Stage {
     /// Writes `[points, tiles, channels]`.
     Input(Place),
@@ -103,6 +103,7 @@ pub enum Stage {
 
 pub struct Winograd {
     pub convolution: Arc<Convolution>,
+    pub shape: Shape,
     pub stage: Stage,
 }
 
@@ -116,7 +117,7 @@ impl Kernel for Winograd {
     }
 
     fn tasks(&self) -> usize {
-        let Convolution { machine, shape, .. } = &*self.convolution;
+        let (machine, shape) = (self.convolution.machine, &self.shape);
         match self.stage {
             Stage::Fused(_) => shape.tiles().div_ceil(FUSED_TILES),
             _ => machine.tasks_for(POINTS * shape.tiles() * shape.channels, STREAMED).min(shape.tiles()),
@@ -124,8 +125,8 @@ impl Kernel for Winograd {
     }
 
     fn scratch_bytes(&self) -> usize {
-        let Shape { channels, filters, .. } = self.convolution.shape;
-        let per_point = Shape::point_stride(FUSED_TILES, channels) + Shape::point_stride(FUSED_TILES, filters);
+        let Shape { channels, filters, .. } = self.shape;
+        let per_point = point_stride(FUSED_TILES, channels) + point_stride(FUSED_TILES, filters);
         if matches!(self.stage, Stage::Fused(_)) { POINTS * per_point * size_of::<f32>() } else { 0 }
     }
 
@@ -137,26 +138,25 @@ impl Kernel for Winograd {
 
 #[inline(always)]
 unsafe fn run_stage<V: Vector>(kernel: &Winograd, frame: &Frame, task: usize, scratch: *mut f32) -> Outcome {
-    let convolution = &*kernel.convolution;
-    let shape @ Shape { channels, filters, .. } = convolution.shape;
+    let shape @ Shape { channels, filters, .. } = kernel.shape;
     let tiles = share(shape.tiles(), kernel.tasks(), task);
     let held = if matches!(kernel.stage, Stage::Fused(_)) { FUSED_TILES } else { shape.tiles() };
-    let (input_stride, product_stride) = (Shape::point_stride(held, channels), Shape::point_stride(held, filters));
+    let (input_stride, product_stride) = (point_stride(held, channels), point_stride(held, filters));
     // SAFETY: the buffers and the scratch area have the layouts that `Stage` gives.
     unsafe {
         match kernel.stage {
             Stage::Input(points) => {
                 let points = frame.write::<f32>(points).add(tiles.start * channels);
-                convolution.transform_input::<V>(frame, tiles, points, input_stride);
+                kernel.transform_input::<V>(frame, tiles, points, input_stride);
                 Ok(())
             }
             Stage::Output(products) => {
                 let products = frame.read::<f32>(products).add(tiles.start * filters);
-                convolution.transform_output::<V>(frame, tiles, products, product_stride)
+                kernel.transform_output::<V>(frame, tiles, products, product_stride)
             }
             Stage::Fused(packed) => {
                 let products = scratch.add(POINTS * input_stride);
-                convolution.transform_input::<V>(frame, tiles.clone(), scratch, input_stride);
+                kernel.transform_input::<V>(frame, tiles.clone(), scratch, input_stride);
                 let row_offsets: [usize; FUSED_TILES] = std::array::from_fn(|row| row * filters);
                 let packed_stride = channels * filters.next_multiple_of(V::LANES);
                 for point in 0..POINTS {
@@ -175,18 +175,18 @@ unsafe fn run_stage<V: Vector>(kernel: &Winograd, frame: &Frame, task: usize, sc
                     };
                     block.compute::<V, Floats>();
                 }
-                convolution.transform_output::<V>(frame, tiles, products, product_stride)
+                kernel.transform_output::<V>(frame, tiles, products, product_stride)
             }
         }
     }
 }
 
-impl Convolution {
+impl Winograd {
     /// The 6x6 pixels under a tile.
     fn pixels(&self, frame: &Frame, tile: usize) -> [[*const f32; 6]; 6] {
         let [_, height, width] = &self.shape.window.axes;
         let (image, top, left) = self.shape.locate(tile);
-        let input = frame.read::<f32>(self.input);
+        let input = frame.read::<f32>(self.convolution.input);
         let mut pixels = [[null(); 6]; 6];
         for (row, line) in pixels.iter_mut().enumerate() {
             for (column, pixel) in line.iter_mut().enumerate() {
@@ -194,7 +194,7 @@ impl Convolution {
                     (Some(y), Some(x)) => {
                         input.wrapping_add(((image * height.input + y) * width.input + x) * self.shape.channels)
                     }
-                    _ => self.zeros.as_ptr(),
+                    _ => self.convolution.zeros.as_ptr(),
                 };
             }
         }
@@ -239,8 +239,8 @@ impl Convolution {
         stride: usize,
     ) -> Outcome {
         let [_, height, width] = &self.shape.window.axes;
-        let (filters, output) = (self.shape.filters, frame.write::<f32>(self.output));
-        let finish = self.epilogue.resolve(frame, 0, 0);
+        let (filters, output) = (self.shape.filters, frame.write::<f32>(self.convolution.output));
+        let finish = self.convolution.epilogue.resolve(frame, 0, 0);
         V::outline(
             #[inline(always)]
             // SAFETY: the caller's; the parts of a tile that overhang the output are left out.
@@ -290,9 +290,10 @@ impl Convolution {
     #[cold]
     unsafe fn recompute(&self, frame: &Frame, tile: usize, lines: &[usize], columns: usize) -> Outcome {
         let widen = Op::from(Cast { to: DataType::F32, saturate: false });
-        let weights = self.loaded_weights.get_or_init(|| widen.evaluate(&[self.weights.tensor()?]));
+        let weights =
+            self.convolution.loaded_weights.get_or_init(|| widen.evaluate(&[self.convolution.weights.tensor()?]));
         let weights = weights.as_ref().map_err(Clone::clone)?.as_slice::<f32>()?;
-        let (pixels, finish) = (self.pixels(frame, tile), self.epilogue.resolve(frame, 0, 0));
+        let (pixels, finish) = (self.pixels(frame, tile), self.convolution.epilogue.resolve(frame, 0, 0));
         let mut patch = vec![0.0; 9 * self.shape.channels];
         for (y, x) in (0..lines.len()).flat_map(|y| (0..columns).map(move |x| (y, x))) {
             for (index, value) in patch.iter_mut().enumerate() {
@@ -301,9 +302,14 @@ impl Convolution {
             }
             let pixel = lines[y] + x * self.shape.filters;
             for (filter, weights) in weights.chunks_exact(patch.len()).enumerate() {
-                let output = frame.write::<f32>(self.output);
+                let output = frame.write::<f32>(self.convolution.output);
                 // SAFETY: the pixel is one of this tile's.
-                unsafe { vectorized!(self.machine.isa, store_dot(&patch, weights, &finish, output, pixel, filter)) };
+                unsafe {
+                    vectorized!(
+                        self.convolution.machine.isa,
+                        store_dot(&patch, weights, &finish, output, pixel, filter)
+                    )
+                };
             }
         }
         Ok(())

@@ -8,74 +8,58 @@
 use std::sync::OnceLock;
 
 use abreast_graph::ops::{Binary, Reduction, Unary};
-use abreast_graph::{DataType, Extremes, Graph, Magnitudes, Node, Op};
+use abreast_graph::{DataType, Extent, Extremes, Graph, Instance, Magnitudes, Node, Op};
 use abreast_hal::Result;
 
-use crate::device::Host;
-use crate::graph::Program;
-use crate::lower::lower;
+use crate::host::Host;
+use crate::weights::Prepared;
 
 /// No input or constant up to this size, nor a few of them together, brings a subnormal number near an ordinary one.
 const MODERATE: f64 = (1 << 20) as f64;
 
-/// What becomes of the subnormal weights and biases of products.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Subnormals {
-    Flush,
-    Keep,
-}
-
-/// Makes zeros of subnormal weights, unless all the others are tiny too. Returns whether it did.
-pub fn flush(weights: &mut [f32]) -> bool {
-    /// Beside a weight of this size, a subnormal one is 2⁻⁶⁴ or less.
-    const DOMINANT: f32 = f32::MIN_POSITIVE * (1u128 << 64) as f32;
-    // With no early exit, the search is vectorised.
-    let has_any = weights.iter().fold(false, |found, weight| found | weight.is_subnormal());
-    let flushes = has_any && weights.iter().any(|weight| weight.abs() >= DOMINANT);
-    if flushes {
-        weights.iter_mut().filter(|weight| weight.is_subnormal()).for_each(|weight| *weight = 0.0);
-    }
-    flushes
-}
-
-/// A graph whose weights were flushed, to be compiled again with exact ones when a run first needs that.
+/// The exact weights of a graph whose own were flushed. They are prepared when a run first needs them.
 pub struct Exact {
-    graph: Graph,
+    /// The position and the elements of each `f32` input.
+    inputs: Vec<(usize, Extent)>,
     is_always_needed: bool,
-    program: OnceLock<Program>,
+    weights: OnceLock<Prepared>,
 }
 
 impl Exact {
     pub fn new(graph: &Graph, magnitudes: &Magnitudes) -> Result<Self> {
         let is_unbounded = |dtype| matches!(dtype, DataType::F64 | DataType::BF16);
-        let mut is_always_needed = graph.inputs().iter().any(|&input| is_unbounded(graph.ty(input).dtype))
+        let mut is_always_needed = graph.inputs().iter().any(|&input| is_unbounded(graph.dtype(input)))
             || graph.nodes().iter().any(|node| magnifies(graph, node));
         for constant in graph.nodes().iter().flat_map(|node| &node.inputs).filter_map(|&input| graph.constant(input)) {
             is_always_needed =
                 is_always_needed || constant.ty().dtype.is_float() && magnitudes.of(constant)? > MODERATE;
         }
-        Ok(Self { graph: graph.clone(), is_always_needed, program: OnceLock::new() })
+        let types = graph.inputs().iter().map(|&input| graph.symbolic_ty(input)).enumerate();
+        let floats = types.filter(|(_, ty)| ty.dtype == DataType::F32);
+        let inputs = floats.map(|(position, ty)| (position, ty.elements())).collect();
+        Ok(Self { inputs, is_always_needed, weights: OnceLock::new() })
     }
 
     /// Whether a run needs the exact weights. `input` gives an `f32` input, from its position and its length.
-    pub fn is_needed<'a>(&self, input: impl Fn(usize, usize) -> &'a [f32]) -> bool {
-        let is_large = |(position, &value)| {
-            let ty = self.graph.ty(value);
-            if ty.dtype != DataType::F32 || ty.elements() == 0 {
+    pub fn is_needed<'a>(&self, instance: &Instance, input: impl Fn(usize, usize) -> &'a [f32]) -> bool {
+        let is_large = |&(position, elements): &(usize, Extent)| {
+            let elements = instance.size(elements);
+            if elements == 0 {
                 return false;
             }
-            let Extremes { greatest, has_non_finite } = Extremes::of(input(position, ty.elements()));
+            let Extremes { greatest, has_non_finite } = Extremes::of(input(position, elements));
             has_non_finite || f64::from(greatest) > MODERATE
         };
-        self.is_always_needed || self.graph.inputs().iter().enumerate().any(is_large)
+        self.is_always_needed || self.inputs.iter().any(is_large)
     }
 
-    pub fn program(&self, host: &Host) -> Result<&Program> {
-        if let Some(program) = self.program.get() {
-            return Ok(program);
+    /// The weights that stand in for `flushed`.
+    pub fn weights(&self, flushed: &Prepared, host: &Host) -> Result<&Prepared> {
+        if let Some(weights) = self.weights.get() {
+            return Ok(weights);
         }
-        let program = lower(&self.graph, host, Subnormals::Keep)?;
-        Ok(self.program.get_or_init(|| program))
+        let weights = host.weights.prepare_exact(flushed, &host.pool)?;
+        Ok(self.weights.get_or_init(|| weights))
     }
 }
 
@@ -91,9 +75,9 @@ fn magnifies(graph: &Graph, node: &Node) -> bool {
             let divisor = graph.constant(node.inputs[1]).and_then(|divisor| divisor.scalar());
             divisor.is_none_or(|divisor| divisor.abs() * MODERATE < 1.0)
         }
-        Op::Binary(_) | Op::ArgReduce(_) | Op::TopK(_) => graph.ty(node.inputs[0]).dtype.is_float(),
+        Op::Binary(_) | Op::ArgReduce(_) | Op::TopK(_) => graph.dtype(node.inputs[0]).is_float(),
         Op::Cast(cast) => {
-            let from = graph.ty(node.inputs[0]).dtype;
+            let from = graph.dtype(node.inputs[0]);
             if from.is_float() { cast.to == DataType::Bool } else { cast.to.is_float() && from.size() > 2 }
         }
         Op::Reduce(reduce) => reduce.kind == Reduction::Product,
