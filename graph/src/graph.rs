@@ -106,6 +106,8 @@ pub(crate) enum Role {
     Input,
     Constant(Constant),
     Result(NodeId),
+    /// A builder knows its elements as extents. No graph has one.
+    Known,
 }
 
 impl Value {

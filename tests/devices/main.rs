@@ -6,6 +6,7 @@
 //! - `ABREAST_REQUIRE_DRIVERS`: drivers whose absence is a failure.
 //! - `ABREAST_REWRITE_DOCS`: bring the lists in `tests/passing` up to date, for the cases that run.
 
+mod families;
 mod models;
 mod one_card;
 mod operator_page;
@@ -13,6 +14,8 @@ mod pairs;
 #[path = "../passing/mod.rs"]
 mod passing;
 mod splits;
+#[path = "../text_model/mod.rs"]
+mod text_model;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -131,6 +134,7 @@ fn main() {
     for backend in ["cpu", "cuda", "vulkan", "opencl"] {
         all.extend(CASE_FOLDERS.map(|folder| onnx_cases(&bench, backend, folder)));
         all.extend(models::trials(&bench, backend));
+        all.extend(families::trials(&bench, backend));
     }
     all.extend(["cuda", "vulkan", "opencl"].into_iter().flat_map(|backend| splits::trials(&bench, backend)));
     all.extend(one_card::trials(&bench));

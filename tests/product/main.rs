@@ -24,4 +24,5 @@ mod stand_in;
 mod state;
 mod streams;
 mod support;
+#[path = "../text_model/mod.rs"]
 mod text_model;

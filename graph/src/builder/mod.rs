@@ -1,7 +1,13 @@
 //! The one way to make a [`Graph`]: every node is checked, and folded if it can be, as it is added.
 
+mod numbers;
+mod shape_value;
 mod shorthand;
 
+use std::collections::HashMap;
+
+use self::numbers::Known;
+pub(crate) use self::shape_value::ShapeValue;
 use crate::constant::Constant;
 use crate::error::{Result, ensure};
 use crate::graph::{Graph, Node, NodeId, Origin, Role, Value, ValueId};
@@ -38,6 +44,8 @@ pub struct Builder {
     origin: Origin,
     pub(crate) allows_half: bool,
     family: Family,
+    /// The small tensors whose elements are symbolic.
+    known: HashMap<ValueId, Known>,
     /// How many operators have been applied, folded ones included.
     applied: usize,
 }
@@ -112,6 +120,15 @@ impl Builder {
         }
         if self.symbolic_ty(operands[0]).is_always(&ty) && op.is_identity_when_type_is_kept() {
             return Ok(operands[0]);
+        }
+        if operands.iter().any(|operand| self.known.contains_key(operand)) {
+            if symbolic.is_none()
+                && !ty.is_symbolic()
+                && let Some(folded) = self.fold_known(&op, &operands, ty.fix())?
+            {
+                return Ok(folded);
+            }
+            operands = operands.into_iter().map(|operand| self.for_device(operand)).collect::<Result<_>>()?;
         }
         let constants: Option<Vec<Constant>> =
             operands.iter().map(|&operand| self.as_constant(operand).cloned()).collect();

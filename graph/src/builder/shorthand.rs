@@ -58,18 +58,13 @@ impl Builder {
 
     /// A tensor with `value` everywhere.
     pub fn full(&mut self, dtype: DataType, shape: &[usize], value: f64) -> Result<ValueId> {
-        let scalar = self.scalar(dtype, value)?;
-        self.expand(scalar, shape)
+        self.filled(dtype, &extents(shape), value)
     }
 
-    /// The `I64` numbers `0..count`, along `axis` of a tensor with `rank` axes.
-    pub fn iota(&mut self, count: usize, axis: usize, rank: usize) -> Result<ValueId> {
-        let numbers = Tensor::build(TensorType::new(DataType::I64, [count]), |bytes| {
-            bytemuck::cast_slice_mut(bytes).iter_mut().zip(0i64..).for_each(|(slot, number)| *slot = number);
-            Ok::<_, crate::Error>(())
-        })?;
-        let numbers = self.constant(numbers);
-        self.along(numbers, axis, rank)
+    /// Like [`full`](Self::full), for a shape that may be symbolic.
+    pub fn filled(&mut self, dtype: DataType, shape: &[Extent], value: f64) -> Result<ValueId> {
+        let scalar = self.scalar(dtype, value)?;
+        self.expand_to(scalar, shape)
     }
 
     /// `x` where `condition` holds, else `number`.

@@ -11,14 +11,14 @@ pub(super) fn by_token(b: &mut Builder, x: ValueId, heads: impl FnOnce() -> Resu
     if b.rank(x) == 4 {
         return b.transpose(x, &SWAP_TOKENS_AND_HEADS);
     }
-    let ([batch, tokens, width], heads) = (b.extents(x)?, heads()?);
-    b.reshape(x, &[batch, tokens, heads, width / heads.max(1)])
+    let ([batch, tokens, width], heads) = (b.dims_of_rank(x)?, heads()?);
+    b.reshape_to(x, &[batch, tokens, heads.into(), width / heads.max(1)])
 }
 
 /// Undoes [`by_token`] for an operand of this rank.
 pub(super) fn as_given(b: &mut Builder, x: ValueId, rank: usize) -> Result<ValueId> {
-    let [batch, tokens, heads, depth] = b.extents(x)?;
-    if rank == 4 { b.transpose(x, &SWAP_TOKENS_AND_HEADS) } else { b.reshape(x, &[batch, tokens, heads * depth]) }
+    let [batch, tokens, heads, depth] = b.dims_of_rank(x)?;
+    if rank == 4 { b.transpose(x, &SWAP_TOKENS_AND_HEADS) } else { b.reshape_to(x, &[batch, tokens, heads * depth]) }
 }
 
 /// New keys or values after those of a cache: by token, and by head as the next cache.
@@ -33,14 +33,19 @@ pub(super) fn after_past(b: &mut Builder, new: ValueId, past: Option<ValueId>) -
 pub(super) struct Mask {
     pub(super) additive: Option<ValueId>,
     dtype: DataType,
-    queries: usize,
-    pub(super) keys: usize,
+    queries: Extent,
+    pub(super) keys: Extent,
 }
 
 impl Mask {
     /// No mask, for these queries and keys, which are by token.
     pub(super) fn new(b: &Builder, q: ValueId, k: ValueId) -> Result<Self> {
-        Ok(Self { additive: None, dtype: b.dtype(q), queries: b.extents::<4>(q)?[1], keys: b.extents::<4>(k)?[1] })
+        Ok(Self {
+            additive: None,
+            dtype: b.dtype(q),
+            queries: b.dims_of_rank::<4>(q)?[1],
+            keys: b.dims_of_rank::<4>(k)?[1],
+        })
     }
 
     pub(super) fn add(&mut self, b: &mut Builder, bias: ValueId) -> Result<()> {
@@ -59,11 +64,11 @@ impl Mask {
     /// Adds a key after the last, and gives it these scores, which have four axes.
     pub(super) fn append_key(&mut self, b: &mut Builder, scores: ValueId) -> Result<()> {
         let so_far = self.additive.map_or_else(|| b.scalar(self.dtype, 0.0), Ok)?;
-        let mut shape = broadcast_shapes(&b.ty(so_far).shape, &b.ty(scores).shape)?;
+        let mut shape = broadcast_shapes(&b.symbolic_ty(so_far).shape, &b.symbolic_ty(scores).shape)?;
         let mut parts = [so_far, b.cast(scores, self.dtype)?];
-        for (part, keys) in parts.iter_mut().zip([self.keys, 1]) {
+        for (part, keys) in parts.iter_mut().zip([self.keys, Extent::ONE]) {
             shape[3] = keys;
-            *part = b.expand(*part, &shape)?;
+            *part = b.expand_to(*part, &shape)?;
         }
         self.additive = Some(b.concat(&parts, 3)?);
         self.keys += 1;
@@ -107,8 +112,8 @@ pub(super) fn attend(
     mask: &Mask,
     shown: Option<usize>,
 ) -> Result<(ValueId, Option<ValueId>)> {
-    let [batch, _, heads, depth] = b.extents(qkv[0])?;
-    let scale = node.float("scale")?.filter(|&scale| scale != 0.0).unwrap_or((depth as f32).sqrt().recip());
+    let [batch, _, heads, depth] = b.dims_of_rank(qkv[0])?;
+    let scale = node.float("scale")?.filter(|&scale| scale != 0.0).unwrap_or((depth.fix() as f32).sqrt().recip());
     let cap = f64::from(node.float_or("softcap", 0.0)?);
     if cap <= 0.0 && shown.is_none() {
         let op = Attention { scale, zero_nan_rows: mask.additive.is_some() };
@@ -117,10 +122,10 @@ pub(super) fn attend(
     let [queries, keys, values] = qkv.map(|x| {
         let x = b.widen(x)?;
         let x = b.transpose(x, &SWAP_TOKENS_AND_HEADS)?;
-        let [_, groups, tokens, depth] = b.extents(x)?;
+        let [_, groups, tokens, depth] = b.dims_of_rank(x)?;
         let x = b.unsqueeze(x, 2)?;
-        let x = b.expand(x, &[batch, groups, heads / groups.max(1), tokens, depth])?;
-        b.reshape(x, &[batch, heads, tokens, depth])
+        let x = b.expand_to(x, &[batch, groups, heads / groups.max(1), tokens, depth])?;
+        b.reshape_to(x, &[batch, heads, tokens, depth])
     });
     let product = b.matmul(queries?, keys?, false, true)?;
     let scores = b.scaled(product, scale.into())?;
@@ -158,11 +163,11 @@ pub(super) fn attention(b: &mut Builder, node: &Call) -> Result<Vec<ValueId>> {
         let given = super::pad::to_extent(b, given, 3, mask.keys, if is_boolean { 0.0 } else { f64::NEG_INFINITY })?;
         if is_boolean { mask.allow(b, given, f64::NEG_INFINITY)? } else { mask.add(b, given)? }
     }
-    let mut offset = b.scalar(DataType::I64, (mask.keys - b.ty(key).shape[1]) as f64)?;
+    let mut offset = b.number(DataType::I64, mask.keys - b.dim(key, 1))?;
     if let Some(lengths) = node.optional(6) {
         let valid = mask.within(b, lengths)?;
         mask.allow(b, valid, f64::NEG_INFINITY)?;
-        offset = b.with_scalar(Binary::Sub, lengths, mask.queries as f64)?;
+        offset = b.with_number(Binary::Sub, lengths, mask.queries)?;
     }
     let bound = |name| Ok::<_, crate::Error>(node.int(name)?.filter(|&size| size >= 0));
     let after = if node.flag("is_causal", false)? { Some(0) } else { bound("right_window_size")? };

@@ -4,16 +4,20 @@ use std::cell::{Cell, RefCell};
 use std::ops::Deref;
 
 use super::NEWEST_OPSET;
+use crate::builder::ShapeValue;
 use crate::constant::Constant;
 use crate::error::{Result, ensure, invalid, unsupported};
 use crate::graph::ValueId;
 use crate::limits::MAX_PIECES;
 use crate::program::{Attributes, Statement, Value, required};
+use crate::symbolic::Extent;
 use crate::tensor::Tensor;
 
 /// Whether an operand's value can be had while binding.
 pub(crate) enum Known<'a> {
     Constant(Constant),
+    /// Its elements are symbolic.
+    Extents(ShapeValue),
     /// The stage's n-th argument. Reading it ties the stage to this value.
     Argument(usize, &'a Tensor),
     Not,
@@ -87,6 +91,7 @@ impl<'a> Call<'a> {
         match self.operands.get(index).and_then(Option::as_ref) {
             None => Ok(None),
             Some((_, Known::Constant(constant))) => constant.tensor().map(Some),
+            Some((_, Known::Extents(value))) => value.fix().map(Some),
             Some((_, Known::Argument(number, tensor))) => {
                 self.arguments_read.borrow_mut().push(*number);
                 tensor.unlent().map(Some)
@@ -95,6 +100,32 @@ impl<'a> Call<'a> {
                 self.awaited.set(Some(*value));
                 Err(invalid!("input {index} is not computed yet"))
             }
+        }
+    }
+
+    /// Like [`known_ints`](Self::known_ints), for a lowering that keeps them symbolic.
+    pub(super) fn known_extents(&self, index: usize) -> Result<Option<Vec<Extent>>> {
+        match self.operands.get(index).and_then(Option::as_ref) {
+            Some((_, Known::Extents(value))) => Ok(Some(value.extents())),
+            _ => Ok(self.known_ints(index)?.map(|values| values.into_iter().map(Extent::signed).collect())),
+        }
+    }
+
+    /// A required input that holds a shape.
+    pub(super) fn known_dims(&self, index: usize) -> Result<Vec<Extent>> {
+        dims(required("an input that holds a shape", self.known_extents(index)?)?)
+    }
+
+    /// A required input that holds one extent of a shape.
+    pub(super) fn known_dim(&self, index: usize) -> Result<Extent> {
+        only(self.known_dims(index)?)
+    }
+
+    /// Like [`ints_from`](Self::ints_from), for a lowering that keeps them symbolic.
+    pub(super) fn extents_from(&self, attribute: &str, index: usize) -> Result<Option<Vec<Extent>>> {
+        match self.ints(attribute)? {
+            Some(values) => Ok(Some(values.iter().copied().map(Extent::signed).collect())),
+            None => self.known_extents(index),
         }
     }
 
@@ -224,7 +255,12 @@ pub(super) fn sizes(values: &[i64]) -> Result<Vec<usize>> {
     sizes.map_err(|_| invalid!("{values:?} has an extent below zero"))
 }
 
-fn only<T: Copy>(values: Vec<T>) -> Result<T> {
+pub(super) fn dims(extents: Vec<Extent>) -> Result<Vec<Extent>> {
+    ensure!(extents.iter().all(|&extent| extent >= 0), "{extents:?} has an extent below zero");
+    Ok(extents)
+}
+
+pub(super) fn only<T: Copy>(values: Vec<T>) -> Result<T> {
     ensure!(values.len() == 1, "an input that must have one element has {}", values.len());
     Ok(values[0])
 }

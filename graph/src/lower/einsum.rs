@@ -25,7 +25,7 @@ pub(super) fn einsum(b: &mut Builder, node: &Call) -> Result<ValueId> {
     let mut terms = Vec::new();
     for (text, value) in left.split(',').zip(inputs) {
         let labels = parse(text, b.rank(value).saturating_sub(text.replace("...", "").len()))?;
-        ensure!(labels.len() == b.rank(value), "{text:?} doesn't suit {}", b.ty(value));
+        ensure!(labels.len() == b.rank(value), "{text:?} doesn't suit {}", b.symbolic_ty(value));
         terms.push(Term { value, labels });
     }
     let mut all: Vec<Label> = terms.iter().flat_map(|term| term.labels.clone()).collect();
@@ -59,8 +59,11 @@ fn parse(text: &str, ellipsis_axes: usize) -> Result<Vec<Label>> {
 }
 
 impl Term {
-    fn extent(&self, b: &Builder, label: &Label) -> usize {
-        self.labels.iter().position(|own| own == label).map_or(1, |axis| b.ty(self.value).shape[axis])
+    fn extent(&self, b: &Builder, label: &Label) -> Extent {
+        self.labels
+            .iter()
+            .position(|own| own == label)
+            .map_or(Extent::ONE, |axis| b.symbolic_ty(self.value).shape[axis])
     }
 
     /// The tensor with its axes in the order of `labels`, which are all of its own.
@@ -77,14 +80,16 @@ impl Term {
                 .find_map(|second| Some((labels[..second].iter().position(|own| *own == labels[second])?, second)))
         };
         while let Some((first, second)) = repeat(&self.labels) {
-            let shape = b.shape(self.value);
+            let shape = b.dims(self.value);
             let extent = shape[first];
             ensure!(shape[second] == extent, "axes {first} and {second} of {shape:?} share a label, but differ");
             let others: Vec<usize> = (0..shape.len()).filter(|&axis| axis != first && axis != second).collect();
             let moved = b.transpose(self.value, &[&others[..], &[first, second]].concat())?;
-            let flat =
-                b.reshape(moved, &others.iter().map(|&axis| shape[axis]).chain([extent * extent]).collect::<Vec<_>>())?;
-            self.value = strided(b, flat, others.len(), 0, extent as isize + 1, extent)?;
+            let flat = b.reshape_to(
+                moved,
+                &others.iter().map(|&axis| shape[axis]).chain([extent * extent]).collect::<Vec<_>>(),
+            )?;
+            self.value = strided(b, flat, others.len(), 0, extent.fix() as isize + 1, extent)?;
             self.labels = others.iter().chain([&first]).map(|&axis| self.labels[axis]).collect();
         }
         Ok(self)
@@ -107,19 +112,19 @@ impl Term {
             left.labels.iter().partition(|label| right.labels.contains(label));
         let (batch, inner): (Vec<Label>, Vec<Label>) = shared.iter().partition(|label| needed.contains(label));
         let columns: Vec<Label> = right.labels.iter().copied().filter(|label| !shared.contains(label)).collect();
-        let extents = |b: &Builder, labels: &[Label]| -> Vec<usize> {
+        let extents = |b: &Builder, labels: &[Label]| -> Vec<Extent> {
             let joint = |label| if left.extent(b, label) == 1 { right.extent(b, label) } else { left.extent(b, label) };
             labels.iter().map(joint).collect()
         };
         let mut matrices = |term: &Term, first: &[Label], second: &[Label]| {
             let labels = [&batch, first, second].concat();
             let arranged = term.arranged(b, &labels)?;
-            let whole = b.expand(arranged, &extents(b, &labels))?;
-            b.reshape(whole, &[&batch[..], first, second].map(|group| extents(b, group).iter().product()))
+            let whole = b.expand_to(arranged, &extents(b, &labels))?;
+            b.reshape_to(whole, &[&batch[..], first, second].map(|group| extents(b, group).iter().product()))
         };
         let (x, y) = (matrices(&left, &rows, &inner)?, matrices(&right, &inner, &columns)?);
         let product = b.matmul(x, y, false, false)?;
         let labels = [batch, rows, columns].concat();
-        Ok(Self { value: b.reshape(product, &extents(b, &labels))?, labels })
+        Ok(Self { value: b.reshape_to(product, &extents(b, &labels))?, labels })
     }
 }

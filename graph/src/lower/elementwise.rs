@@ -13,9 +13,9 @@ fn operands(b: &mut Builder, node: &Call) -> Result<(ValueId, ValueId)> {
     if node.opset() >= 7 || node.int("axis")?.is_none() {
         return Ok((x, y));
     }
-    let mut shape = b.shape(y);
-    shape.resize((b.rank(x) - node.axis(0, b.rank(x))?).max(shape.len()), 1);
-    Ok((x, b.reshape(y, &shape)?))
+    let mut shape = b.dims(y);
+    shape.resize((b.rank(x) - node.axis(0, b.rank(x))?).max(shape.len()), Extent::ONE);
+    Ok((x, b.reshape_to(y, &shape)?))
 }
 
 pub(super) fn variadic(b: &mut Builder, node: &Call, op: Binary) -> Result<ValueId> {
@@ -93,7 +93,7 @@ pub(super) fn is_inf(b: &mut Builder, node: &Call) -> Result<ValueId> {
         }
         (true, false) => b.with_scalar(Binary::Equal, x, f64::NEG_INFINITY),
         (false, true) => b.with_scalar(Binary::Equal, x, f64::INFINITY),
-        (false, false) => b.full(DataType::Bool, &b.shape(x), 0.0),
+        (false, false) => b.filled(DataType::Bool, &b.dims(x), 0.0),
     }
 }
 

@@ -1,20 +1,29 @@
 //! Operators that make tensors from nothing: constants, ranges and random numbers.
 
+use super::call::only;
 use super::prelude::*;
-use crate::ops::{Cumulative, Distribution, Random, Softmax};
+use crate::builder::ShapeValue;
+use crate::ops::{Cumulative, Distribution, Random, Softmax, SymbolicOp};
 
 pub(super) fn constant_of_shape(b: &mut Builder, node: &Call) -> Result<ValueId> {
-    let shape = node.known_sizes(0)?;
+    let shape = node.known_dims(0)?;
     let value = match node.tensor_attribute("value")? {
         Some(value) => b.constant(value.clone()),
         None => b.scalar(DataType::F32, 0.0)?,
     };
     let value = b.reshape(value, &[])?;
-    b.expand(value, &shape)
+    b.expand_to(value, &shape)
 }
 
 pub(super) fn range(b: &mut Builder, node: &Call) -> Result<ValueId> {
-    let [start, _, step] = node.inputs()?;
+    let [start, limit, step] = node.inputs()?;
+    if [start, limit].iter().any(|&bound| b.as_known(bound).is_some())
+        && let [Some(first), Some(end), Some(stride)] = [start, limit, step].map(|bound| whole_number(b, bound))
+        && stride != 0
+    {
+        let numbers = symbolic_range(b, first, end, stride)?;
+        return b.cast_like(numbers, step);
+    }
     let count = if b.dtype(start).is_float() {
         let bound = |index| required("a bound", node.known_float(index)?);
         Some(((bound(1)? - bound(0)?) / bound(2)?).ceil()).filter(|count| count.is_finite()).map(|count| count as i128)
@@ -37,9 +46,27 @@ pub(super) fn range(b: &mut Builder, node: &Call) -> Result<ValueId> {
     b.cast_like(result, step)
 }
 
+/// The value's only element, if that is known and whole.
+fn whole_number(b: &Builder, value: ValueId) -> Option<Extent> {
+    let small = || b.as_constant(value).filter(|constant| ShapeValue::suits(constant.ty()));
+    let known = b.as_known(value).cloned().or_else(|| ShapeValue::of_tensor(&small()?.tensor().ok()?).ok())?;
+    only(known.elements).ok()?.whole()
+}
+
+fn symbolic_range(b: &mut Builder, first: Extent, end: Extent, stride: Extent) -> Result<ValueId> {
+    let distance = if stride > 0 { end - first } else { first - end };
+    let count = if distance > 0 { distance.div_ceil(stride.abs()) } else { Extent::ZERO };
+    if stride.is_always(1) {
+        return b.counting(first, count);
+    }
+    let numbers = b.iota(count, 0, 1)?;
+    let offsets = b.with_number(Binary::Mul, numbers, stride)?;
+    b.with_number(Binary::Add, offsets, first)
+}
+
 pub(super) fn eye_like(b: &mut Builder, node: &Call) -> Result<ValueId> {
     let x = node.input(0)?;
-    let [rows, columns] = b.extents(x)?;
+    let [rows, columns] = b.dims_of_rank(x)?;
     let (row, column) = (b.iota(rows, 0, 2)?, b.iota(columns, 1, 2)?);
     let diagonal = b.with_scalar(Binary::Add, row, node.int_or("k", 0)? as f64)?;
     let on_it = b.add(Binary::Equal, &[diagonal, column])?;
@@ -47,7 +74,7 @@ pub(super) fn eye_like(b: &mut Builder, node: &Call) -> Result<ValueId> {
 }
 
 /// Random numbers that differ from run to run, as the seed `run` does, and from node to node.
-fn draw(b: &mut Builder, node: &Call, run: ValueId, distribution: Distribution, shape: Vec<usize>) -> Result<ValueId> {
+fn draw(b: &mut Builder, node: &Call, run: ValueId, distribution: Distribution, shape: Vec<Extent>) -> Result<ValueId> {
     let stream = match node.get("seed") {
         Some(crate::program::Attribute::Float(seed)) => seed.to_bits().into(),
         Some(crate::program::Attribute::Int(seed)) => *seed as u64,
@@ -55,19 +82,19 @@ fn draw(b: &mut Builder, node: &Call, run: ValueId, distribution: Distribution, 
     };
     let stream = b.constant(Tensor::scalar(stream.rotate_left(32)));
     let seed = b.add(Binary::Xor, &[run, stream])?;
-    b.add(Random { distribution, shape }, &[seed])
+    b.add_symbolic(SymbolicOp::Random(Random { distribution, shape }), &[seed])
 }
 
 pub(super) fn random(b: &mut Builder, node: &Call, run: ValueId, distribution: Distribution) -> Result<Vec<ValueId>> {
     let like = match node.optional(0) {
-        Some(x) => b.ty(x).clone(),
-        None => TensorType::new(DataType::F32, required("attribute shape", node.sizes("shape")?)?),
+        Some(x) => b.symbolic_ty(x).clone(),
+        None => SymbolicType::new(DataType::F32, &required("attribute shape", node.sizes("shape")?)?),
     };
     let (offset, scale) = match distribution {
         Distribution::Normal => (node.float_or("mean", 0.0)?, node.float_or("scale", 1.0)?),
         Distribution::Uniform => (node.float_or("low", 0.0)?, node.float_or("high", 1.0)? - node.float_or("low", 0.0)?),
     };
-    let samples = draw(b, node, run, distribution, like.shape)?;
+    let samples = draw(b, node, run, distribution, like.shape.to_vec())?;
     let samples = b.scaled(samples, scale.into())?;
     let samples = b.with_scalar(Binary::Add, samples, offset.into())?;
     Ok(vec![b.cast(samples, node.dtype("dtype")?.unwrap_or(like.dtype))?])
@@ -75,7 +102,7 @@ pub(super) fn random(b: &mut Builder, node: &Call, run: ValueId, distribution: D
 
 pub(super) fn bernoulli(b: &mut Builder, node: &Call, run: ValueId) -> Result<Vec<ValueId>> {
     let chance = node.input(0)?;
-    let operands = [draw(b, node, run, Distribution::Uniform, b.shape(chance))?, b.cast(chance, DataType::F32)?];
+    let operands = [draw(b, node, run, Distribution::Uniform, b.dims(chance))?, b.cast(chance, DataType::F32)?];
     let hits = b.add(Binary::Less, &operands)?;
     Ok(vec![b.cast(hits, node.dtype("dtype")?.unwrap_or(b.dtype(chance)))?])
 }
@@ -86,7 +113,7 @@ pub(super) fn multinomial(b: &mut Builder, node: &Call, run: ValueId) -> Result<
     let chances = b.add(Softmax { axis: 1, log: false }, &[logits])?;
     let bounds = b.add(Cumulative { axis: 1, product: false, exclusive: false, reverse: false }, &[chances])?;
     let bounds = b.narrow(bounds, 1, 0, classes.saturating_sub(1))?;
-    let operands = [b.unsqueeze(bounds, 1)?, draw(b, node, run, Distribution::Uniform, vec![batch, count, 1])?];
+    let operands = [b.unsqueeze(bounds, 1)?, draw(b, node, run, Distribution::Uniform, extents(&[batch, count, 1]))?];
     let passed = b.add(Binary::LessOrEqual, &operands)?;
     let passed = b.cast(passed, node.dtype("dtype")?.unwrap_or(DataType::I32))?;
     let class = b.reduce(Reduction::Sum, passed, &[2])?;
@@ -99,9 +126,9 @@ pub(super) fn dropout(b: &mut Builder, node: &Call, run: ValueId) -> Result<Vec<
     let ratio = if training { node.known_float(1)?.unwrap_or(0.5) } else { 0.0 };
     if ratio == 0.0 {
         let mask_type = if node.opset() < 10 { b.dtype(x) } else { DataType::Bool };
-        return Ok(vec![x, b.full(mask_type, &b.shape(x), 1.0)?]);
+        return Ok(vec![x, b.filled(mask_type, &b.dims(x), 1.0)?]);
     }
-    let samples = draw(b, node, run, Distribution::Uniform, b.shape(x))?;
+    let samples = draw(b, node, run, Distribution::Uniform, b.dims(x))?;
     let kept = b.with_scalar(Binary::GreaterOrEqual, samples, ratio)?;
     let scaled = b.scaled(x, (1.0 - ratio).recip())?;
     Ok(vec![b.keep_where(kept, scaled, 0.0)?, kept])

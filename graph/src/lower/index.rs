@@ -7,24 +7,28 @@ use crate::ops::{Combine, Gather, GatherElements, GatherNd, ScatterElements, Sca
 pub(super) fn gather(b: &mut Builder, node: &Call) -> Result<ValueId> {
     let [data, indices] = node.inputs()?;
     let op = Gather { axis: node.axis(0, b.rank(data))? };
-    let result = crate::ops::Op::from(op).infer(&[b.ty(data), b.ty(indices)])?;
-    let Some((start, count)) = consecutive(b, indices, b.ty(data).shape[op.axis])? else {
+    let result = crate::ops::Op::from(op).infer_symbolic(&[b.symbolic_ty(data), b.symbolic_ty(indices)])?;
+    let Some((start, count)) = consecutive(b, indices, b.symbolic_ty(data).shape[op.axis])? else {
         return b.add(op, &[data, indices]);
     };
     let run = strided(b, data, op.axis, start, 1, count)?;
-    b.reshape(run, &result.shape)
+    b.reshape_to(run, &result.shape)
 }
 
 /// The start and length of constant indices that count upward, which a slice reads with no table.
-fn consecutive(b: &Builder, indices: ValueId, extent: usize) -> Result<Option<(usize, usize)>> {
-    let Some(constant) = b.as_constant(indices).filter(|constant| constant.ty().elements() <= extent) else {
-        return Ok(None);
+fn consecutive(b: &Builder, indices: ValueId, extent: Extent) -> Result<Option<(Extent, usize)>> {
+    let (first, count) = match (b.as_known(indices), b.as_constant(indices)) {
+        (Some(known), _) if known.elements.len() == 1 => (known.extents()[0], 1),
+        (_, Some(constant)) if extent >= constant.ty().elements() => {
+            let values = constant.tensor()?.to_wide::<i128>()?;
+            let counts_up = values.windows(2).all(|pair| pair[1] == pair[0] + 1);
+            let Some(&first) = values.first().filter(|_| counts_up) else { return Ok(None) };
+            (Extent::signed(first as i64), values.len())
+        }
+        _ => return Ok(None),
     };
-    let values = constant.tensor()?.to_wide::<i128>()?;
-    let Some(&first) = values.first() else { return Ok(None) };
-    let start = usize::try_from(if first < 0 { first + extent as i128 } else { first }).ok();
-    let counts_up = values.iter().zip(first..).all(|(&value, expected)| value == expected);
-    Ok(start.filter(|start| counts_up && start + values.len() <= extent).map(|start| (start, values.len())))
+    let start = if first < 0 { first + extent } else { first };
+    Ok((start >= 0 && start + count <= extent).then_some((start, count)))
 }
 
 pub(super) fn gather_elements(b: &mut Builder, node: &Call) -> Result<ValueId> {
@@ -57,17 +61,16 @@ pub(super) fn scatter_nd(b: &mut Builder, node: &Call) -> Result<ValueId> {
 }
 
 fn scatter(b: &mut Builder, op: crate::ops::Op, inputs: [ValueId; 3]) -> Result<ValueId> {
-    op.infer(&inputs.map(|input| b.ty(input)))?;
-    if b.ty(inputs[2]).elements() == 0 { Ok(inputs[0]) } else { b.add(op, &inputs) }
+    op.infer_symbolic(&inputs.map(|input| b.symbolic_ty(input)))?;
+    if b.elements(inputs[2]) == 0 { Ok(inputs[0]) } else { b.add(op, &inputs) }
 }
 
 pub(super) fn one_hot(b: &mut Builder, node: &Call) -> Result<ValueId> {
     let [indices, _, values] = node.inputs()?;
-    let (depth, rank) = (node.known_size(1)?, b.rank(indices) + 1);
+    let (depth, rank) = (node.known_dim(1)?, b.rank(indices) + 1);
     let axis = node.axis(-1, rank)?;
     let indices = b.cast(indices, DataType::I64)?;
-    let (negative, wrapped) =
-        (b.with_scalar(Binary::Less, indices, 0.0)?, b.with_scalar(Binary::Add, indices, depth as f64)?);
+    let (negative, wrapped) = (b.with_scalar(Binary::Less, indices, 0.0)?, b.with_number(Binary::Add, indices, depth)?);
     let indices = b.add(Where, &[negative, wrapped, indices])?;
     let (indices, classes) = (b.unsqueeze(indices, axis)?, b.iota(depth, axis, rank)?);
     let operands = [b.add(Binary::Equal, &[indices, classes])?, b.select(values, 0, 1)?, b.select(values, 0, 0)?];
@@ -76,7 +79,9 @@ pub(super) fn one_hot(b: &mut Builder, node: &Call) -> Result<ValueId> {
 
 pub(super) fn trilu(b: &mut Builder, node: &Call) -> Result<ValueId> {
     let x = node.input(0)?;
-    let [.., rows, columns] = b.ty(x).shape[..] else { return Err(invalid!("{} is not a matrix", b.ty(x))) };
+    let [.., rows, columns] = b.symbolic_ty(x).shape[..] else {
+        return Err(invalid!("{} is not a matrix", b.symbolic_ty(x)));
+    };
     let (row, column) = (b.iota(rows, 0, 2)?, b.iota(columns, 1, 2)?);
     let offset = node.optional(1).map(|offset| b.reshape(offset, &[])).transpose()?;
     let diagonal = b.with_optional(Binary::Add, row, offset)?;
@@ -99,30 +104,35 @@ pub(super) fn reverse_each(
     time_axis: usize,
     batch_axis: usize,
 ) -> Result<ValueId> {
-    let shape = b.shape(x);
+    let shape = b.dims(x);
     let lengths = b.cast(lengths, DataType::I64)?;
     let (lengths, time) =
         (b.along(lengths, batch_axis, shape.len())?, b.iota(shape[time_axis], time_axis, shape.len())?);
     let last = b.with_scalar(Binary::Sub, lengths, 1.0)?;
     let operands = [b.add(Binary::Less, &[time, lengths])?, b.add(Binary::Sub, &[last, time])?, time];
     let source = b.add(Where, &operands)?;
-    let source = b.expand(source, &shape)?;
+    let source = b.expand_to(source, &shape)?;
     b.add(GatherElements { axis: time_axis }, &[x, source])
 }
 
 pub(super) fn tensor_scatter(b: &mut Builder, node: &Call) -> Result<ValueId> {
     let [cache, update] = node.inputs()?;
-    let shape = b.shape(update);
-    ensure!(shape.len() == b.rank(cache), "update {} doesn't suit cache {}", b.ty(update), b.ty(cache));
+    let shape = b.dims(update);
+    ensure!(
+        shape.len() == b.rank(cache),
+        "update {} doesn't suit cache {}",
+        b.symbolic_ty(update),
+        b.symbolic_ty(cache)
+    );
     let axis = node.axis(-2, shape.len())?;
     let steps = b.iota(shape[axis], axis, shape.len())?;
     let starts = node.optional(2).map(|starts| b.along(starts, 0, shape.len())).transpose()?;
     let mut targets = b.with_optional(Binary::Add, steps, starts)?;
     match node.text_or("mode", "linear")? {
         "linear" => {}
-        "circular" => targets = b.with_scalar(Binary::Mod, targets, b.ty(cache).shape[axis] as f64)?,
+        "circular" => targets = b.with_number(Binary::Mod, targets, b.dim(cache, axis))?,
         other => return Err(unsupported!("mode {other:?}")),
     }
-    let targets = b.expand(targets, &shape)?;
+    let targets = b.expand_to(targets, &shape)?;
     scatter(b, ScatterElements { axis, combine: Combine::Replace }.into(), [cache, targets, update])
 }

@@ -27,17 +27,17 @@ pub(super) fn as_matrices(
 
 pub(super) fn gemm(b: &mut Builder, node: &Call) -> Result<ValueId> {
     let [x, y] = node.inputs()?;
-    ensure!(b.rank(y) == 2, "{} must be a matrix", b.ty(y));
+    ensure!(b.rank(y) == 2, "{} must be a matrix", b.symbolic_ty(y));
     let (transpose_a, transpose_b) = (node.flag("transA", false)? && b.rank(x) > 1, node.flag("transB", false)?);
     let product = as_matrices(b, x, y, |b, x, y| b.matmul(x, y, transpose_a, transpose_b))?;
     let product = b.scaled(product, node.float_or("alpha", 1.0)?.into())?;
     let beta = node.float_or("beta", 1.0)?;
     let Some(bias) = node.optional(2).filter(|_| beta != 0.0) else { return Ok(product) };
     ensure!(
-        broadcasts_to(&b.ty(bias).shape, &b.ty(product).shape),
+        broadcasts_to(&b.symbolic_ty(bias).shape, &b.symbolic_ty(product).shape),
         "{} doesn't broadcast to {}",
-        b.ty(bias),
-        b.ty(product)
+        b.symbolic_ty(bias),
+        b.symbolic_ty(product)
     );
     let bias = b.scaled(bias, beta.into())?;
     b.add(Binary::Add, &[product, bias])

@@ -14,13 +14,13 @@ pub(super) fn negative_log_likelihood(b: &mut Builder, node: &Call) -> Result<Va
 
 fn loss(b: &mut Builder, node: &Call, log_chances: ValueId) -> Result<ValueId> {
     let mut labels = node.input(1)?;
-    let (shape, count) = (b.shape(labels), b.ty(labels).elements());
+    let (shape, count) = (b.dims(labels), b.elements(labels));
     let counted = match node.int("ignore_index")? {
         Some(ignored) => {
             let is_ignored = b.with_scalar(Binary::Equal, labels, ignored as f64)?;
             b.add(Unary::Not, &[is_ignored])?
         }
-        None => b.full(DataType::Bool, &shape, 1.0)?,
+        None => b.filled(DataType::Bool, &shape, 1.0)?,
     };
     labels = b.keep_where(counted, labels, 0.0)?;
     let weights = match node.optional(2) {
@@ -30,12 +30,12 @@ fn loss(b: &mut Builder, node: &Call, log_chances: ValueId) -> Result<ValueId> {
     let weights = b.keep_where(counted, weights, 0.0)?;
     let indices = b.unsqueeze(labels, 1)?;
     let picked = b.add(GatherElements { axis: 1 }, &[log_chances, indices])?;
-    let picked = b.reshape(picked, &shape)?;
+    let picked = b.reshape_to(picked, &shape)?;
     let picked = b.keep_where(counted, picked, 0.0)?;
     let weighted = b.add(Binary::Mul, &[picked, weights])?;
     let losses = b.add(Unary::Neg, &[weighted])?;
     let mut total = |x| {
-        let flat = b.reshape(x, &[count])?;
+        let flat = b.reshape_to(x, &[count])?;
         let total = b.reduce(Reduction::Sum, flat, &[0])?;
         b.reshape(total, &[])
     };

@@ -1,6 +1,8 @@
 //! What each ONNX operator means, at every opset, in terms of [`crate::ops`].
 //!
-//! A lowering is a function that builds the operator from concrete shapes. So most of ONNX needs no
+//! A lowering is a function that builds the operator from known shapes, whose extents may be symbolic.
+//! One that takes them as plain numbers is still right, but is bound again for each value.
+//! So most of ONNX needs no
 //! shape rule, reference or kernel of its own, and runs on every device.
 
 mod activation;
@@ -291,11 +293,12 @@ fn standard(op_type: &str) -> Option<Semantics> {
 
 /// What every file of lowerings uses.
 mod prelude {
-    pub(in crate::lower) use super::call::{Call, axes_in, axis_in, sizes};
+    pub(in crate::lower) use super::call::{Call, axes_in, axis_in};
     pub(in crate::lower) use crate::builder::Builder;
     pub(in crate::lower) use crate::error::{Result, ensure, invalid, unsupported};
     pub(in crate::lower) use crate::graph::ValueId;
     pub(in crate::lower) use crate::ops::{Binary, Reduction, Unary, Where};
     pub(in crate::lower) use crate::program::required;
+    pub(in crate::lower) use crate::symbolic::{Extent, Size, SymbolicType, extents};
     pub(in crate::lower) use crate::tensor::{DataType, Tensor, TensorType};
 }

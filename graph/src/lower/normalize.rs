@@ -19,7 +19,7 @@ fn along_axis(
     }
     let rows = as_matrix(b, x, axis)?;
     let result = function(b, rows, 1)?;
-    b.reshape(result, &b.shape(x))
+    b.reshape_to(result, &b.dims(x))
 }
 
 pub(super) fn softmax(b: &mut Builder, node: &Call, log: bool) -> Result<ValueId> {
@@ -29,7 +29,7 @@ pub(super) fn softmax(b: &mut Builder, node: &Call, log: bool) -> Result<ValueId
 pub(super) fn hardmax(b: &mut Builder, node: &Call) -> Result<ValueId> {
     along_axis(b, node, |b, x, axis| {
         let best = b.add(ArgReduce { axis, greatest: true, last: false }, &[x])?;
-        let positions = b.iota(b.ty(x).shape[axis], axis, b.rank(x))?;
+        let positions = b.iota(b.symbolic_ty(x).shape[axis], axis, b.rank(x))?;
         let is_best = b.add(Binary::Equal, &[best, positions])?;
         b.cast_like(is_best, x)
     })
@@ -47,13 +47,13 @@ pub(super) fn layer_norm(
     scale: ValueId,
     bias: Option<ValueId>,
 ) -> Result<ValueId> {
-    let row = b.shape(x).split_off(op.axis);
+    let row = b.dims(x).split_off(op.axis);
     let parameters: Vec<ValueId> = [scale].into_iter().chain(bias).collect();
     if parameters
         .iter()
-        .all(|&parameter| broadcasts_to(&b.ty(parameter).shape, &row) && b.dtype(parameter) == b.dtype(x))
+        .all(|&parameter| broadcasts_to(&b.symbolic_ty(parameter).shape, &row) && b.dtype(parameter) == b.dtype(x))
     {
-        let whole = parameters.iter().map(|&parameter| b.expand(parameter, &row));
+        let whole = parameters.iter().map(|&parameter| b.expand_to(parameter, &row));
         let operands = [Ok(x)].into_iter().chain(whole).collect::<Result<Vec<_>>>()?;
         return b.add(op, &operands);
     }
@@ -85,7 +85,7 @@ pub(super) fn statistics(b: &mut Builder, op: LayerNorm, x: ValueId, dtype: Data
     let (mean, variance) = if op.rms {
         let square = b.add(Binary::Mul, &[x, x])?;
         let mean_square = b.reduce(Reduction::Mean, square, &axes)?;
-        (b.full(dtype, &b.shape(mean_square), 0.0)?, mean_square)
+        (b.filled(dtype, &b.dims(mean_square), 0.0)?, mean_square)
     } else {
         moments(b, x, &axes)?
     };
@@ -122,8 +122,8 @@ pub(super) fn rms(b: &mut Builder, node: &Call) -> Result<Vec<ValueId>> {
 fn per_channel(b: &mut Builder, x: ValueId, scale: ValueId, bias: ValueId) -> Result<ValueId> {
     let mut result = x;
     for (op, parameter) in [(Binary::Mul, scale), (Binary::Add, bias)] {
-        let count = b.ty(parameter).elements();
-        ensure!(b.ty(x).shape.get(1).unwrap_or(&1) == &count, "{} doesn't have {count} channels", b.ty(x));
+        let count = b.elements(parameter);
+        ensure!(b.dim(x, 1) == count, "{} doesn't have {count} channels", b.symbolic_ty(x));
         let parameter = b.cast_like(parameter, x)?;
         let parameter = b.along(parameter, b.rank(x).clamp(1, 2) - 1, b.rank(x))?;
         result = b.add(op, &[result, parameter])?;
@@ -142,7 +142,7 @@ pub(super) fn batch(b: &mut Builder, node: &Call) -> Result<Vec<ValueId>> {
         let widened = b.cast(x, wide)?;
         let measured = moments(b, widened, &(0..b.rank(x)).filter(|&axis| axis != 1).collect::<Vec<_>>())?;
         for (old, new) in [(&mut mean, measured.0), (&mut variance, measured.1)] {
-            let new = b.reshape(new, &b.shape(*old))?;
+            let new = b.reshape_to(new, &b.dims(*old))?;
             let parts = [b.scaled(*old, momentum)?, b.scaled(new, 1.0 - momentum)?];
             let blend = b.add(Binary::Add, &parts)?;
             running.push(b.cast_like(blend, old_mean)?);
@@ -159,7 +159,7 @@ pub(super) fn batch(b: &mut Builder, node: &Call) -> Result<Vec<ValueId>> {
     } else {
         let rows = as_matrix(b, x, b.rank(x).min(1))?;
         let result = per_channel(b, rows, factor, shift)?;
-        b.reshape(result, &b.shape(x))?
+        b.reshape_to(result, &b.dims(x))?
     };
     Ok([vec![result], running].concat())
 }
@@ -172,19 +172,19 @@ pub(super) fn instance(b: &mut Builder, node: &Call) -> Result<ValueId> {
 
 pub(super) fn group(b: &mut Builder, node: &Call) -> Result<ValueId> {
     let [x, scale, bias] = node.inputs()?;
-    let (shape, groups) = (b.shape(x), node.size("num_groups", None)?);
+    let (shape, groups) = (b.dims(x), node.size("num_groups", None)?);
     ensure!(
         shape.len() >= 2 && groups > 0 && shape[1].is_multiple_of(groups),
         "{shape:?} doesn't divide into {groups} groups"
     );
-    let grouped = b.reshape(x, &[shape[0], groups, shape[1..].iter().product::<usize>() / groups])?;
+    let grouped = b.reshape_to(x, &[shape[0], groups.into(), shape[1..].iter().product::<Extent>() / groups])?;
     let mut normal = b.add(LayerNorm { axis: 2, epsilon: epsilon(node)?, rms: false }, &[grouped])?;
     // Opset 18 has a scale and a bias for each group; 21, for each channel.
     if node.opset() >= 21 {
-        normal = b.reshape(normal, &shape)?;
+        normal = b.reshape_to(normal, &shape)?;
     }
     let result = per_channel(b, normal, scale, bias)?;
-    b.reshape(result, &shape)
+    b.reshape_to(result, &shape)
 }
 
 pub(super) fn mean_variance(b: &mut Builder, node: &Call) -> Result<ValueId> {
@@ -223,14 +223,14 @@ pub(super) fn lp(b: &mut Builder, node: &Call) -> Result<ValueId> {
 pub(super) fn local_response(b: &mut Builder, node: &Call) -> Result<ValueId> {
     let (input, size) = (node.input(0)?, node.size("size", None)?);
     let x = b.widen(input)?;
-    ensure!(b.rank(x) >= 2 && size > 0, "{} has no window of {size} channels", b.ty(x));
-    let (batch, channels, plane) = b.ty(x).around(1);
+    ensure!(b.rank(x) >= 2 && size > 0, "{} has no window of {size} channels", b.symbolic_ty(x));
+    let (batch, channels, plane) = b.symbolic_ty(x).around(1);
     let square = b.add(Binary::Mul, &[x, x])?;
-    let square = b.reshape(square, &[batch, 1, channels, plane])?;
+    let square = b.reshape_to(square, &[batch, Extent::ONE, channels, plane])?;
     let window =
         Window { pads_before: vec![(size - 1) / 2, 0], pads_after: vec![size / 2, 0], ..Window::new(&[size, 1]) };
     let total = b.add(Pool { kind: PoolKind::Sum, window, ceil: false }, &[square])?;
-    let total = b.reshape(total, &b.shape(x))?;
+    let total = b.reshape_to(total, &b.dims(x))?;
     let total = b.scaled(total, f64::from(node.float_or("alpha", 1e-4)?) / size as f64)?;
     let base = b.with_scalar(Binary::Add, total, node.float_or("bias", 1.0)?.into())?;
     let divisor = b.with_scalar(Binary::Pow, base, node.float_or("beta", 0.75)?.into())?;

@@ -1,11 +1,11 @@
 //! Padding and cropping.
 
 use super::prelude::*;
-use crate::ops::{Pad, PadMode};
+use crate::ops::{Pad, PadMode, SymbolicOp};
 
 pub(super) fn pad(b: &mut Builder, node: &Call) -> Result<ValueId> {
     let x = node.input(0)?;
-    let pads = required("the list of pads", node.ints_from("pads", 1)?)?;
+    let pads = required("the list of pads", node.extents_from("pads", 1)?)?;
     let axes = match node.known_ints(3)? {
         Some(axes) => axes_in(&axes, b.rank(x))?,
         None => (0..b.rank(x)).collect(),
@@ -18,7 +18,7 @@ pub(super) fn pad(b: &mut Builder, node: &Call) -> Result<ValueId> {
         "wrap" => PadMode::Wrap,
         other => return Err(unsupported!("mode {other:?}")),
     };
-    let value = match node.optional(2).filter(|&value| b.ty(value).elements() > 0) {
+    let value = match node.optional(2).filter(|&value| b.elements(value) > 0) {
         Some(value) => b.reshape(value, &[])?,
         None => b.scalar(b.dtype(x), node.float_or("value", 0.0)?.into())?,
     };
@@ -32,44 +32,48 @@ fn pad_or_crop(
     mut x: ValueId,
     value: ValueId,
     mode: PadMode,
-    amounts: impl IntoIterator<Item = (usize, i64, i64)>,
+    amounts: impl IntoIterator<Item = (usize, Extent, Extent)>,
 ) -> Result<ValueId> {
-    let mut pad = Pad { mode, before: vec![0; b.rank(x)], after: vec![0; b.rank(x)] };
+    let mut pad = Pad { mode, before: vec![Extent::ZERO; b.rank(x)], after: vec![Extent::ZERO; b.rank(x)] };
     for (axis, before, after) in amounts {
-        let cut = |amount: i64| amount.min(0).unsigned_abs() as usize;
-        let left = b.ty(x).shape[axis].checked_sub(cut(before).saturating_add(cut(after)));
-        x = b.narrow(
-            x,
-            axis,
-            cut(before),
-            left.ok_or_else(|| invalid!("the pads remove more than all of axis {axis}"))?,
-        )?;
-        (pad.before[axis], pad.after[axis]) = (before.max(0) as usize, after.max(0) as usize);
+        let added_and_cut = |amount: Extent| if amount < 0 { (Extent::ZERO, -amount) } else { (amount, Extent::ZERO) };
+        let ((before, cut_before), (after, cut_after)) = (added_and_cut(before), added_and_cut(after));
+        let left = b.dim(x, axis) - (cut_before + cut_after);
+        ensure!(left >= 0, "the pads remove more than all of axis {axis}");
+        x = b.narrow(x, axis, cut_before, left)?;
+        (pad.before[axis], pad.after[axis]) = (before, after);
     }
-    b.add(pad, &[x, value])
+    b.add_symbolic(SymbolicOp::Pad(pad), &[x, value])
 }
 
 /// `x` with `fill` added before and after one axis, or elements removed where an amount is negative.
-pub(super) fn along(b: &mut Builder, x: ValueId, axis: usize, before: i64, after: i64, fill: f64) -> Result<ValueId> {
+pub(super) fn along(
+    b: &mut Builder,
+    x: ValueId,
+    axis: usize,
+    before: impl Size,
+    after: impl Size,
+    fill: f64,
+) -> Result<ValueId> {
     let value = b.scalar(b.dtype(x), fill)?;
-    pad_or_crop(b, x, value, PadMode::Constant, [(axis, before, after)])
+    pad_or_crop(b, x, value, PadMode::Constant, [(axis, before.extent(), after.extent())])
 }
 
 /// `x` cut, or padded with `fill`, at the end of one axis to `extent`.
-pub(super) fn to_extent(b: &mut Builder, x: ValueId, axis: usize, extent: usize, fill: f64) -> Result<ValueId> {
-    along(b, x, axis, 0, extent as i64 - b.ty(x).shape[axis] as i64, fill)
+pub(super) fn to_extent(b: &mut Builder, x: ValueId, axis: usize, extent: Extent, fill: f64) -> Result<ValueId> {
+    along(b, x, axis, 0, extent - b.dim(x, axis), fill)
 }
 
 pub(super) fn center_crop_pad(b: &mut Builder, node: &Call) -> Result<ValueId> {
-    let (x, extents) = (node.input(0)?, node.known_sizes(1)?);
-    let shape = b.shape(x);
+    let (x, extents) = (node.input(0)?, node.known_dims(1)?);
+    let shape = b.dims(x);
     let axes = match node.ints("axes")? {
         Some(axes) => axes_in(axes, shape.len())?,
         None => (0..shape.len()).collect(),
     };
     ensure!(axes.len() == extents.len(), "{extents:?} is not one extent for each of {} axes", axes.len());
     let amounts = axes.into_iter().zip(extents).map(|(axis, extent)| {
-        let change = extent as i64 - shape[axis] as i64;
+        let change = extent - shape[axis];
         (axis, change / 2, change - change / 2)
     });
     let zero = b.scalar(b.dtype(x), 0.0)?;

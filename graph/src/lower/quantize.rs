@@ -9,25 +9,31 @@ use crate::ops::MatMulInteger;
 /// A scale or zero point that is one for the tensor, for each slice along `axis`, or for each block, ready to broadcast.
 fn spread(b: &mut Builder, node: &Call, parameter: ValueId, x: ValueId) -> Result<ValueId> {
     let (axis, block) = (node.int_or("axis", 1)?, node.size("block_size", Some(0))?);
-    if b.ty(parameter).elements() == 1 {
+    if b.elements(parameter) == 1 {
         return b.reshape(parameter, &[]);
     }
     let axis = axis_in(axis, b.rank(x))?;
     if block == 0 {
         return b.along(parameter, axis, b.rank(x));
     }
-    ensure!(b.rank(parameter) == b.rank(x), "{} doesn't have a value for each block of {}", b.ty(parameter), b.ty(x));
-    repeat_each(b, parameter, axis, block, b.ty(x).shape[axis])
+    ensure!(
+        b.rank(parameter) == b.rank(x),
+        "{} doesn't have a value for each block of {}",
+        b.symbolic_ty(parameter),
+        b.symbolic_ty(x)
+    );
+    repeat_each(b, parameter, axis, block, b.symbolic_ty(x).shape[axis])
 }
 
 /// `x` with each element along `axis` repeated `times` times, cut to `extent`.
-fn repeat_each(b: &mut Builder, x: ValueId, axis: usize, times: usize, extent: usize) -> Result<ValueId> {
+fn repeat_each(b: &mut Builder, x: ValueId, axis: usize, times: usize, extent: Extent) -> Result<ValueId> {
     let single = b.unsqueeze(x, axis + 1)?;
-    let mut shape = b.shape(single);
-    shape[axis + 1] = times;
-    let repeated = b.expand(single, &shape)?;
-    shape[axis] *= shape.remove(axis + 1);
-    let flat = b.reshape(repeated, &shape)?;
+    let mut shape = b.dims(single);
+    shape[axis + 1] = times.into();
+    let repeated = b.expand_to(single, &shape)?;
+    shape[axis] *= times;
+    shape.remove(axis + 1);
+    let flat = b.reshape_to(repeated, &shape)?;
     b.narrow(flat, axis, 0, extent)
 }
 
@@ -70,7 +76,7 @@ pub(super) fn dequantize_linear(b: &mut Builder, node: &Call) -> Result<ValueId>
 
 pub(super) fn dynamic_quantize(b: &mut Builder, node: &Call) -> Result<Vec<ValueId>> {
     let x = node.input(0)?;
-    let flat = b.reshape(x, &[b.ty(x).elements()])?;
+    let flat = b.reshape_to(x, &[b.elements(x)])?;
     let mut bound = |kind, op| {
         let extreme = b.reduce(kind, flat, &[0])?;
         let extreme = b.reshape(extreme, &[])?;
@@ -142,7 +148,7 @@ fn centered_conv(
 pub(super) fn conv_integer(b: &mut Builder, node: &Call) -> Result<ValueId> {
     let [x, weights] = node.inputs()?;
     // `f32` has the fast kernels, and is exact while no sum can pass 2²⁴.
-    let terms: usize = b.ty(weights).shape.iter().skip(1).product();
+    let terms: Extent = b.symbolic_ty(weights).shape.iter().skip(1).product();
     let dtype = if terms <= (1 << 24) / (255 * 255) { DataType::F32 } else { DataType::I32 };
     let total = centered_conv(b, node, [x, weights], [node.optional(2), node.optional(3)], dtype)?;
     b.cast(total, DataType::I32)

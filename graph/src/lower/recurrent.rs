@@ -99,7 +99,8 @@ fn layer(
     let batch_first = node.flag("layout", false)?;
     let time_first = |b: &mut Builder, x| if batch_first { b.transpose(x, &[1, 0, 2]) } else { Ok(x) };
     let x = time_first(b, node.input(0)?)?;
-    let ([_, batch, _], [count, _, hidden]) = (b.extents(x)?, b.extents(node.input(2)?)?);
+    let ([_, batch, _], [count, _, hidden]) = (b.dims_of_rank(x)?, b.dims_of_rank(node.input(2)?)?);
+    let (count, hidden) = (count.fix(), hidden.fix());
     let backward: &[bool] = match node.text_or("direction", "forward")? {
         "forward" => &[false],
         "reverse" => &[true],
@@ -118,7 +119,7 @@ fn layer(
             let initial = node.optional(5 + index).map(|initial| time_first(b, initial)).transpose()?;
             state.push(match initial {
                 Some(initial) => b.select(initial, 0, number)?,
-                None => b.full(b.dtype(x), &[batch, hidden], 0.0)?,
+                None => b.filled(b.dtype(x), &[batch, hidden.into()], 0.0)?,
             });
         }
         let ordered = if backward { reverse(b, node, x)? } else { x };
@@ -139,7 +140,7 @@ fn layer(
 }
 
 fn reverse(b: &mut Builder, node: &Call, x: ValueId) -> Result<ValueId> {
-    let steps = b.ty(x).shape[0];
+    let steps = b.symbolic_ty(x).shape[0];
     match node.optional(4) {
         Some(lengths) => reverse_each(b, x, lengths, 0, 1),
         None => strided(b, x, 0, steps.saturating_sub(1), -1, steps),
@@ -169,17 +170,18 @@ impl Direction<'_> {
 
     /// Runs over `x [steps, batch, inputs]` and gives `[steps, batch, hidden]`.
     fn unroll(&mut self, b: &mut Builder, x: ValueId, state: &mut Vec<ValueId>, cell: Cell) -> Result<ValueId> {
-        let [steps, batch, _] = b.extents(x)?;
+        let [steps, batch, _] = b.dims_of_rank(x)?;
+        let steps = steps.fix();
         ensure!(steps < MAX_VALUES, "a layer of {steps} steps has more than {MAX_VALUES} tensors once it is unrolled");
         let weights = b.select(self.node.input(1)?, 0, self.number)?;
         let mut projected = b.matmul(x, weights, false, true)?;
         if let Some(biases) = self.own(b, 3)? {
-            let biases = pieces(b, biases, 0, &[b.ty(self.recurrence).shape[0]; 2])?;
+            let biases = pieces(b, biases, 0, &[b.symbolic_ty(self.recurrence).shape[0]; 2])?;
             projected = b.add(Binary::Add, &[projected, biases[0]])?;
             self.recurrence_bias = Some(biases[1]);
         }
         let lengths = self.node.optional(4).map(|lengths| b.along(lengths, 0, 2)).transpose()?;
-        let mut outputs = vec![b.full(b.dtype(x), &[0, batch, self.hidden], 0.0)?];
+        let mut outputs = vec![b.filled(b.dtype(x), &[Extent::ZERO, batch, self.hidden.into()], 0.0)?];
         for step in 0..steps {
             let input = b.select(projected, 0, step)?;
             let mut next = cell(b, self, input, state)?;
@@ -206,7 +208,7 @@ impl Direction<'_> {
     }
 
     fn with_recurrence(&self, b: &mut Builder, input: ValueId, state: ValueId) -> Result<ValueId> {
-        let recurrent = self.recur(b, state, 0, b.ty(self.recurrence).shape[0])?;
+        let recurrent = self.recur(b, state, 0, b.dim(self.recurrence, 0).fix())?;
         b.add(Binary::Add, &[recurrent, input])
     }
 

@@ -41,8 +41,8 @@ pub(super) fn upsample(b: &mut Builder, node: &Call) -> Result<ValueId> {
     let (transform, rounding) = ("asymmetric", None);
     let method =
         Method { mode, transform, rounding, cubic: 0.0, antialias: false, exclude_outside: false, extrapolation: 0.0 };
-    let axes = by_scales(&b.shape(x), &(0..b.rank(x)).collect::<Vec<_>>(), &scales)?;
-    method.apply(b, x, axes)
+    let axes: Vec<_> = (0..b.rank(x)).collect();
+    method.by_scales(b, x, &axes, &scales, node)
 }
 
 pub(super) fn resize(b: &mut Builder, node: &Call) -> Result<ValueId> {
@@ -50,7 +50,6 @@ pub(super) fn resize(b: &mut Builder, node: &Call) -> Result<ValueId> {
         return upsample(b, node);
     }
     let x = node.input(0)?;
-    let shape = b.shape(x);
     let method = Method {
         mode: node.text_or("mode", "nearest")?,
         transform: node.text_or("coordinate_transformation_mode", "half_pixel")?,
@@ -61,51 +60,28 @@ pub(super) fn resize(b: &mut Builder, node: &Call) -> Result<ValueId> {
         extrapolation: node.float_or("extrapolation_value", 0.0)?.into(),
     };
     let named = match node.ints("axes")? {
-        Some(axes) => axes_in(axes, shape.len())?,
-        None => (0..shape.len()).collect(),
+        Some(axes) => axes_in(axes, b.rank(x))?,
+        None => (0..b.rank(x)).collect(),
     };
-    let mut axes = match node.known_floats(2)?.filter(|scales| !scales.is_empty()) {
-        Some(scales) => by_scales(&shape, &named, &scales)?,
-        None => by_sizes(&shape, &named, &node.known_sizes(3)?, node.text_or("keep_aspect_ratio_policy", "stretch")?)?,
-    };
-    if method.transform == "tf_crop_and_resize" {
-        let region = node.known_floats(1)?.unwrap_or_default();
-        ensure!(region.len() == 2 * axes.len(), "the region must have two entries for each axis");
-        axes.iter_mut()
-            .enumerate()
-            .for_each(|(index, axis)| axis.region = (region[index], region[index + named.len()]));
+    match node.known_floats(2)?.filter(|scales| !scales.is_empty()) {
+        Some(scales) => method.by_scales(b, x, &named, &scales, node),
+        None => method.by_sizes(b, x, &named, &node.known_dims(3)?, node),
     }
-    method.apply(b, x, axes)
 }
 
-fn by_scales(shape: &[usize], axes: &[usize], scales: &[f64]) -> Result<Vec<Axis>> {
-    ensure!(
-        scales.len() == axes.len() && scales.iter().all(|&scale| scale > 0.0),
-        "scales {scales:?} don't suit {shape:?}"
-    );
-    // In `f32`, as exporters and other runtimes reckon it: 10 × 0.7 is 7.
-    let extent = |from: usize, scale: f64| (from as f32 * scale as f32) as usize;
-    let each = |(&axis, &scale): (&usize, &f64)| {
-        let to = if scale == 1.0 { shape[axis] } else { extent(shape[axis], scale) };
-        Axis { axis, from: shape[axis], to, scale, region: (0.0, 1.0) }
-    };
-    Ok(axes.iter().zip(scales).map(each).collect())
-}
-
-fn by_sizes(shape: &[usize], axes: &[usize], sizes: &[usize], policy: &str) -> Result<Vec<Axis>> {
-    ensure!(sizes.len() == axes.len(), "sizes {sizes:?} don't suit {shape:?}");
-    let ratios = || axes.iter().zip(sizes).map(|(&axis, &size)| size as f64 / shape[axis] as f64);
-    let common = match policy {
-        "stretch" => None,
-        "not_larger" => ratios().reduce(f64::min),
-        "not_smaller" => ratios().reduce(f64::max),
-        other => return Err(unsupported!("aspect ratio policy {other:?}")),
-    };
-    let each = |((&axis, &size), ratio): ((&usize, &usize), f64)| {
-        let to = common.map_or(size, |scale| (scale * shape[axis] as f64).round() as usize);
-        Axis { axis, from: shape[axis], to, scale: common.unwrap_or(ratio), region: (0.0, 1.0) }
-    };
-    Ok(axes.iter().zip(sizes).zip(ratios()).map(each).collect())
+/// `x` with each element repeated along some axes, each so many times.
+fn repeat_each(b: &mut Builder, x: ValueId, factors: &[(usize, usize)]) -> Result<ValueId> {
+    let (mut single, mut repeated, mut merged) = (Vec::new(), Vec::new(), Vec::new());
+    for (axis, extent) in b.dims(x).into_iter().enumerate() {
+        let factor = factors.iter().find(|(named, _)| *named == axis).map_or(1, |&(_, factor)| factor);
+        let axes = if factor == 1 { 1 } else { 2 };
+        single.extend(&[extent, Extent::ONE][..axes]);
+        repeated.extend(&[extent, factor.into()][..axes]);
+        merged.push(extent * factor);
+    }
+    let x = b.reshape_to(x, &single)?;
+    let x = b.expand_to(x, &repeated)?;
+    b.reshape_to(x, &merged)
 }
 
 fn table_entries(taps: usize, axis: &Axis) -> Result<usize> {
@@ -115,6 +91,90 @@ fn table_entries(taps: usize, axis: &Axis) -> Result<usize> {
 }
 
 impl Method<'_> {
+    fn by_scales(&self, b: &mut Builder, x: ValueId, named: &[usize], scales: &[f64], node: &Call) -> Result<ValueId> {
+        let shape = b.dims(x);
+        let suit = scales.len() == named.len() && scales.iter().all(|&scale| scale > 0.0);
+        ensure!(suit, "scales {scales:?} don't suit {shape:?}");
+        let factor = |(&axis, &scale): (&usize, &f64)| (scale.fract() == 0.0).then_some((axis, scale as usize));
+        if let Some(factors) = named.iter().zip(scales).map(factor).collect::<Option<Vec<_>>>()
+            && self.only_repeats(&shape, &factors)
+        {
+            return repeat_each(b, x, &factors);
+        }
+        let each = |(position, (&axis, &scale)): (usize, (&usize, &f64))| {
+            if scale == 1.0 && !self.crops() {
+                return None;
+            }
+            // In `f32`, as exporters and other runtimes reckon it: 10 × 0.7 is 7.
+            let from = shape[axis].fix();
+            let to = if scale == 1.0 { from } else { (from as f32 * scale as f32) as usize };
+            Some(self.region(node, position, named.len()).map(|region| Axis { axis, from, to, scale, region }))
+        };
+        let axes = named.iter().zip(scales).enumerate().filter_map(each).collect::<Result<_>>()?;
+        self.apply(b, x, axes)
+    }
+
+    fn by_sizes(&self, b: &mut Builder, x: ValueId, named: &[usize], sizes: &[Extent], node: &Call) -> Result<ValueId> {
+        let (shape, policy) = (b.dims(x), node.text_or("keep_aspect_ratio_policy", "stretch")?);
+        ensure!(sizes.len() == named.len(), "sizes {sizes:?} don't suit {shape:?}");
+        let factor = |(&axis, &size): (&usize, &Extent)| {
+            (shape[axis] > 0 && size.is_multiple_of(shape[axis])).then(|| (axis, (size / shape[axis]).fix()))
+        };
+        if let Some(factors) = named.iter().zip(sizes).map(factor).collect::<Option<Vec<_>>>()
+            && policy == "stretch"
+            && self.only_repeats(&shape, &factors)
+        {
+            return repeat_each(b, x, &factors);
+        }
+        let ratio = |position: usize| sizes[position].fix() as f64 / shape[named[position]].fix() as f64;
+        let common = match policy {
+            "stretch" => None,
+            "not_larger" => (0..named.len()).map(ratio).reduce(f64::min),
+            "not_smaller" => (0..named.len()).map(ratio).reduce(f64::max),
+            other => return Err(unsupported!("aspect ratio policy {other:?}")),
+        };
+        let changes = |&position: &usize| common.is_some() || self.crops() || sizes[position] != shape[named[position]];
+        let each = |position: usize| {
+            let (axis, from) = (named[position], shape[named[position]].fix());
+            let to = common.map_or(sizes[position].fix(), |scale| (scale * from as f64).round() as usize);
+            let region = self.region(node, position, named.len())?;
+            Ok(Axis { axis, from, to, scale: common.unwrap_or(ratio(position)), region })
+        };
+        self.apply(b, x, (0..named.len()).filter(changes).map(each).collect::<Result<_>>()?)
+    }
+
+    fn crops(&self) -> bool {
+        self.transform == "tf_crop_and_resize"
+    }
+
+    /// The part that is sampled of one of the `count` axes that the node names.
+    fn region(&self, node: &Call, position: usize, count: usize) -> Result<(f64, f64)> {
+        if !self.crops() {
+            return Ok((0.0, 1.0));
+        }
+        let region = node.known_floats(1)?.unwrap_or_default();
+        ensure!(region.len() == 2 * count, "the region must have two entries for each axis");
+        Ok((region[position], region[position + count]))
+    }
+
+    /// Whether symbolic axes are enlarged, by whole factors, with each element repeated. That needs no table, which
+    /// would fix their extents.
+    fn only_repeats(&self, shape: &[Extent], factors: &[(usize, usize)]) -> bool {
+        // Within these, rounding a position to `f32` can't move it to another element.
+        const MAX_FACTOR: usize = 32;
+        const MAX_EXTENT: usize = 1 << 16;
+        let repeats = |&(axis, factor): &(usize, usize)| {
+            let sample = Axis { axis, from: 4, to: 4 * factor, scale: factor as f64, region: (0.0, 1.0) };
+            let source = |index: usize| self.nearest(&sample, self.source_position(&sample, index as f64).ok()?).ok();
+            (0..sample.to).all(|index| source(index) == Some((index / factor) as f64)) && shape[axis] <= MAX_EXTENT
+        };
+        let enlarged = || factors.iter().filter(|(_, factor)| *factor != 1);
+        self.mode == "nearest"
+            && matches!(self.transform, "asymmetric" | "half_pixel" | "pytorch_half_pixel" | "tf_half_pixel_for_nn")
+            && enlarged().any(|&(axis, _)| shape[axis].is_symbolic())
+            && enlarged().all(|enlarged| (2..=MAX_FACTOR).contains(&enlarged.1) && repeats(enlarged))
+    }
+
     fn apply(&self, b: &mut Builder, input: ValueId, mut axes: Vec<Axis>) -> Result<ValueId> {
         axes.retain(|axis| axis.from != axis.to || (axis.from > 0 && (axis.scale != 1.0 || axis.region != (0.0, 1.0))));
         let rounds = self.mode != "nearest" && !b.dtype(input).is_float();
@@ -143,7 +203,7 @@ impl Method<'_> {
             let indices = b.constant(Tensor::vector(table.indices.iter().map(|&index| i64::from(index)).collect()));
             b.add(Gather { axis: axis.axis }, &[x, indices])?
         };
-        if self.transform != "tf_crop_and_resize" {
+        if !self.crops() {
             return Ok(result);
         }
         let inside = positions.iter().map(|position| (0.0..=axis.from as f64 - 1.0).contains(position));

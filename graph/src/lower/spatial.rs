@@ -161,7 +161,7 @@ pub(super) fn col_to_im(b: &mut Builder, node: &Call) -> Result<ValueId> {
     let (x, image, block) = (node.input(0)?, node.known_sizes(1)?, node.known_sizes(2)?);
     let [batch, rows, _] = b.extents(x)?;
     let window =
-        super::window::declared_window(node, &TensorType::new(b.dtype(x), [&[1, 1], &image[..]].concat()), block)?;
+        super::window::declared_window(node, &SymbolicType::new(b.dtype(x), &[&[1, 1], &image[..]].concat()), block)?;
     let taps: usize = window.kernel.iter().product();
     let (mut positions, mut output_padding) = (vec![batch * (rows / taps), taps], Vec::new());
     for (axis, &extent) in image.iter().enumerate() {

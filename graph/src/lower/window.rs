@@ -4,7 +4,7 @@ use super::prelude::*;
 use crate::ops::{Combine, Conv, ConvTranspose, Pool, PoolKind, ScatterElements, Window};
 
 /// The window that the attributes give, before `auto_pad`.
-pub(super) fn declared_window(node: &Call, x: &TensorType, kernel: Vec<usize>) -> Result<Window> {
+pub(super) fn declared_window(node: &Call, x: &SymbolicType, kernel: Vec<usize>) -> Result<Window> {
     let mut window = Window::new(&kernel);
     for (name, list) in [("strides", &mut window.strides), ("dilations", &mut window.dilations)] {
         if let Some(given) = node.sizes(name)?.filter(|given| !given.is_empty()) {
@@ -15,7 +15,7 @@ pub(super) fn declared_window(node: &Call, x: &TensorType, kernel: Vec<usize>) -
         window.pads_after = pads.split_off(pads.len() / 2);
         window.pads_before = pads;
     }
-    window.validate(&x.into())?;
+    window.validate(x)?;
     Ok(window)
 }
 
@@ -33,18 +33,18 @@ fn share_padding(window: &mut Window, axis: usize, total: usize, mode: &str) {
     window.pads_after[axis] = total - window.pads_before[axis];
 }
 
-fn sliding_window(node: &Call, x: &TensorType, kernel: Vec<usize>) -> Result<Window> {
+fn sliding_window(node: &Call, x: &SymbolicType, kernel: Vec<usize>) -> Result<Window> {
     let (mut window, mode) = (declared_window(node, x, kernel)?, auto_pad(node)?);
     for (axis, &extent) in x.shape[2..].iter().enumerate().filter(|_| mode != "NOTSET") {
         let last_start = extent.div_ceil(window.strides[axis]).saturating_sub(1) * window.strides[axis];
-        let total = if mode == "VALID" { 0 } else { (last_start + window.span(axis)).saturating_sub(extent) };
+        let total = if mode == "VALID" { 0 } else { (last_start + window.span(axis)).saturating_sub(extent).fix() };
         share_padding(&mut window, axis, total, mode);
     }
     Ok(window)
 }
 
-fn kernel_of(weights: &TensorType) -> Vec<usize> {
-    weights.shape.iter().skip(2).copied().collect()
+fn kernel_of(weights: &SymbolicType) -> Vec<usize> {
+    weights.shape.iter().skip(2).map(|extent| extent.fix()).collect()
 }
 
 pub(super) fn conv(b: &mut Builder, node: &Call) -> Result<ValueId> {
@@ -59,30 +59,32 @@ pub(super) fn convolve(
     weights: ValueId,
     bias: Option<ValueId>,
 ) -> Result<ValueId> {
-    let op =
-        Conv { window: sliding_window(node, b.ty(x), kernel_of(b.ty(weights)))?, groups: node.size("group", Some(1))? };
+    let op = Conv {
+        window: sliding_window(node, b.symbolic_ty(x), kernel_of(b.symbolic_ty(weights)))?,
+        groups: node.size("group", Some(1))?,
+    };
     b.add(op, &[x, weights].into_iter().chain(bias).collect::<Vec<_>>())
 }
 
 pub(super) fn conv_transpose(b: &mut Builder, node: &Call) -> Result<ValueId> {
     let [x, weights] = node.inputs()?;
-    let (mut window, mode) = (declared_window(node, b.ty(x), kernel_of(b.ty(weights)))?, auto_pad(node)?);
-    let space = b.shape(x).split_off(2);
+    let (mut window, mode) =
+        (declared_window(node, b.symbolic_ty(x), kernel_of(b.symbolic_ty(weights)))?, auto_pad(node)?);
+    let space = b.dims(x).split_off(2);
     let mut output_padding = node.sizes("output_padding")?.unwrap_or_default();
     output_padding.resize(space.len(), 0);
     let wanted = match node.sizes("output_shape")? {
-        Some(shape) if shape.len() >= space.len() => Some(shape[shape.len() - space.len()..].to_vec()),
+        Some(shape) if shape.len() >= space.len() => Some(extents(&shape[shape.len() - space.len()..])),
         _ if mode.starts_with("SAME") => {
-            Some(space.iter().zip(&window.strides).map(|(extent, &stride)| extent.saturating_mul(stride)).collect())
+            Some(space.iter().zip(&window.strides).map(|(&extent, &stride)| extent * stride).collect())
         }
         _ => None,
     };
     for (axis, &extent) in wanted.iter().flatten().enumerate() {
-        let reach =
-            space[axis].saturating_sub(1).saturating_mul(window.strides[axis]).saturating_add(window.span(axis));
-        let natural = reach.saturating_add(output_padding[axis]);
-        share_padding(&mut window, axis, natural.saturating_sub(extent), mode);
-        output_padding[axis] += extent.saturating_sub(natural);
+        let reach = space[axis].saturating_sub(1) * window.strides[axis] + window.span(axis);
+        let natural = reach + output_padding[axis];
+        share_padding(&mut window, axis, natural.saturating_sub(extent).fix(), mode);
+        output_padding[axis] += extent.saturating_sub(natural).fix();
     }
     let op = ConvTranspose { window, groups: node.size("group", Some(1))?, output_padding };
     b.add(op, &[x, weights].into_iter().chain(node.optional(2)).collect::<Vec<_>>())
@@ -90,17 +92,17 @@ pub(super) fn conv_transpose(b: &mut Builder, node: &Call) -> Result<ValueId> {
 
 pub(super) fn causal_conv(b: &mut Builder, node: &Call) -> Result<Vec<ValueId>> {
     let [x, weights] = node.inputs()?;
-    let ([batch, channels, length], [_, _, taps]) = (b.extents(x)?, b.extents(weights)?);
-    let window = Window { dilations: vec![node.size("dilation", Some(1))?], ..Window::new(&[taps]) };
+    let ([batch, channels, length], [_, _, taps]) = (b.dims_of_rank(x)?, b.dims_of_rank(weights)?);
+    let window = Window { dilations: vec![node.size("dilation", Some(1))?], ..Window::new(&[taps.fix()]) };
     window.validate(b.symbolic_ty(x))?;
     let remembered = window.span(0) - 1;
     let past = match node.optional(3) {
         Some(past) => past,
-        None => b.full(b.dtype(x), &[batch, channels, remembered], 0.0)?,
+        None => b.filled(b.dtype(x), &[batch, channels, remembered.into()], 0.0)?,
     };
     let history = b.concat(&[past, x], 2)?;
     let operands: Vec<_> = [history, weights].into_iter().chain(node.optional(2)).collect();
-    let result = b.add(Conv { window, groups: channels }, &operands)?;
+    let result = b.add(Conv { window, groups: channels.fix() }, &operands)?;
     let result = match node.text_or("activation", "none")? {
         "none" => result,
         "silu" | "swish" => b.add(Unary::Silu, &[result])?,
@@ -114,7 +116,7 @@ fn kernel_shape(node: &Call) -> Result<Vec<usize>> {
 }
 
 fn pool(b: &mut Builder, node: &Call, x: ValueId, kind: PoolKind) -> Result<ValueId> {
-    let window = sliding_window(node, b.ty(x), kernel_shape(node)?)?;
+    let window = sliding_window(node, b.symbolic_ty(x), kernel_shape(node)?)?;
     let ceil = node.flag("ceil_mode", false)? && auto_pad(node)? == "NOTSET";
     b.add(Pool { kind, window, ceil }, &[x])
 }
@@ -129,14 +131,14 @@ pub(super) fn max_pool(b: &mut Builder, node: &Call) -> Result<Vec<ValueId>> {
     if !node.wants_output(1) {
         return Ok(vec![values]);
     }
-    let shape = b.shape(x);
+    let shape = b.dims(x);
     let mut within = pool(b, node, x, PoolKind::MaxIndex)?;
     if node.flag("storage_order", false)? {
-        within = column_major(b, within, &shape[2..])?;
+        within = column_major(b, within, &b.shape(x)[2..])?;
     }
     let plane = b.iota(shape[0] * shape[1], 0, 1)?;
-    let plane = b.reshape(plane, &[&shape[..2], &vec![1; shape.len() - 2]].concat())?;
-    let start = b.scaled(plane, b.ty(x).around(1).2 as f64)?;
+    let plane = b.reshape_to(plane, &[&shape[..2], &vec![Extent::ONE; shape.len() - 2]].concat())?;
+    let start = b.with_number(Binary::Mul, plane, b.symbolic_ty(x).around(1).2)?;
     Ok(vec![values, b.add(Binary::Add, &[start, within])?])
 }
 
@@ -153,7 +155,7 @@ fn column_major(b: &mut Builder, mut position: ValueId, plane: &[usize]) -> Resu
 
 pub(super) fn max_unpool(b: &mut Builder, node: &Call) -> Result<ValueId> {
     let [x, indices] = node.inputs()?;
-    let window = declared_window(node, b.ty(x), kernel_shape(node)?)?;
+    let window = declared_window(node, b.symbolic_ty(x), kernel_shape(node)?)?;
     let mut shape = b.shape(x);
     for (axis, extent) in shape[2..].iter_mut().enumerate() {
         let reach = extent.saturating_sub(1).saturating_mul(window.strides[axis]).saturating_add(window.kernel[axis]);

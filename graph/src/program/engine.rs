@@ -50,6 +50,17 @@ pub trait DeviceEngine {
     /// See [`Engine::prepare`].
     fn prepare_stage(&mut self, graph: Graph, on_host: &[Arc<Source>]) -> Result<Self::Plan, Self::Error>;
 
+    /// Whether the next binding of the stage that `plan` is for should have symbols, for the extents that have varied.
+    /// Its graph then stands for a family of shapes. With no plan, the stage has not been bound yet.
+    fn generalizes(&self, _plan: Option<&Self::Plan>) -> bool {
+        false
+    }
+
+    /// The stage of `plan` for other values of its graph's symbols, unless what preparing it did holds only for some.
+    fn instantiate_stage(&mut self, _plan: &Self::Plan, _symbols: &[i64]) -> Result<Option<Self::Plan>, Self::Error> {
+        Ok(None)
+    }
+
     /// Runs a prepared stage. Each input and each result is a tensor, on the host or on a device.
     fn execute_stage(
         &mut self,

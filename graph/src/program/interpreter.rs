@@ -6,59 +6,39 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use super::bind::{Bound, Operand, Step, Wiring, bind};
+use super::bind::{Bound, Operand, Step, bind};
+use super::history::Generalization;
 use super::seeds::Seeds;
-use super::stage_cache::{Footprint, StageCache};
+use super::stage::{Binding, Stage};
+use super::stage_cache::{Footprint, Lookup, StageCache};
 use super::task::{Deciding, Task};
 use super::{DeviceEngine, Need, Program, Roles, Value, control};
 use crate::error::{Error, Result, ensure, invalid};
 use crate::graph::Source;
 use crate::interrupt;
 use crate::lower::{Control, HostCall, Semantics};
-use crate::tensor::{Tensor, TensorType};
+use crate::symbolic::{Extent, Family, Instance};
+use crate::tensor::Tensor;
 
 /// The default for [`Interpreter::with_loop_limit`].
 pub const LOOP_LIMIT: u64 = 1_000_000;
 
 /// Binding new shapes takes about as long as this many passes through a small body.
 const PASSES_IN_A_BINDING: u64 = 32;
+const PASSES_IN_AN_INSTANCE: u64 = 4;
 
 /// Runs a [`Program`] on any number of threads, keeping plans of type `P` for recent input shapes.
 ///
-/// Most models are one stage, and so one graph for each set of input shapes. Where a shape or a
+/// Most models are one stage, and so one graph for each family of input shapes. Where a shape or a
 /// branch depends on computed data, the stage ends there and the next is bound to that value.
 /// Values pass between stages, and between the passes of a loop, wherever the engine has left them.
 pub struct Interpreter<P> {
     program: Arc<Program>,
-    stages: Mutex<StageCache<Stage<P>>>,
+    stages: Mutex<StageCache<P>>,
     runs: AtomicU64,
     seed: Option<u64>,
     loop_limit: u64,
     timeout: Option<Duration>,
-}
-
-struct Stage<P> {
-    task: Arc<Task>,
-    /// The types of the arguments that are tensors.
-    signature: Vec<Option<TensorType>>,
-    /// The arguments listed in `wiring.decided_by`.
-    deciding: Vec<Tensor>,
-    wiring: Wiring,
-    roles: Roles,
-    plan: Arc<P>,
-}
-
-impl<P> Stage<P> {
-    fn serves(&self, task: &Arc<Task>, arguments: &[Value]) -> bool {
-        Arc::ptr_eq(&self.task, task)
-            && self.signature.iter().map(Option::as_ref).eq(arguments.iter().map(Value::tensor_type))
-            && self
-                .wiring
-                .decided_by
-                .iter()
-                .map(|&index| arguments[index].tensor().ok())
-                .eq(self.deciding.iter().map(Some))
-    }
 }
 
 impl<P> Interpreter<P> {
@@ -69,7 +49,7 @@ impl<P> Interpreter<P> {
     }
 
     /// Sets how many passes one run may make through the bodies of all its loops, so that every run ends.
-    /// A pass with shapes that the interpreter hasn't kept counts as 32 more.
+    /// A pass with shapes that the interpreter hasn't kept counts as 4 more, or 32 if it must bind them.
     pub fn with_loop_limit(self, loop_limit: u64) -> Self {
         Self { loop_limit, ..self }
     }
@@ -112,8 +92,18 @@ impl<P> Interpreter<P> {
     ) -> Result<Option<Arc<P>>, E::Error> {
         let stage = self.start(engine, inputs, 0)?.stage(&self.program.main.task, inputs, true)?;
         let has_body = |step: &Step| matches!(step.statement.semantics, Semantics::Control(_));
-        let is_whole = stage.wiring.next.is_none() && !stage.wiring.steps.iter().any(has_body);
+        let wiring = &stage.binding.wiring;
+        let is_whole = wiring.next.is_none() && !wiring.steps.iter().any(has_body);
         Ok(is_whole.then(|| stage.plan.clone()))
+    }
+
+    /// Notes the shapes of such inputs without binding them, so that the extents in which later ones differ are symbols
+    /// from the first binding on.
+    pub fn expect(&self, inputs: &[Value]) -> Result<()> {
+        self.program.check_inputs(inputs)?;
+        let task = &self.program.main.task;
+        self.stages.lock().history(task.site()).observe(task, inputs);
+        Ok(())
     }
 
     fn start<'a, E: DeviceEngine<Plan = P>>(
@@ -143,18 +133,20 @@ impl<E: DeviceEngine> Run<'_, E> {
     fn task(&mut self, task: &Arc<Task>, mut registers: Vec<Value>, is_main: bool) -> Result<Vec<Value>, E::Error> {
         let mut stage = self.stage(task, &registers, is_main)?;
         loop {
-            let inputs = stage.wiring.graph_inputs.iter().map(|operand| self.fetch(operand, &registers)).collect();
-            let outputs = self.engine.execute_stage(&stage.plan, inputs, &stage.roles)?;
-            if stage.wiring.ends_with_graph_outputs(registers.len(), outputs.len()) {
+            let Binding { wiring, roles, .. } = &*stage.binding;
+            let known = &stage.known[..];
+            let inputs = wiring.graph_inputs.iter().map(|operand| self.fetch(operand, &registers, known)).collect();
+            let outputs = self.engine.execute_stage(&stage.plan, inputs, roles)?;
+            if wiring.ends_with_graph_outputs(registers.len(), outputs.len()) {
                 return Ok(outputs);
             }
             registers.extend(outputs);
-            for step in &stage.wiring.steps {
-                let results = self.step(step, &registers)?;
+            for step in &wiring.steps {
+                let results = self.step(step, &registers, known)?;
                 registers.extend(results);
             }
-            registers = stage.wiring.results.iter().map(|operand| self.fetch(operand, &registers)).collect();
-            match &stage.wiring.next {
+            registers = wiring.results.iter().map(|operand| self.fetch(operand, &registers, known)).collect();
+            match &wiring.next {
                 Some(next) => stage = self.stage(next, &registers, is_main)?,
                 None => return Ok(registers),
             }
@@ -162,7 +154,7 @@ impl<E: DeviceEngine> Run<'_, E> {
     }
 
     /// Gives one value for each output that the statement names.
-    fn step(&mut self, step: &Step, registers: &[Value]) -> Result<Vec<Value>, E::Error> {
+    fn step(&mut self, step: &Step, registers: &[Value], known: &[Value]) -> Result<Vec<Value>, E::Error> {
         interrupt::check()?;
         let statement = &*step.statement;
         let at_node = |error: Error| E::Error::from(error.at(statement.source()));
@@ -172,7 +164,7 @@ impl<E: DeviceEngine> Run<'_, E> {
         };
         let mut inputs = Vec::with_capacity(step.inputs.len());
         for (position, operand) in step.inputs.iter().enumerate() {
-            let value = operand.as_ref().map(|operand| self.fetch(operand, registers));
+            let value = operand.as_ref().map(|operand| self.fetch(operand, registers, known));
             inputs.push(match value {
                 Some(value) if carried.contains(&position) => Some(self.engine.keep(value)),
                 Some(value) => Some(self.on_host(value, need, statement.source())?),
@@ -182,7 +174,7 @@ impl<E: DeviceEngine> Run<'_, E> {
         let call = HostCall::new(statement, inputs);
         let results = match statement.semantics {
             Semantics::Host(compute) => compute(&call).map_err(at_node)?,
-            Semantics::Control(kind) => self.repeat(kind, step, &call, registers)?,
+            Semantics::Control(kind) => self.repeat(kind, step, &call, registers, known)?,
             _ => Vec::new(),
         };
         let named = || {
@@ -199,12 +191,13 @@ impl<E: DeviceEngine> Run<'_, E> {
         step: &Step,
         call: &HostCall,
         registers: &[Value],
+        known: &[Value],
     ) -> Result<Vec<Value>, E::Error> {
         let at_node = |error: Error| E::Error::from(error.at(step.statement.source()));
         let body = call.block("body").map_err(at_node)?;
         let mut repeater = control::start(kind, call, body).map_err(at_node)?;
         let captures = step.captures.iter().take(body.captures.len());
-        let captures: Vec<_> = captures.map(|operand| self.fetch(operand, registers)).collect();
+        let captures: Vec<_> = captures.map(|operand| self.fetch(operand, registers, known)).collect();
         let captures: Vec<_> = captures.into_iter().map(|value| self.engine.keep(value)).collect();
         let carried = control::carried(kind, &step.statement).1;
         let started = (Instant::now(), self.engine.set_up_time());
@@ -240,10 +233,11 @@ impl<E: DeviceEngine> Run<'_, E> {
         interrupt::check()
     }
 
-    fn fetch(&mut self, operand: &Operand, registers: &[Value]) -> Value {
+    fn fetch(&mut self, operand: &Operand, registers: &[Value], known: &[Value]) -> Value {
         match operand {
             Operand::Register(index) => registers[*index].clone(),
             Operand::Constant(value) => value.clone(),
+            Operand::Known(index) => known[*index].clone(),
             Operand::Seed(kind) => Tensor::scalar(self.seeds.next(*kind)).into(),
         }
     }
@@ -255,19 +249,72 @@ impl<E: DeviceEngine> Run<'_, E> {
         Ok(if matches!(value, Value::Device(_)) { value.into_tensor()?.into() } else { value })
     }
 
+    /// The stage for these arguments: one that is kept, or a new instance of a binding, or else a new binding.
     fn stage(&mut self, task: &Arc<Task>, arguments: &[Value], is_main: bool) -> Result<Arc<Stage<E::Plan>>, E::Error> {
-        let Interpreter { program, stages, timeout, .. } = self.interpreter;
-        let (graph, wiring) = loop {
+        loop {
             self.download_deciding(task, arguments)?;
-            if let Some(stage) = stages.lock().find(task.site(), |stage| stage.serves(task, arguments)) {
+            let lookup = self.interpreter.stages.lock().find(task, arguments);
+            let candidates = match lookup {
+                Lookup::Kept(stage) => return Ok(stage),
+                Lookup::Candidates(candidates) => candidates,
+            };
+            for (binding, symbols) in candidates {
+                if let Some(stage) = self.instantiate(task, &binding, &symbols)? {
+                    return Ok(stage);
+                }
+            }
+            if let Some(stage) = self.bind(task, arguments, is_main)? {
                 return Ok(stage);
             }
-            let explain = |error: Error| self.clash.iter().fold(error, |error, clash| error.with_hint(clash));
-            match interrupt::within(*timeout, || bind(program, task, arguments)).map_err(explain)? {
-                Bound::Stage(graph, wiring) => break (*graph, wiring),
-                Bound::Awaits(deciding) => task.body.deciding.write().extend(deciding),
+        }
+    }
+
+    fn instantiate(
+        &mut self,
+        task: &Task,
+        binding: &Arc<Binding<E::Plan>>,
+        symbols: &[i64],
+    ) -> Result<Option<Arc<Stage<E::Plan>>>, E::Error> {
+        let Some(instance) = binding.family.instance(symbols) else { return Ok(None) };
+        let Some(plan) = self.engine.instantiate_stage(&binding.plan, symbols)? else { return Ok(None) };
+        let stage = Arc::new(Stage::new(binding, &instance, Arc::new(plan))?);
+        self.passes += PASSES_IN_AN_INSTANCE;
+        // Freeing a plan can wait on its device, so it happens after the lock is released.
+        let _evicted = self.interpreter.stages.lock().insert_instance(task.site(), symbols, &stage);
+        Ok(Some(stage))
+    }
+
+    /// `None` if more of the arguments must be downloaded first.
+    fn bind(
+        &mut self,
+        task: &Arc<Task>,
+        arguments: &[Value],
+        is_main: bool,
+    ) -> Result<Option<Arc<Stage<E::Plan>>>, E::Error> {
+        let Interpreter { program, stages, timeout, .. } = self.interpreter;
+        let latest = stages.lock().latest_plan(task.site());
+        let allows_symbols = self.engine.generalizes(latest.as_deref());
+        let Generalization { pattern, places } = {
+            let mut stages = stages.lock();
+            let history = stages.history(task.site());
+            history.observe(task, arguments);
+            history.generalize(task, arguments, allows_symbols)
+        };
+        let example = pattern.symbols_in(arguments).ok_or_else(|| invalid!("a stage has the wrong arguments"))?;
+        let (bound, family) = Family::default().trace(|| {
+            let symbols: Vec<_> = example.iter().map(|&value| Extent::symbol(value)).collect();
+            interrupt::within(*timeout, || bind(program, task, arguments, &pattern.arguments(&symbols)))
+        });
+        let explain = |error: Error| self.clash.iter().fold(error, |error, clash| error.with_hint(clash));
+        let (mut graph, wiring) = match bound.map_err(explain)? {
+            Bound::Stage(graph, wiring) => (*graph, wiring),
+            Bound::Awaits(deciding) => {
+                task.body.deciding.write().extend(deciding);
+                return Ok(None);
             }
         };
+        graph.family = family.clone();
+        stages.lock().history(task.site()).learn(task, arguments, &wiring.decided_by, &places, &family);
         self.passes += PASSES_IN_A_BINDING;
         let computed = wiring.steps.iter().filter(|step| matches!(step.statement.semantics, Semantics::Host(_)));
         let on_host: Vec<_> = computed.map(|step| step.statement.source().clone()).collect();
@@ -277,17 +324,12 @@ impl<E: DeviceEngine> Run<'_, E> {
         };
         let footprint = Footprint::of(&graph, &wiring);
         let deciding = wiring.decided_by.iter().map(|&index| arguments[index].tensor()?.unlent());
-        let stage = Arc::new(Stage {
-            task: task.clone(),
-            signature: arguments.iter().map(|value| value.tensor_type().cloned()).collect(),
-            deciding: deciding.collect::<Result<_>>()?,
-            plan: Arc::new(self.engine.prepare_stage(graph, &on_host)?),
-            wiring,
-            roles,
-        });
-        // Freeing a plan can wait on its device, so it happens after the lock is released.
+        let deciding = deciding.collect::<Result<_>>()?;
+        let plan = Arc::new(self.engine.prepare_stage(graph, &on_host)?);
+        let binding = Binding { task: task.clone(), pattern, deciding, family, wiring, roles, plan: plan.clone() };
+        let stage = Arc::new(Stage::new(&Arc::new(binding), &Instance::example(), plan)?);
         let _evicted = stages.lock().insert(task.site(), stage.clone(), footprint);
-        Ok(stage)
+        Ok(Some(stage))
     }
 
     /// Downloads the arguments that have decided such a task's shapes or branches before.

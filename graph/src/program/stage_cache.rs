@@ -4,8 +4,12 @@ use std::collections::hash_map::Entry;
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
+use super::Value;
 use super::bind::{Operand, Wiring};
-use super::task::Site;
+use super::history::History;
+use super::pattern::Symbols;
+use super::stage::{Binding, Stage};
+use super::task::{Site, Task};
 use crate::constant::{Constant, ConstantId};
 use crate::graph::Graph;
 use crate::tensor::TensorType;
@@ -19,12 +23,18 @@ const MAX_EXTRA_BYTES: usize = 256 << 20;
 /// About what a node takes in its graph, its plan and a back end's kernels together.
 const NODE_BYTES: usize = 1536;
 
+/// What all the instances of bindings may take together.
+const MAX_INSTANCE_BYTES: usize = 32 << 20;
+/// About what an instance takes, and what it takes for each node of its graph as that was bound.
+const INSTANCE_BYTES: usize = 8 << 10;
+const INSTANCE_NODE_BYTES: usize = 64;
 /// A smaller constant is part of [`NODE_BYTES`].
 const LEAST_COUNTED_BYTES: usize = 512;
 
 /// An estimate of the memory that a binding holds.
 pub(super) struct Footprint {
     own_bytes: usize,
+    instance_bytes: usize,
     /// These are counted once, however many bindings share them.
     constants: HashMap<ConstantId, usize>,
 }
@@ -37,7 +47,12 @@ impl Footprint {
             _ => 0,
         };
         let wiring_bytes: usize = step_operands.chain(&wiring.results).map(held_bytes).sum();
-        Self { own_bytes: graph.nodes().len() * NODE_BYTES + wiring_bytes, constants: constant_bytes(graph) }
+        let nodes = graph.nodes().len();
+        Self {
+            own_bytes: nodes * NODE_BYTES + wiring_bytes,
+            instance_bytes: INSTANCE_BYTES + nodes * INSTANCE_NODE_BYTES,
+            constants: constant_bytes(graph),
+        }
     }
 
     fn total(&self) -> usize {
@@ -62,41 +77,110 @@ fn constant_bytes(graph: &Graph) -> HashMap<ConstantId, usize> {
     bytes
 }
 
-struct Kept<S> {
-    stage: Arc<S>,
+/// A binding, as the stage for its example, and its other instances.
+pub(super) struct Kept<P> {
+    example: Arc<Stage<P>>,
+    instances: HashMap<Symbols, KeptInstance<P>>,
     footprint: Footprint,
     total_bytes: usize,
     last_used: u64,
 }
 
+struct KeptInstance<P> {
+    stage: Arc<Stage<P>>,
+    last_used: u64,
+}
+
+pub(super) enum Lookup<P> {
+    Kept(Arc<Stage<P>>),
+    /// The bindings whose patterns the arguments fit, with the values of their symbols.
+    Candidates(Vec<(Arc<Binding<P>>, Symbols)>),
+}
+
 /// Drops the least recently used bindings first, but never the last of a stage, so its weights stay on their devices.
-pub(super) struct StageCache<S> {
+pub(super) struct StageCache<P> {
     /// The most recently used first.
-    sites: HashMap<Site, VecDeque<Kept<S>>>,
+    sites: HashMap<Site, VecDeque<Kept<P>>>,
+    histories: HashMap<Site, History>,
     /// How many bindings hold each constant, and what it was counted as.
     holders: HashMap<ConstantId, (usize, usize)>,
     bytes: u128,
+    instance_bytes: usize,
     clock: u64,
 }
 
-impl<S> Default for StageCache<S> {
+impl<P> Default for StageCache<P> {
     fn default() -> Self {
-        Self { sites: HashMap::new(), holders: HashMap::new(), bytes: 0, clock: 0 }
+        let (sites, histories, holders) = Default::default();
+        Self { sites, histories, holders, bytes: 0, instance_bytes: 0, clock: 0 }
     }
 }
 
-impl<S> StageCache<S> {
-    pub fn find(&mut self, site: Site, serves: impl Fn(&S) -> bool) -> Option<Arc<S>> {
-        let kept = self.sites.get_mut(&site)?;
-        let position = kept.iter().position(|kept| serves(&kept.stage))?;
-        kept.make_contiguous()[..=position].rotate_right(1);
+impl<P> StageCache<P> {
+    pub fn find(&mut self, task: &Arc<Task>, arguments: &[Value]) -> Lookup<P> {
+        let mut candidates = Vec::new();
+        let Some(all) = self.sites.get_mut(&task.site()) else { return Lookup::Candidates(candidates) };
         self.clock += 1;
-        kept[0].last_used = self.clock;
-        Some(kept[0].stage.clone())
+        for (position, kept) in all.iter_mut().enumerate() {
+            let binding = &kept.example.binding;
+            let Some(symbols) = binding.symbols_in(task, arguments) else { continue };
+            let stage = if symbols[..] == *binding.family.example() {
+                kept.example.clone()
+            } else if let Some(instance) = kept.instances.get_mut(&symbols) {
+                instance.last_used = self.clock;
+                instance.stage.clone()
+            } else {
+                candidates.push((binding.clone(), symbols));
+                continue;
+            };
+            kept.last_used = self.clock;
+            all.make_contiguous()[..=position].rotate_right(1);
+            return Lookup::Kept(stage);
+        }
+        Lookup::Candidates(candidates)
     }
 
-    /// Returns the stages that had to go.
-    pub fn insert(&mut self, site: Site, stage: Arc<S>, footprint: Footprint) -> Vec<Arc<S>> {
+    pub fn history(&mut self, site: Site) -> &mut History {
+        self.histories.entry(site).or_default()
+    }
+
+    pub fn latest_plan(&self, site: Site) -> Option<Arc<P>> {
+        Some(self.sites.get(&site)?.front()?.example.plan.clone())
+    }
+
+    /// Keeps an instance, if its binding is still kept. Returns the instances that had to go.
+    pub fn insert_instance(&mut self, site: Site, symbols: &[i64], stage: &Arc<Stage<P>>) -> Vec<Arc<Stage<P>>> {
+        let Some(all) = self.sites.get_mut(&site) else { return Vec::new() };
+        let is_own = |kept: &Kept<P>| Arc::ptr_eq(&kept.example.binding, &stage.binding);
+        let Some(position) = all.iter().position(is_own) else { return Vec::new() };
+        all.make_contiguous()[..=position].rotate_right(1);
+        let kept = &mut all[0];
+        kept.last_used = self.clock;
+        let instance = KeptInstance { stage: stage.clone(), last_used: self.clock };
+        if let Some(twin) = kept.instances.insert(symbols.into(), instance) {
+            return vec![twin.stage];
+        }
+        self.instance_bytes += kept.footprint.instance_bytes;
+        let mut evicted = Vec::new();
+        while self.instance_bytes > MAX_INSTANCE_BYTES
+            && let Some(oldest) = self.evict_oldest_instance()
+        {
+            evicted.push(oldest);
+        }
+        evicted
+    }
+
+    fn evict_oldest_instance(&mut self) -> Option<Arc<Stage<P>>> {
+        let oldest_of = |kept: &Kept<P>| kept.instances.values().map(|instance| instance.last_used).min();
+        let all = self.sites.values_mut().flatten().filter_map(|kept| Some((oldest_of(kept)?, kept)));
+        let (oldest, kept) = all.min_by_key(|(oldest, _)| *oldest)?;
+        let (_, instance) = kept.instances.extract_if(|_, instance| instance.last_used == oldest).next()?;
+        self.instance_bytes -= kept.footprint.instance_bytes;
+        Some(instance.stage)
+    }
+
+    /// Keeps a new binding. Returns those that had to go.
+    pub fn insert(&mut self, site: Site, example: Arc<Stage<P>>, footprint: Footprint) -> Vec<Kept<P>> {
         self.bytes += footprint.own_bytes as u128;
         for (&id, &bytes) in &footprint.constants {
             let (holders, _) = self.holders.entry(id).or_insert_with(|| {
@@ -107,7 +191,13 @@ impl<S> StageCache<S> {
         }
         self.clock += 1;
         let kept = self.sites.entry(site).or_default();
-        kept.push_front(Kept { stage, total_bytes: footprint.total(), footprint, last_used: self.clock });
+        kept.push_front(Kept {
+            example,
+            instances: HashMap::new(),
+            total_bytes: footprint.total(),
+            footprint,
+            last_used: self.clock,
+        });
 
         let mut evicted = Vec::new();
         if kept.len() > MAX_BINDINGS {
@@ -127,27 +217,56 @@ impl<S> StageCache<S> {
         with_spares.min_by_key(|(_, kept)| kept.back().map(|oldest| oldest.last_used)).map(|(site, _)| *site)
     }
 
-    fn evict_oldest_of(&mut self, site: Site) -> Option<Arc<S>> {
-        let Kept { stage, footprint, .. } = self.sites.get_mut(&site)?.pop_back()?;
+    fn evict_oldest_of(&mut self, site: Site) -> Option<Kept<P>> {
+        let kept = self.sites.get_mut(&site)?.pop_back()?;
+        let footprint = &kept.footprint;
+        self.instance_bytes -= kept.instances.len() * footprint.instance_bytes;
         self.bytes -= footprint.own_bytes as u128;
-        for id in footprint.constants.into_keys() {
+        for &id in footprint.constants.keys() {
             match self.holders.entry(id) {
                 Entry::Occupied(last) if last.get().0 == 1 => self.bytes -= last.remove().1 as u128,
                 entry => _ = entry.and_modify(|(holders, _)| *holders -= 1),
             }
         }
-        Some(stage)
+        Some(kept)
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::program::pattern::Pattern;
+    use crate::program::task::Body;
     use crate::tensor::DataType;
 
     fn footprint(own_bytes: usize, constants: &[(u8, usize)]) -> Footprint {
         let id = |key| Constant::from_reader(TensorType::new(DataType::U8, [1]), [key; 16], |_| Ok(())).id();
-        Footprint { own_bytes, constants: constants.iter().map(|&(key, bytes)| (id(key), bytes)).collect() }
+        let constants = constants.iter().map(|&(key, bytes)| (id(key), bytes)).collect();
+        Footprint { own_bytes, instance_bytes: MAX_INSTANCE_BYTES / 3, constants }
+    }
+
+    /// A stage of nothing, whose plan is a number.
+    fn stage(number: u8) -> Arc<Stage<u8>> {
+        let task = Arc::new(Task::new(Body::new(Vec::new()), Vec::new(), Vec::new(), Vec::new()));
+        let (deciding, family, wiring, roles) = Default::default();
+        let binding =
+            Binding { task, pattern: Pattern(Vec::new()), deciding, family, wiring, roles, plan: number.into() };
+        Arc::new(Stage { binding: Arc::new(binding), known: Vec::new(), plan: number.into() })
+    }
+
+    #[test]
+    fn the_oldest_instances_make_room_for_new_ones() {
+        let (mut cache, example) = (StageCache::default(), stage(0));
+        cache.insert((0, 0), example.clone(), footprint(0, &[]));
+        let mut insert = |number: u8| {
+            let instance = Stage { binding: example.binding.clone(), known: Vec::new(), plan: number.into() };
+            cache.clock += 1;
+            Vec::from_iter(
+                cache.insert_instance((0, 0), &[number.into()], &instance.into()).iter().map(|old| *old.plan),
+            )
+        };
+        assert!((1..=3).all(|number| insert(number).is_empty()));
+        assert_eq!([insert(4), insert(5)], [[1], [2]]);
     }
 
     #[test]
@@ -155,7 +274,9 @@ mod tests {
         let (mut cache, weights) = (StageCache::default(), (0, 4 * MAX_EXTRA_BYTES));
         let mut insert = |site, number: u8, own_bytes, table_bytes| {
             let footprint = footprint(own_bytes, &[weights, (number, table_bytes)]);
-            Vec::from_iter(cache.insert((site, 0), Arc::new(number), footprint).into_iter().map(|evicted| *evicted))
+            Vec::from_iter(
+                cache.insert((site, 0), stage(number), footprint).iter().map(|evicted| *evicted.example.plan),
+            )
         };
         let quarter = MAX_EXTRA_BYTES / 4;
         assert!((1..=5).all(|number| insert(0, number, quarter / 2, quarter / 2).is_empty()));

@@ -15,6 +15,9 @@ pub(crate) struct Task {
     /// What earlier stages have folded.
     pub(super) constants: Vec<(Slot, Constant)>,
     pub(super) outputs: Vec<Slot>,
+    /// The parameters that an earlier stage knew as extents, by position, and which elements of each were symbolic.
+    pub(super) known: Vec<(usize, Vec<usize>)>,
+    digest: OnceLock<blake3::Hash>,
 }
 
 /// A task's first statement and how many it has: the same whatever shapes led to it.
@@ -27,7 +30,45 @@ impl Task {
         constants: Vec<(Slot, Constant)>,
         outputs: Vec<Slot>,
     ) -> Self {
-        Self { body, parameters, constants, outputs }
+        Self { body, parameters, constants, outputs, known: Vec::new(), digest: OnceLock::new() }
+    }
+
+    pub(super) fn is_known(&self, position: usize) -> bool {
+        self.known.iter().any(|(known, _)| *known == position)
+    }
+
+    /// Each parameter's elements that were symbolic in an earlier stage.
+    pub(super) fn symbolic_elements(&self) -> impl Iterator<Item = (Slot, usize)> {
+        let each = |(position, indices): &'_ (usize, Vec<usize>)| {
+            let slot = self.parameters[*position];
+            indices.iter().map(|&index| (slot, index)).collect::<Vec<_>>()
+        };
+        self.known.iter().flat_map(each)
+    }
+
+    /// Whether they compute the same. Different bindings of one stage often leave the same task to the next.
+    pub(super) fn is_same(&self, other: &Self) -> bool {
+        std::ptr::eq(self, other) || self.digest() == other.digest()
+    }
+
+    fn digest(&self) -> &blake3::Hash {
+        self.digest.get_or_init(|| {
+            let statements = self.body.statements.iter().map(|statement| Arc::as_ptr(statement).addr());
+            let slots = |slots: &[Slot]| slots.iter().map(|slot| slot.0).collect();
+            let lists: [Vec<usize>; 5] = [
+                statements.collect(),
+                slots(&self.parameters),
+                slots(&self.outputs),
+                self.known.iter().map(|(position, _)| *position).collect(),
+                self.constants.iter().map(|(slot, _)| slot.0).collect(),
+            ];
+            let mut hasher = blake3::Hasher::new();
+            for list in &lists {
+                hasher.update(&list.len().to_ne_bytes()).update(bytemuck::cast_slice(list));
+            }
+            self.constants.iter().for_each(|(_, constant)| _ = hasher.update(&constant.id().to_bytes()));
+            hasher.finalize()
+        })
     }
 
     pub(super) fn site(&self) -> Site {

@@ -24,7 +24,7 @@ pub(super) fn recognize(site: &mut Site) -> Result<Option<ValueId>> {
     let found = site.either_order(product, Binary::Mul).find_map(|[first, second]| {
         let mut pairs = spellings(first).flat_map(|x| spellings(second).map(move |gate| (x, gate)));
         pairs.find_map(|((x, x_factor), (gate, gate_factor))| {
-            let (op, factor) = gated(site, x, gate).filter(|_| site.ty(x) == site.ty(result))?;
+            let (op, factor) = gated(site, x, gate).filter(|_| site.symbolic_ty(x) == site.symbolic_ty(result))?;
             site.is_about(outer * x_factor * gate_factor, factor).then_some((op, x))
         })
     });

@@ -4,6 +4,7 @@ use super::Site;
 use crate::error::Result;
 use crate::graph::ValueId;
 use crate::ops::{Attention, Binary, MatMul, Op, Softmax, Unary};
+use crate::symbolic::Extent;
 
 /// Enough for a bias by position, a causal mask and one for padding.
 const MAX_MASKS: usize = 3;
@@ -14,7 +15,7 @@ struct Spelled {
     operands: [(ValueId, bool); 3],
     masks: Vec<Mask>,
     /// The scores' shape. Exporters split its first axis to add a mask that repeats along one of the parts.
-    finest_shape: Vec<usize>,
+    finest_shape: Vec<Extent>,
 }
 
 /// One addend of the scores.
@@ -38,42 +39,43 @@ pub(super) fn recognize(site: &mut Site) -> Result<Option<ValueId>> {
         let addend = on_finest_axes(site, addend, &finest_shape)?;
         mask = Some(site.with_optional(Binary::Add, addend, mask)?);
     }
-    let Some(first_head_axis) = first_head_axis(&finest_shape, mask.map(|mask| &site.ty(mask).shape[..])) else {
+    let Some(first_head_axis) = first_head_axis(&finest_shape, mask.map(|mask| &site.symbolic_ty(mask).shape[..]))
+    else {
         return Ok(None);
     };
-    let four_axes = |leading: &[usize], shape: &[usize]| {
+    let four_axes = |leading: &[Extent], shape: &[Extent]| {
         let (batch, heads) = leading[..finest_shape.len() - 2].split_at(first_head_axis);
         [batch.iter().product(), heads.iter().product(), shape[shape.len() - 2], shape[shape.len() - 1]]
     };
     let mut inputs = Vec::new();
     for (x, transposed) in operands {
-        let shape = four_axes(&finest_shape, &site.shape(x));
-        let x = site.reshape(x, &shape)?;
+        let shape = four_axes(&finest_shape, &site.dims(x));
+        let x = site.reshape_to(x, &shape)?;
         inputs.push(site.transpose(x, if transposed { &[0, 3, 1, 2] } else { &[0, 2, 1, 3] })?);
     }
     if let Some(mask) = mask {
-        let shape = site.shape(mask);
-        inputs.push(site.reshape(mask, &four_axes(&shape, &shape))?);
+        let shape = site.dims(mask);
+        inputs.push(site.reshape_to(mask, &four_axes(&shape, &shape))?);
     }
-    let shape = site.shape(site.root().output);
+    let shape = site.dims(site.root().output);
     let result = site.add(op, &inputs)?;
     let result = site.transpose(result, &[0, 2, 1, 3])?;
-    site.reshape(result, &shape).map(Some)
+    site.reshape_to(result, &shape).map(Some)
 }
 
 /// The mask in a shape that has the rank of `finest`, and broadcasts to it.
-fn on_finest_axes(site: &mut Site, mask: Mask, finest: &[usize]) -> Result<ValueId> {
+fn on_finest_axes(site: &mut Site, mask: Mask, finest: &[Extent]) -> Result<ValueId> {
     let rank = site.rank(mask.sum);
     let value = site.with_rank(mask.value, rank)?;
-    let shape = site.shape(value);
+    let shape = site.dims(value);
     match rank < finest.len() && shape[0] != 1 {
-        true => site.reshape(value, &[&finest[..2], &shape[1..]].concat()),
+        true => site.reshape_to(value, &[&finest[..2], &shape[1..]].concat()),
         false => site.with_rank(value, finest.len()),
     }
 }
 
 /// Where to divide the scores' leading axes into a batch and heads, so that the mask spans each or repeats along it.
-fn first_head_axis(scores: &[usize], mask: Option<&[usize]>) -> Option<usize> {
+fn first_head_axis(scores: &[Extent], mask: Option<&[Extent]>) -> Option<usize> {
     let (leading, mask) = (scores.len() - 2, mask.unwrap_or(scores));
     let merges = |axes: std::ops::Range<usize>| {
         mask[axes.clone()] == scores[axes.clone()] || mask[axes].iter().all(|&extent| extent == 1)
@@ -95,18 +97,18 @@ fn find(site: &Site) -> Option<Spelled> {
         return None;
     }
     let logits = softmax.inputs[0];
-    let batch = &site.ty(root.output).shape[..rank - 2];
+    let batch = &site.symbolic_ty(root.output).shape[..rank - 2];
     // With constant keys or values these are plain layers, which run best on packed weights.
-    let suits = |x: ValueId| site.ty(x).shape[..rank - 2] == *batch && site.as_constant(x).is_none();
+    let suits = |x: ValueId| site.symbolic_ty(x).shape[..rank - 2] == *batch && site.as_constant(x).is_none();
     let candidates = scores_behind(site, logits, MAX_MASKS);
     candidates.into_iter().find_map(|Scores { product, scale, masks }| {
-        let node = site.producer(product).filter(|_| site.ty(product) == site.ty(logits))?;
+        let node = site.producer(product).filter(|_| site.symbolic_ty(product) == site.symbolic_ty(logits))?;
         let Op::MatMul(product) = node.op else { return None };
         let ((q, q_scale), (k, k_scale)) = (unscaled(site, node.inputs[0]), unscaled(site, node.inputs[1]));
         let operands = [(q, product.transpose_a), (k, !product.transpose_b), (root.inputs[1], v_transposed)];
         let op = Attention { scale: (scale * q_scale * k_scale) as f32, zero_nan_rows: unguarded.is_some() };
         let exact = site.dtype(q).size() <= 4 && op.scale.is_normal();
-        let finest_shape = finest_shape(site, &site.ty(logits).shape, &masks)?;
+        let finest_shape = finest_shape(site, &site.symbolic_ty(logits).shape, &masks)?;
         (exact && operands.iter().all(|&(x, _)| suits(x))).then_some(Spelled { op, operands, masks, finest_shape })
     })
 }
@@ -125,7 +127,7 @@ fn scores_behind(site: &Site, value: ValueId, spare_masks: usize) -> Vec<Scores>
     }
     let mut found = Vec::new();
     for [addend, mask] in site.either_order(value, Binary::Add) {
-        if spare_masks > 0 && site.ty(addend) == site.ty(value) {
+        if spare_masks > 0 && site.symbolic_ty(addend) == site.symbolic_ty(value) {
             for mut scores in scores_behind(site, addend, spare_masks - 1) {
                 scores.masks.push(Mask { value: mask, sum: value });
                 found.push(scores);
@@ -136,8 +138,8 @@ fn scores_behind(site: &Site, value: ValueId, spare_masks: usize) -> Vec<Scores>
 }
 
 /// `None` unless every mask is added in the scores' own shape, or in one other that only splits its first axis.
-fn finest_shape(site: &Site, scores: &[usize], masks: &[Mask]) -> Option<Vec<usize>> {
-    let mut others = masks.iter().map(|mask| &site.ty(mask.sum).shape[..]).filter(|&shape| shape != scores);
+fn finest_shape(site: &Site, scores: &[Extent], masks: &[Mask]) -> Option<Vec<Extent>> {
+    let mut others = masks.iter().map(|mask| &site.symbolic_ty(mask.sum).shape[..]).filter(|&shape| shape != scores);
     let Some(finest) = others.next() else { return Some(scores.to_vec()) };
     let splits_a_leading_axis =
         scores.len() > 2 && finest.get(2..) == Some(&scores[1..]) && finest[0] * finest[1] == scores[0];
@@ -148,7 +150,8 @@ fn finest_shape(site: &Site, scores: &[usize], masks: &[Mask]) -> Option<Vec<usi
 fn unguarded(site: &Site, value: ValueId) -> Option<ValueId> {
     let node = site.sole_producer(value).filter(|node| matches!(node.op, Op::Where(_)))?;
     let [is_nan, zero, weights] = node.inputs[..] else { return None };
-    let private = site.uses(is_nan) == 1 && site.uses(weights) == 2 && site.ty(weights) == site.ty(value);
+    let private =
+        site.uses(is_nan) == 1 && site.uses(weights) == 2 && site.symbolic_ty(weights) == site.symbolic_ty(value);
     (private && site.unary(is_nan, Unary::IsNan)? == weights && site.number(zero)? == 0.0).then_some(weights)
 }
 

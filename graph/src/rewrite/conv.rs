@@ -11,7 +11,8 @@ pub(super) fn fold_channel_arithmetic(site: &mut Site) -> Result<Option<ValueId>
     let result = site.root().output;
     let found =
         site.either_order(result, op).find_map(|[x, constant]| Some((foldable(site, x, constant)?.clone(), constant)));
-    let Some((conv, constant)) = found.filter(|(conv, _)| site.ty(conv.output) == site.ty(result)) else {
+    let Some((conv, constant)) = found.filter(|(conv, _)| site.symbolic_ty(conv.output) == site.symbolic_ty(result))
+    else {
         return Ok(None);
     };
     let filter_axis = match &conv.op {
@@ -25,9 +26,9 @@ pub(super) fn fold_channel_arithmetic(site: &mut Site) -> Result<Option<ValueId>
     {
         return Ok(None);
     }
-    let (rank, filters) = (site.rank(result), site.ty(result).shape[1]);
+    let (rank, filters) = (site.rank(result), site.symbolic_ty(result).shape[1]);
     let values = site.along(constant, 0, 1)?;
-    let values = site.expand(values, &[filters])?;
+    let values = site.expand_to(values, &[filters])?;
     let mut operands = conv.inputs;
     if op == Binary::Mul {
         let factors = site.along(values, filter_axis, rank)?;
@@ -55,7 +56,7 @@ pub(super) fn fold_padding(site: &mut Site) -> Result<Option<ValueId>> {
     let Op::Conv(conv) = &site.root().op else { return Ok(None) };
     let Some(node) = site.producer(site.root().inputs[0]) else { return Ok(None) };
     let Op::Pad(pad) = &node.op else { return Ok(None) };
-    let zeros = pad.mode == PadMode::Constant && site.number(node.inputs[1]) == Some(0.0);
+    let zeros = node.symbolic.is_none() && pad.mode == PadMode::Constant && site.number(node.inputs[1]) == Some(0.0);
     let small = pad.before.iter().chain(&pad.after).all(|&amount| amount < 1 << 16);
     if !zeros || !small || pad.before[..2] != [0, 0] || pad.after[..2] != [0, 0] {
         return Ok(None);

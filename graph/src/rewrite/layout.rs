@@ -6,18 +6,21 @@ use super::Site;
 use crate::error::Result;
 use crate::graph::ValueId;
 use crate::ops::{MatMul, Op};
+use crate::symbolic::Extent;
 
 pub(super) fn merge_reshapes(site: &mut Site) -> Result<Option<ValueId>> {
-    let Op::Reshape(reshape) = &site.root().op else { return Ok(None) };
-    let (shape, Some(inner)) = (reshape.shape.clone(), site.producer(site.root().inputs[0])) else { return Ok(None) };
+    let Op::Reshape(_) = &site.root().op else { return Ok(None) };
+    let (shape, Some(inner)) = (site.dims(site.root().output), site.producer(site.root().inputs[0])) else {
+        return Ok(None);
+    };
     let source = match &inner.op {
         Op::Reshape(_) => inner.inputs[0],
         // Exporters merge the batch axes, transpose, and split them again: one transpose does it.
         Op::Transpose(transpose) if site.uses(inner.output) == 1 => {
             let Some((source, groups)) = merged_axes(site, inner.inputs[0]) else { return Ok(None) };
             let perm: Vec<usize> = transpose.perm.iter().flat_map(|&axis| groups[axis].clone()).collect();
-            let is_wide = |extent: &usize| *extent > 1;
-            let transposed = perm.iter().map(|&axis| site.ty(source).shape[axis]);
+            let is_wide = |extent: &Extent| !extent.is_always(1);
+            let transposed = perm.iter().map(|&axis| site.symbolic_ty(source).shape[axis]);
             if !transposed.filter(is_wide).eq(shape.iter().copied().filter(is_wide)) {
                 return Ok(None);
             }
@@ -25,17 +28,17 @@ pub(super) fn merge_reshapes(site: &mut Site) -> Result<Option<ValueId>> {
         }
         _ => return Ok(None),
     };
-    site.reshape(source, &shape).map(Some)
+    site.reshape_to(source, &shape).map(Some)
 }
 
 /// If the value is a reshape that only merges axes: its operand, and which of that's axes each became.
 fn merged_axes(site: &Site, value: ValueId) -> Option<(ValueId, Vec<Range<usize>>)> {
     let source = site.producer(value).filter(|node| matches!(node.op, Op::Reshape(_)))?.inputs[0];
-    let (from, mut end) = (&site.ty(source).shape, 0);
+    let (from, mut end) = (&site.symbolic_ty(source).shape, 0);
     let mut groups = Vec::new();
-    for &extent in &site.ty(value).shape {
+    for &extent in &site.symbolic_ty(value).shape {
         let start = end;
-        end = (start + 1..=from.len()).find(|&end| from[start..end].iter().product::<usize>() == extent)?;
+        end = (start + 1..=from.len()).find(|&end| from[start..end].iter().product::<Extent>().is_always(extent))?;
         groups.push(start..end);
     }
     (end == from.len()).then_some((source, groups))
@@ -50,9 +53,9 @@ pub(super) fn merge_transposes(site: &mut Site) -> Result<Option<ValueId>> {
         let (source, perm) = (node.inputs[0], outer.perm.iter().map(|&axis| inner.perm[axis]).collect::<Vec<_>>());
         return site.transpose(source, &perm).map(Some);
     }
-    let moves_nothing = outer.perm.iter().filter(|&&axis| site.ty(input).shape[axis] != 1).is_sorted();
-    let shape = site.shape(site.root().output);
-    moves_nothing.then(|| site.reshape(input, &shape)).transpose()
+    let moves_nothing = outer.perm.iter().filter(|&&axis| !site.dim(input, axis).is_always(1)).is_sorted();
+    let shape = site.dims(site.root().output);
+    moves_nothing.then(|| site.reshape_to(input, &shape)).transpose()
 }
 
 pub(super) fn transpose_into_matmul(site: &mut Site) -> Result<Option<ValueId>> {

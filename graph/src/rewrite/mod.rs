@@ -20,7 +20,7 @@ use std::sync::Arc;
 pub use self::precision::{HalfPrecision, Narrowed, to_half_precision};
 pub use self::site::Site;
 use crate::builder::Builder;
-use crate::constant::Constant;
+use crate::constant::{Constant, ConstantId};
 use crate::error::{Result, ensure};
 use crate::graph::{Graph, Node, NodeId, Source, ValueId};
 use crate::interrupt;
@@ -32,6 +32,24 @@ const MAX_PASSES: usize = 12;
 pub trait Rewrite: Send + Sync {
     /// Builds a value to take the place of the site's root, or returns `None` to leave it.
     fn apply(&self, site: &mut Site) -> Result<Option<ValueId>>;
+
+    /// Whether it reads extents only as [`Extent`](crate::Extent)s, and never from a node's [`op`](Node::op). A session
+    /// with any other rewrite plans each input shape by itself.
+    fn keeps_symbols(&self) -> bool {
+        false
+    }
+}
+
+struct Standard(fn(&mut Site) -> Result<Option<ValueId>>);
+
+impl Rewrite for Standard {
+    fn apply(&self, site: &mut Site) -> Result<Option<ValueId>> {
+        self.0(site)
+    }
+
+    fn keeps_symbols(&self) -> bool {
+        true
+    }
 }
 
 impl<F: Fn(&mut Site) -> Result<Option<ValueId>> + Send + Sync> Rewrite for F {
@@ -43,17 +61,17 @@ impl<F: Fn(&mut Site) -> Result<Option<ValueId>> + Send + Sync> Rewrite for F {
 /// Abreast's own rewrites. An application may add to the list.
 pub fn standard() -> Vec<Arc<dyn Rewrite>> {
     vec![
-        Arc::new(layout::merge_reshapes),
-        Arc::new(layout::merge_transposes),
-        Arc::new(layout::drop_neutral_operand),
-        Arc::new(attention::recognize),
-        Arc::new(quantized::integer_matmul),
-        Arc::new(layout::transpose_into_matmul),
-        Arc::new(conv::fold_channel_arithmetic),
-        Arc::new(conv::fold_padding),
-        Arc::new(normalize::recognize),
-        Arc::new(normalize::fold_scale_and_bias),
-        Arc::new(activation::recognize),
+        Arc::new(Standard(layout::merge_reshapes)),
+        Arc::new(Standard(layout::merge_transposes)),
+        Arc::new(Standard(layout::drop_neutral_operand)),
+        Arc::new(Standard(attention::recognize)),
+        Arc::new(Standard(quantized::integer_matmul)),
+        Arc::new(Standard(layout::transpose_into_matmul)),
+        Arc::new(Standard(conv::fold_channel_arithmetic)),
+        Arc::new(Standard(conv::fold_padding)),
+        Arc::new(Standard(normalize::recognize)),
+        Arc::new(Standard(normalize::fold_scale_and_bias)),
+        Arc::new(Standard(activation::recognize)),
     ]
 }
 
@@ -77,6 +95,8 @@ struct Pass {
     replaced_by: HashMap<ValueId, ValueId>,
     /// For each value, the nodes so far whose first computed operand it is.
     readers: Vec<Vec<NodeId>>,
+    /// For a constant, the nodes so far that have no computed operand, and this one first.
+    constant_readers: HashMap<ConstantId, Vec<NodeId>>,
 }
 
 impl Pass {
@@ -87,7 +107,8 @@ impl Pass {
         let mut builder = Builder::like(&graph);
         (builder.values, builder.inputs) = (graph.values, graph.inputs);
         builder.nodes.reserve(graph.nodes.len() + graph.nodes.len() / 2);
-        let mut pass = Self { builder, uses, replaced_by: HashMap::new(), readers: Vec::new() };
+        let mut pass =
+            Self { builder, uses, replaced_by: HashMap::new(), readers: Vec::new(), constant_readers: HashMap::new() };
         let mut changed = false;
         for (position, mut node) in graph.nodes.into_iter().enumerate() {
             interrupt::check_at(position)?;
@@ -97,7 +118,7 @@ impl Pass {
             pass.builder.set_origin(node.origin.clone());
             // The copy that makes an output distinct would only be made again.
             let is_copy = node.op.is_identity_when_type_is_kept()
-                && pass.builder.ty(node.inputs[0]) == pass.builder.ty(node.output);
+                && pass.builder.symbolic_ty(node.inputs[0]).is_always(pass.builder.symbolic_ty(node.output));
             pass.builder.nodes.push(node);
             if !is_copy {
                 changed |= pass.visit(root, rewrites).map_err(|error| error.at(&pass.builder.nodes[root]))?;
@@ -125,7 +146,7 @@ impl Pass {
             self.builder.nodes.truncate(root + 1);
             return Ok(false);
         };
-        let (was, is) = (self.builder.ty(old), self.builder.ty(new));
+        let (was, is) = (self.builder.symbolic_ty(old), self.builder.symbolic_ty(new));
         ensure!(was == is, "a rewrite turned {was} into {is}");
         self.replace(root, new);
         Ok(true)
@@ -134,7 +155,6 @@ impl Pass {
     /// The result of an earlier, live node that does the same as `root`.
     fn earlier_twin(&mut self, root: NodeId) -> Option<ValueId> {
         let (builder, node) = (&self.builder, &self.builder.nodes[root]);
-        let operand = node.inputs.iter().find(|&&input| builder.as_constant(input).is_none())?.index();
         let id = |value: ValueId| builder.as_constant(value).map(Constant::id);
         let same_operand = |(&a, &b): (&ValueId, &ValueId)| a == b || (id(a).is_some() && id(a) == id(b));
         let is_twin = |other: &&Node| {
@@ -143,12 +163,17 @@ impl Pass {
                 && self.uses[other.output.index()] > 0
                 && other.inputs.len() == node.inputs.len()
                 && other.inputs.iter().zip(&node.inputs).all(same_operand)
+                && other.symbolic == node.symbolic
         };
         self.readers.resize(builder.values.len(), Vec::new());
+        let readers = match node.inputs.iter().find(|&&input| builder.as_constant(input).is_none()) {
+            Some(computed) => &mut self.readers[computed.index()],
+            None => self.constant_readers.entry(id(node.inputs[0])?).or_default(),
+        };
         // Only the latest few, so that a tensor with thousands of readers costs no more than any other.
-        let twin = self.readers[operand].iter().rev().take(32).map(|&other| &builder.nodes[other]).find(is_twin);
+        let twin = readers.iter().rev().take(32).map(|&other| &builder.nodes[other]).find(is_twin);
         if twin.is_none() {
-            self.readers[operand].push(root);
+            readers.push(root);
         }
         twin.map(|twin| twin.output)
     }

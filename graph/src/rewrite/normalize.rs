@@ -19,7 +19,7 @@ pub(super) fn recognize(site: &mut Site) -> Result<Option<ValueId>> {
 fn reciprocal_of(site: &Site, value: ValueId) -> Option<ValueId> {
     site.unary(value, Unary::Reciprocal).or_else(|| {
         let [one, divisor] = site.binary(value, Binary::Div)?;
-        (site.number(one)? == 1.0 && site.ty(divisor) == site.ty(value)).then_some(divisor)
+        (site.number(one)? == 1.0 && site.symbolic_ty(divisor) == site.symbolic_ty(value)).then_some(divisor)
     })
 }
 
@@ -52,12 +52,14 @@ pub(super) fn fold_scale_and_bias(site: &mut Site) -> Result<Option<ValueId>> {
     let found = site.either_order(result, op).find_map(|[normal, parameter]| {
         let node = site.sole_producer(normal).filter(|node| node.inputs.len() == operands_so_far)?;
         let Op::LayerNorm(norm) = node.op else { return None };
-        let shape: Vec<usize> = site.ty(parameter).shape.iter().copied().skip_while(|&extent| extent == 1).collect();
-        let fits = site.ty(normal) == site.ty(result) && broadcasts_to(&shape, &site.ty(result).shape[norm.axis..]);
+        let shape: Vec<_> =
+            site.symbolic_ty(parameter).shape.iter().copied().skip_while(|extent| extent.is_always(1)).collect();
+        let fits = site.symbolic_ty(normal) == site.symbolic_ty(result)
+            && broadcasts_to(&shape, &site.symbolic_ty(result).shape[norm.axis..]);
         fits.then(|| (norm, node.inputs.clone(), parameter, shape))
     });
     let Some((norm, mut operands, parameter, shape)) = found else { return Ok(None) };
-    let (parameter, row) = (site.reshape(parameter, &shape)?, site.shape(result).split_off(norm.axis));
-    operands.push(site.expand(parameter, &row)?);
+    let (parameter, row) = (site.reshape_to(parameter, &shape)?, site.dims(result).split_off(norm.axis));
+    operands.push(site.expand_to(parameter, &row)?);
     site.add(norm, &operands).map(Some)
 }

@@ -49,7 +49,7 @@ impl HalfPrecision {
     pub fn of(graph: &Graph, magnitudes: &Magnitudes) -> Result<Self> {
         let mut pass = Pass {
             graph,
-            builder: Builder::new(),
+            builder: Builder::like(graph),
             copies: HashMap::new(),
             conversions: HashMap::new(),
             ranges: Ranges::new(graph, magnitudes),
@@ -57,7 +57,7 @@ impl HalfPrecision {
         };
         pass.builder.allows_half = true;
         for &input in graph.inputs() {
-            pass.copies.insert(input, pass.builder.input(graph.ty(input).clone())?);
+            pass.copies.insert(input, pass.builder.input(graph.symbolic_ty(input).clone())?);
         }
         let mut outputs = HashMap::new();
         for node in graph.nodes() {
@@ -65,7 +65,7 @@ impl HalfPrecision {
             let result = pass.copy(node).map_err(|error| error.at(node))?;
             pass.copies.insert(node.output, result);
             if graph.is_output(node.output) {
-                outputs.insert(node.output, pass.builder.cast(result, graph.ty(node.output).dtype)?);
+                outputs.insert(node.output, pass.builder.cast(result, graph.dtype(node.output))?);
             }
         }
         let outputs: Vec<_> = graph.outputs().iter().map(|output| outputs[output]).collect();
@@ -95,7 +95,7 @@ impl Pass<'_> {
                 Some(constant) => self.builder.constant(constant.clone()),
                 None => self.copies[&input],
             };
-            if self.graph.ty(input).dtype == F32 {
+            if self.graph.dtype(input) == F32 {
                 let is_masked = self.ranges.takes_scores(node, position);
                 if (self.builder.dtype(copy), dtype) == (F32, F16) && self.graph.constant(input).is_none() {
                     self.narrowed.push(Narrowed { value: input, is_masked });
@@ -104,8 +104,8 @@ impl Pass<'_> {
             }
             operands.push(copy);
         }
-        let result = self.builder.add(node.op.clone(), &operands)?;
-        if (self.graph.ty(node.output).dtype, self.builder.dtype(result)) == (F32, F16) {
+        let result = self.builder.add_like(node, &operands)?;
+        if (self.graph.dtype(node.output), self.builder.dtype(result)) == (F32, F16) {
             self.narrowed.push(Narrowed { value: node.output, is_masked: self.ranges.is_score(node.output) });
         }
         Ok(result)
@@ -125,13 +125,13 @@ impl Pass<'_> {
         let computed = node
             .inputs
             .iter()
-            .filter(|&&input| self.graph.ty(input).dtype == F32)
+            .filter(|&&input| self.graph.dtype(input) == F32)
             .filter_map(|input| self.copies.get(input));
         let types: Vec<DataType> = computed.map(|&copy| self.builder.dtype(copy)).collect();
         let half = match &node.op {
             Op::MatMul(_) | Op::Conv(_) if node.inputs[..2].iter().all(|&input| self.holds_codes(input)) => false,
             Op::MatMul(_) | Op::Conv(_) | Op::ConvTranspose(_) | Op::Attention(_) => true,
-            Op::Gather(_) if types.is_empty() => self.graph.ty(node.inputs[0]).rank() > 1,
+            Op::Gather(_) if types.is_empty() => self.graph.rank(node.inputs[0]) > 1,
             Op::Unary(Unary::Exp | Unary::Reciprocal | Unary::Sinh | Unary::Cosh)
             | Op::Binary(Binary::Pow)
             | Op::Cumulative(_) => false,
@@ -152,7 +152,7 @@ impl Pass<'_> {
                 return self.graph.constant(value).is_some_and(constant_holds_codes);
             };
             value = node.inputs[0];
-            if !keeps_codes(&node.op) || self.graph.ty(value).dtype.is_integer() {
+            if !keeps_codes(&node.op) || self.graph.dtype(value).is_integer() {
                 return keeps_codes(&node.op);
             }
         }

@@ -23,7 +23,7 @@ pub(super) fn integer_matmul(site: &mut Site) -> Result<Option<ValueId>> {
     let (Some(left), Some(right)) = (activations(site, a), site.as_constant(b).and_then(weights)) else {
         return Ok(None);
     };
-    let (rank, depth) = (site.rank(a), product.extents(&site.ty(a).shape, &site.ty(b).shape).1);
+    let (rank, depth) = (site.rank(a), product.extents(&site.symbolic_ty(a).shape, &site.symbolic_ty(b).shape).1);
     let mut swap: Vec<usize> = (0..rank).collect();
     if product.transpose_b {
         swap.swap(rank - 2, rank - 1);
@@ -35,9 +35,9 @@ pub(super) fn integer_matmul(site: &mut Site) -> Result<Option<ValueId>> {
     };
     let (codes, scale) = (on_right(right.codes)?, on_right(right.scale)?);
     let zero = right.zero.map(on_right).transpose()?;
-    let varies_in_depth = [Some(scale), zero].into_iter().flatten().any(|value| site.ty(value).shape[rank - 2] > 1);
-    if product.transpose_a || varies_in_depth || depth > MAX_DEPTH || site.ty(codes).elements() != site.ty(b).elements()
-    {
+    let varies_in_depth =
+        [Some(scale), zero].into_iter().flatten().any(|value| site.symbolic_ty(value).shape[rank - 2] > 1);
+    if product.transpose_a || varies_in_depth || depth > MAX_DEPTH || site.elements(codes) != site.elements(b) {
         return Ok(None);
     }
     let left_zero = left.zero.map(|zero| site.constant(zero));
@@ -72,7 +72,7 @@ fn activations(site: &Site, value: ValueId) -> Option<Dequantized<ValueId>> {
         None => (centered, None),
     };
     let codes = site.producer(widened).filter(|node| matches!(node.op, Op::Cast(_)))?.inputs[0];
-    let suits = is_byte(site.dtype(codes)) && site.ty(codes).shape == site.ty(value).shape;
+    let suits = is_byte(site.dtype(codes)) && site.symbolic_ty(codes).shape == site.symbolic_ty(value).shape;
     suits.then_some(Dequantized { codes, zero, scale: single(scale)? })
 }
 

@@ -44,7 +44,7 @@ impl<'a> Ranges<'a> {
         let (mut worst, mut has_ordinary_term) = (Scale::Ordinary, false);
         for (position, &input) in node.inputs.iter().enumerate() {
             let role = Role::of(&node.op, position);
-            if self.graph.ty(input).dtype != F32 || role == Role::Mask {
+            if self.graph.dtype(input) != F32 || role == Role::Mask {
                 continue;
             }
             let scale = match self.graph.constant(input) {

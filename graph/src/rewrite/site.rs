@@ -77,7 +77,7 @@ impl<'a> Site<'a> {
     }
 
     fn with_number(&self, result: ValueId, [x, constant]: [ValueId; 2]) -> Option<(ValueId, f64)> {
-        self.number(constant).filter(|_| self.ty(x) == self.ty(result)).map(|number| (x, number))
+        self.number(constant).filter(|_| self.symbolic_ty(x) == self.symbolic_ty(result)).map(|number| (x, number))
     }
 
     /// Whether `actual` is `expected`, but for being rounded to the root's element type once or twice.

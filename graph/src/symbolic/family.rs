@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::polynomial::Polynomial;
-use super::term::{Guard, Operand, Relation, Term, TermId};
+use super::term::{Guard, Operand, Term, TermId};
 use super::{Extent, trace};
 
 /// How many times larger or smaller an extent may be than its [estimate](Extent::estimate), in an instance that is near.
@@ -74,19 +74,37 @@ impl Family {
         Self { formulas: self.formulas.clone(), example: symbols.to_vec() }
     }
 
-    /// For each symbol, whether a guard allows it only its value in the example.
-    pub fn fixed_symbols(&self) -> Vec<bool> {
-        let mut is_fixed = vec![false; self.example.len()];
-        let Some(formulas) = &self.formulas else { return is_fixed };
-        for guard in formulas.guards.iter().filter(|guard| guard.relation == Relation::Equal) {
-            if let (Operand::Term(term), Operand::Number(_)) | (Operand::Number(_), Operand::Term(term)) =
-                (guard.left, guard.right)
-                && let Term::Symbol(symbol) = formulas.terms[term as usize - 1]
-            {
-                is_fixed[symbol] = true;
+    /// For each symbol, whether the guards allow it only its value in the example, or little more.
+    pub(crate) fn fixed_symbols(&self) -> Vec<bool> {
+        (0..self.example.len())
+            .map(|symbol| self.formulas.as_ref().is_some_and(|formulas| self.is_fixed_in(formulas, symbol)))
+            .collect()
+    }
+
+    /// Tries a few other values against the guards that involve no other symbol.
+    fn is_fixed_in(&self, formulas: &Formulas, symbol: usize) -> bool {
+        let admits = |value: i64| {
+            let mut values: Vec<Option<i64>> = Vec::with_capacity(formulas.terms.len());
+            let of = |operand: Operand, values: &[Option<i64>]| match operand {
+                Operand::Number(number) => Some(number),
+                Operand::Term(term) => values[term as usize - 1],
+            };
+            for term in &formulas.terms {
+                values.push(match *term {
+                    Term::Symbol(other) => (other == symbol).then_some(value),
+                    Term::Apply(operator, a, b) => {
+                        of(a, &values).zip(of(b, &values)).and_then(|(a, b)| operator.apply(a, b))
+                    }
+                });
             }
-        }
-        is_fixed
+            formulas.guards.iter().all(|guard| {
+                let sides = of(guard.left, &values).zip(of(guard.right, &values));
+                sides.is_none_or(|(left, right)| guard.relation.holds(left, right))
+            })
+        };
+        let value = self.example[symbol];
+        let others = [value / 2, value.saturating_mul(2), value.saturating_sub(64), value.saturating_add(64)];
+        !others.into_iter().any(admits)
     }
 }
 

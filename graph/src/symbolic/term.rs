@@ -85,15 +85,21 @@ impl Operand {
     }
 }
 
+impl Relation {
+    #[inline]
+    pub fn holds(self, left: i64, right: i64) -> bool {
+        match self {
+            Self::Equal => left == right,
+            Self::Unequal => left != right,
+            Self::Less => left < right,
+            Self::AtMost => left <= right,
+        }
+    }
+}
+
 impl Guard {
     #[inline]
     pub fn holds(&self, values: &[i64]) -> bool {
-        let (left, right) = (self.left.value(values), self.right.value(values));
-        match self.relation {
-            Relation::Equal => left == right,
-            Relation::Unequal => left != right,
-            Relation::Less => left < right,
-            Relation::AtMost => left <= right,
-        }
+        self.relation.holds(self.left.value(values), self.right.value(values))
     }
 }

@@ -24,7 +24,7 @@ use crate::{Options, Progress, Result, work};
 
 /// Measurements stand for graphs of up to this many times more, or less, work. So a new sequence length
 /// is not measured, and a batch thirty times larger is.
-const REACH: f64 = 4.0;
+pub(crate) const REACH: f64 = 4.0;
 
 /// A session's measurements: in memory, and in the cache.
 pub(crate) struct MeasurementCache {

@@ -1,6 +1,6 @@
 //! What has been decided for one graph.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use abreast_graph::{Graph, Source};
 use serde::{Deserialize, Serialize};
@@ -11,8 +11,39 @@ use crate::devices::{DeviceIndex, DeviceSet};
 
 /// A simplified graph, and the nodes that the interpreter computes after it.
 pub(crate) struct StageGraph {
-    pub graph: Graph,
-    pub on_host: Vec<Arc<Source>>,
+    /// As it was simplified, with its family's example as its shapes.
+    example: Arc<Graph>,
+    symbols: Vec<i64>,
+    /// With this instance's shapes. A run that takes its plan from another instance never needs it.
+    own: OnceLock<Option<Graph>>,
+    pub on_host: Arc<[Arc<Source>]>,
+}
+
+impl StageGraph {
+    pub fn new(graph: Graph, on_host: &[Arc<Source>]) -> Self {
+        let symbols = graph.family().example().to_vec();
+        Self { example: Arc::new(graph), symbols, own: OnceLock::from(None), on_host: on_host.into() }
+    }
+
+    /// The stage for other values of its symbols, if they are of its graph's family.
+    pub fn instantiate(&self, symbols: &[i64]) -> Option<Self> {
+        self.example.family().instance(symbols)?;
+        let (example, on_host) = (self.example.clone(), self.on_host.clone());
+        Some(Self { example, symbols: symbols.to_vec(), own: OnceLock::new(), on_host })
+    }
+
+    pub fn symbols(&self) -> &[i64] {
+        &self.symbols
+    }
+
+    pub fn graph(&self) -> &Graph {
+        self.own.get_or_init(|| self.example.at(&self.symbols)).as_ref().unwrap_or(&self.example)
+    }
+
+    /// The same nodes and values as [`graph`](Self::graph) has, for a caller that reads no shape.
+    pub fn structure(&self) -> &Graph {
+        &self.example
+    }
 }
 
 /// What runs where, and in which order.
@@ -36,11 +67,12 @@ impl Layout {
 }
 
 /// All that a report needs to know of one graph. It holds nothing on a device.
+#[derive(Clone)]
 pub(crate) struct Placement {
     pub devices: Arc<DeviceSet>,
     pub stage: Arc<StageGraph>,
     pub policy: Policy,
-    pub layout: Layout,
+    pub layout: Arc<Layout>,
     /// Why it was chosen, if it was measured.
     pub measurements: Option<Arc<Measurements>>,
 }

@@ -32,6 +32,8 @@ pub(crate) struct Planner {
     shrinks: usize,
     /// Whether a run has found a device out of memory.
     pub has_lacked_room: bool,
+    /// Whether a device has failed in a run with these shapes, and may yet serve others.
+    pub has_failed: bool,
 }
 
 impl Planner {
@@ -45,11 +47,12 @@ impl Planner {
             budgets,
             shrinks: 0,
             has_lacked_room: false,
+            has_failed: false,
         }
     }
 
     pub fn graph(&self) -> &Graph {
-        &self.stage.graph
+        self.stage.graph()
     }
 
     pub fn answers(&self) -> Answers<'_> {
@@ -131,7 +134,7 @@ impl Planner {
 
     fn placement(&self, layout: Layout) -> Placement {
         let (devices, stage) = (self.devices.clone(), self.stage.clone());
-        Placement { devices, stage, policy: self.policy, layout, measurements: None }
+        Placement { devices, stage, policy: self.policy, layout: Arc::new(layout), measurements: None }
     }
 
     fn lay_out(&self, choice: &Choice, costs: Option<&Costs>) -> Result<Layout> {
@@ -165,7 +168,7 @@ impl Planner {
 
     /// Whether a plan must be tried for size. Otherwise a run allocates only what it needs, which is less than a
     /// rehearsal does if its values are on the devices already.
-    fn may_lack_room(&self) -> bool {
+    pub fn may_lack_room(&self) -> bool {
         self.has_lacked_room
             || self.devices.limits.iter().flatten().any(|limit| limit.is_users)
             || Footprint::if_tight(self.graph(), &self.budgets, self.runs_at_once()).is_some()

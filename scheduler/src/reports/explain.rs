@@ -24,7 +24,7 @@ pub(crate) struct Explainer<'a> {
 
 impl<'a> Explainer<'a> {
     pub fn new(placement: &'a Placement) -> Self {
-        let (graph, measurements) = (&placement.stage.graph, placement.measurements.as_ref());
+        let (graph, measurements) = (placement.stage.graph(), placement.measurements.as_ref());
         Self {
             answers: Answers::new(&placement.devices, graph, &placement.layout.exclusions),
             device_of: placement.layout.device_of(),

@@ -141,7 +141,7 @@ impl Report {
     }
 
     fn add_graph_nodes(&mut self, stage: &Placement, names: &mut HashSet<String>) {
-        let (graph, explainer) = (&stage.stage.graph, Explainer::new(stage));
+        let (graph, explainer) = (stage.stage.graph(), Explainer::new(stage));
         for (id, node) in graph.nodes().iter().enumerate() {
             let device = &stage.devices.all[explainer.device_of[id]];
             self.fallback_nodes += usize::from(explainer.fell_back(id));
@@ -162,7 +162,7 @@ impl Report {
         let (devices, first) = (&stage.devices, self.nodes.len());
         let others = devices.preference().into_iter().filter(|&device| device != devices.host);
         let declined: BTreeMap<_, _> = others.map(|device| (devices.id(device).clone(), ONLY_ON_HOST.into())).collect();
-        for source in &stage.stage.on_host {
+        for source in stage.stage.on_host.iter() {
             let fell_back = devices.host != 0 && devices.pin_of(std::slice::from_ref(source)).is_none();
             self.fallback_nodes += usize::from(fell_back);
             self.nodes.push(NodeReport {
@@ -194,7 +194,7 @@ impl Report {
         let partition = |end: &End| starts.get(&end.stage.as_ptr()).map(|(_, _, first)| first + end.step);
         let node = |end: &End| {
             let (stage, first_node, _) = starts.get(&end.stage.as_ptr())?;
-            Some(self.nodes[first_node + stage.stage.graph.producer(end.value)?].name.clone())
+            Some(self.nodes[first_node + stage.stage.graph().producer(end.value)?].name.clone())
         };
         self.transfer_bytes += transfer.copied_bytes;
         self.transfers.push(TransferReport {

@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 use self::lane::Lanes;
 pub(crate) use self::lane::{Lane, Pools};
 pub(crate) use self::pass::{Pass, StepTimes, Target, run_within};
-pub(crate) use self::plan::{Part, Plan};
+pub(crate) use self::plan::{Fit, Part, Plan};
 pub use self::transfers::Purpose;
 pub(crate) use self::transfers::{End, Transfer, Transfers};
 pub use self::values::DeviceTensor;

@@ -63,7 +63,8 @@ impl Pass<'_> {
         let (input, edge) = (step.inputs[step.executable.aliased_input(output)?], step.outputs[output]);
         let is_wanted = matches!(self.target(edge), Some(&Target::Update(spent)) if spent == input);
         // Another partition might read the input too.
-        (is_wanted && self.plan.graph().aliased_input(self.plan.edges[edge].output?) == Some(input)).then_some(input)
+        (is_wanted && self.plan.structure().aliased_input(self.plan.edges[edge].output?) == Some(input))
+            .then_some(input)
     }
 
     /// Where a step writes one of its outputs.
@@ -79,7 +80,7 @@ impl Pass<'_> {
         };
         let edge = &plan.edges[step.outputs[output]];
         let pools = self.kept_in.as_deref_mut().filter(|_| is_kept).unwrap_or(&mut self.lane.pools);
-        pools.take(&self.runtime.devices, step.device, is_kept || edge.is_shared, plan.graph().ty(edge.value).bytes())
+        pools.take(&self.runtime.devices, step.device, is_kept || edge.is_shared, plan.ty(step.outputs[output]).bytes())
     }
 
     /// Like [`result_buffer`](Self::result_buffer) for a step that runs in place, which can write a new host tensor.
@@ -98,13 +99,13 @@ impl Pass<'_> {
     }
 
     pub(super) fn store_buffer(&mut self, edge: EdgeIndex, buffer: Buffer) {
-        let ty = self.plan.graph().ty(self.plan.edges[edge].value).clone();
+        let ty = self.plan.ty(edge).clone();
         self.values[edge] = Located::from_buffer(ty, buffer, self.producer(edge)).into();
     }
 
     /// A rehearsal computes no tensor.
     pub(super) fn store_tensor(&mut self, edge: EdgeIndex, tensor: Option<Tensor>) {
-        let nowhere = || Located::new(self.plan.graph().ty(self.plan.edges[edge].value).clone(), self.producer(edge));
+        let nowhere = || Located::new(self.plan.ty(edge).clone(), self.producer(edge));
         self.values[edge] = tensor.map_or_else(|| nowhere().into(), Value::Tensor);
     }
 

@@ -173,7 +173,7 @@ impl<'a> Pass<'a> {
     fn run_in_place(&mut self, position: usize) -> Result<Option<Duration>> {
         let step = &self.plan.steps[position];
         let mut buffers = Vec::new();
-        for &input in &step.inputs {
+        for &input in step.inputs.iter() {
             if !self.is_on_host(input) {
                 buffers.push(self.operand(input, position)?);
             }
@@ -206,7 +206,7 @@ impl<'a> Pass<'a> {
     fn run_recorded(&mut self, position: usize) -> Result<Option<Duration>> {
         let step = &self.plan.steps[position];
         let mut buffers = Vec::with_capacity(step.inputs.len() + step.outputs.len());
-        for &input in &step.inputs {
+        for &input in step.inputs.iter() {
             buffers.push(self.operand(input, position)?);
         }
         for output in 0..step.outputs.len() {

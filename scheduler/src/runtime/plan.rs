@@ -3,12 +3,14 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use abreast_graph::{Graph, ValueId};
+use abreast_graph::{Graph, TensorType, ValueId};
 use abreast_hal::Executable;
 
 use super::recordings::Recordings;
+use crate::Result;
 use crate::devices::DeviceIndex;
-use crate::placement::{Measurements, Placement};
+use crate::error::on;
+use crate::placement::{Measurements, Placement, StageGraph};
 
 /// A partition's executable, with the values of the whole graph that it reads and writes.
 pub(crate) struct Part {
@@ -25,6 +27,8 @@ pub(super) struct Edge {
     pub value: ValueId,
     /// The step that computes it, unless it is an input.
     pub producer: Option<usize>,
+    /// Which of that step's outputs it is.
+    result: usize,
     /// The last step that reads it.
     pub last_reader: Option<usize>,
     /// Whether another device reads it where it was written.
@@ -37,8 +41,8 @@ pub(super) struct Edge {
 pub(crate) struct Step {
     pub device: DeviceIndex,
     pub executable: Executable,
-    pub(super) inputs: Vec<EdgeIndex>,
-    pub(super) outputs: Vec<EdgeIndex>,
+    pub(super) inputs: Arc<[EdgeIndex]>,
+    pub(super) outputs: Arc<[EdgeIndex]>,
     /// The steps on other devices whose results it reads.
     pub(super) awaits: Vec<usize>,
     /// Whether the host goes on to the next step without waiting for this one.
@@ -52,24 +56,39 @@ pub(crate) struct Step {
 pub(crate) struct Plan {
     pub placement: Arc<Placement>,
     pub steps: Vec<Step>,
-    pub(super) edges: Vec<Edge>,
+    pub(super) edges: Arc<[Edge]>,
     /// The edge of each of the graph's outputs.
-    pub(super) outputs: Vec<EdgeIndex>,
+    pub(super) outputs: Arc<[EdgeIndex]>,
+}
+
+/// How well a plan would serve another instance of its stage.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Fit {
+    Near,
+    /// Rightly, but with kernels that were chosen for very different sizes.
+    Far,
 }
 
 impl Plan {
     /// Joins the compiled partitions of `placement`.
     pub fn new(placement: Placement, parts: Vec<Part>) -> Self {
-        let (graph, devices) = (&placement.stage.graph, &placement.devices);
-        let edge = |value, producer| Edge { value, producer, last_reader: None, is_shared: false, output: None };
-        let mut edges: Vec<_> = graph.inputs().iter().map(|&input| edge(input, None)).collect();
+        let (graph, devices) = (placement.stage.graph(), &placement.devices);
+        let edge = |value, producer, result| Edge {
+            value,
+            producer,
+            result,
+            last_reader: None,
+            is_shared: false,
+            output: None,
+        };
+        let mut edges: Vec<_> = graph.inputs().iter().map(|&input| edge(input, None, 0)).collect();
         let mut edge_of: HashMap<ValueId, EdgeIndex> = graph.inputs().iter().copied().zip(0..).collect();
         let mut steps = Vec::<Step>::with_capacity(parts.len());
         for (part, partition) in parts.into_iter().zip(&placement.layout.partitions) {
             let (position, device) = (steps.len(), partition.device);
-            let inputs: Vec<_> = part.inputs.iter().map(|value| edge_of[value]).collect();
+            let inputs: Arc<[_]> = part.inputs.iter().map(|value| edge_of[value]).collect();
             let mut awaits = Vec::new();
-            for &input in &inputs {
+            for &input in inputs.iter() {
                 edges[input].last_reader = Some(position);
                 if let Some(producer) = edges[input].producer.filter(|&producer| steps[producer].device != device) {
                     edges[input].is_shared |= devices.share_memory(steps[producer].device, device);
@@ -81,7 +100,7 @@ impl Plan {
             awaits.dedup();
             let outputs = (edges.len()..).take(part.outputs.len()).collect();
             edge_of.extend(part.outputs.iter().copied().zip(edges.len()..));
-            edges.extend(part.outputs.iter().map(|&value| edge(value, Some(position))));
+            edges.extend(part.outputs.iter().zip(0..).map(|(&value, result)| edge(value, Some(position), result)));
             let (executable, recordings) = (part.executable, Recordings::default());
             steps.push(Step {
                 device,
@@ -94,16 +113,63 @@ impl Plan {
                 recordings,
             });
         }
-        let outputs: Vec<_> = graph.outputs().iter().map(|output| edge_of[output]).collect();
+        let outputs: Arc<[_]> = graph.outputs().iter().map(|output| edge_of[output]).collect();
         outputs.iter().enumerate().for_each(|(position, &output)| edges[output].output = Some(position));
         for position in 0..steps.len() {
             steps[position].is_asynchronous = is_asynchronous(&placement, &steps, position);
         }
-        Self { placement: Arc::new(placement), steps, edges, outputs }
+        Self { placement: Arc::new(placement), steps, edges: edges.into(), outputs }
+    }
+
+    /// Whether all its devices compile families of shapes.
+    pub fn serves_families(&self) -> bool {
+        self.steps.iter().all(|step| step.executable.device().compiles_families())
+    }
+
+    /// `None` if it can't be instantiated for these values of its stage's symbols.
+    pub fn fit(&self, symbols: &[i64]) -> Option<Fit> {
+        self.steps.iter().try_fold(Fit::Near, |fit, step| {
+            let is_near = step.executable.family().instance(symbols)?.is_near();
+            Some(if is_near { fit } else { Fit::Far })
+        })
+    }
+
+    /// The same placement and kernels for another instance of its stage, if that [fits](Self::fit).
+    pub fn instantiate(&self, stage: &Arc<StageGraph>) -> Result<Option<Self>> {
+        let mut steps = Vec::with_capacity(self.steps.len());
+        for step in &self.steps {
+            let instance = step.executable.instantiate(stage.symbols()).map_err(on(step.executable.device()))?;
+            let Some(executable) = instance else { return Ok(None) };
+            let (inputs, outputs, awaits) = (step.inputs.clone(), step.outputs.clone(), step.awaits.clone());
+            steps.push(Step { executable, inputs, outputs, awaits, recordings: Recordings::default(), ..*step });
+        }
+        let placement = Arc::new(Placement { stage: stage.clone(), ..Placement::clone(&self.placement) });
+        Ok(Some(Self { placement, steps, edges: self.edges.clone(), outputs: self.outputs.clone() }))
+    }
+
+    /// Tunes each partition for its shapes, and waits.
+    pub fn tune(&self) -> Result<()> {
+        self.steps.iter().try_for_each(|step| step.executable.tune().map_err(on(step.executable.device())))
+    }
+
+    /// The type of a tensor that enters or leaves a partition.
+    pub(super) fn ty(&self, edge: EdgeIndex) -> &TensorType {
+        let Edge { value, producer, result, .. } = self.edges[edge];
+        producer.map_or_else(|| self.graph().ty(value), |step| &self.steps[step].executable.outputs()[result])
+    }
+
+    /// The type of one of the graph's outputs.
+    pub fn output_ty(&self, position: usize) -> &TensorType {
+        self.ty(self.outputs[position])
+    }
+
+    /// See [`StageGraph::structure`].
+    pub fn structure(&self) -> &Graph {
+        self.placement.stage.structure()
     }
 
     pub fn graph(&self) -> &Graph {
-        &self.placement.stage.graph
+        self.placement.stage.graph()
     }
 
     /// Attaches the measurements by which it was chosen, before any report can share its placement.

@@ -6,7 +6,7 @@ use abreast_graph::{Given, Tensor, Value};
 use abreast_hal::{self as hal, Buffer, Command, CommandList, Fence};
 
 use super::Scheduler;
-use super::core::Core;
+use super::core::{Core, Urgency};
 use super::execution::{Destination, Execution};
 use super::stage::{Home, Replicas, Stage};
 use crate::error::on;
@@ -125,7 +125,8 @@ impl Scheduler {
 
 impl Bound {
     fn replicas(&self) -> Result<Arc<Replicas>> {
-        let replicas = self.core.replicas(self.whole.as_ref().map_err(Clone::clone)?, self.home, None)?;
+        let replicas =
+            self.core.replicas(self.whole.as_ref().map_err(Clone::clone)?, self.home, Urgency::Preparation, None)?;
         replicas.ok_or_else(|| Error::Thread("a bound model was left without a plan".into()))
     }
 

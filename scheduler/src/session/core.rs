@@ -1,24 +1,35 @@
 //! What a session's runs share: making a stage's plans, and taking a failed device out of them.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 
 use abreast_graph::rewrite::{self, HalfPrecision};
 use abreast_graph::{DataType, Graph, Interpreter, Magnitudes, Program, Source, Tensor, Value, interrupt};
 use abreast_hal as hal;
 
+use super::family;
 use super::half_range::RangeGuard;
+use super::replanner::Replanner;
 use super::saved::SavedPlans;
 use super::stage::{Home, Replicas, Stage};
 use crate::devices::{DeviceIndex, DeviceSet};
 use crate::measuring::MeasurementCache;
 use crate::placement::{Choice, StageGraph};
 use crate::planning::Planner;
-use crate::runtime::{DeviceTensor, Located, Plan, Runtime};
+use crate::runtime::{DeviceTensor, Fit, Located, Plan, Runtime};
 use crate::{Error, Event, Options, Policy, Precision, Result};
+
+/// Whether a caller can do with plans that were made for very different shapes, until better ones are compiled.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Urgency {
+    Request,
+    Preparation,
+}
 
 /// All that a scheduler shares with its workers and its bound models.
 pub(super) struct Core {
+    /// First, so that its job has ended before anything else is dropped.
+    replanner: Replanner,
     pub program: Arc<Program>,
     pub interpreter: Interpreter<Stage>,
     pub options: Options,
@@ -27,6 +38,9 @@ pub(super) struct Core {
     pub saved: Option<SavedPlans>,
     /// The most runs at once that any stage has had use for.
     pub runs_at_once: AtomicUsize,
+    /// See [`Statistics`](crate::Statistics).
+    pub planned: AtomicU64,
+    pub instantiated: AtomicU64,
     pub magnitudes: Magnitudes,
     pub range_guard: Option<RangeGuard>,
 }
@@ -36,10 +50,13 @@ impl Core {
         let runtime = Runtime::new(&options);
         let interpreter = Interpreter::new(program.clone()).with_loop_limit(options.loop_limit);
         Self {
+            replanner: Replanner::default(),
             interpreter: interpreter.with_seed(options.seed).with_timeout(options.timeout),
             measurements: MeasurementCache::new(&program, &runtime.devices, &options),
             saved: None,
             runs_at_once: AtomicUsize::new(1),
+            planned: AtomicU64::new(0),
+            instantiated: AtomicU64::new(0),
             magnitudes: Magnitudes::default(),
             range_guard: (options.precision == Precision::F16).then(|| RangeGuard::new(&program)),
             program,
@@ -79,11 +96,27 @@ impl Core {
     }
 
     pub fn stage(&self, graph: Graph, on_host: &[Arc<Source>]) -> Result<Stage> {
-        let mut graph = self.simplify(graph)?;
-        if self.options.precision == Precision::F16 {
-            graph = self.to_half_precision(&graph)?;
-        }
-        Ok(Stage::new(self.devices(), StageGraph { graph, on_host: on_host.to_vec() }, self.options.policy))
+        let graph = Graph::traced(&graph.family().clone(), || {
+            let graph = self.simplify(graph)?;
+            if self.options.precision == Precision::F16 { self.to_half_precision(&graph) } else { Ok(graph) }
+        })?;
+        Ok(Stage::new(self.devices(), StageGraph::new(graph, on_host), self.options.policy))
+    }
+
+    /// Whether a stage should be bound for families of shapes, given how it last was.
+    pub fn generalizes(&self, latest: Option<&Stage>) -> bool {
+        let planned = latest.and_then(|stage| Some(stage.replicas.read().first()?.1.clone()));
+        let devices_can = match planned {
+            Some(replicas) => replicas.plans.iter().all(Plan::serves_families),
+            None => self.devices().all.iter().all(hal::Device::compiles_families),
+        };
+        devices_can && self.options.rewrites.iter().all(|rewrite| rewrite.keeps_symbols())
+    }
+
+    /// A stage's plans, unless they are stale or better ones may be had.
+    pub fn current(&self, stage: &Stage, home: Home, urgency: Urgency) -> Option<Arc<Replicas>> {
+        let may_stay = |since: usize| urgency == Urgency::Request && since == self.replanner.finished();
+        stage.current(self.devices(), home).filter(|replicas| replicas.provisional_since.is_none_or(may_stay))
     }
 
     fn to_half_precision(&self, graph: &Graph) -> Result<Graph> {
@@ -99,24 +132,62 @@ impl Core {
     }
 
     /// A stage's plans, made if need be. `None` if that takes measuring, and there are no inputs to measure with.
-    pub fn replicas(&self, stage: &Stage, home: Home, inputs: Option<&[Tensor]>) -> Result<Option<Arc<Replicas>>> {
+    pub fn replicas(
+        &self,
+        stage: &Stage,
+        home: Home,
+        urgency: Urgency,
+        inputs: Option<&[Tensor]>,
+    ) -> Result<Option<Arc<Replicas>>> {
         let devices = self.devices();
         let mut planner = stage.planner.lock();
-        if let Some(replicas) = stage.current(devices, home) {
+        if let Some(replicas) = self.current(stage, home, urgency) {
             return Ok(Some(replicas));
         }
         // The old plans hold memory that the new ones may need.
         stage.forget(|other| other == home);
         let losses = devices.losses();
-        for device in 0..devices.all.len() {
-            if let Some(cause) = devices.how_lost(device) {
-                planner.exclude(device, format!("failed in a run: {cause}"));
+        let templates = stage.templates.as_ref().filter(|_| !planner.has_failed && !planner.has_lacked_room);
+        let replicas = match templates.map(|_| self.instantiate(stage, home, urgency)).transpose()?.flatten() {
+            Some(replicas) => Arc::new(replicas),
+            None => {
+                stage.templates.iter().for_each(|templates| templates.forget_unless(Some(losses)));
+                for device in 0..devices.all.len() {
+                    if let Some(cause) = devices.how_lost(device) {
+                        planner.exclude(device, format!("failed in a run: {cause}"));
+                    }
+                }
+                let Some(plans) = self.plans(&mut planner, home, inputs)? else { return Ok(None) };
+                let replicas = Arc::new(Replicas::new(plans, self.options.policy, losses));
+                self.planned.fetch_add(1, Ordering::Relaxed);
+                // What just fits for one shape says nothing of the next.
+                templates.filter(|_| !planner.may_lack_room()).inspect(|templates| templates.add(home, &replicas));
+                replicas
             }
-        }
-        let Some(plans) = self.plans(&mut planner, home, inputs)? else { return Ok(None) };
-        let replicas = Arc::new(Replicas::new(plans, self.options.policy, losses));
+        };
         self.runs_at_once.fetch_max(replicas.runs_at_once(), Ordering::Relaxed);
         stage.replicas.write().push((home, replicas.clone()));
+        Ok(Some(replicas))
+    }
+
+    /// Plans from those of another instance of the stage, if any will do.
+    fn instantiate(&self, stage: &Stage, home: Home, urgency: Urgency) -> Result<Option<Replicas>> {
+        let (devices, finished) = (self.devices(), self.replanner.finished());
+        let Some(templates) = &stage.templates else { return Ok(None) };
+        let Some((template, fit)) = templates.find(&stage.graph, home, devices.losses()) else { return Ok(None) };
+        // The host compiles no kernel, so it plans at once, and a request's last bits don't change from run to run.
+        let is_on_host = || template.plans.iter().flat_map(|plan| &plan.steps).all(|step| step.device == devices.host);
+        if fit == Fit::Far && (urgency == Urgency::Preparation || is_on_host()) {
+            return Ok(None);
+        }
+        let Some(plans) = family::instantiate(&template, &stage.graph)? else { return Ok(None) };
+        let mut replicas = Replicas::new(plans, self.options.policy, template.losses);
+        self.instantiated.fetch_add(1, Ordering::Relaxed);
+        if fit == Fit::Far {
+            replicas.provisional_since = Some(finished);
+            let (planner, templates) = (Planner::new(devices, &stage.graph, self.options.policy), templates.clone());
+            self.replanner.offer(move || templates.add_like(&template, &planner, home));
+        }
         Ok(Some(replicas))
     }
 
@@ -156,6 +227,7 @@ impl Core {
         let is_first = device != self.options.host.id() && !std::mem::replace(&mut planner.has_lacked_room, true);
         if is_first {
             stage.forget(|_| true);
+            stage.templates.iter().for_each(|templates| templates.forget_unless(None));
         }
         is_first
     }
@@ -167,7 +239,7 @@ impl Core {
         };
         let mut planner = stage.planner.lock();
         // A pin is an order, which no other device can carry out.
-        if planner.graph().nodes().iter().any(|node| node.origin.pin == Some(device)) {
+        if stage.graph.structure().nodes().iter().any(|node| node.origin.pin == Some(device)) {
             return Err(error);
         }
         let lost = matches!(cause, hal::Error::DeviceLost(_) | hal::Error::Timeout);
@@ -175,6 +247,7 @@ impl Core {
         if lost {
             self.devices().lose(device, &event.cause);
         }
+        planner.has_failed |= !lost;
         if planner.exclude(device, format!("failed in a run: {cause}")) {
             tracing::warn!("{event}");
             stage.forget(|_| true);

@@ -10,12 +10,12 @@ use abreast_graph::{DeviceEngine, DeviceValue, Graph, Need, Roles, Source, Value
 use abreast_hal::{Buffer, CommandList};
 
 use super::Run;
-use super::core::Core;
+use super::core::{Core, Urgency};
 use super::half_range;
 use super::stage::{Home, Replicas, Stage};
 use crate::error::on;
 use crate::placement::Placement;
-use crate::runtime::{DeviceTensor, Few, Located, Pass, Pools, Purpose, Target, Transfers};
+use crate::runtime::{DeviceTensor, Few, Located, Pass, Plan, Pools, Purpose, Target, Transfers};
 use crate::{Error, Event, Result};
 
 /// What the caller wants of one of the model's outputs.
@@ -49,6 +49,7 @@ pub(super) struct Execution<'a> {
     /// The index of the worker thread that makes it.
     pub worker: Option<usize>,
     pub home: Home,
+    pub urgency: Urgency,
     /// For each of the model's outputs. Those that are missing go to the host.
     pub destinations: &'a [Destination],
     /// Where the values that outlive their stage get their buffers, if not from a lane.
@@ -73,6 +74,7 @@ impl<'a> Execution<'a> {
             number: 0,
             worker: None,
             home: None,
+            urgency: Urgency::Request,
             destinations: &[],
             pools: None,
             observer: None,
@@ -127,6 +129,7 @@ impl<'a> Execution<'a> {
     /// Prepares the first stage for such inputs, and gives it if no other follows.
     pub fn prepare(mut self, inputs: &[Value]) -> Result<Option<Arc<Stage>>> {
         let mut inputs = inputs.to_vec();
+        self.urgency = Urgency::Preparation;
         self.home = self.core.home_of(&inputs);
         inputs.iter_mut().try_for_each(|input| Located::track(input, self.core.devices()))?;
         self.core.interpreter.prepare(&mut self, &inputs)
@@ -240,15 +243,15 @@ impl<'a> Execution<'a> {
 
     /// A stage's plans. They are made now if need be, and measured on `inputs` if those are given.
     fn replicas(&mut self, stage: &Stage, inputs: Option<&[Value]>) -> Result<Option<Arc<Replicas>>> {
-        if let Some(replicas) = stage.current(self.core.devices(), self.home) {
+        if let Some(replicas) = self.core.current(stage, self.home, self.urgency) {
             return Ok(Some(replicas));
         }
         let started = Instant::now();
-        let mut replicas = self.core.replicas(stage, self.home, None)?;
+        let mut replicas = self.core.replicas(stage, self.home, self.urgency, None)?;
         if let (None, Some(inputs)) = (&replicas, inputs) {
             let inputs = self.core.on_host(inputs)?.into_iter().map(Value::into_tensor);
             let inputs = inputs.collect::<Result<Vec<_>, _>>()?;
-            replicas = self.core.replicas(stage, self.home, Some(&inputs))?;
+            replicas = self.core.replicas(stage, self.home, self.urgency, Some(&inputs))?;
         }
         self.set_up_time += started.elapsed();
         Ok(replicas)
@@ -277,7 +280,7 @@ impl<'a> Execution<'a> {
         let permit = replicas.acquire(self.worker);
         let (plan, runtime) = (&replicas.plans[permit.replica], &self.core.runtime);
         let started = self.core.options.timeout.map(|_| Instant::now());
-        let targets = self.targets(plan.graph(), roles);
+        let targets = self.targets(plan, roles);
         let scan = || _ = self.input_extremes.get_or_init(|| half_range::extremes(&self.inputs));
         let has_long_scan = self.core.range_guard.is_some() && half_range::is_long_to_scan(&self.inputs);
         let outputs = runtime.lanes.with(permit.replica, |lane| {
@@ -301,12 +304,13 @@ impl<'a> Execution<'a> {
     }
 
     /// Where each of a stage's outputs should be written.
-    fn targets(&self, graph: &Graph, roles: &Roles) -> Few<Target> {
+    fn targets(&self, plan: &Plan, roles: &Roles) -> Few<Target> {
+        let graph = plan.structure();
         let target = |output: usize| {
             let Some(&Some(position)) = roles.outputs.get(output) else { return Target::Kept };
             match self.destinations.get(position).unwrap_or(&Destination::Host) {
                 Destination::Host => Target::Host,
-                Destination::Buffer(buffer) if buffer.len() == graph.ty(graph.outputs()[output]).bytes() => {
+                Destination::Buffer(buffer) if buffer.len() == plan.output_ty(output).bytes() => {
                     Target::Buffer(buffer.clone())
                 }
                 Destination::Device | Destination::Buffer(_) => Target::Device,
@@ -330,6 +334,18 @@ impl DeviceEngine for Execution<'_> {
         let stage = self.core.stage(graph, on_host)?;
         self.persist(&stage, &[], |this| this.replicas(&stage, None))?;
         Ok(stage)
+    }
+
+    fn generalizes(&self, latest: Option<&Stage>) -> bool {
+        self.core.generalizes(latest)
+    }
+
+    fn instantiate_stage(&mut self, example: &Stage, symbols: &[i64]) -> Result<Option<Stage>> {
+        let Some(stage) = example.instantiate(self.core.devices(), self.core.options.policy, symbols) else {
+            return Ok(None);
+        };
+        self.persist(&stage, &[], |this| this.replicas(&stage, None))?;
+        Ok(Some(stage))
     }
 
     fn execute_stage(&mut self, stage: &Arc<Stage>, inputs: Vec<Value>, roles: &Roles) -> Result<Vec<Value>> {

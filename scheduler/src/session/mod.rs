@@ -4,8 +4,10 @@ mod bound;
 mod compare;
 mod core;
 mod execution;
+mod family;
 mod half_range;
 mod profile;
+mod replanner;
 mod saved;
 mod stage;
 mod state;
@@ -13,6 +15,7 @@ mod workers;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use abreast_graph::{Program, Value};
@@ -86,6 +89,10 @@ pub struct Statistics {
     pub from_cache: u64,
     /// How often each of a vendor compiler's fusions took effect.
     pub fusions: BTreeMap<String, u64>,
+    /// Stages that were placed and compiled.
+    pub planned: u64,
+    /// Stages that took the plan of another shape of their family instead.
+    pub instantiated: u64,
     /// Stages whose placements were measured.
     pub measured: usize,
     /// The time that measuring took.
@@ -143,7 +150,7 @@ impl Scheduler {
 
     /// How many runs at once its plans so far can keep busy.
     pub fn runs_at_once(&self) -> usize {
-        self.core.runs_at_once.load(std::sync::atomic::Ordering::Relaxed)
+        self.core.runs_at_once.load(Ordering::Relaxed)
     }
 
     /// Places and compiles as much of the model as such inputs decide. It is run only to be measured.
@@ -184,6 +191,8 @@ impl Scheduler {
     pub fn statistics(&self) -> Statistics {
         let (measured, spent) = self.core.measurements.effort();
         let mut sum = Statistics { measured, measuring_ms: spent.as_secs_f64() * 1e3, ..Statistics::default() };
+        sum.planned = self.core.planned.load(Ordering::Relaxed);
+        sum.instantiated = self.core.instantiated.load(Ordering::Relaxed);
         for (device, before) in self.devices().iter().zip(&self.baseline) {
             let now = device.compile_statistics();
             sum.compiled += now.compiled.saturating_sub(before.compiled);

@@ -66,7 +66,7 @@ impl Scheduler {
                     })?;
                 }
                 let (layout, measurements) =
-                    (plan.placement.layout.clone(), plan.placement.measurements.as_deref().cloned());
+                    (Layout::clone(&plan.placement.layout), plan.placement.measurements.as_deref().cloned());
                 replicas.push(Replica { layout, blobs: export(plan, &mut blobs)?, measurements });
             }
             contents.stages.insert(work::digest(stage.plans[0].graph()), replicas);

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use parking_lot::{Condvar, Mutex, RwLock};
 
+use super::family::Templates;
 use crate::Policy;
 use crate::devices::{DeviceIndex, DeviceSet};
 use crate::placement::StageGraph;
@@ -13,7 +14,11 @@ use crate::runtime::{PIPELINE_DEPTH, Plan};
 /// The device that holds a run's inputs and so comes first, if it is not the session's own choice.
 pub(super) type Home = Option<DeviceIndex>;
 
+/// One instance of a stage's graph.
 pub(super) struct Stage {
+    pub graph: Arc<StageGraph>,
+    /// Shared by all the instances, if the graph has symbols.
+    pub templates: Option<Arc<Templates>>,
     /// Held while planning, so that one thread does it for all.
     pub planner: Mutex<Planner>,
     /// Empty until it can be measured, which takes real inputs, and after a device has failed.
@@ -22,7 +27,16 @@ pub(super) struct Stage {
 
 impl Stage {
     pub fn new(devices: &Arc<DeviceSet>, graph: StageGraph, policy: Policy) -> Self {
-        Self { planner: Mutex::new(Planner::new(devices, &Arc::new(graph), policy)), replicas: RwLock::default() }
+        let (templates, graph) = ((!graph.symbols().is_empty()).then(Arc::default), Arc::new(graph));
+        let planner = Mutex::new(Planner::new(devices, &graph, policy));
+        Self { graph, templates, planner, replicas: RwLock::default() }
+    }
+
+    /// The stage for other values of its graph's symbols, with no plans yet.
+    pub fn instantiate(&self, devices: &Arc<DeviceSet>, policy: Policy, symbols: &[i64]) -> Option<Self> {
+        let graph = Arc::new(self.graph.instantiate(symbols)?);
+        let planner = Mutex::new(Planner::new(devices, &graph, policy));
+        Some(Self { graph, templates: self.templates.clone(), planner, replicas: RwLock::default() })
     }
 
     /// Its plans, unless a device has been lost since they were made.
@@ -40,7 +54,9 @@ impl Stage {
 /// The plans of one stage: one, or under the throughput policy several, the fastest first.
 pub(super) struct Replicas {
     pub plans: Vec<Plan>,
-    losses: usize,
+    pub losses: usize,
+    /// If they were made for very different shapes, how many jobs the replanner had finished by then.
+    pub provisional_since: Option<usize>,
     /// How many more runs each plan may have, if that is limited.
     permits: Option<Mutex<Vec<usize>>>,
     returned: Condvar,
@@ -58,7 +74,14 @@ impl Replicas {
         let permits: Option<Vec<usize>> = (policy == Policy::Throughput).then(|| plans.iter().map(permits).collect());
         let numbered = permits.iter().flatten().enumerate();
         let replica_of_worker = numbered.flat_map(|(replica, &count)| std::iter::repeat_n(replica, count)).collect();
-        Self { plans, losses, permits: permits.map(Mutex::new), returned: Condvar::new(), replica_of_worker }
+        Self {
+            plans,
+            losses,
+            provisional_since: None,
+            permits: permits.map(Mutex::new),
+            returned: Condvar::new(),
+            replica_of_worker,
+        }
     }
 
     /// How many runs at once keep its devices busy.

@@ -18,7 +18,7 @@ pub(super) fn attention(b: &mut Builder, node: &Call) -> Result<Vec<ValueId>> {
     let [x, weights] = node.inputs()?;
     let projected = linear::numpy_matmul(b, x, weights)?;
     let projected = b.with_optional(Binary::Add, projected, node.optional(2))?;
-    let widths = node.sizes("qkv_hidden_sizes")?.unwrap_or(vec![b.extents::<3>(projected)?[2] / 3; 3]);
+    let widths = node.sizes("qkv_hidden_sizes")?.unwrap_or(vec![b.dims_of_rank::<3>(projected)?[2].fix() / 3; 3]);
     let [q, k, v] = pieces(b, projected, 2, &widths)?[..] else {
         return Err(invalid!("qkv_hidden_sizes must have three entries"));
     };
@@ -36,10 +36,10 @@ pub(super) fn multi_head(b: &mut Builder, node: &Call) -> Result<Vec<ValueId>> {
     refuse_inputs(node, 8, &["past_sequence_length", "cache_indirection"])?;
     let mut qkv = node.inputs::<3>().map_err(|_| unsupported!("packing queries, keys and values together"))?;
     refuse_past_without_present(b, node, 6)?;
-    let mut bias_start = 0;
+    let mut bias_start = Extent::ZERO;
     for x in &mut qkv {
         // Keys and values that come by head are a cache, which has had its bias.
-        if let (Some(bias), &[_, _, width]) = (node.optional(3), &b.ty(*x).shape[..]) {
+        if let (Some(bias), &[_, _, width]) = (node.optional(3), &b.symbolic_ty(*x).shape[..]) {
             let own = b.narrow(bias, 0, bias_start, width)?;
             (*x, bias_start) = (b.add(Binary::Add, &[*x, own])?, bias_start + width);
         }
@@ -62,7 +62,7 @@ fn masked(
     past: [Option<ValueId>; 2],
     padding: Option<ValueId>,
 ) -> Result<Vec<ValueId>> {
-    let ([batch, queries, _, _], [_, new_keys, _, _]) = (b.extents(q)?, b.extents(k)?);
+    let ([batch, queries, _, _], [_, new_keys, _, _]) = (b.dims_of_rank(q)?, b.dims_of_rank(k)?);
     let ((k, present_key), (v, present_value)) = (after_past(b, k, past[0])?, after_past(b, v, past[1])?);
     let mut mask = Mask::new(b, q, k)?;
     let padding_score = node.float_or("mask_filter_value", -10000.0)?;
@@ -87,34 +87,36 @@ fn masked(
 }
 
 /// Which keys are not padding, from any of the forms that the mask can take.
-fn unpadded(b: &mut Builder, mask: &Mask, padding: ValueId, batch: usize) -> Result<ValueId> {
-    match b.ty(padding).shape[..] {
+fn unpadded(b: &mut Builder, mask: &Mask, padding: ValueId, batch: Extent) -> Result<ValueId> {
+    match b.symbolic_ty(padding).shape[..] {
         // Each item's length. In the longer form there follow offsets, which only packed GPU kernels read.
-        [count] if count == batch || count == batch.saturating_mul(3).saturating_add(2) => {
+        [count] if count == batch || count == batch * 3 + 2 => {
             let lengths = b.narrow(padding, 0, 0, batch)?;
             mask.within(b, lengths)
         }
         // Each item's end, and then each item's start.
-        [count] if count == batch.saturating_mul(2) => {
+        [count] if count == batch * 2 => {
             let (ends, starts) = (b.narrow(padding, 0, 0, batch)?, b.narrow(padding, 0, batch, batch)?);
             let before_start = mask.within(b, starts)?;
             let operands = [b.add(Unary::Not, &[before_start])?, mask.within(b, ends)?];
             b.add(Binary::And, &operands)
         }
         [items, keys] | [items, _, keys] => {
-            let flags = b.reshape(padding, &[items, 1, b.ty(padding).elements() / (items * keys).max(1), keys])?;
+            let flags =
+                b.reshape_to(padding, &[items, Extent::ONE, b.elements(padding) / (items * keys).max(1), keys])?;
             b.with_scalar(Binary::Greater, flags, 0.0)
         }
-        _ => Err(unsupported!("a padding mask of {}", b.ty(padding))),
+        _ => Err(unsupported!("a padding mask of {}", b.symbolic_ty(padding))),
     }
 }
 
 /// Which keys each query sees: the `past` ones, and the new ones up to its own position.
 /// In ONNX Runtime the last query sees every key, which matters where there are fewer queries than new keys.
-fn causal(b: &mut Builder, queries: usize, keys: usize, past: usize) -> Result<ValueId> {
+fn causal(b: &mut Builder, queries: Extent, keys: Extent, past: Extent) -> Result<ValueId> {
     let query = b.iota(queries, 2, 4)?;
-    let position = b.with_scalar(Binary::Add, query, past as f64)?;
-    let has_later_query = b.with_scalar(Binary::Less, query, queries as f64 - 1.0)?;
-    let operands = [b.iota(keys, 3, 4)?, b.keep_where(has_later_query, position, keys as f64)?];
+    let position = b.with_number(Binary::Add, query, past)?;
+    let has_later_query = b.with_number(Binary::Less, query, queries - 1)?;
+    let all = b.number(DataType::I64, keys)?;
+    let operands = [b.iota(keys, 3, 4)?, b.add(Where, &[has_later_query, position, all])?];
     b.add(Binary::LessOrEqual, &operands)
 }

@@ -13,16 +13,16 @@ use crate::ops::{Combine, ScatterElements};
 pub(super) fn group_query(b: &mut Builder, node: &Call) -> Result<Vec<ValueId>> {
     refuse_unsupported(node)?;
     let [q, k, v] = queries_keys_and_values(b, node)?;
-    if b.ty(k).elements() > 0 {
+    if b.elements(k) > 0 {
         refuse_past_without_present(b, node, 3)?;
     }
-    let (tokens, total) = (b.extents::<4>(q)?[1], node.known_size(6)?);
+    let (tokens, total) = (b.dims_of_rank::<4>(q)?[1], node.known_dim(6)?);
     // A first prompt starts at zero, and is padded on the right.
     let is_first_prompt = tokens == total;
     let last = b.cast(node.input(5)?, DataType::I64)?;
     let start = match is_first_prompt {
         true => b.scalar(DataType::I64, 0.0)?,
-        false => b.with_scalar(Binary::Sub, last, tokens as f64 - 1.0)?,
+        false => b.with_number(Binary::Sub, last, tokens - 1)?,
     };
     let operands = [b.along(start, 0, 2)?, b.iota(tokens, 1, 2)?];
     let positions = b.add(Binary::Add, &operands)?;
@@ -90,7 +90,7 @@ fn rotated(
     if !is_on(node, "do_rotary")? {
         return Ok(queries_and_keys);
     }
-    let [batch, tokens, _, _] = b.extents(queries_and_keys[0])?;
+    let [batch, tokens, _, _] = b.dims_of_rank(queries_and_keys[0])?;
     let positions = match node.optional(9) {
         // The schema says that a first prompt uses only the first id.
         Some(ids) if is_first_prompt => counting_from_first(b, ids, tokens)?,
@@ -98,7 +98,7 @@ fn rotated(
         None => in_cache,
     };
     for x in &mut queries_and_keys {
-        if b.ty(*x).elements() > 0 {
+        if b.elements(*x) > 0 {
             *x = rotate(b, *x, [node.input(7)?, node.input(8)?], Some(positions), interleaved)?;
         }
     }
@@ -111,18 +111,18 @@ fn into_cache(
     new: ValueId,
     past: Option<ValueId>,
     positions: ValueId,
-    total: usize,
+    total: Extent,
 ) -> Result<ValueId> {
     let new = b.transpose(new, &SWAP_TOKENS_AND_HEADS)?;
     let past = past.map_or_else(|| b.narrow(new, 2, 0, 0), Ok)?;
-    let roomy = pad::to_extent(b, past, 2, total.max(b.extents::<4>(past)?[2]), 0.0)?;
+    let roomy = if total > b.dims_of_rank::<4>(past)?[2] { pad::to_extent(b, past, 2, total, 0.0)? } else { past };
     // A layer that shares another layer's cache brings no keys or values of its own.
-    if b.ty(new).elements() == 0 {
+    if b.elements(new) == 0 {
         return Ok(roomy);
     }
-    let [items, tokens] = b.extents(positions)?;
-    let targets = b.reshape(positions, &[items, 1, tokens, 1])?;
-    let targets = b.expand(targets, &b.shape(new))?;
+    let [items, tokens] = b.dims_of_rank(positions)?;
+    let targets = b.reshape_to(positions, &[items, Extent::ONE, tokens, Extent::ONE])?;
+    let targets = b.expand_to(targets, &b.dims(new))?;
     b.add(ScatterElements { axis: 2, combine: Combine::Replace }, &[roomy, targets, new])
 }
 

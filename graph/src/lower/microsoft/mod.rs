@@ -82,7 +82,7 @@ fn refuse_features(node: &Call, names: &[&str]) -> Result<()> {
 /// ONNX Runtime joins past and new keys in the output `present_key`. Without that output it loses the past,
 /// against its own schema, so no result would be right by both.
 fn refuse_past_without_present(b: &Builder, node: &Call, past_key: usize) -> Result<()> {
-    if node.optional(past_key).is_some_and(|past| b.ty(past).elements() > 0) && !node.wants_output(1) {
+    if node.optional(past_key).is_some_and(|past| b.elements(past) > 0) && !node.wants_output(1) {
         return Err(unsupported!("input \"past_key\" without output \"present_key\""));
     }
     Ok(())

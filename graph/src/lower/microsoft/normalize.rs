@@ -31,7 +31,7 @@ pub(super) fn skip_layer_norm(b: &mut Builder, node: &Call, rms: bool) -> Result
 pub(super) fn embed_layer_norm(b: &mut Builder, node: &Call) -> Result<Vec<ValueId>> {
     // It only tells shape inference whether there is a second output.
     ignore(node, &["mask_index_type"]);
-    let [batch, tokens] = b.extents(node.input(0)?)?;
+    let [batch, tokens] = b.dims_of_rank(node.input(0)?)?;
     let mut sum = b.add(Gather { axis: 0 }, &[node.input(2)?, node.input(0)?])?;
     let positions = node.optional(8).map_or_else(|| b.iota(tokens, 1, 2), Ok)?;
     let mut lookups = vec![[node.input(3)?, positions]];
@@ -48,8 +48,8 @@ pub(super) fn embed_layer_norm(b: &mut Builder, node: &Call) -> Result<Vec<Value
             let ones = b.cast(is_token, DataType::I32)?;
             b.reduce(Reduction::Sum, ones, &[1])?
         }
-        None => b.full(DataType::I32, &[batch], 0.0)?,
+        None => b.filled(DataType::I32, &[batch], 0.0)?,
     };
     let op = over_last_axis(b, node, sum, false)?;
-    Ok(vec![layer_norm(b, op, sum, node.input(5)?, node.optional(6))?, b.reshape(lengths, &[batch])?, sum])
+    Ok(vec![layer_norm(b, op, sum, node.input(5)?, node.optional(6))?, b.reshape_to(lengths, &[batch])?, sum])
 }

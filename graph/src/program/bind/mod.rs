@@ -9,14 +9,16 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 pub use self::whole::Given;
+use super::pattern::SymbolicArgument;
 use super::seeds::SeedKind;
 use super::task::{Body, Deciding, Outline, Task};
 use super::{Need, Program, Roles, Slot, Statement, Value};
-use crate::builder::Builder;
+use crate::builder::{Builder, ShapeValue};
 use crate::constant::Constant;
 use crate::error::{Result, ensure, invalid};
 use crate::graph::{Graph, Origin, Source, ValueId};
 use crate::lower::{Call, Known, Semantics, check_understood};
+use crate::symbolic::SymbolicType;
 use crate::tensor::{DataType, TensorType};
 
 /// Where a stage finds a value as it runs.
@@ -26,6 +28,8 @@ use crate::tensor::{DataType, TensorType};
 pub(super) enum Operand {
     Register(usize),
     Constant(Value),
+    /// A position in [`Wiring::known`].
+    Known(usize),
     /// A number that differs from run to run.
     Seed(SeedKind),
 }
@@ -38,9 +42,12 @@ pub(super) struct Step {
 }
 
 /// How one stage runs, apart from its graph.
+#[derive(Default)]
 pub(super) struct Wiring {
     /// The arguments whose values, and not only shapes, decided the stage.
     pub(super) decided_by: Vec<usize>,
+    /// The tensors that follow from extents alone, and that steps or later stages need.
+    pub(super) known: Vec<ShapeValue>,
     pub(super) graph_inputs: Vec<Operand>,
     pub(super) steps: Vec<Step>,
     /// The arguments of `next`, or else the task's outputs.
@@ -96,28 +103,34 @@ pub(super) enum Bound {
     Awaits(Vec<Deciding>),
 }
 
-pub(super) fn bind(program: &Program, task: &Task, arguments: &[Value]) -> Result<Bound> {
+/// `symbolic` has one entry for each argument: its type, and perhaps its elements, in the family that is being traced.
+pub(super) fn bind(
+    program: &Program,
+    task: &Task,
+    arguments: &[Value],
+    symbolic: &[Option<SymbolicArgument>],
+) -> Result<Bound> {
     let start = || {
-        let mut binder = Binder::new(program, arguments);
+        let mut binder = Binder::new(program, arguments, symbolic);
         for (index, (slot, argument)) in task.parameters.iter().zip(arguments).enumerate() {
             // An initializer that was not fed keeps its value.
             if program.constants[slot.0].is_none() || !matches!(argument, Value::Absent) {
-                binder.bindings[slot.0] = Binding::Argument(index);
+                binder.bindings[slot.0] = binder.parameter(index, task.is_known(index))?;
             }
         }
         for (slot, constant) in &task.constants {
             binder.bindings[slot.0] = Binding::Constant(constant.clone());
         }
-        binder
+        Ok::<_, crate::Error>(binder)
     };
     if let Some(outline) = task.body.outline.get() {
-        let mut binder = start();
+        let mut binder = start()?;
         binder.builder.reserve(outline.tried.len());
         if binder.follow(outline)? && binder.on_devices.is_empty() {
             return binder.finish(&task.outputs, Some(outline));
         }
     }
-    let mut binder = start();
+    let mut binder = start()?;
     binder.builder.reserve(task.body.statements.len());
     binder.statements(&task.body.statements)?;
     if !binder.on_devices.is_empty() {
@@ -136,6 +149,7 @@ pub(super) fn bind(program: &Program, task: &Task, arguments: &[Value]) -> Resul
 struct Binder<'a> {
     program: &'a Program,
     arguments: &'a [Value],
+    symbolic: &'a [Option<SymbolicArgument>],
     builder: Builder,
     bindings: Vec<Binding>,
     argument_inputs: Vec<Option<ValueId>>,
@@ -158,10 +172,11 @@ struct Binder<'a> {
 }
 
 impl<'a> Binder<'a> {
-    fn new(program: &'a Program, arguments: &'a [Value]) -> Self {
+    fn new(program: &'a Program, arguments: &'a [Value], symbolic: &'a [Option<SymbolicArgument>]) -> Self {
         Self {
             program,
             arguments,
+            symbolic,
             builder: Builder::new(),
             bindings: vec![Binding::Unset; program.constants.len()],
             argument_inputs: vec![None; arguments.len()],
@@ -177,6 +192,18 @@ impl<'a> Binder<'a> {
             first_wait: None,
             on_devices: Vec::new(),
         }
+    }
+
+    /// What a parameter stands for. One that `is_known` was never data, so it is folded if it is not symbolic.
+    fn parameter(&mut self, index: usize, is_known: bool) -> Result<Binding> {
+        if let Some(known) = self.symbolic[index].as_ref().and_then(|argument| argument.known.clone()) {
+            return Ok(Binding::Computed(self.builder.known(known)?));
+        }
+        if !is_known {
+            return Ok(Binding::Argument(index));
+        }
+        self.decided_by.push(index);
+        Ok(Binding::Constant(self.arguments[index].tensor()?.clone().into()))
     }
 
     fn binding(&self, slot: Slot) -> Binding {
@@ -324,6 +351,9 @@ impl<'a> Binder<'a> {
         match self.binding(slot) {
             Binding::Constant(constant) => Ok((self.builder.constant(constant.clone()), Known::Constant(constant))),
             Binding::Computed(value) => {
+                if let Some(known) = self.builder.as_known(value) {
+                    return Ok((value, Known::Extents(known.clone())));
+                }
                 // A lowering that changed nothing has passed an argument through.
                 let index = self.argument_inputs.iter().position(|&input| input == Some(value));
                 Ok((value, index.map_or(Ok(Known::Not), |index| self.argument(index))?))
@@ -331,12 +361,19 @@ impl<'a> Binder<'a> {
             Binding::Argument(index) => {
                 let value = match self.argument_inputs[index] {
                     Some(value) => value,
-                    None => self.input(self.arguments[index].required_type()?.clone(), Operand::Register(index))?,
+                    None => self.input(self.type_of(index)?, Operand::Register(index))?,
                 };
                 self.argument_inputs[index] = Some(value);
                 Ok((value, self.argument(index)?))
             }
             _ => Err(invalid!("an input is never computed")),
+        }
+    }
+
+    fn type_of(&self, index: usize) -> Result<SymbolicType> {
+        match &self.symbolic[index] {
+            Some(argument) => Ok(argument.ty.clone()),
+            None => self.arguments[index].required_type().map(SymbolicType::from),
         }
     }
 
@@ -348,14 +385,18 @@ impl<'a> Binder<'a> {
     fn seed(&mut self, kind: SeedKind) -> Result<ValueId> {
         let seed = match self.seeds[kind as usize] {
             Some(seed) => seed,
-            None => self.input(TensorType::new(DataType::U64, []), Operand::Seed(kind))?,
+            None => self.input(TensorType::new(DataType::U64, []).into(), Operand::Seed(kind))?,
         };
         Ok(*self.seeds[kind as usize].insert(seed))
     }
 
-    fn input(&mut self, ty: TensorType, operand: Operand) -> Result<ValueId> {
+    fn input(&mut self, ty: SymbolicType, operand: Operand) -> Result<ValueId> {
         self.graph_inputs.push(operand);
         self.builder.input(ty)
+    }
+
+    fn known(&self, slot: Slot) -> Option<&ShapeValue> {
+        if let Binding::Computed(value) = self.bindings[slot.0] { self.builder.as_known(value) } else { None }
     }
 
     fn finish(self, outputs: &[Slot], outline: Option<&Outline>) -> Result<Bound> {
@@ -369,22 +410,31 @@ impl<'a> Binder<'a> {
                     _ => results.push(slot),
                 }
             }
-            next = Some(Arc::new(Task::new(outline.rest.clone(), results.clone(), constants, outputs.to_vec())));
+            let mut task = Task::new(outline.rest.clone(), results.clone(), constants, outputs.to_vec());
+            let known = |(position, &slot)| Some((position, self.known(slot)?.symbolic_elements().collect()));
+            task.known = results.iter().enumerate().filter_map(known).collect();
+            next = Some(Arc::new(task));
         }
 
-        let (mut graph_outputs, mut registers) = (Vec::new(), HashMap::new());
+        let (mut graph_outputs, mut registers, mut known) = (Vec::new(), HashMap::new(), Vec::new());
         for slot in self.steps.iter().flat_map(|step| step.reads()).chain(results.iter().copied()) {
             if let Binding::Computed(value) = self.bindings[slot.0] {
-                registers.entry(value).or_insert_with(|| {
-                    graph_outputs.push(value);
-                    self.arguments.len() + graph_outputs.len() - 1
+                registers.entry(value).or_insert_with(|| match self.known(slot) {
+                    Some(value) => {
+                        known.push(value.clone());
+                        Operand::Known(known.len() - 1)
+                    }
+                    None => {
+                        graph_outputs.push(value);
+                        Operand::Register(self.arguments.len() + graph_outputs.len() - 1)
+                    }
                 });
             }
         }
         let operand = |slot: Slot| match self.binding(slot) {
             Binding::Argument(index) => Ok(Operand::Register(index)),
             Binding::Constant(constant) => Ok(Operand::Constant(constant.tensor()?.into())),
-            Binding::Computed(value) => Ok(Operand::Register(registers[&value])),
+            Binding::Computed(value) => Ok(registers[&value].clone()),
             Binding::Stepped(index) => Ok(Operand::Register(self.arguments.len() + graph_outputs.len() + index)),
             Binding::Unset | Binding::Deferred => Err(invalid!("a value of the model is never computed")),
         };
@@ -402,7 +452,8 @@ impl<'a> Binder<'a> {
         };
         let steps = self.steps.iter().map(step).collect::<Result<_>>()?;
         let results = results.into_iter().map(operand).collect::<Result<_>>()?;
-        let wiring = Wiring { decided_by: self.decided_by, graph_inputs: self.graph_inputs, steps, results, next };
+        let wiring =
+            Wiring { decided_by: self.decided_by, known, graph_inputs: self.graph_inputs, steps, results, next };
         let origins = graph_outputs.iter().map(|value| self.passed_through.get(value).cloned().unwrap_or_default());
         let graph = self.builder.finish(&graph_outputs)?.with_output_origins(origins.collect());
         Ok(Bound::Stage(Box::new(graph), wiring))

@@ -41,7 +41,7 @@ impl Program {
     /// [`inputs`](Self::inputs). It is an error if the host would have to see a tensor during a run.
     pub fn to_graph(&self, inputs: &[Given]) -> Result<Graph> {
         self.check_given(inputs)?;
-        let (task, mut binder) = (&self.main.task, Binder::new(self, &[]));
+        let (task, mut binder) = (&self.main.task, Binder::new(self, &[], &[]));
         for (slot, given) in task.parameters.iter().zip(inputs) {
             binder.bindings[slot.0] = match given {
                 Given::Type(ty) => Binding::Computed(binder.builder.input(ty.clone())?),

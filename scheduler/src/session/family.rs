@@ -1,0 +1,80 @@
+//! The plans that the stages of one family of shapes share.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::stage::{Home, Replicas};
+use crate::Result;
+use crate::measuring::REACH;
+use crate::placement::StageGraph;
+use crate::planning::Planner;
+use crate::runtime::{Fit, Plan};
+
+/// How many sets of plans one family keeps.
+const MAX_TEMPLATES: usize = 32;
+
+/// Plans that were made for some instance of a stage, from which those of other instances are evaluated.
+#[derive(Default)]
+pub(super) struct Templates(Mutex<Vec<(Home, Arc<Replicas>)>>);
+
+impl Templates {
+    /// The plans that suit an instance best, if any do, and how well.
+    pub fn find(&self, stage: &StageGraph, home: Home, losses: usize) -> Option<(Arc<Replicas>, Fit)> {
+        let templates = self.0.lock().clone();
+        let mut best = None;
+        for (_, replicas) in templates.into_iter().filter(|(own, replicas)| *own == home && replicas.losses == losses) {
+            let fits = replicas.plans.iter().map(|plan| fit(plan, stage));
+            match fits.collect::<Option<Vec<_>>>().and_then(|fits| fits.into_iter().max()) {
+                Some(Fit::Near) => return Some((replicas, Fit::Near)),
+                Some(Fit::Far) => best = best.or(Some((replicas, Fit::Far))),
+                None => {}
+            }
+        }
+        best
+    }
+
+    /// Keeps plans for other instances, unless some device needs fixed shapes.
+    pub fn add(&self, home: Home, replicas: &Arc<Replicas>) {
+        if replicas.plans.iter().all(Plan::serves_families) {
+            let mut templates = self.0.lock();
+            templates.insert(0, (home, replicas.clone()));
+            let kept = templates.len().min(MAX_TEMPLATES);
+            let _dropped = templates.split_off(kept);
+            // Freeing a plan can wait on its device.
+            drop(templates);
+        }
+    }
+
+    /// Compiles the placements of `template` again for the instance that `planner` has, and keeps those plans.
+    ///
+    /// If that fails, `template` is dropped, so that the next request plans for itself and can get round the failure.
+    pub fn add_like(&self, template: &Arc<Replicas>, planner: &Planner, home: Home) {
+        let like = |plan: &Plan| {
+            let new = planner.restore(&plan.placement.layout, &[])?;
+            Some(plan.placement.measurements.iter().fold(new, Plan::backed_by))
+        };
+        match template.plans.iter().map(like).collect() {
+            Some(plans) => self.add(home, &Arc::new(Replicas::new(plans, planner.policy, template.losses))),
+            None => self.0.lock().retain(|(_, kept)| !Arc::ptr_eq(kept, template)),
+        }
+    }
+
+    /// Drops the plans that were made before a device was lost, or all of them if `losses` is `None`.
+    pub fn forget_unless(&self, losses: Option<usize>) {
+        let _old: Vec<_> = self.0.lock().extract_if(.., |(_, replicas)| Some(replicas.losses) != losses).collect();
+    }
+}
+
+/// A placement that was measured is trusted only as far as its measurements are.
+fn fit(plan: &Plan, stage: &StageGraph) -> Option<Fit> {
+    let size = |stage: &StageGraph| stage.symbols().iter().map(|&symbol| (symbol as f64).abs().max(1.0)).product();
+    let (own, wanted): (f64, f64) = (size(&plan.placement.stage), size(stage));
+    let is_in_reach = plan.placement.measurements.is_none() || (own / wanted).max(wanted / own) <= REACH;
+    plan.fit(stage.symbols()).filter(|_| is_in_reach)
+}
+
+/// Each of `template`'s plans, for another instance of their stage.
+pub(super) fn instantiate(template: &Replicas, stage: &Arc<StageGraph>) -> Result<Option<Vec<Plan>>> {
+    template.plans.iter().map(|plan| plan.instantiate(stage)).collect()
+}
