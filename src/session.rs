@@ -11,7 +11,7 @@ use abreast_scheduler::{Options, Pin, Scheduler, bytes_of};
 use crate::compiled::{self, Settings};
 use crate::{
     Bound, Comparison, Config, Device, Input, Machine, Model, Outputs, Pending, Policy, Profile, Report, Resident,
-    Result, RunOptions, State, Statistics, Value,
+    Result, RunOptions, State, Statistics, Value, ValueRange,
 };
 
 /// Waking a thread costs as much as a small model's run, so a stream waits for this long's worth of runs at once.
@@ -174,9 +174,18 @@ impl Session {
         })
     }
 
-    /// Places and compiles the model for inputs of these shapes, so that the first run need not.
-    pub fn prepare(&self, inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Value>)>) -> Result<()> {
-        Ok(self.scheduler.prepare(self.model.arrange(inputs)?)?)
+    /// Places, compiles and tunes the model for inputs of these shapes, so that requests need not.
+    ///
+    /// An input may be a range of tensors, `shortest..=longest`. The session is then ready for every shape between.
+    pub fn prepare(&self, inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<ValueRange>)>) -> Result<()> {
+        Ok(self.scheduler.prepare(&self.arrange_ranges(inputs)?)?)
+    }
+
+    fn arrange_ranges(
+        &self,
+        inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<ValueRange>)>,
+    ) -> Result<Vec<ValueRange>> {
+        self.model.arrange_as(inputs, |_, port| port.optional.then(|| Value::Absent.into()))
     }
 
     /// Where each node would run for such inputs, and why. The model is run only to be measured, or
@@ -218,16 +227,16 @@ impl Session {
     }
 
     /// Writes a [`Compiled`](crate::Compiled) file: the model, these settings, and the plans and native
-    /// blobs for the shapes of each of the `samples`.
+    /// blobs for the shapes of each of the `samples`, which may have ranges as [`prepare`](Self::prepare)'s may.
     pub fn compile(
         &self,
-        samples: impl IntoIterator<Item = impl IntoIterator<Item = (impl AsRef<str>, impl Into<Value>)>>,
+        samples: impl IntoIterator<Item = impl IntoIterator<Item = (impl AsRef<str>, impl Into<ValueRange>)>>,
         file: impl Write,
     ) -> Result<()> {
-        let samples = samples.into_iter().map(|inputs| self.model.arrange(inputs));
+        let samples = samples.into_iter().map(|inputs| self.arrange_ranges(inputs));
         let samples: Vec<_> = samples.collect::<Result<_>>()?;
-        let first = samples.first().cloned().unwrap_or_default();
-        compiled::write(file, &self.model, &self.settings, &first, &self.scheduler.save(samples)?)
+        let first: Vec<_> = samples.iter().take(1).flatten().map(ValueRange::greatest).collect();
+        compiled::write(file, &self.model, &self.settings, &first, &self.scheduler.save(&samples)?)
     }
 }
 

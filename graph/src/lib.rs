@@ -40,7 +40,7 @@ pub use crate::magnitudes::{Extremes, Magnitudes};
 pub use crate::ops::Op;
 pub use crate::program::{
     DeviceEngine, DeviceValue, Dim, Engine, Given, Interpreter, LOOP_LIMIT, Need, Port, Program, Reference, Roles,
-    Value,
+    Value, ValueRange,
 };
 pub use crate::symbolic::{Extent, Family, Instance, Shape, Size, SymbolicType, extents};
 pub use crate::tensor::{

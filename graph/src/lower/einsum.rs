@@ -113,7 +113,10 @@ impl Term {
         let (batch, inner): (Vec<Label>, Vec<Label>) = shared.iter().partition(|label| needed.contains(label));
         let columns: Vec<Label> = right.labels.iter().copied().filter(|label| !shared.contains(label)).collect();
         let extents = |b: &Builder, labels: &[Label]| -> Vec<Extent> {
-            let joint = |label| if left.extent(b, label) == 1 { right.extent(b, label) } else { left.extent(b, label) };
+            let joint = |label| {
+                let (own, other) = (left.extent(b, label), right.extent(b, label));
+                if other.is_always(1) || own.is_always(other) || own != 1 { own } else { other }
+            };
             labels.iter().map(joint).collect()
         };
         let mut matrices = |term: &Term, first: &[Label], second: &[Label]| {

@@ -5,7 +5,7 @@
 use std::collections::{HashMap, HashSet, VecDeque};
 
 use super::pattern::{Entry, Pattern, TensorPattern, whole_elements};
-use super::task::Task;
+use super::task::{Place, Task};
 use super::{Slot, Value};
 use crate::symbolic::Family;
 
@@ -13,13 +13,8 @@ use crate::symbolic::Family;
 const REMEMBERED: usize = 8;
 /// A number stays a constant once this many bindings in a row have had to fix it. One alone may be a coincidence.
 const MAX_FIXINGS: usize = 2;
-
-/// One number in a stage's arguments.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) enum Place {
-    Axis(Slot, usize),
-    Element(Slot, usize),
-}
+/// So may several, so one binding in this many tries every such number as a symbol again.
+const RETRY_PERIOD: usize = 32;
 
 #[derive(Default)]
 pub(super) struct History {
@@ -29,6 +24,7 @@ pub(super) struct History {
     /// The parameters whose values have decided a shape or a branch.
     deciding: HashSet<Slot>,
     fixings: HashMap<Place, usize>,
+    bindings: usize,
 }
 
 /// A pattern, and for each of its symbols the places that follow it.
@@ -37,24 +33,35 @@ pub(super) struct Generalization {
     pub places: Vec<Vec<Place>>,
 }
 
+fn axes(slot: Slot, shape: &[usize]) -> impl Iterator<Item = (Place, i64)> {
+    shape.iter().enumerate().map(move |(axis, &extent)| (Place::Axis(slot, axis), extent as i64))
+}
+
 impl History {
     /// Notes a set of arguments.
     pub fn observe(&mut self, task: &Task, arguments: &[Value]) {
         let mut values = HashMap::new();
         for (position, (&slot, argument)) in task.parameters.iter().zip(arguments).enumerate() {
-            let shape = argument.tensor_type().map_or(&[][..], |ty| &ty.shape);
-            values.extend(shape.iter().enumerate().map(|(axis, &extent)| (Place::Axis(slot, axis), extent as i64)));
+            values.extend(axes(slot, argument.tensor_type().map_or(&[], |ty| &ty.shape)));
             let is_known = self.deciding.contains(&slot) || task.is_known(position);
             let elements = argument.tensor().ok().filter(|_| is_known).and_then(whole_elements).unwrap_or_default();
             values.extend(elements.into_iter().enumerate().map(|(index, value)| (Place::Element(slot, index), value)));
         }
+        self.varying.extend(&task.symbolic);
+        self.note(values);
+    }
+
+    /// Notes the shapes of a set of arguments that may never come.
+    pub fn expect(&mut self, task: &Task, shapes: &[Vec<usize>]) {
+        self.note(task.parameters.iter().zip(shapes).flat_map(|(&slot, shape)| axes(slot, shape)).collect());
+    }
+
+    fn note(&mut self, values: HashMap<Place, i64>) {
         for (place, value) in &values {
             if self.seen.iter().any(|earlier| earlier.get(place).is_some_and(|earlier| earlier != value)) {
                 self.varying.insert(*place);
             }
         }
-        let symbolic_before = task.symbolic_elements().map(|(slot, index)| Place::Element(slot, index));
-        self.varying.extend(symbolic_before);
         if self.seen.len() == REMEMBERED {
             self.seen.pop_front();
         }
@@ -70,6 +77,7 @@ impl History {
         places: &[Vec<Place>],
         family: &Family,
     ) {
+        self.bindings += 1;
         for &position in decided_by {
             let slot = task.parameters[position];
             let elements = arguments[position].tensor().ok().and_then(whole_elements).unwrap_or_default();
@@ -119,7 +127,8 @@ impl History {
     }
 
     fn is_symbolic(&self, place: Place) -> bool {
-        self.varying.contains(&place) && self.fixings.get(&place).is_none_or(|&fixings| fixings < MAX_FIXINGS)
+        let is_worth_trying = |&fixings: &usize| fixings < MAX_FIXINGS || self.bindings.is_multiple_of(RETRY_PERIOD);
+        self.varying.contains(&place) && self.fixings.get(&place).is_none_or(is_worth_trying)
     }
 
     /// A parameter's elements in the latest arguments, if they were noted.

@@ -97,13 +97,11 @@ impl<P> Interpreter<P> {
         Ok(is_whole.then(|| stage.plan.clone()))
     }
 
-    /// Notes the shapes of such inputs without binding them, so that the extents in which later ones differ are symbols
+    /// Notes a shape for each input without binding them, so that the extents in which later ones differ are symbols
     /// from the first binding on.
-    pub fn expect(&self, inputs: &[Value]) -> Result<()> {
-        self.program.check_inputs(inputs)?;
+    pub fn expect(&self, shapes: &[Vec<usize>]) {
         let task = &self.program.main.task;
-        self.stages.lock().history(task.site()).observe(task, inputs);
-        Ok(())
+        self.stages.lock().history(task.site()).expect(task, shapes);
     }
 
     fn start<'a, E: DeviceEngine<Plan = P>>(

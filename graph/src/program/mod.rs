@@ -15,6 +15,7 @@ mod stage;
 mod stage_cache;
 mod task;
 mod value;
+mod value_range;
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -26,6 +27,7 @@ pub use self::engine::{DeviceEngine, Engine, Need, Reference, Roles};
 pub use self::interpreter::{Interpreter, LOOP_LIMIT};
 pub use self::port::{Dim, Port};
 pub use self::value::{DeviceValue, Value};
+pub use self::value_range::ValueRange;
 use crate::constant::Constant;
 use crate::graph::Source;
 use crate::weight_file::ModelFile;

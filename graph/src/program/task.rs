@@ -15,9 +15,18 @@ pub(crate) struct Task {
     /// What earlier stages have folded.
     pub(super) constants: Vec<(Slot, Constant)>,
     pub(super) outputs: Vec<Slot>,
-    /// The parameters that an earlier stage knew as extents, by position, and which elements of each were symbolic.
-    pub(super) known: Vec<(usize, Vec<usize>)>,
+    /// The positions of the parameters whose elements an earlier stage knew as extents.
+    pub(super) known: Vec<usize>,
+    /// The numbers in its arguments that were symbolic in that stage.
+    pub(super) symbolic: Vec<Place>,
     digest: OnceLock<blake3::Hash>,
+}
+
+/// One number in a task's arguments.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Place {
+    Axis(Slot, usize),
+    Element(Slot, usize),
 }
 
 /// A task's first statement and how many it has: the same whatever shapes led to it.
@@ -30,20 +39,11 @@ impl Task {
         constants: Vec<(Slot, Constant)>,
         outputs: Vec<Slot>,
     ) -> Self {
-        Self { body, parameters, constants, outputs, known: Vec::new(), digest: OnceLock::new() }
+        Self { body, parameters, constants, outputs, known: Vec::new(), symbolic: Vec::new(), digest: OnceLock::new() }
     }
 
     pub(super) fn is_known(&self, position: usize) -> bool {
-        self.known.iter().any(|(known, _)| *known == position)
-    }
-
-    /// Each parameter's elements that were symbolic in an earlier stage.
-    pub(super) fn symbolic_elements(&self) -> impl Iterator<Item = (Slot, usize)> {
-        let each = |(position, indices): &'_ (usize, Vec<usize>)| {
-            let slot = self.parameters[*position];
-            indices.iter().map(|&index| (slot, index)).collect::<Vec<_>>()
-        };
-        self.known.iter().flat_map(each)
+        self.known.contains(&position)
     }
 
     /// Whether they compute the same. Different bindings of one stage often leave the same task to the next.
@@ -59,7 +59,7 @@ impl Task {
                 statements.collect(),
                 slots(&self.parameters),
                 slots(&self.outputs),
-                self.known.iter().map(|(position, _)| *position).collect(),
+                self.known.clone(),
                 self.constants.iter().map(|(slot, _)| slot.0).collect(),
             ];
             let mut hasher = blake3::Hasher::new();

@@ -78,7 +78,7 @@ fn on_finest_axes(site: &mut Site, mask: Mask, finest: &[Extent]) -> Result<Valu
 fn first_head_axis(scores: &[Extent], mask: Option<&[Extent]>) -> Option<usize> {
     let (leading, mask) = (scores.len() - 2, mask.unwrap_or(scores));
     let merges = |axes: std::ops::Range<usize>| {
-        mask[axes.clone()] == scores[axes.clone()] || mask[axes].iter().all(|&extent| extent == 1)
+        mask[axes.clone()].iter().all(|extent| extent.is_always(1)) || mask[axes.clone()] == scores[axes]
     };
     // A batch of plain matrices has one head each.
     if leading < 2 { Some(leading) } else { (1..leading).rev().find(|&axis| merges(0..axis) && merges(axis..leading)) }

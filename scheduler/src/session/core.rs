@@ -45,13 +45,18 @@ pub(super) struct Core {
     pub range_guard: Option<RangeGuard>,
 }
 
+/// An interpreter with nothing bound yet.
+pub(super) fn interpreter(program: &Arc<Program>, options: &Options) -> Interpreter<Stage> {
+    let interpreter = Interpreter::new(program.clone()).with_loop_limit(options.loop_limit);
+    interpreter.with_seed(options.seed).with_timeout(options.timeout)
+}
+
 impl Core {
     pub fn new(program: Arc<Program>, options: Options) -> Self {
         let runtime = Runtime::new(&options);
-        let interpreter = Interpreter::new(program.clone()).with_loop_limit(options.loop_limit);
         Self {
             replanner: Replanner::default(),
-            interpreter: interpreter.with_seed(options.seed).with_timeout(options.timeout),
+            interpreter: interpreter(&program, &options),
             measurements: MeasurementCache::new(&program, &runtime.devices, &options),
             saved: None,
             runs_at_once: AtomicUsize::new(1),
@@ -148,6 +153,9 @@ impl Core {
         stage.forget(|other| other == home);
         let losses = devices.losses();
         let templates = stage.templates.as_ref().filter(|_| !planner.has_failed && !planner.has_lacked_room);
+        if let Some((templates, saved)) = templates.zip(self.saved.as_ref()).filter(|_| home.is_none()) {
+            templates.fill_once(|| saved.restore_family(&planner));
+        }
         let replicas = match templates.map(|_| self.instantiate(stage, home, urgency)).transpose()?.flatten() {
             Some(replicas) => Arc::new(replicas),
             None => {

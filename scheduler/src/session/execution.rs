@@ -6,7 +6,7 @@ use std::mem::take;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use abreast_graph::{DeviceEngine, DeviceValue, Graph, Need, Roles, Source, Value};
+use abreast_graph::{DeviceEngine, DeviceValue, Graph, Interpreter, Need, Roles, Source, Value};
 use abreast_hal::{Buffer, CommandList};
 
 use super::Run;
@@ -44,6 +44,9 @@ struct FirstRun {
 /// One run. Set its public fields, and then call [`run`](Self::run).
 pub(super) struct Execution<'a> {
     core: &'a Core,
+    pub interpreter: &'a Interpreter<Stage>,
+    /// Whether its stages are bound for its own shapes alone, as a compiled file's were.
+    pub has_fixed_shapes: bool,
     /// Its place in the order of runs, which decides its random numbers.
     pub number: u64,
     /// The index of the worker thread that makes it.
@@ -71,6 +74,8 @@ impl<'a> Execution<'a> {
     pub fn new(core: &'a Core) -> Self {
         Self {
             core,
+            interpreter: &core.interpreter,
+            has_fixed_shapes: false,
             number: 0,
             worker: None,
             home: None,
@@ -108,6 +113,7 @@ impl<'a> Execution<'a> {
         if core.devices().all.len() > 1 || core.range_guard.is_some() {
             self.inputs = inputs.clone();
         }
+        self.has_fixed_shapes |= core.saved.as_ref().is_some_and(|saved| saved.awaits(&inputs, true));
         self.check_not_stranded()?;
         let mut restarted_without = Vec::new();
         let outputs = loop {
@@ -132,7 +138,8 @@ impl<'a> Execution<'a> {
         self.urgency = Urgency::Preparation;
         self.home = self.core.home_of(&inputs);
         inputs.iter_mut().try_for_each(|input| Located::track(input, self.core.devices()))?;
-        self.core.interpreter.prepare(&mut self, &inputs)
+        self.has_fixed_shapes |= self.core.saved.as_ref().is_some_and(|saved| saved.awaits(&inputs, false));
+        self.interpreter.prepare(&mut self, &inputs)
     }
 
     fn attempt(&mut self, inputs: Vec<Value>) -> Result<Vec<Value>> {
@@ -141,7 +148,7 @@ impl<'a> Execution<'a> {
                 let roles = Roles { inputs: Vec::new(), outputs: (0..self.destinations.len()).map(Some).collect() };
                 self.execute(stage, inputs, &roles)?
             }
-            None => self.core.interpreter.run_numbered(self, inputs, self.number)?,
+            None => self.interpreter.run_numbered(self, inputs, self.number)?,
         };
         for (position, output) in outputs.iter_mut().enumerate() {
             self.deliver(position, output)?;
@@ -337,13 +344,12 @@ impl DeviceEngine for Execution<'_> {
     }
 
     fn generalizes(&self, latest: Option<&Stage>) -> bool {
-        self.core.generalizes(latest)
+        !self.has_fixed_shapes && self.core.generalizes(latest)
     }
 
     fn instantiate_stage(&mut self, example: &Stage, symbols: &[i64]) -> Result<Option<Stage>> {
-        let Some(stage) = example.instantiate(self.core.devices(), self.core.options.policy, symbols) else {
-            return Ok(None);
-        };
+        let stage = example.instantiate(self.core.devices(), self.core.options.policy, symbols);
+        let Some(stage) = stage.filter(|_| !self.has_fixed_shapes) else { return Ok(None) };
         self.persist(&stage, &[], |this| this.replicas(&stage, None))?;
         Ok(Some(stage))
     }

@@ -1,6 +1,6 @@
 //! The plans that the stages of one family of shapes share.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 
@@ -12,16 +12,22 @@ use crate::planning::Planner;
 use crate::runtime::{Fit, Plan};
 
 /// How many sets of plans one family keeps.
-const MAX_TEMPLATES: usize = 32;
+const MAX_TEMPLATES: usize = 64;
 
 /// Plans that were made for some instance of a stage, from which those of other instances are evaluated.
 #[derive(Default)]
-pub(super) struct Templates(Mutex<Vec<(Home, Arc<Replicas>)>>);
+pub(super) struct Templates {
+    /// The latest first.
+    kept: Mutex<Vec<(Home, Arc<Replicas>)>>,
+    filled: OnceLock<()>,
+}
 
 impl Templates {
     /// The plans that suit an instance best, if any do, and how well.
     pub fn find(&self, stage: &StageGraph, home: Home, losses: usize) -> Option<(Arc<Replicas>, Fit)> {
-        let templates = self.0.lock().clone();
+        let mut templates = self.kept.lock().clone();
+        // A compiled file's plan for these very shapes repeats its results bit for bit.
+        templates.sort_by_key(|(_, replicas)| replicas.plans[0].placement.stage.symbols() != stage.symbols());
         let mut best = None;
         for (_, replicas) in templates.into_iter().filter(|(own, replicas)| *own == home && replicas.losses == losses) {
             let fits = replicas.plans.iter().map(|plan| fit(plan, stage));
@@ -34,10 +40,15 @@ impl Templates {
         best
     }
 
+    /// The first time that it is called, takes up plans that were saved.
+    pub fn fill_once(&self, restore: impl FnOnce() -> Vec<Replicas>) {
+        self.filled.get_or_init(|| restore().into_iter().for_each(|replicas| self.add(None, &Arc::new(replicas))));
+    }
+
     /// Keeps plans for other instances, unless some device needs fixed shapes.
     pub fn add(&self, home: Home, replicas: &Arc<Replicas>) {
         if replicas.plans.iter().all(Plan::serves_families) {
-            let mut templates = self.0.lock();
+            let mut templates = self.kept.lock();
             templates.insert(0, (home, replicas.clone()));
             let kept = templates.len().min(MAX_TEMPLATES);
             let _dropped = templates.split_off(kept);
@@ -56,13 +67,13 @@ impl Templates {
         };
         match template.plans.iter().map(like).collect() {
             Some(plans) => self.add(home, &Arc::new(Replicas::new(plans, planner.policy, template.losses))),
-            None => self.0.lock().retain(|(_, kept)| !Arc::ptr_eq(kept, template)),
+            None => self.kept.lock().retain(|(_, kept)| !Arc::ptr_eq(kept, template)),
         }
     }
 
     /// Drops the plans that were made before a device was lost, or all of them if `losses` is `None`.
     pub fn forget_unless(&self, losses: Option<usize>) {
-        let _old: Vec<_> = self.0.lock().extract_if(.., |(_, replicas)| Some(replicas.losses) != losses).collect();
+        let _old: Vec<_> = self.kept.lock().extract_if(.., |(_, replicas)| Some(replicas.losses) != losses).collect();
     }
 }
 

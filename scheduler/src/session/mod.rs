@@ -6,6 +6,7 @@ mod core;
 mod execution;
 mod family;
 mod half_range;
+mod prepare;
 mod profile;
 mod replanner;
 mod saved;
@@ -27,12 +28,11 @@ use self::core::Core;
 use self::execution::{Destination, Execution};
 pub use self::saved::Saved;
 use self::saved::SavedPlans;
-use self::stage::Replicas;
 pub use self::state::State;
 use self::workers::Workers;
 pub use self::workers::{Pending, bytes_of};
 use crate::placement::Placement;
-use crate::runtime::{Pass, Transfer, Transfers};
+use crate::runtime::Transfer;
 use crate::{Error, Event, Options, Report, Result};
 
 /// Runs one model on a set of devices, from any number of threads.
@@ -151,40 +151,6 @@ impl Scheduler {
     /// How many runs at once its plans so far can keep busy.
     pub fn runs_at_once(&self) -> usize {
         self.core.runs_at_once.load(Ordering::Relaxed)
-    }
-
-    /// Places and compiles as much of the model as such inputs decide. It is run only to be measured.
-    pub fn prepare(&self, inputs: Vec<Value>) -> Result<()> {
-        let (core, home) = (&*self.core, self.core.home_of(&inputs));
-        let Some(stage) = Execution::new(core).prepare(&inputs)? else { return Ok(()) };
-        // A run gets round what a rehearsal has failed on, or says why it can't.
-        match stage.current(core.devices(), home).filter(|replicas| self.rehearse(replicas).is_ok()) {
-            Some(_) => Ok(()),
-            None => Execution::new(core).run(inputs).map(drop),
-        }
-    }
-
-    /// Has the first of a stage's plans allocate and record as a run would, and gives the transfers of such a run.
-    fn rehearse(&self, replicas: &Replicas) -> Result<Transfers> {
-        let (runtime, mut transfers) = (&self.core.runtime, Transfers::default());
-        runtime.lanes.with(0, |lane| Pass::new(runtime, &replicas.plans[0], lane, &mut transfers).rehearse())?;
-        Ok(transfers)
-    }
-
-    /// Places and compiles the model for such inputs. It is run only to be measured, if later shapes depend on its
-    /// results, or if some inputs are on devices.
-    pub fn plan(&self, inputs: Vec<Value>) -> Result<Report> {
-        let (core, is_from_host) = (&*self.core, inputs.iter().all(|input| input.only_on_device().is_none()));
-        let stage = Execution::new(core).prepare(&inputs)?.filter(|_| is_from_host);
-        let replicas = stage.and_then(|stage| stage.current(core.devices(), None));
-        let Some((transfers, replicas)) =
-            replicas.and_then(|replicas| Some((self.rehearse(&replicas).ok()?, replicas)))
-        else {
-            return Execution::new(core).run(inputs).map(|run| run.report());
-        };
-        let mut report = Report::of(std::slice::from_ref(&replicas.plans[0].placement), &transfers.all);
-        report.transfers.iter_mut().for_each(|transfer| transfer.ms = None);
-        Ok(report)
     }
 
     /// What has been compiled and measured so far. Other sessions on the same devices count too.

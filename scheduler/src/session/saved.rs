@@ -3,22 +3,21 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use abreast_graph::{Graph, Value};
+use abreast_graph::{Graph, Value, ValueRange};
 use abreast_hal as hal;
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::Scheduler;
-use super::core::Core;
+use super::core::{self, Core, Urgency};
 use super::execution::Execution;
+use super::prepare::{Shapes, for_each_sample, shapes, tune};
 use super::stage::Replicas;
 use crate::error::on;
 use crate::placement::{Layout, Measurements};
 use crate::planning::Planner;
 use crate::runtime::{Pass, Plan, Target, Transfers};
 use crate::{Result, work};
-
-/// Back ends tune a shape over its first few runs. A blob taken after them repeats the tuned results.
-const RUNS_BEFORE_EXPORT: usize = 4;
 
 /// What spares a later start all measuring and compiling. It suits one version of Abreast, on one
 /// kind of device with one driver, and is ignored anywhere else.
@@ -37,6 +36,12 @@ struct Contents {
     results: HashMap<String, Vec<Measurements>>,
     /// By [`work::digest`].
     stages: HashMap<String, Vec<Replica>>,
+    /// The samples that were single sets of shapes.
+    fixed: Vec<Shapes>,
+    /// The ends of those that were ranges.
+    ends: Vec<Shapes>,
+    /// The symbols of each saved instance of a stage, by [`work::stage_key`].
+    instances: HashMap<String, Vec<Vec<i64>>>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -48,35 +53,57 @@ struct Replica {
 }
 
 pub(super) struct SavedPlans {
-    stages: HashMap<String, Vec<Replica>>,
+    contents: Contents,
+    /// The fixed samples whose shapes no run has had yet.
+    unused: Mutex<Vec<Shapes>>,
     saved: Arc<Saved>,
 }
 
 impl Scheduler {
-    /// Runs the model on each of these sets of inputs, and gives what that took measuring and compiling.
-    pub fn save(&self, samples: Vec<Vec<Value>>) -> Result<Saved> {
+    /// Runs the model on each of these sets of inputs, or on samples of their ranges, and gives what that took measuring and compiling.
+    pub fn save(&self, samples: &[Vec<ValueRange>]) -> Result<Saved> {
         let (mut contents, mut blobs) = (Contents::default(), Vec::new());
         let runtime = &self.core.runtime;
         let mut save_stage = |stage: &Replicas, _, inputs: &[Value], _: &[Target]| {
+            tune(stage)?;
             let mut replicas = Vec::new();
             for (number, plan) in stage.plans.iter().enumerate() {
-                for _ in 0..RUNS_BEFORE_EXPORT {
-                    runtime.lanes.with(number, |lane| {
-                        Pass::new(runtime, plan, lane, &mut Transfers::default()).run(inputs.to_vec())
-                    })?;
-                }
+                // Some drivers finish compiling only in a first run.
+                runtime.lanes.with(number, |lane| {
+                    Pass::new(runtime, plan, lane, &mut Transfers::default()).run(inputs.to_vec())
+                })?;
                 let (layout, measurements) =
                     (Layout::clone(&plan.placement.layout), plan.placement.measurements.as_deref().cloned());
                 replicas.push(Replica { layout, blobs: export(plan, &mut blobs)?, measurements });
             }
-            contents.stages.insert(work::digest(stage.plans[0].graph()), replicas);
+            let graph = stage.plans[0].graph();
+            if contents.stages.insert(work::digest(graph), replicas).is_none() && !graph.family().is_fixed() {
+                contents.instances.entry(work::stage_key(graph)).or_default().push(graph.family().example().to_vec());
+            }
             Ok(())
         };
-        for inputs in samples {
-            let mut execution = Execution::new(&self.core);
-            execution.observer = Some(&mut save_stage);
-            execution.run(inputs)?;
+        let (ranges, fixed): (Vec<_>, Vec<_>) =
+            samples.iter().partition(|inputs| inputs.iter().any(ValueRange::is_range));
+        let ends_of = |inputs: &Vec<ValueRange>| {
+            [ValueRange::greatest, ValueRange::least].map(|end| inputs.iter().map(end).collect())
+        };
+        let ends: Vec<Vec<Value>> = ranges.iter().copied().flat_map(ends_of).collect();
+        for (samples, has_fixed_shapes) in [(&fixed, true), (&ranges, false)] {
+            // A later start must bind the same graphs, so they can't depend on what this session has run.
+            let interpreter = core::interpreter(&self.core.program, &self.core.options);
+            ends.iter().for_each(|end| interpreter.expect(&shapes(end)));
+            for inputs in samples {
+                for_each_sample(ValueRange::samples(inputs)?, |inputs| {
+                    let mut execution = Execution::new(&self.core);
+                    (execution.interpreter, execution.has_fixed_shapes) = (&interpreter, has_fixed_shapes);
+                    execution.urgency = Urgency::Preparation;
+                    execution.observer = Some(&mut save_stage);
+                    execution.run(inputs).map(drop)
+                })?;
+            }
         }
+        contents.fixed = fixed.into_iter().map(|inputs| shapes(&ends_of(inputs)[0])).collect();
+        contents.ends = ends.iter().map(|end| shapes(end)).collect();
         contents.fingerprint = self.core.devices().fingerprint(&self.core.options);
         contents.results = self.core.measurements.results();
         Ok(Saved { plans: serde_json::to_vec(&contents).unwrap_or_default(), blobs })
@@ -103,17 +130,40 @@ fn export(plan: &Plan, blobs: &mut Vec<Vec<u8>>) -> Result<Vec<Option<usize>>> {
 impl SavedPlans {
     /// Takes up what was saved, unless it is for other devices, drivers or options.
     pub fn open(saved: Arc<Saved>, core: &Core) -> Option<Self> {
-        let contents: Contents = serde_json::from_slice(&saved.plans).ok()?;
+        let mut contents: Contents = serde_json::from_slice(&saved.plans).ok()?;
         if contents.fingerprint != core.devices().fingerprint(&core.options) {
             return None;
         }
-        core.measurements.adopt(contents.results, core.devices());
-        Some(Self { stages: contents.stages, saved })
+        contents.ends.iter().for_each(|end| core.interpreter.expect(end));
+        core.measurements.adopt(std::mem::take(&mut contents.results), core.devices());
+        Some(Self { unused: Mutex::new(std::mem::take(&mut contents.fixed)), contents, saved })
+    }
+
+    /// Whether inputs of just these shapes were saved, and have not run yet. Their first run binds the graphs that
+    /// were saved. Later ones find those, and are free to generalize what depends on their data.
+    pub fn awaits(&self, inputs: &[Value], is_run: bool) -> bool {
+        let mut unused = self.unused.lock();
+        let position = unused.iter().position(|saved| *saved == shapes(inputs));
+        if let Some(position) = position.filter(|_| is_run) {
+            unused.swap_remove(position);
+        }
+        position.is_some()
+    }
+
+    /// The plans for each saved instance of the stage that `planner` has.
+    pub fn restore_family(&self, planner: &Planner) -> Vec<Replicas> {
+        let restore = |symbols: &Vec<i64>| {
+            let other = Planner::new(&planner.devices, &Arc::new(planner.stage.instantiate(symbols)?), planner.policy);
+            Some(Replicas::new(self.restore(&other)?, planner.policy, 0))
+        };
+        let instances = self.contents.instances.get(&work::stage_key(planner.stage.structure()));
+        instances.into_iter().flatten().filter_map(restore).collect()
     }
 
     /// The plans for exactly this graph, unless a device has failed for it since.
     pub fn restore(&self, planner: &Planner) -> Option<Vec<Plan>> {
-        let (replicas, devices) = (self.stages.get(&work::digest(planner.graph()))?, planner.devices.all.len());
+        let (replicas, devices) =
+            (self.contents.stages.get(&work::digest(planner.graph()))?, planner.devices.all.len());
         let restore = |replica: &Replica| {
             let blob = |position: &Option<usize>| self.saved.blobs.get((*position)?).map(Vec::as_slice);
             let layout = Some(&replica.layout).filter(|layout| is_sound(layout, planner.graph(), devices))?;

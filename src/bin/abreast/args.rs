@@ -151,7 +151,7 @@ pub struct Target {
     /// One input from .npy, .pb or an image, or as FILE.npz, all of them by name. A folder is a stream of requests
     #[arg(long = "input", value_name = "NAME=FILE")]
     pub inputs: Vec<String>,
-    /// The shape of an input that is to be made up
+    /// The shape of an input that is to be made up. `compile` takes ranges too, as in 1..4x8..128
     #[arg(long = "shape", value_name = "NAME=1x3x224x224")]
     pub shapes: Vec<Named<Shape>>,
 }

@@ -69,16 +69,43 @@ impl FromStr for Seconds {
     }
 }
 
-/// `1x3x224x224`, or nothing for a scalar.
+/// `1x3x224x224`, or nothing for a scalar. An extent may be a range, as in `1..4x8..128`.
 #[derive(Clone)]
-pub struct Shape(pub Vec<usize>);
+pub struct Shape {
+    pub least: Vec<usize>,
+    pub greatest: Vec<usize>,
+}
+
+/// One extent of a [`Shape`]: its least and its greatest value.
+struct Span(usize, usize);
+
+impl FromStr for Span {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (least, greatest) = text.split_once("..").unwrap_or((text, text));
+        match (least.trim().parse(), greatest.trim().parse()) {
+            (Ok(least), Ok(greatest)) if least <= greatest => Ok(Self(least, greatest)),
+            _ => Err(format!("{text:?} is not an extent such as 224, or a range such as 8..128")),
+        }
+    }
+}
+
+impl FromIterator<Span> for Shape {
+    fn from_iter<I: IntoIterator<Item = Span>>(spans: I) -> Self {
+        let (least, greatest) = spans.into_iter().map(|Span(least, greatest)| (least, greatest)).unzip();
+        Self { least, greatest }
+    }
+}
 
 impl FromStr for Shape {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let extents = text.split(['x', 'X', '×']).filter(|_| !text.is_empty()).map(|extent| extent.trim().parse());
-        extents.collect::<Result<_, _>>().map(Self).map_err(|_| format!("{text:?} is not a shape such as 1x3x224x224"))
+        let extents = text.split(['x', 'X', '×']).filter(|_| !text.is_empty()).map(str::parse::<Span>);
+        extents
+            .collect::<Result<_, _>>()
+            .map_err(|_| format!("{text:?} is not a shape such as 1x3x224x224 or 1..4x8..128"))
     }
 }
 
@@ -207,7 +234,7 @@ impl Spelled for Shape {
     }
 
     fn from_list<'de, A: SeqAccess<'de>>(extents: A) -> Result<Self, A::Error> {
-        list(extents).map(Self)
+        Ok(list::<Yaml<Span>, A>(extents)?.into_iter().map(|span| span.0).collect())
     }
 }
 
@@ -227,6 +254,7 @@ macro_rules! spelled_as_text {
 spelled_as_text! {
     abreast::Selector: "a device such as cuda:0",
     abreast::hal::Split: "a split such as equally:2",
+    Span: "an extent such as 224",
     Size: "a size such as 64MiB",
     Seconds: "a time such as 2.5",
 }

@@ -11,7 +11,7 @@ use std::sync::Arc;
 pub use self::whole::Given;
 use super::pattern::SymbolicArgument;
 use super::seeds::SeedKind;
-use super::task::{Body, Deciding, Outline, Task};
+use super::task::{Body, Deciding, Outline, Place, Task};
 use super::{Need, Program, Roles, Slot, Statement, Value};
 use crate::builder::{Builder, ShapeValue};
 use crate::constant::Constant;
@@ -399,6 +399,19 @@ impl<'a> Binder<'a> {
         if let Binding::Computed(value) = self.bindings[slot.0] { self.builder.as_known(value) } else { None }
     }
 
+    fn symbolic_places(&self, slot: Slot) -> Vec<Place> {
+        if let Some(known) = self.known(slot) {
+            return known.symbolic_elements().map(|index| Place::Element(slot, index)).collect();
+        }
+        let ty = match self.bindings[slot.0] {
+            Binding::Computed(value) => Some(self.builder.symbolic_ty(value)),
+            Binding::Argument(index) => self.symbolic[index].as_ref().map(|argument| &argument.ty),
+            _ => None,
+        };
+        let axes = ty.iter().flat_map(|ty| ty.shape.iter().enumerate());
+        axes.filter(|(_, extent)| extent.is_symbolic()).map(|(axis, _)| Place::Axis(slot, axis)).collect()
+    }
+
     fn finish(self, outputs: &[Slot], outline: Option<&Outline>) -> Result<Bound> {
         let (mut results, mut next) = (outputs.to_vec(), None);
         if let Some(outline) = outline {
@@ -411,8 +424,8 @@ impl<'a> Binder<'a> {
                 }
             }
             let mut task = Task::new(outline.rest.clone(), results.clone(), constants, outputs.to_vec());
-            let known = |(position, &slot)| Some((position, self.known(slot)?.symbolic_elements().collect()));
-            task.known = results.iter().enumerate().filter_map(known).collect();
+            task.known = (0..results.len()).filter(|&position| self.known(results[position]).is_some()).collect();
+            task.symbolic = results.iter().flat_map(|&slot| self.symbolic_places(slot)).collect();
             next = Some(Arc::new(task));
         }
 

@@ -14,7 +14,7 @@ use crate::failure::Result;
 use crate::job::Job;
 use crate::trace;
 
-/// Devices tune and capture a shape over its first few runs, and clocks take a moment to rise.
+/// Devices capture a shape over its first few runs, and clocks take a moment to rise.
 const WARM_UP_RUNS: usize = 8;
 const WARM_UP_TIME: Duration = Duration::from_millis(100);
 /// A model this slow, twice in a row, has little left to gain from warming up.
@@ -32,10 +32,11 @@ pub fn time(job: &Job, timing: Timing, output: Option<PathBuf>, console: &mut Co
     let trace_file = Destination::choose("trace", timing.trace, job.timing.trace.as_deref());
     let trace_file = trace_file.map(|file| destinations.file(&file, &["json"])).transpose()?;
     let (session, inputs) = (&job.session, job.inputs.completed()?);
-    let load = job.load_time + timed(|| session.prepare(inputs.clone()))?;
+    let load = job.load_time + timed(|| session.plan(inputs.clone()).map(drop))?;
     let outputs = session.run(inputs.clone())?;
     let (first_run, plan) = (outputs.elapsed(), outputs.plan());
     drop(outputs);
+    let tuning = timed(|| session.prepare(inputs.clone()))?;
 
     let (runs, resident) = (timing.runs.or(job.timing.runs), timing.resident || job.timing.resident);
     let (Measured { mut times, wall }, manner) = if resident {
@@ -67,6 +68,7 @@ pub fn time(job: &Job, timing: Timing, output: Option<PathBuf>, console: &mut Co
             "runs_per_s": runs_per_s,
             "load_ms": milliseconds(load),
             "first_run_ms": milliseconds(first_run),
+            "tuning_ms": milliseconds(tuning),
             "runs": times.len(),
             "resident": resident,
             "devices": plan.nodes_by_device().iter().map(|(device, _)| device).collect::<Vec<_>>(),

@@ -16,9 +16,10 @@ pub fn save(job: &Job, output: &Path, console: &mut Console) -> Result<()> {
         refuse!("a compiled file's name ends in .{COMPILED_EXTENSION}, and {} doesn't", output.display());
     }
     let file = Destinations::new(job).file(&Destination::option("output", output.into()), &[COMPILED_EXTENSION])?;
-    let inputs = job.inputs.completed()?;
+    let inputs = job.inputs.ranges()?;
     file.write_with(|draft| job.session.compile([inputs.clone()], BufWriter::new(draft)))?;
-    let (plan, bytes) = (job.session.plan(inputs)?, output.metadata().map_or(0, |file| file.len()));
+    let greatest = inputs.iter().map(|(name, range)| (name, range.greatest()));
+    let (plan, bytes) = (job.session.plan(greatest)?, output.metadata().map_or(0, |file| file.len()));
     if console.json {
         let statistics = super::plan::statistics(&plan, &job.session);
         console.document(

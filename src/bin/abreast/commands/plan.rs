@@ -21,6 +21,7 @@ pub fn show(job: &Job, page: Option<PathBuf>, console: &mut Console) -> Result<(
     let (session, inputs) = (&job.session, job.inputs.completed()?);
     let report = session.plan(inputs.clone())?;
     if let Some(page) = page {
+        session.prepare(inputs.clone())?;
         (0..RUNS_BEFORE_TIMELINE).try_for_each(|_| session.run(inputs.clone()).map(drop))?;
         let title = job.model_path.file_name().unwrap_or_default().to_string_lossy();
         page.write(html::of(&title, &session.profile(inputs)?, session.devices()))?;

@@ -15,7 +15,7 @@ pub struct Entries {
     pub files: Vec<InputFile>,
     /// Each is an `.npz` file of inputs by name, or a folder of such files.
     pub archives: Vec<PathBuf>,
-    pub shapes: Vec<(usize, Vec<usize>)>,
+    pub shapes: Vec<(usize, Shape)>,
 }
 
 /// The file, or folder of files, that gives one input.
@@ -65,7 +65,7 @@ impl Entries {
             }
             all.files.push(InputFile { position, path: folder.join(file), image, inherits_image: false, is_unnamed });
         }
-        for Named { name, value: Shape(shape) } in shapes {
+        for Named { name, value: shape } in shapes {
             let position = model.input_position(&name)?;
             if position >= model.inputs().len() {
                 refuse!("input {name:?} has a value in the model, so it is never made up: give another with --input");

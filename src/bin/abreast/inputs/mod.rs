@@ -7,12 +7,13 @@ mod read;
 use std::path::{Path, PathBuf};
 
 use abreast::io::{self, INPUT_EXTENSIONS, Listing, Request};
-use abreast::{Model, Value};
+use abreast::{Model, Value, ValueRange};
 
 pub use self::entries::Entries;
 use self::entries::{InputFile, port, ports};
 use crate::console::note;
 use crate::failure::{Result, refuse};
+use crate::spelling::Shape;
 
 /// The inputs of a single run, or of each request of a stream.
 pub struct Inputs {
@@ -35,7 +36,7 @@ enum Slot {
     /// The same value in every run.
     Given(Value),
     /// It is to be made up, with this shape.
-    Shape(Vec<usize>),
+    Shape(Shape),
     /// Each request brings its own.
     Streamed,
 }
@@ -124,7 +125,9 @@ impl Inputs {
         for (position, shape) in entries.shapes.into_iter().filter(|(position, _)| open[*position]) {
             match &self.slots[position] {
                 Slot::Unset | Slot::Shape(_) => self.slots[position] = Slot::Shape(shape),
-                Slot::Given(Value::Tensor(tensor)) if tensor.shape() != shape => {
+                Slot::Given(Value::Tensor(tensor))
+                    if tensor.shape() != shape.least || tensor.shape() != shape.greatest =>
+                {
                     let name = &port(&self.model, position).name;
                     refuse!("input {name:?} has a file of {} and another shape: give one or the other", tensor.ty());
                 }
@@ -205,6 +208,31 @@ impl Inputs {
 
     /// The given inputs, and seeded values for the other required ones. Of a stream, the first request's.
     pub fn completed(&self) -> Result<Vec<(String, Value)>> {
+        if let Some(position) = self.first_range() {
+            let name = &port(&self.model, position).name;
+            refuse!("input {name:?} has a range of shapes, which only `abreast compile` takes: give it one shape");
+        }
+        self.completed_at(|shape| &shape.least)
+    }
+
+    /// Like [`completed`](Self::completed), where shapes may be ranges.
+    pub fn ranges(&self) -> Result<Vec<(String, ValueRange)>> {
+        let greatest = self.completed_at(|shape| &shape.greatest)?;
+        let least = self.first_range().map_or(Ok(greatest.clone()), |_| self.completed_at(|shape| &shape.least))?;
+        let range = |((name, least), (_, greatest))| match (least, greatest) {
+            (Value::Tensor(least), Value::Tensor(greatest)) if least.ty() != greatest.ty() => {
+                (name, (least..=greatest).into())
+            }
+            (only, _) => (name, only.into()),
+        };
+        Ok(least.into_iter().zip(greatest).map(range).collect())
+    }
+
+    fn first_range(&self) -> Option<usize> {
+        self.slots.iter().position(|slot| matches!(slot, Slot::Shape(shape) if shape.least != shape.greatest))
+    }
+
+    fn completed_at(&self, end: fn(&Shape) -> &[usize]) -> Result<Vec<(String, Value)>> {
         let slots = match self.requests().first() {
             Some(first) => self.slots_of(first)?,
             None => self.slots.clone(),
@@ -212,7 +240,7 @@ impl Inputs {
         let inputs = || self.model.inputs().iter().zip(&slots);
         let known = inputs().filter_map(|(port, slot)| match slot {
             Slot::Given(Value::Tensor(tensor)) => Some((port, tensor.shape())),
-            Slot::Shape(shape) => Some((port, &shape[..])),
+            Slot::Shape(shape) => Some((port, end(shape))),
             _ => None,
         });
         let shapes = made_up::Shapes::new(known, &self.compiled_shapes);
@@ -220,7 +248,7 @@ impl Inputs {
         for (position, (port, slot)) in inputs().enumerate().filter(|(_, (port, _))| !port.optional) {
             let shape = match slot {
                 Slot::Given(_) => continue,
-                Slot::Shape(shape) => shape.clone(),
+                Slot::Shape(shape) => end(shape).to_vec(),
                 Slot::Unset | Slot::Streamed => shapes.of(port)?,
             };
             all.push((port.name.clone(), made_up::tensor(port, shape, position as u64)?.into()));

@@ -1,0 +1,85 @@
+//! Doing ahead of time what first runs would have to.
+
+use abreast_graph::Error::{AtNode, Invalid};
+use abreast_graph::{Value, ValueRange};
+
+use super::Scheduler;
+use super::core::Urgency;
+use super::execution::Execution;
+use super::stage::Replicas;
+use crate::runtime::{Pass, Plan, Target, Transfers};
+use crate::{Error, Report, Result};
+
+impl Scheduler {
+    /// Places, compiles and tunes the model for such inputs, and waits. It is run only to be measured, or if shapes
+    /// inside it depend on its data.
+    pub fn prepare(&self, inputs: &[ValueRange]) -> Result<()> {
+        let samples = ValueRange::samples(inputs)?;
+        if samples.len() > 1 {
+            samples[..2].iter().for_each(|end| self.core.interpreter.expect(&shapes(end)));
+        }
+        for_each_sample(samples, |sample| self.prepare_for(sample))
+    }
+
+    fn prepare_for(&self, inputs: Vec<Value>) -> Result<()> {
+        let (core, home) = (&*self.core, self.core.home_of(&inputs));
+        let whole = Execution::new(core).prepare(&inputs)?;
+        let replicas = whole.and_then(|stage| core.replicas(&stage, home, Urgency::Preparation, None).ok()?);
+        if replicas.is_some_and(|replicas| self.rehearse(&replicas).is_ok() && tune(&replicas).is_ok()) {
+            return Ok(());
+        }
+        // A run finds the later stages. It also gets round what a rehearsal has failed on, or says why it can't.
+        let mut tune_stage = |replicas: &Replicas, _, _: &[Value], _: &[Target]| tune(replicas);
+        let mut execution = Execution::new(core);
+        execution.urgency = Urgency::Preparation;
+        execution.observer = Some(&mut tune_stage);
+        execution.run(inputs).map(drop)
+    }
+
+    /// Has the first of a stage's plans allocate and record as a run would, and gives the transfers of such a run.
+    fn rehearse(&self, replicas: &Replicas) -> Result<Transfers> {
+        let (runtime, mut transfers) = (&self.core.runtime, Transfers::default());
+        runtime.lanes.with(0, |lane| Pass::new(runtime, &replicas.plans[0], lane, &mut transfers).rehearse())?;
+        Ok(transfers)
+    }
+
+    /// Places and compiles the model for such inputs. It is run only to be measured, if later shapes depend on its
+    /// results, or if some inputs are on devices.
+    pub fn plan(&self, inputs: Vec<Value>) -> Result<Report> {
+        let (core, is_from_host) = (&*self.core, inputs.iter().all(|input| input.only_on_device().is_none()));
+        let stage = Execution::new(core).prepare(&inputs)?.filter(|_| is_from_host);
+        let replicas = stage.and_then(|stage| stage.current(core.devices(), None));
+        let Some((transfers, replicas)) =
+            replicas.and_then(|replicas| Some((self.rehearse(&replicas).ok()?, replicas)))
+        else {
+            return Execution::new(core).run(inputs).map(|run| run.report());
+        };
+        let mut report = Report::of(std::slice::from_ref(&replicas.plans[0].placement), &transfers.all);
+        report.transfers.iter_mut().for_each(|transfer| transfer.ms = None);
+        Ok(report)
+    }
+}
+
+/// The shape of each input. One that is not a tensor has no axes.
+pub(super) type Shapes = Vec<Vec<usize>>;
+
+pub(super) fn shapes(inputs: &[Value]) -> Shapes {
+    inputs.iter().map(|input| input.tensor_type().map(|ty| ty.shape.clone()).unwrap_or_default()).collect()
+}
+
+pub(super) fn tune(replicas: &Replicas) -> Result<()> {
+    replicas.plans.iter().try_for_each(Plan::tune)
+}
+
+/// Does `work` for each of [`ValueRange::samples`]. Only the two ends are the caller's own, so a model may refuse the rest.
+pub(super) fn for_each_sample(samples: Vec<Vec<Value>>, mut work: impl FnMut(Vec<Value>) -> Result<()>) -> Result<()> {
+    for (position, sample) in samples.into_iter().enumerate() {
+        match work(sample) {
+            Err(Error::Graph(cause @ (Invalid(_) | AtNode { .. }))) if position >= 2 => {
+                tracing::debug!("skipping a shape: {cause}")
+            }
+            outcome => outcome?,
+        }
+    }
+    Ok(())
+}
