@@ -4,6 +4,7 @@ use std::cmp::Ordering;
 use std::fmt;
 use std::hash::{Hash, Hasher};
 
+use super::family::NEAR;
 use super::term::{Guard, Operand, Operator, Relation, TermId};
 use super::{Size, trace};
 
@@ -72,6 +73,19 @@ impl Extent {
             trace::with(|trace| trace.knows(self.operand()).then(|| trace.estimate(self.term, self.example)));
         }
         self.example.max(0) as usize
+    }
+
+    /// Whether its [`estimate`](Self::estimate) is at least `threshold`. Only an instance that is on the other side of
+    /// the threshold can fail to be near because of this.
+    pub fn likely_reaches(self, threshold: usize) -> bool {
+        let near = NEAR as usize;
+        self.clamp(threshold / near, threshold.saturating_mul(near)).estimate() >= threshold
+    }
+
+    /// Whether it equals `other` in the example. Only `true` records a guard, so the caller's way for `false` must be
+    /// right for equal values too.
+    pub fn happens_to_be(self, other: impl Size) -> bool {
+        self.example == other.extent().example && self == other.extent()
     }
 
     /// Whether it equals `other` whatever the symbols are. It records no guard, so `false` doesn't mean that they differ.

@@ -7,7 +7,7 @@ use super::term::{Guard, Operand, Term, TermId};
 use super::{Extent, trace};
 
 /// How many times larger or smaller an extent may be than its [estimate](Extent::estimate), in an instance that is near.
-const NEAR: i64 = 3;
+pub(super) const NEAR: i64 = 3;
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Formulas {

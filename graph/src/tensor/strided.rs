@@ -116,6 +116,22 @@ impl<S: Size> Strided<S> {
         view
     }
 
+    /// The view with one axis running backward.
+    pub fn reversed(&self, axis: usize) -> Self {
+        let mut view = self.narrowed(axis, S::from_extent(self.shape[axis].extent() - 1), self.shape[axis]);
+        view.set_stride(axis, -self.stride(axis));
+        view
+    }
+
+    /// The view with `axis` replaced by several whose extents multiply to its own.
+    pub fn split(&self, axis: usize, extents: &[S]) -> Self {
+        let (mut view, inner) = (self.clone(), Self::dense(extents));
+        let strides = inner.axes().map(|(_, stride)| S::signed_from_extent(stride * self.stride(axis)));
+        view.strides.splice(axis..=axis, strides);
+        view.shape.splice(axis..=axis, extents.iter().copied());
+        view
+    }
+
     /// The same elements in another shape, if strides can express it.
     pub fn reshaped(&self, shape: &[S]) -> Option<Self> {
         if self.elements().extent() == 0 {
@@ -131,9 +147,9 @@ impl<S: Size> Strided<S> {
                 // An axis that joins this run to the next would be a view only where an extent happens to be 1.
                 if runs.len() > 0 && !left.is_always(1) && extent.is_always_multiple_of(left) {
                     return None;
-                } else if runs.len() > 0 && left == 1 {
+                } else if runs.len() > 0 && left.happens_to_be(1) {
                     (left, stride) = runs.next()?;
-                } else if left.is_multiple_of(extent) {
+                } else if (left % extent).happens_to_be(0) {
                     break;
                 } else {
                     return None;
