@@ -136,6 +136,10 @@ impl<D: Driver> Accelerator for KernelDevice<D> {
         unsafe { self.driver().import_semaphore(handle) }
     }
 
+    fn compiles_families(&self) -> bool {
+        true
+    }
+
     fn supports(&self, graph: &Graph, node: NodeId) -> Support {
         check_support(self.driver().target(), graph, &graph[node]).map_or_else(Support::No, |()| Support::Yes)
     }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use abreast_graph::Graph;
+use abreast_graph::{Graph, Instance};
 use abreast_hal::backend::RawExecutable;
 use abreast_hal::{Buffer, Error, Result, StepTime};
 
@@ -35,6 +35,11 @@ impl<D: Driver> ExecutableHandle<D> {
 }
 
 impl<D: Driver> RawExecutable for ExecutableHandle<D> {
+    fn instantiate(&self, instance: &Instance) -> Result<Box<dyn RawExecutable>> {
+        let workload = Workload::new(self.0.executable.at(instance)?, self.0.pinned.clone());
+        Ok(Box::new(Self(Arc::new(workload))))
+    }
+
     fn profile(&self, inputs: &[Buffer], outputs: &[Buffer]) -> Result<Vec<StepTime>> {
         Queue::new(&self.0.executable.device)?.profile(&self.0, inputs, outputs)
     }
@@ -50,7 +55,7 @@ impl<D: Driver> RawExecutable for ExecutableHandle<D> {
     fn export(&self) -> Result<Vec<u8>> {
         let Shared { compiler, driver, .. } = &*self.0.executable.device;
         let (choices, mut keys) = self.0.pin()?;
-        keys.extend(&self.0.executable.kernels);
+        keys.extend(self.0.executable.kernels());
         Blob { kernels: compiler.export(driver, &keys), choices }.to_bytes(driver.target())
     }
 }

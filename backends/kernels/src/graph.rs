@@ -1,50 +1,33 @@
-//! A graph compiled: its kernels built, its weights on the device, its steps waiting only for addresses.
+//! A compiled graph for one set of shapes: its steps wait only for addresses.
 
-use std::collections::{BTreeMap, HashMap};
-use std::marker::PhantomData;
-use std::rc::Rc;
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use abreast_graph::{Graph, NodeId, Op, Source as ModelNode, TensorType};
-use abreast_hal::backend::RawBuffer;
-use abreast_hal::{Buffer, Error, Result, StepTime, try_in_parallel};
+use abreast_graph::{DataType, Graph, Instance, NodeId};
+use abreast_hal::{Buffer, Error, Result, StepTime};
 
+use crate::compiled_graph::{CompiledGraph, Edge, Operand, Work};
 use crate::compiler::Key;
 use crate::device::Shared;
-use crate::lower::lower;
-use crate::memory::Allocation;
-use crate::plan::{self, Location, Operand, Plan, Program, Weight, Work};
-use crate::{Binding, Choice, Command, Driver, Placement, Planner, Region, Target, Task};
+use crate::plan::Location;
+use crate::{Binding, Choice, Command, Driver, Region, Target};
 
-/// The most threads that compile kernels or pack weights at once. Each of the latter holds a weight or two.
-const MAX_WORKERS: usize = 8;
-
+/// A [`Work`] for these shapes.
 enum Action<D: Driver> {
     Launch { kernel: Arc<D::Kernel>, groups: [u32; 3], group_size: u32, params: Arc<[u32]> },
-    Native(Arc<D::Native>),
+    Native { op: Arc<D::Native>, label_sizes: Option<[usize; 3]> },
 }
 
-struct Step<D: Driver> {
-    label: String,
-    sources: Vec<Arc<ModelNode>>,
-    action: Action<D>,
-    operands: Vec<Operand>,
-    /// See [`plan::Step::copies_alias`].
-    copies_alias: Option<usize>,
-}
-
+/// An instance of a [`CompiledGraph`]. A request waits while one is made, and many are kept, so it holds only what shapes change.
 pub(crate) struct Executable<D: Driver> {
-    steps: Vec<Step<D>>,
-    locations: Vec<Location>,
-    weights: Vec<Arc<Allocation<D>>>,
-    pub kernels: Vec<Key>,
-    pub inputs: Vec<TensorType>,
-    pub outputs: Vec<TensorType>,
-    /// For each output, the input that it may update in place.
-    aliases: Vec<Option<usize>>,
+    compiled: Arc<CompiledGraph<D>>,
+    /// One for each of [`CompiledGraph::works`].
+    actions: Vec<Action<D>>,
+    /// The value of each of [`CompiledGraph::numbers`].
+    numbers: Vec<usize>,
     pub arena_bytes: usize,
-    /// The name of each node that checks indices, if a step checks any.
+    /// See [`CompiledGraph::checking_nodes`].
     pub checking_nodes: Option<Arc<HashMap<NodeId, String>>>,
     pub device: Arc<Shared<D>>,
 }
@@ -61,78 +44,97 @@ pub(crate) struct Addresses<D: Driver> {
 
 impl<D: Driver> Executable<D> {
     pub fn compile(device: &Arc<Shared<D>>, graph: &Graph) -> Result<Self> {
-        let shared = device.clone();
-        let offer = Rc::new(move |task: &Task, plan: &mut Plan| {
-            shared.driver.take(task, &mut Planner { plan, driver: PhantomData })
-        });
-        let program = lower(graph, device.driver.target(), offer)?;
-        let kernels = build_kernels(device, &program)?;
-        let weights = upload_weights(device, &program.weights)?;
-        let steps = program.steps.into_iter().map(|step| Step::new(device, graph, step)).collect::<Result<_>>()?;
-        let checks = program.locations.iter().any(|location| matches!(location, Location::Fault));
+        Self::new(device, &Arc::new(CompiledGraph::compile(device, graph)?), &Instance::example())
+    }
+
+    /// The same graph's executable for other shapes.
+    pub fn at(&self, instance: &Instance) -> Result<Self> {
+        Self::new(&self.device, &self.compiled, instance)
+    }
+
+    fn new(device: &Arc<Shared<D>>, compiled: &Arc<CompiledGraph<D>>, instance: &Instance) -> Result<Self> {
+        let mut actions = Vec::with_capacity(compiled.works.len());
+        for work in &compiled.works {
+            actions.push(Action::new(&device.driver, work, instance)?);
+        }
         Ok(Self {
-            steps,
-            locations: program.locations,
-            weights,
-            kernels,
-            inputs: graph.inputs().iter().map(|&value| graph.ty(value).clone()).collect(),
-            outputs: graph.outputs().iter().map(|&value| graph.ty(value).clone()).collect(),
-            aliases: (0..graph.outputs().len()).map(|output| graph.aliased_input(output)).collect(),
-            arena_bytes: program.arena_bytes,
-            checking_nodes: checks.then(|| Arc::new(checking_nodes(graph))),
+            compiled: compiled.clone(),
+            actions,
+            numbers: instance.sizes(&compiled.numbers),
+            arena_bytes: instance.size(compiled.arena_bytes),
+            checking_nodes: compiled.checking_nodes.clone(),
             device: device.clone(),
         })
     }
 
+    /// The keys of its portable kernels.
+    pub fn kernels(&self) -> &[Key] {
+        &self.compiled.kernels
+    }
+
+    /// The element type and the size in bytes of each input.
+    pub fn inputs(&self) -> impl Iterator<Item = (DataType, usize)> {
+        self.compiled.inputs.iter().map(|&Edge { dtype, bytes }| (dtype, self.numbers[bytes]))
+    }
+
+    /// The same for each output.
+    pub fn outputs(&self) -> impl Iterator<Item = (DataType, usize)> {
+        self.compiled.outputs.iter().map(|&Edge { dtype, bytes }| (dtype, self.numbers[bytes]))
+    }
+
     /// For each step, its operation if it is one of the driver's own.
     pub fn operations(&self) -> impl Iterator<Item = Option<&Arc<D::Native>>> {
-        self.steps.iter().map(|step| match &step.action {
-            Action::Native(op) => Some(op),
+        self.compiled.steps.iter().map(|step| match &self.actions[step.work] {
+            Action::Native { op, .. } => Some(op),
             Action::Launch { .. } => None,
         })
     }
 
     pub fn label(&self, step: usize) -> String {
-        self.steps[step].label.clone()
+        let step = &self.compiled.steps[step];
+        match self.actions[step.work] {
+            Action::Native { label_sizes, .. } => step.label.text(label_sizes),
+            Action::Launch { .. } => step.label.text(None),
+        }
     }
 
     pub fn step_time(&self, step: usize, duration: Duration) -> StepTime {
-        StepTime { label: self.label(step), sources: self.steps[step].sources.clone(), duration }
+        StepTime { label: self.label(step), sources: self.compiled.steps[step].sources.clone(), duration }
     }
 
     /// The input whose very buffer an output is, if there is one. Both are positions.
     pub fn updated_input(&self, output: usize, inputs: &[Buffer], outputs: &[Buffer]) -> Option<usize> {
-        self.aliases[output].filter(|&input| inputs[input].identity() == outputs[output].identity())
+        self.compiled.aliases[output].filter(|&input| inputs[input].identity() == outputs[output].identity())
     }
 
     /// The positions of the steps that a run on these addresses needs.
     pub fn steps_for(&self, addresses: &Addresses<D>) -> impl Iterator<Item = usize> {
         let is_in_place = |output| addresses.updated_in_place.contains(&output);
-        (0..self.steps.len()).filter(move |&step| !self.steps[step].copies_alias.is_some_and(is_in_place))
+        let steps = &self.compiled.steps;
+        (0..steps.len()).filter(move |&step| !steps[step].copies_alias.is_some_and(is_in_place))
     }
 
     /// A step's command. One of the driver's own steps needs a `choice`.
     pub fn command(&self, step: usize, choice: Option<&Choice<D>>, addresses: &Addresses<D>) -> Result<Command<D>> {
         let bind = |operand: &Operand| {
-            let region = match self.locations[operand.storage.0] {
+            let region = match operand.location {
                 Location::Unused => None,
                 Location::Fault => addresses.fault.clone(),
                 Location::Input(index) => addresses.inputs.get(index).cloned(),
                 Location::Output(index) => addresses.outputs.get(index).cloned(),
-                Location::Weight(index) => Some(self.weights[index].whole()),
-                Location::Arena { offset, bytes } => {
-                    addresses.arena.clone().map(|arena| Region { offset, len: bytes, ..arena })
-                }
+                Location::Weight(index) => Some(self.compiled.weights[index].whole()),
+                Location::Arena(_) => addresses.arena.clone(),
             };
             let mut region = region.ok_or_else(|| Error::InvalidArgument("an execution lacks a buffer".into()))?;
-            region.offset += operand.offset;
-            region.len -= operand.offset;
+            let start = self.numbers[operand.start];
+            region.offset += start;
+            region.len = operand.len.map_or(region.len - start, |len| self.numbers[len]);
             Ok(Binding { region, writes: operand.writes })
         };
-        let step = &self.steps[step];
+        let step = &self.compiled.steps[step];
         let bindings = step.operands.iter().map(bind).collect::<Result<_>>()?;
-        Ok(match &step.action {
-            Action::Native(op) => {
+        Ok(match &self.actions[step.work] {
+            Action::Native { op, .. } => {
                 let choice = choice.ok_or_else(|| Error::InvalidArgument("a step lacks a method".into()))?;
                 Command::Native { op: op.clone(), choice: choice.clone(), bindings }
             }
@@ -147,26 +149,19 @@ impl<D: Driver> Executable<D> {
     }
 }
 
-impl<D: Driver> Step<D> {
-    fn new(device: &Shared<D>, graph: &Graph, step: plan::Step) -> Result<Self> {
-        let action = match step.work {
-            Work::Launch { source, key, groups, group_size, params } => Action::Launch {
-                kernel: device.compiler.get(&device.driver, key, &source)?.kernel.clone(),
-                groups: grid(device.driver.target(), groups)?,
-                group_size: group_size as u32,
-                params,
+impl<D: Driver> Action<D> {
+    fn new(driver: &D, work: &Work<D>, instance: &Instance) -> Result<Self> {
+        Ok(match work {
+            Work::Launch { kernel, groups, group_size, words } => Self::Launch {
+                kernel: kernel.clone(),
+                groups: grid(driver.target(), instance.size(*groups))?,
+                group_size: *group_size,
+                params: words.iter().map(|&word| instance.value(word) as u32).collect(),
             },
-            Work::Native(op) => {
-                Action::Native(op.downcast().map_err(|_| Error::InvalidArgument("a step is another driver's".into()))?)
+            Work::Native(make, label) => {
+                Self::Native { op: Arc::new(make(driver, instance)), label_sizes: label.sizes_at(instance) }
             }
-        };
-        let mut sources: Vec<Arc<ModelNode>> = Vec::new();
-        for source in step.nodes.iter().flat_map(|&node| graph[node].origin.sources.iter()) {
-            if !sources.contains(source) {
-                sources.push(source.clone());
-            }
-        }
-        Ok(Self { label: step.label, sources, action, operands: step.operands, copies_alias: step.copies_alias })
+        })
     }
 }
 
@@ -178,48 +173,4 @@ fn grid(target: &Target, groups: usize) -> Result<[u32; 3]> {
         return Err(Error::OverLimit { what: "a number of groups", requested: groups as u64, limit });
     }
     Ok([groups.div_ceil(rows) as u32, rows as u32, 1])
-}
-
-fn checking_nodes(graph: &Graph) -> HashMap<NodeId, String> {
-    let checks = |op: &Op| {
-        matches!(
-            op,
-            Op::Gather(_) | Op::GatherElements(_) | Op::GatherNd(_) | Op::ScatterElements(_) | Op::ScatterNd(_)
-        )
-    };
-    graph
-        .nodes()
-        .iter()
-        .enumerate()
-        .filter(|(_, node)| checks(&node.op))
-        .map(|(id, node)| (id, node.to_string()))
-        .collect()
-}
-
-/// Builds the kernels that are not in memory, and returns the keys of all.
-fn build_kernels<D: Driver>(device: &Shared<D>, program: &Program) -> Result<Vec<Key>> {
-    let mut sources = BTreeMap::new();
-    for step in &program.steps {
-        if let Work::Launch { source, key, .. } = &step.work {
-            sources.insert(*key, source);
-        }
-    }
-    let missing: Vec<_> = sources.iter().filter(|(key, _)| device.compiler.find(**key).is_none()).collect();
-    try_in_parallel(MAX_WORKERS, missing.iter(), |(key, source)| device.compiler.get(&device.driver, **key, source))?;
-    Ok(sources.into_keys().collect())
-}
-
-fn upload_weights<D: Driver>(device: &Arc<Shared<D>>, weights: &[Weight]) -> Result<Vec<Arc<Allocation<D>>>> {
-    let upload = |weight: &Weight| {
-        device.weights.get_or_make(weight.key, || {
-            let data = (weight.make)()?;
-            let allocation = Allocation::new(device, weight.bytes, Placement::Device)?;
-            allocation.write(0, data.bytes())?;
-            Ok(allocation)
-        })
-    };
-    let is_missing = |weight: &&Weight| device.weights.get_or_make(weight.key, || Err(())).is_err();
-    let missing: Vec<&Weight> = weights.iter().filter(is_missing).collect();
-    let _held = try_in_parallel(MAX_WORKERS, missing.into_iter(), upload)?;
-    weights.iter().map(upload).collect()
 }

@@ -9,7 +9,8 @@
 //! - So there are few kernels. A convolution is the matrix product of a view of its windows, and
 //!   pooling, depthwise convolution and resampling are reductions of such views.
 //! - Kernels are written once, in `source/`, in a dialect that is valid CUDA C, OpenCL C and GLSL.
-//!   Extents and strides are arguments, so a new shape seldom needs a new kernel.
+//!   Extents and strides are arguments, so a new shape needs no new kernel.
+//! - A graph is lowered once for its family of shapes. A new shape only evaluates arguments, group counts and offsets.
 //! - The driver is offered each heavy [`Task`], fused and typed, before the portable kernel runs it.
 //! - One tuner chooses among the methods of each [`Operation`], for ranges of sizes. No request waits for it.
 //! - Convolutions leave their results channels-last, and other operators keep the layout that they find.
@@ -20,12 +21,14 @@ mod blob;
 mod codegen;
 mod command;
 mod command_list;
+mod compiled_graph;
 mod compiler;
 pub mod descriptor;
 mod device;
 mod driver;
 mod executable;
 mod expr;
+mod extents;
 mod fence;
 mod graph;
 mod kernels;
@@ -47,6 +50,7 @@ pub use crate::codegen::{Dialect, GlslLimits};
 pub use crate::device::KernelDevice;
 pub use crate::driver::{Binding, Choice, Command, Driver, Placement, Region, Source, Target};
 pub use crate::operation::{Engine, Method, Operation, Problem};
+pub use crate::plan::Label;
 pub use crate::planner::Planner;
 pub use crate::program::{Macro, Program, Template};
 pub use crate::task::{Attention, Conv, Epilogue, LayerNorm, MatMul, Task};

@@ -3,19 +3,38 @@
 use std::marker::PhantomData;
 use std::sync::Arc;
 
+use abreast_graph::{DataType, Extent, Instance};
 use abreast_hal::Result;
 
-use crate::plan::{Operand, Plan, Work};
-use crate::{Driver, View};
+use crate::plan::{Label, Operand, Plan, Work};
+use crate::{Driver, StorageId, Task, View};
+
+/// Makes a driver's own step for one instance of a family.
+pub(crate) type MakeNative<D> = Box<dyn Fn(&D, &Instance) -> <D as Driver>::Native + Send + Sync>;
+
+/// All that one of a driver's own steps is made from. The steps of a model's layers are often the same in this.
+#[derive(PartialEq)]
+pub(crate) struct Signature {
+    task: Task,
+    /// How many steps the driver had already added for the task.
+    position: usize,
+    views: Vec<View>,
+}
 
 /// Adds a driver's own steps to the executable being planned.
 pub struct Planner<'a, D: Driver> {
     pub(crate) plan: &'a mut Plan,
-    pub(crate) driver: PhantomData<D>,
+    task: &'a Task,
+    steps_added: usize,
+    driver: PhantomData<D>,
 }
 
-impl<D: Driver> Planner<'_, D> {
-    /// Whether a view's elements are the same in every run.
+impl<'a, D: Driver> Planner<'a, D> {
+    pub(crate) fn new(plan: &'a mut Plan, task: &'a Task) -> Self {
+        Self { plan, task, steps_added: 0, driver: PhantomData }
+    }
+
+    /// Whether a view's elements are the same in every run. Its layout is then not symbolic.
     pub fn is_constant(&self, view: &View) -> bool {
         self.plan.weight(view).is_some()
     }
@@ -23,7 +42,7 @@ impl<D: Driver> Planner<'_, D> {
     /// If `view` is a copy that has not been made yet, the view that it would copy, whose type is
     /// another if the copy converts between floats, saturating. A step that reads that instead saves the copy.
     pub fn origin(&self, view: &View) -> Option<View> {
-        self.plan.pending_copy(view)?.as_converted_view().filter(|view| view.strides.iter().all(|&stride| stride >= 0))
+        self.plan.pending_copy(view)?.as_converted_view().filter(View::is_forward)
     }
 
     /// The same tensor, dense with its axes in `order`, outermost first.
@@ -36,25 +55,51 @@ impl<D: Driver> Planner<'_, D> {
 
     /// Like [`arrange`](Self::arrange), with zeros added at both ends of each axis. If `view` is a copy
     /// that has not been made yet, one launch does both.
-    pub fn arrange_padded(&mut self, view: &View, order: &[usize], before: &[usize], after: &[usize]) -> Result<View> {
+    pub fn arrange_padded(
+        &mut self,
+        view: &View,
+        order: &[usize],
+        before: &[Extent],
+        after: &[Extent],
+    ) -> Result<View> {
         Ok(self.plan.arrange_padded(view, order, before, after))
     }
 
     /// Bytes of arbitrary contents, which last from the first step that lists them to the last.
-    pub fn workspace(&mut self, bytes: usize) -> View {
-        self.plan.scratch(abreast_graph::DataType::U8, &[bytes.max(1)], &[0])
+    pub fn workspace(&mut self, bytes: Extent) -> View {
+        self.plan.scratch(DataType::U8, &[bytes.max(1)], &[0])
     }
 
     /// Adds one step, which comes back as a [`Command::Native`](crate::Command::Native).
-    pub fn native(&mut self, label: &str, op: D::Native, reads: &[&View], writes: &[&View]) -> Result<()> {
-        let operand = |view: &View, writes| Operand {
-            storage: view.storage,
-            offset: view.offset as usize * view.dtype.size(),
-            writes,
-        };
+    ///
+    /// `make` is called for each new shape while a request waits, and must only read extents from the instance. Steps
+    /// share what it gives if their tasks and views differ only in their storages.
+    pub fn native(
+        &mut self,
+        label: impl Into<Label>,
+        make: impl Fn(&D, &Instance) -> D::Native + Send + Sync + 'static,
+        reads: &[&View],
+        writes: &[&View],
+    ) -> Result<()> {
+        let (label, signature) = (label.into(), self.signature(reads.iter().chain(writes).copied()));
+        let work =
+            self.plan.native_work(signature, || Work::Native(Arc::new(Box::new(make) as MakeNative<D>), label.clone()));
+        let operand =
+            |view: &View, writes| Operand { storage: view.storage, offset: view.offset * view.dtype.size(), writes };
         let reads = reads.iter().map(|view| operand(view, false));
         let operands = reads.chain(writes.iter().map(|view| operand(view, true))).collect();
-        self.plan.push(label.into(), Work::Native(Arc::new(op)), operands);
+        self.plan.push(label, work, operands);
+        self.steps_added += 1;
         Ok(())
+    }
+
+    fn signature<'v>(&self, views: impl Iterator<Item = &'v View>) -> Signature {
+        let mut signature =
+            Signature { task: self.task.clone(), position: self.steps_added, views: views.cloned().collect() };
+        for view in signature.task.views_mut().into_iter().chain(&mut signature.views) {
+            // All that a driver can tell of a storage is whether it is constant.
+            view.storage = StorageId(self.is_constant(view).into());
+        }
+        signature
     }
 }

@@ -1,14 +1,14 @@
 //! The fused work that a driver may take over.
 //!
 //! A task's views are never empty, have no negative strides, and share one floating-point type.
-//! Its output overlaps nothing that it reads.
+//! Its output overlaps nothing that it reads. Their extents may be symbolic, so that one task stands for a family of shapes.
 
 use abreast_graph::ops::Unary;
 
 use crate::View;
 
 /// A heavy operator with what has been fused into it.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 #[allow(missing_docs, reason = "each variant holds the type of its name")]
 pub enum Task {
     MatMul(MatMul),
@@ -17,9 +17,25 @@ pub enum Task {
     LayerNorm(LayerNorm),
 }
 
+impl Task {
+    pub(crate) fn views_mut(&mut self) -> Vec<&mut View> {
+        let (required, optional) = match self {
+            Self::MatMul(MatMul { a, b, output, epilogue })
+            | Self::Conv(Conv { input: a, weight: b, output, epilogue, .. }) => {
+                (vec![a, b, output], vec![&mut epilogue.bias, &mut epilogue.residual])
+            }
+            Self::Attention(Attention { q, k, v, mask, output, .. }) => (vec![q, k, v, output], vec![mask]),
+            Self::LayerNorm(LayerNorm { input, residual, scale, bias, output, .. }) => {
+                (vec![input, output], vec![residual, scale, bias])
+            }
+        };
+        required.into_iter().chain(optional.into_iter().flatten()).collect()
+    }
+}
+
 /// `activation(product + bias + residual)`. A task that is declined with an activation is offered
 /// again without it.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Epilogue {
     /// Dense, with one element for each column or output channel.
     pub bias: Option<View>,
@@ -33,7 +49,7 @@ pub struct Epilogue {
 ///
 /// Products of one operand with several weights arrive as one, and so do convolutions whose windows
 /// tile the input.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct MatMul {
     /// `[batch, M, K]`. Transposition and broadcasting are in the strides.
     pub a: View,
@@ -46,7 +62,7 @@ pub struct MatMul {
 }
 
 /// A convolution over two or more spatial axes. One over a single axis arrives with a height of 1.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Conv {
     /// `[N, C, ...]`, dense with the channels last in memory.
     pub input: View,
@@ -69,7 +85,7 @@ pub struct Conv {
 }
 
 /// [`Attention`](abreast_graph::ops::Attention). The last stride of `q`, `k` and `v` is 1.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Attention {
     /// `[B, S, H, D]`.
     pub q: View,
@@ -88,7 +104,7 @@ pub struct Attention {
 }
 
 /// [`LayerNorm`](abreast_graph::ops::LayerNorm) of `input + residual`. Every view is dense.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct LayerNorm {
     /// `[rows, width]`.
     pub input: View,

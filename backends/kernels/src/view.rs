@@ -1,25 +1,28 @@
 //! Strided windows on memory that has no address yet.
 
-use abreast_graph::{DataType, Strided};
+use std::hash::{Hash, Hasher};
+use std::ops::{Deref, DerefMut};
+
+use abreast_graph::{DataType, Extent, Strided};
+
+use crate::extents::{agree, are_always, shapes_agree};
 
 /// An input, an output, a weight or a temporary of the executable being planned.
 /// Each starts at a multiple of 256 bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct StorageId(pub(crate) usize);
 
-/// A tensor in a storage. Element `[i, j, …]` is at `offset + i * strides[0] + j * strides[1] + …`.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+/// A tensor in a storage. It dereferences to its layout.
+///
+/// Two views are equal only if they are in every instance of the family, so comparing them records no guard.
+#[derive(Clone, Debug)]
 pub struct View {
     /// What it looks into.
     pub storage: StorageId,
     /// The type of its elements.
     pub dtype: DataType,
-    /// Where its first element is, in elements.
-    pub offset: isize,
-    /// The extent of each axis.
-    pub shape: Vec<usize>,
-    /// The step along each axis, in elements. That of an axis of extent 1 means nothing.
-    pub strides: Vec<isize>,
+    /// Where its elements are. The stride of an axis of extent 1 means nothing.
+    pub layout: Strided<Extent>,
 }
 
 /// The axes of a row-major tensor, outermost first.
@@ -32,88 +35,119 @@ pub(crate) fn channels_last(rank: usize) -> Vec<usize> {
     [0].into_iter().chain(2..rank).chain([1]).collect()
 }
 
-/// The strides of a dense tensor whose axes lie in `order`, outermost first.
-pub(crate) fn dense_strides(shape: &[usize], order: &[usize]) -> Vec<isize> {
-    let mut strides = vec![0; shape.len()];
-    let mut stride = 1;
-    for &axis in order.iter().rev() {
-        strides[axis] = stride;
-        stride *= shape[axis] as isize;
+/// The same elements in another shape, if strides can express it.
+pub(crate) fn reshaped(layout: &Strided<Extent>, shape: &[Extent]) -> Option<Strided<Extent>> {
+    match shapes_agree(&layout.shape, shape) && !are_always(&layout.shape, shape) {
+        // Dividing one formula by an equal one would give strides that nothing is known of.
+        true => Some(Strided { shape: shape.to_vec(), ..layout.clone() }),
+        false => layout.reshaped(shape),
     }
-    strides
-}
-
-/// The product of the extents of some axes.
-pub(crate) fn extent_of(shape: &[usize], axes: &[usize]) -> usize {
-    axes.iter().map(|&axis| shape[axis]).product()
 }
 
 impl View {
     /// A whole storage, with its axes in `order`.
-    pub(crate) fn dense(storage: StorageId, dtype: DataType, shape: &[usize], order: &[usize]) -> Self {
-        Self { storage, dtype, offset: 0, shape: shape.to_vec(), strides: dense_strides(shape, order) }
+    pub(crate) fn dense(storage: StorageId, dtype: DataType, shape: &[Extent], order: &[usize]) -> Self {
+        Self { storage, dtype, layout: Strided::dense_in(shape, order) }
     }
 
-    /// The number of elements.
-    pub fn elements(&self) -> usize {
-        self.shape.iter().product()
+    /// Another view of the same storage.
+    pub fn with(&self, layout: Strided<Extent>) -> Self {
+        Self { layout, ..*self }
     }
 
-    /// Whether the elements are one run with the axes in `order`, outermost first.
+    /// The view with the same first element and strides, in a shape of the same rank.
+    pub fn resized(&self, shape: &[Extent]) -> Self {
+        self.with(Strided { shape: shape.to_vec(), ..self.layout.clone() })
+    }
+
+    /// The memory from the first element on, as a dense tensor with its axes in `order`.
+    pub(crate) fn reinterpreted(&self, shape: &[Extent], order: &[usize]) -> Self {
+        self.with(Strided { offset: self.offset, ..Strided::dense_in(shape, order) })
+    }
+
+    /// The memory from the first element on, as a row-major tensor.
+    pub fn as_row_major(&self, shape: &[Extent]) -> Self {
+        self.with(Strided { offset: self.offset, ..Strided::dense(shape) })
+    }
+
+    /// Whether it has this shape in every instance. After `false` it still may in some.
+    pub fn has_shape(&self, shape: &[Extent]) -> bool {
+        shapes_agree(&self.shape, shape)
+    }
+
+    /// Whether the elements are one run with the axes in `order`, outermost first, in every instance.
     pub fn is_dense(&self, order: &[usize]) -> bool {
-        self.steps_like(&dense_strides(&self.shape, order))
+        self.steps_like(&Strided::dense_in(&self.shape, order).strides)
     }
 
     /// Whether its strides are these, wherever they matter.
-    pub(crate) fn steps_like(&self, strides: &[isize]) -> bool {
-        (0..self.shape.len()).all(|axis| self.shape[axis] == 1 || self.strides[axis] == strides[axis])
+    pub(crate) fn steps_like(&self, strides: &[Extent]) -> bool {
+        (0..self.shape.len()).all(|axis| self.shape[axis].is_always(1) || agree(self.strides[axis], strides[axis]))
+    }
+
+    /// Whether no axis runs backward.
+    pub(crate) fn is_forward(&self) -> bool {
+        self.strides.iter().all(|&stride| stride >= 0)
     }
 
     /// The same elements in another shape, if strides can express it.
-    pub fn reshaped(&self, shape: &[usize]) -> Option<Self> {
-        self.steps().reshaped(shape).map(|steps| self.with(steps))
+    pub fn reshaped(&self, shape: &[Extent]) -> Option<Self> {
+        reshaped(&self.layout, shape).map(|layout| self.with(layout))
     }
 
     /// The view whose axis `i` is this one's axis `perm[i]`.
     pub fn transposed(&self, perm: &[usize]) -> Self {
-        self.with(self.steps().transposed(perm))
+        self.with(self.layout.transposed(perm))
     }
 
     /// The view repeated to fill `shape`.
-    pub(crate) fn broadcast_to(&self, shape: &[usize]) -> Self {
-        self.with(self.steps().broadcast_to(shape))
+    pub(crate) fn broadcast_to(&self, shape: &[Extent]) -> Self {
+        self.with(self.layout.broadcast_to(shape))
     }
 
     /// `length` indices of one axis, from `start`.
-    pub(crate) fn narrowed(&self, axis: usize, start: usize, length: usize) -> Self {
-        let mut view = self.clone();
-        view.offset += start as isize * view.strides[axis];
-        view.shape[axis] = length;
-        view
+    pub(crate) fn narrowed(&self, axis: usize, start: Extent, length: Extent) -> Self {
+        self.with(self.layout.narrowed(axis, start, length))
     }
 
     /// The view with one axis running backward.
     pub(crate) fn reversed(&self, axis: usize) -> Self {
-        let mut view = self.clone();
-        view.offset += (view.shape[axis] as isize - 1) * view.strides[axis];
-        view.strides[axis] *= -1;
-        view
+        self.with(self.layout.reversed(axis))
     }
 
     /// The view with `axis` replaced by several whose extents multiply to its own.
-    pub(crate) fn split(&self, axis: usize, extents: &[usize]) -> Self {
-        let mut view = self.clone();
-        let strides = dense_strides(extents, &row_major(extents.len()));
-        view.strides.splice(axis..=axis, strides.iter().map(|stride| stride * self.strides[axis]));
-        view.shape.splice(axis..=axis, extents.iter().copied());
-        view
+    pub(crate) fn split(&self, axis: usize, extents: &[Extent]) -> Self {
+        self.with(self.layout.split(axis, extents))
     }
+}
 
-    fn steps(&self) -> Strided {
-        Strided { offset: 0, shape: self.shape.clone(), strides: self.strides.clone() }
+impl Deref for View {
+    type Target = Strided<Extent>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.layout
     }
+}
 
-    fn with(&self, steps: Strided) -> Self {
-        Self { shape: steps.shape, strides: steps.strides, ..*self }
+impl DerefMut for View {
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        &mut self.layout
+    }
+}
+
+impl PartialEq for View {
+    fn eq(&self, other: &Self) -> bool {
+        (self.storage, self.dtype) == (other.storage, other.dtype)
+            && self.offset.is_always(other.offset)
+            && are_always(&self.shape, &other.shape)
+            && are_always(&self.strides, &other.strides)
+    }
+}
+
+impl Eq for View {}
+
+impl Hash for View {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (self.storage, self.dtype, &self.layout).hash(state);
     }
 }

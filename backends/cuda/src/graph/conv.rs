@@ -1,11 +1,12 @@
 //! A Conv task as a [`Product`] over gathered windows, or as a [`Depthwise`].
 
-use abreast_hal::Result;
-use abreast_kernels::{Conv, View};
+use abreast_graph::{Extent, Instance, extents};
+use abreast_hal::{Error, Result};
+use abreast_kernels::{Conv, Label, View};
 
 use super::matmul::{add, has_vector_output};
 use super::{Planner, float_of, has_runs, is_addressable, padded_to, stride};
-use crate::api::Limits;
+use crate::driver::Gpu;
 use crate::operation::Operation;
 use crate::ops::activation::Activation;
 use crate::ops::depthwise::{Depthwise, LONGEST_STRIDE, MOST_TAPS};
@@ -18,26 +19,61 @@ const CHANNELS_LAST: [usize; 4] = [0, 2, 3, 1];
 /// The most elements in one line of a window for which unfolding beats padding the channels.
 const LONGEST_UNFOLDED_LINE: usize = 64;
 
-pub(super) fn take(task: &Conv, limits: &Limits, planner: Planner) -> Result<bool> {
-    let Some(mut product) = product_of(task) else { return Ok(false) };
-    if product.n < SHORTEST_SIDE {
-        return take_depthwise(task, product, limits, planner);
-    }
-    let operands = match unfolding(task, &product, planner) {
-        Some((unfold, source)) => Some(unfolded(task, unfold, &source, &mut product, planner)?),
-        None => aligned(task, &mut product, planner)?,
-    };
-    let Some([input, weights]) = operands else { return Ok(false) };
-    add(product, [&input, &weights, &task.output], &task.epilogue, limits, planner)
+/// What varies between a convolution's instances. Everything else is planned on an image of one pixel.
+#[derive(Clone, Copy)]
+struct Sizes {
+    images: Extent,
+    input: [Extent; 2],
+    output: [Extent; 2],
 }
 
-fn take_depthwise(task: &Conv, mut product: Product, limits: &Limits, planner: Planner) -> Result<bool> {
+impl Sizes {
+    fn pixels(&self) -> Extent {
+        self.images * self.output[0] * self.output[1]
+    }
+
+    /// An image of one pixel, grown to its size in an instance.
+    fn image_at(&self, pixel: Image, instance: &Instance) -> Image {
+        let [input, output] = [self.input, self.output].map(|pair| pair.map(|extent| instance.size(extent)));
+        let line_stride = input[1] * pixel.line_stride;
+        Image { input, output, line_stride, image_stride: input[0] * line_stride, ..pixel }
+    }
+
+    /// The product for an image of one pixel, grown in the same way.
+    fn product_at(&self, pixel: Product, instance: &Instance) -> Product {
+        let m = [self.images, self.output[0], self.output[1]].into_iter().map(|extent| instance.size(extent)).product();
+        Product { m, image: pixel.image.map(|image| self.image_at(image, instance)), ..pixel }
+    }
+
+    fn label(&self, name: &str, n: usize, k: usize) -> Label {
+        Label::sized(name, [self.pixels(), n.into(), k.into()])
+    }
+}
+
+pub(super) fn take(task: &Conv, planner: Planner) -> Result<bool> {
+    let (&[images, _, height, width], Some(mut product)) = (&task.input.shape[..], product_of(task)) else {
+        return Ok(false);
+    };
+    let sizes = Sizes { images, input: [height, width], output: [task.output.shape[2], task.output.shape[3]] };
+    if product.n < SHORTEST_SIDE {
+        return take_depthwise(task, product, sizes, planner);
+    }
+    if let Some((unfold, source)) = unfolding(task, &product, sizes, planner) {
+        return take_unfolded(task, unfold, source, product, sizes, planner);
+    }
+    let Some([input, weights]) = aligned(task, &mut product, planner)? else { return Ok(false) };
+    let product_at = move |instance: &Instance| sizes.product_at(product, instance);
+    let label = sizes.label("convolution", product.n, product.k);
+    add(label, product_at, [&input, &weights, &task.output], &task.epilogue, planner)
+}
+
+fn take_depthwise(task: &Conv, mut product: Product, sizes: Sizes, planner: Planner) -> Result<bool> {
     let Some(image) = product.image else { return Ok(false) };
     let Conv { input, weight, output, epilogue, .. } = task;
     let addends = || epilogue.bias.iter().chain(&epilogue.residual);
     let suits = [product.n, image.channels] == [1, 1]
         && product.batch.is_multiple_of(2)
-        && [input, weight, output].into_iter().chain(addends()).all(|view| view.offset % 2 == 0)
+        && [input, weight, output].into_iter().chain(addends()).all(|view| view.offset.is_always_multiple_of(2))
         && product.k <= MOST_TAPS
         && image.dilations == [1, 1]
         && image.strides.iter().all(|&stride| stride <= LONGEST_STRIDE);
@@ -47,27 +83,32 @@ fn take_depthwise(task: &Conv, mut product: Product, limits: &Limits, planner: P
     let weights = planner.arrange(weight, &[2, 3, 1, 0])?;
     product.b_is_constant = epilogue.bias.iter().chain([&weights]).all(|view| planner.is_constant(view));
     let reads: Vec<_> = [input, &weights].into_iter().chain(addends()).collect();
-    let label = format!("depthwise {}x{}x{}", product.m, product.batch, product.k);
-    planner.native(&label, Operation::tunable(Depthwise { product, image }, limits), &reads, &[output])?;
+    let make = move |gpu: &Gpu, instance: &Instance| {
+        let depthwise =
+            Depthwise { product: sizes.product_at(product, instance), image: sizes.image_at(image, instance) };
+        Operation::tunable(depthwise, &gpu.limits)
+    };
+    planner.native(sizes.label("depthwise", product.batch, product.k), make, &reads, &[output])?;
     Ok(true)
 }
 
-/// The product as it would be on the task's own tensors, which may not meet the kernels' needs yet.
+/// The product for one pixel of the task's own tensors, which may not meet the kernels' needs yet.
 fn product_of(task: &Conv) -> Option<Product> {
     let pair = |values: &[usize]| <[usize; 2]>::try_from(values).ok();
-    let Conv { input, weight, output, groups, epilogue, .. } = task;
-    let (channels, n) = (weight.shape[1], weight.shape[0] / groups);
+    let Conv { weight, output, groups, epilogue, .. } = task;
+    let weight_shape: Vec<usize> = weight.shape.iter().map(|extent| extent.fix()).collect();
+    let (channels, n) = (weight_shape[1], weight_shape[0] / groups);
     let image = Image {
         channels,
-        input: pair(&input.shape[2..])?,
-        output: pair(&output.shape[2..])?,
-        taps: pair(&weight.shape[2..])?,
+        input: [1; 2],
+        output: [1; 2],
+        taps: pair(&weight_shape[2..])?,
         strides: pair(&task.strides)?,
         dilations: pair(&task.dilations)?,
         pads_begin: pair(&task.pads_begin)?,
         pads_end: pair(&task.pads_end)?,
-        line_stride: input.shape[3] * input.shape[1],
-        image_stride: input.shape[1..].iter().product(),
+        line_stride: groups * channels,
+        image_stride: groups * channels,
     };
     let steps = [image.strides, image.dilations, image.pads_begin, image.pads_end];
     let suits = *groups <= MOST_BATCH && steps.as_flattened().iter().all(|&step| step < 1 << 15);
@@ -75,18 +116,18 @@ fn product_of(task: &Conv) -> Option<Product> {
     suits.then_some(Product {
         float: float_of(output)?,
         batch: *groups,
-        m: output.elements() / output.shape[1],
+        m: 1,
         n,
         k,
-        a: Strides { row: input.shape[1], batch: channels },
+        a: Strides { row: groups * channels, batch: channels },
         b: Strides { row: k, batch: n * k },
-        output: Strides { row: output.shape[1], batch: n },
+        output: Strides { row: groups * n, batch: n },
         image: Some(image),
         bias: epilogue.bias.as_ref().map(|_| n),
         residual: epilogue.residual.is_some(),
         activation: Activation::of(epilogue.activation)?,
         b_is_constant: true,
-        vector_output: has_vector_output(n, output, epilogue),
+        vector_output: has_vector_output(n.into(), output, epilogue),
     })
 }
 
@@ -96,30 +137,30 @@ fn aligned(task: &Conv, product: &mut Product, planner: Planner) -> Result<Optio
     let (float, groups) = (product.float, product.batch);
     let channels = image.channels.next_multiple_of(float.vector());
     let outputs = if groups == 1 { product.n.next_multiple_of(ROW_GROUP) } else { groups * product.n };
-    let input_shape = [task.input.shape[0], image.input[0], image.input[1], groups * channels];
-    let weight_shape = [outputs, image.taps[0], image.taps[1], channels];
+    let mut input = task.input.transposed(&CHANNELS_LAST);
+    let input_shape = [input.shape[0], input.shape[1], input.shape[2], (groups * channels).into()];
+    let weight_shape = extents(&[outputs, image.taps[0], image.taps[1], channels]);
     if groups > 1 && channels != image.channels || !is_addressable(&input_shape) || !is_addressable(&weight_shape) {
         return Ok(None);
     }
 
-    let mut input = task.input.transposed(&CHANNELS_LAST);
-    if !has_runs(&input, float.vector()) {
+    if !has_runs(&input.layout, float.vector()) {
         input = padded_to(&input, &input_shape, float, planner)?;
     }
     let weights = padded_to(&task.weight.transposed(&CHANNELS_LAST), &weight_shape, float, planner)?;
 
     image.channels = channels;
-    image.line_stride = input_shape[2..].iter().product();
-    image.image_stride = input_shape[1..].iter().product();
-    product.k = weight_shape[1..].iter().product();
-    product.a.row = input_shape[3];
+    image.line_stride = groups * channels;
+    image.image_stride = groups * channels;
+    product.k = image.taps[0] * image.taps[1] * channels;
+    product.a.row = groups * channels;
     product.b = Strides { row: product.k, batch: product.n * product.k };
     product.b_is_constant = planner.is_constant(&weights);
     Ok(Some([input, weights]))
 }
 
-/// How to unfold an input of few channels, and where from: a first layer reads the model's own input.
-fn unfolding(task: &Conv, product: &Product, planner: Planner) -> Option<(Unfold, View)> {
+/// How to unfold one pixel of an input of few channels, and where from: a first layer reads the model's own input.
+fn unfolding(task: &Conv, product: &Product, sizes: Sizes, planner: Planner) -> Option<(Unfold, View)> {
     let image = product.image?;
     let suits = product.batch == 1
         && !image.channels.is_multiple_of(product.float.vector())
@@ -131,32 +172,50 @@ fn unfolding(task: &Conv, product: &Product, planner: Planner) -> Option<(Unfold
     }
     let source = planner.origin(&task.input).filter(|view| float_of(view).is_some());
     let source = source.unwrap_or_else(|| task.input.clone());
-    let unfold = Unfold {
-        source: float_of(&source)?,
-        float: product.float,
-        images: source.shape[0],
-        image,
-        strides: [0, 1, 2, 3].map(|axis| stride(&source, axis)),
-    };
-    is_addressable(&[unfold.images, image.output[1], unfold.strip_len()]).then_some((unfold, source))
+    let unfold = Unfold { source: float_of(&source)?, float: product.float, images: 1, image, strides: [0; 4] };
+    is_addressable(&[unfolded_len(&unfold, sizes)]).then_some((unfold, source))
 }
 
-/// The unfolded input, and weights laid out to match it.
-fn unfolded(task: &Conv, unfold: Unfold, source: &View, product: &mut Product, planner: Planner) -> Result<[View; 2]> {
-    let (float, image) = (product.float, unfold.unfolded());
-    let input = planner.workspace(unfold.output_len() * float.bytes());
-    planner.native("unfold", Operation::fixed(unfold), &[source], &[&input])?;
+/// The elements of the unfolded input. Each further row of results makes a strip longer by one step of the window.
+fn unfolded_len(pixel: &Unfold, sizes: Sizes) -> Extent {
+    let strip_len = (sizes.output[0] - 1) * pixel.unfolded().line_stride + pixel.strip_len();
+    sizes.images * sizes.output[1] * strip_len
+}
 
-    product.k = image.channels;
-    product.a.row = unfold.strip_len();
+/// Adds the step that unfolds the input, and the product with weights that are laid out to match.
+fn take_unfolded(
+    task: &Conv,
+    pixel: Unfold,
+    source: View,
+    mut product: Product,
+    sizes: Sizes,
+    planner: Planner,
+) -> Result<bool> {
+    let float = product.float;
+    let input = planner.workspace(unfolded_len(&pixel, sizes) * float.bytes());
+    let strides = [0, 1, 2, 3].map(|axis| stride(&source.layout, axis));
+    let unfold_at = move |instance: &Instance| Unfold {
+        images: instance.size(sizes.images),
+        image: sizes.image_at(pixel.image, instance),
+        strides: strides.map(|stride| instance.size(stride)),
+        ..pixel
+    };
+    planner.native("unfold", move |_, instance| Operation::fixed(unfold_at(instance)), &[&source], &[&input])?;
+
+    product.k = pixel.unfolded().channels;
     product.b.row = weight_row_len(product.k, float);
-    product.image = Some(image);
-
     let (row_len, rows) = (product.b.row, product.n.next_multiple_of(ROW_GROUP));
     let bytes = rows * row_len * float.bytes();
-    let pack = move |weights: &[u8]| pack_lines(weights, &unfold, float, row_len, bytes);
+    let pack = move |weights: &[u8]| pack_lines(weights, &pixel, float, row_len, bytes);
     let weights = planner.pack(&task.weight.transposed(&CHANNELS_LAST), "cuda unfolded", bytes, pack);
-    Ok([input, weights.ok_or_else(|| abreast_hal::Error::Unsupported("unfolding with run-time weights".into()))?])
+    let weights = weights.ok_or_else(|| Error::Unsupported("unfolding with run-time weights".into()))?;
+
+    let product_at = move |instance: &Instance| {
+        let (unfold, product) = (unfold_at(instance), sizes.product_at(product, instance));
+        Product { a: Strides { row: unfold.strip_len(), ..product.a }, image: Some(unfold.unfolded()), ..product }
+    };
+    let label = sizes.label("convolution", product.n, product.k);
+    add(label, product_at, [&input, &weights, &task.output], &task.epilogue, planner)
 }
 
 /// Spaces out channels-last weights, so that each line of a filter is as long as an unfolded one.

@@ -45,10 +45,6 @@ impl Unfold {
         self.lines() * self.line_len()
     }
 
-    pub fn output_len(&self) -> usize {
-        self.images * self.image.output[1] * self.strip_len()
-    }
-
     /// The result as an image whose pixels are the windows, and overlap as they do.
     pub fn unfolded(&self) -> Image {
         Image {

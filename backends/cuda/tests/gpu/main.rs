@@ -12,6 +12,8 @@ mod lifecycle;
 #[allow(dead_code, reason = "the unit tests use the rest")]
 mod runner;
 mod support;
+#[path = "../../../kernels/tests/shared/symbolic.rs"]
+mod symbolic;
 #[path = "../../../kernels/tests/shared/windows.rs"]
 mod windows;
 
@@ -62,6 +64,12 @@ fn main() -> ExitCode {
             let device = usual.clone();
             let check = move || case::check(&device?, DataType::F64, family, seed);
             trials.push(sharing(format!("random::{name}::{seed}"), check));
+        }
+    }
+    for case in symbolic::CASES {
+        for (dtype, first) in [(DataType::F32, 0), (DataType::F16, 0), (DataType::F16, 1), (DataType::F16, 2)] {
+            let (name, device) = (format!("symbolic::{}::{dtype}::{first}", case.name), usual.clone());
+            trials.push(sharing(name, move || case.check(&device?, dtype, first)));
         }
     }
     trials.push(Trial::test("transfers_and_queues_overlap_a_kernel", || {

@@ -1,11 +1,12 @@
 //! Generates addresses, loads and stores. A vector moves in accesses of up to 16 bytes where it is aligned.
 
-use abreast_graph::DataType;
+use abreast_graph::{DataType, Extent};
 
 use super::emitter::{Emitter, Value};
 use super::types::{Compute, decode, encode};
 use super::{Kernel, Space};
 use crate::expr::{Address, Expr};
+use crate::extents::Number;
 use crate::{StorageId, View};
 
 /// An address, for each lane of a vector.
@@ -48,29 +49,32 @@ impl Kernel {
 impl Emitter<'_> {
     pub(super) fn place(&mut self, address: &Address) -> Place {
         let space = self.space;
-        let width = space.width() as isize;
+        let width = space.width();
         let mut sum = self.stride(address.offset);
-        let (mut per_lane, mut is_vector) = (String::new(), width > 1 && address.offset % width == 0);
+        let (mut per_lane, mut is_vector) = (String::new(), width > 1 && address.offset.is_always_multiple_of(width));
         for (index, runs) in space.indices.iter().enumerate() {
             for (number, run) in runs.iter().enumerate() {
                 let stride = run.stride(address);
                 let is_lane_run = width > 1 && index == space.vector_index && number == runs.len() - 1;
-                is_vector &= if is_lane_run { stride == 1 } else { stride % width == 0 };
+                is_vector &= if is_lane_run { stride.is_always(1) } else { stride.is_always_multiple_of(width) };
                 // A lone run keeps even a zero stride, so that an extent of 1 needs no kernel of its own.
-                if stride == 0 && (is_lane_run || runs.len() > 1) {
+                if stride.is_always(0) && (is_lane_run || runs.len() > 1) {
                     continue;
                 }
-                let factor =
-                    if is_lane_run && stride == 1 { String::new() } else { format!(" * {}", self.stride(stride)) };
+                let factor = if is_lane_run && stride.is_always(1) {
+                    String::new()
+                } else {
+                    format!(" * {}", self.stride(stride))
+                };
                 sum += &format!(" + c{index}_{number}{factor}");
                 if is_lane_run {
                     per_lane += &format!(" + lane{factor}");
                 }
             }
         }
-        for &(term, stride) in &address.lookups {
+        for &(term, Number(stride)) in &address.lookups {
             let index = self.value(term);
-            is_vector &= !index.varies && stride % width == 0;
+            is_vector &= !index.varies && stride.is_always_multiple_of(width);
             let product = format!(" + {} * {}", index.at_lane(), self.stride(stride));
             *(if index.varies { &mut per_lane } else { &mut sum }) += &product;
         }
@@ -79,8 +83,8 @@ impl Emitter<'_> {
         Place { start, per_lane, is_vector: is_vector && !self.in_lane_loop }
     }
 
-    fn stride(&mut self, stride: isize) -> String {
-        self.kernel.word("int", stride as u32)
+    fn stride(&mut self, stride: Extent) -> String {
+        self.kernel.word("int", stride)
     }
 
     /// How the elements at a place divide into accesses: the bytes of each, and where each is.

@@ -48,7 +48,7 @@ impl Dialect {
         let (declarations, entry) = match self {
             Self::Cuda => cuda(kernel, &fields, &run),
             Self::OpenCl => opencl(kernel, &fields, &run),
-            Self::Glsl(limits) => glsl::assemble(kernel, limits, &fields, &run),
+            Self::Glsl(_) => glsl::assemble(kernel, &fields, &run),
         };
         [&kernel.defines, &declarations, &kernel.body, &entry].map(String::as_str).join("\n")
     }

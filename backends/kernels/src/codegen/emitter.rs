@@ -2,13 +2,14 @@
 
 use std::fmt::Display;
 
-use abreast_graph::{DataType, NodeId};
+use abreast_graph::{DataType, Extent, NodeId};
 
 use super::access::Guard;
 use super::formula::{attributes, is_discontinuous};
 use super::types::{Compute, decode, rounded};
-use super::{Kernel, Space, source};
+use super::{Kernel, Space, bits_of, source};
 use crate::expr::{Address, Expr, Function, Kind, TermId};
+use crate::extents::Number;
 use crate::plan::FAULT;
 
 /// A term's value: the same for the whole vector, or an array with an element for each lane.
@@ -65,7 +66,7 @@ impl<'a> Emitter<'a> {
             for (number, run) in runs.iter().enumerate().skip(1).rev() {
                 let (rest, digit) = (format!("c{index}_0"), format!("c{index}_{number}"));
                 if space.fixed_index == Some(index) {
-                    emitter.line(&format!("int {digit} = {rest} % {0}; {rest} /= {0};", run.extent));
+                    emitter.line(&format!("int {digit} = {rest} % {0}; {rest} /= {0};", run.extent.fix()));
                     continue;
                 }
                 let divisor = format!("{}_{digit}", space.name);
@@ -121,7 +122,7 @@ impl<'a> Emitter<'a> {
         }
         let term = &self.expr.terms[id];
         let value = match &term.kind {
-            Kind::Scalar(bits) => self.scalar(term.dtype, *bits),
+            Kind::Scalar(bits) => self.scalar(term.dtype, bits.0),
             Kind::Argument if self.space.width() == 1 => Value::uniform("argument[0]".into()),
             Kind::Argument => Value { name: "argument".into(), varies: true },
             Kind::Position(address) => {
@@ -131,16 +132,15 @@ impl<'a> Emitter<'a> {
             Kind::Load(storage, address) => self.load(*storage, term.dtype, address, None),
             Kind::Apply(function, operands) => self.apply(*function, operands, term.dtype),
             Kind::Branch { ranges, inside, outside } => self.branch(ranges, [*inside, *outside], term.dtype),
-            Kind::Checked { index, extent, node } => self.checked(*index, *extent, *node),
+            Kind::Checked { index, extent, node } => self.checked(*index, extent.0, *node),
         };
         self.known[id].insert(value).clone()
     }
 
-    fn scalar(&mut self, dtype: DataType, bits: u64) -> Value {
+    fn scalar(&mut self, dtype: DataType, bits: Extent) -> Value {
         let wide = Compute::of(dtype).dtype();
-        let words = [bits as u32, (bits >> 32) as u32];
-        let words: Vec<_> =
-            words[..wide.size().div_ceil(4)].iter().map(|&word| self.kernel.word("uint", word)).collect();
+        let high = (wide.size() == 8).then(|| bits.with(32, |bits, shift| Some(bits >> shift)));
+        let words: Vec<_> = [bits].into_iter().chain(high).map(|word| self.kernel.word("uint", word)).collect();
         self.define(dtype, false, &decode(wide, &words))
     }
 
@@ -157,7 +157,7 @@ impl<'a> Emitter<'a> {
             });
         }
         for (_, attribute) in attributes(function) {
-            let word = self.kernel.word("float", attribute.to_bits());
+            let word = self.kernel.word("float", bits_of(attribute));
             arguments.push(format!("CAST({}, {word})", Compute::of(dtype).name()));
         }
         let name = self.kernel.function(function, &types, dtype);
@@ -165,14 +165,14 @@ impl<'a> Emitter<'a> {
     }
 
     /// If the lanes of a vector may disagree, each takes the branch by itself.
-    fn branch(&mut self, ranges: &[(Address, usize)], arms: [TermId; 2], dtype: DataType) -> Value {
+    fn branch(&mut self, ranges: &[(Address, Number)], arms: [TermId; 2], dtype: DataType) -> Value {
         let (mut conditions, mut diverges) = (Vec::new(), false);
-        for (address, extent) in ranges {
+        for (address, Number(extent)) in ranges {
             let place = self.place(address);
-            let together = !place.varies() || (place.is_vector && extent.is_multiple_of(self.space.width()));
+            let together = !place.varies() || (place.is_vector && extent.is_always_multiple_of(self.space.width()));
             diverges |= !together;
             let position = if together { place.start.clone() } else { place.at_lane() };
-            conditions.push(format!("CAST(uint, {position}) < {}", self.kernel.word("uint", *extent as u32)));
+            conditions.push(format!("CAST(uint, {position}) < {}", self.kernel.word("uint", *extent)));
         }
         let [inside, outside] = arms.map(|arm| &self.expr.terms[arm].kind);
         if let (Kind::Load(storage, address), Kind::Scalar(_), false) = (inside, outside, diverges)
@@ -200,7 +200,7 @@ impl<'a> Emitter<'a> {
         result
     }
 
-    fn checked(&mut self, index: TermId, extent: usize, node: NodeId) -> Value {
+    fn checked(&mut self, index: TermId, extent: Extent, node: NodeId) -> Value {
         let compute = Compute::of(self.expr.terms[index].dtype);
         let name = format!("checked_{}", compute.name());
         if self.kernel.lacks(&name) {
@@ -209,7 +209,7 @@ impl<'a> Emitter<'a> {
             self.kernel.include(source!("parts/checked_index"), &types);
         }
         let index = self.value(index);
-        let (extent, node) = (self.kernel.word("int", extent as u32), self.kernel.word("int", node as u32));
+        let (extent, node) = (self.kernel.word("int", extent), self.kernel.word("int", node.into()));
         self.define(DataType::I32, index.varies, &format!("{name}(PASS, {}, {extent}, {node})", index.at_lane()))
     }
 }

@@ -163,6 +163,8 @@ pub(crate) fn formula(function: Function, dtype: DataType) -> Option<String> {
         Function::Where => "x ? y : z".into(),
         Function::Cast(to) => wrapped(to.to, &cast(dtype, to)),
         Function::Padding(mode) => padding(mode).into(),
+        Function::Repeated => "y == 2 ? x >> 1 : $T($U(x) / $U(y))".into(),
+        Function::TapsWithin => "x <= 0 ? 0 : min(y == 1 ? x : (x - 1) / y + 1, z)".into(),
     };
     let compute = Compute::of(dtype);
     let unsigned = compute.unsigned().name();
@@ -190,6 +192,6 @@ pub(super) fn is_discontinuous(function: Function) -> bool {
         Function::Unary(unary) => matches!(unary, Unary::Sign | Unary::Ceil | Unary::Floor | Unary::Round),
         Function::Binary(binary) => binary.is_comparison() || matches!(binary, Binary::Mod | Binary::Rem),
         Function::Cast(cast) => !cast.to.is_float(),
-        Function::Where | Function::Padding(_) => false,
+        Function::Where | Function::Padding(_) | Function::Repeated | Function::TapsWithin => false,
     }
 }

@@ -43,9 +43,9 @@ impl GlslLimits {
 }
 
 /// A kernel's declarations and its entry point.
-pub(super) fn assemble(kernel: &Kernel, limits: GlslLimits, fields: &str, run: &str) -> (String, String) {
+pub(super) fn assemble(kernel: &Kernel, fields: &str, run: &str) -> (String, String) {
     let buffers = each_buffer(kernel, |index| match &kernel.buffers[index] {
-        buffer if buffer.bytes > limits.buffer_range => by_address(index, buffer),
+        buffer if buffer.is_beyond_range => by_address(index, buffer),
         buffer => bound(index, buffer),
     });
     let place = match kernel.words.len() * 4 <= PUSH_CONSTANT_BYTES {

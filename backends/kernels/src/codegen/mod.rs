@@ -13,8 +13,8 @@ mod types;
 
 use std::fmt::Display;
 
-use abreast_graph::DataType;
 use abreast_graph::ops::Binary;
+use abreast_graph::{DataType, Extent, Size};
 
 pub use self::dialect::Dialect;
 pub(crate) use self::formula::formula;
@@ -35,8 +35,8 @@ pub(crate) use source;
 pub(crate) struct Buffer {
     pub storage: StorageId,
     pub writes: bool,
-    /// The size of the storage, once the plan has filled it in.
-    pub bytes: usize,
+    /// Whether the storage is larger than a GLSL buffer can be. The plan fills it in.
+    pub is_beyond_range: bool,
     /// The sizes in bytes of its accesses, or-ed together.
     access_sizes: usize,
 }
@@ -56,8 +56,8 @@ pub(crate) struct Kernel {
     /// How many groups should fit on a multiprocessor, where that needs a limit on registers.
     pub resident_groups: Option<usize>,
     pub buffers: Vec<Buffer>,
-    /// The value of each of `params`.
-    pub words: Vec<u32>,
+    /// The value of each of `params`, in its low 32 bits.
+    pub words: Vec<Extent>,
     params: Vec<(&'static str, String)>,
     shared: Vec<SharedArray>,
     /// Where to report an index out of range, if it checks any.
@@ -104,29 +104,30 @@ impl Kernel {
     }
 
     /// Adds the parameter `p.name`, an `int`.
-    pub fn int(&mut self, name: &str, value: usize) {
-        self.param("int", name.into(), value as u32);
+    pub fn int(&mut self, name: &str, value: impl Size) {
+        self.param("int", name.into(), value.extent());
     }
 
     pub fn float(&mut self, name: &str, value: f32) {
-        self.param("float", name.into(), value.to_bits());
+        self.param("float", name.into(), bits_of(value));
     }
 
     /// Adds a parameter by which `DIVIDE` and `SPLIT` can divide.
-    pub fn divisor(&mut self, name: &str, value: usize) {
-        let (magic, shift) = magic_division(value as u32);
+    pub fn divisor(&mut self, name: &str, value: Extent) {
+        let magic = value.with(0, |value, _| Some(magic_division(value as u32).0.into()));
+        let shift = value.with(0, |value, _| Some(magic_division(value as u32).1.into()));
         self.int(name, value);
         self.param("int", format!("{name}_magic"), magic);
         self.param("int", format!("{name}_shift"), shift);
     }
 
-    fn param(&mut self, ty: &'static str, name: String, word: u32) {
+    fn param(&mut self, ty: &'static str, name: String, word: Extent) {
         self.params.push((ty, name));
         self.words.push(word);
     }
 
     /// Adds a parameter with no name of its own, and returns how to read it.
-    fn word(&mut self, ty: &'static str, word: u32) -> String {
+    fn word(&mut self, ty: &'static str, word: Extent) -> String {
         let name = format!("w{}", self.words.len());
         let text = format!("p.{name}");
         self.param(ty, name, word);
@@ -146,7 +147,7 @@ impl Kernel {
     /// The name of the binding for a storage, which is accessed `size` bytes at a time.
     pub fn buffer(&mut self, storage: StorageId, size: usize, writes: bool) -> String {
         let index = self.buffers.iter().position(|buffer| buffer.storage == storage).unwrap_or_else(|| {
-            self.buffers.push(Buffer { storage, writes: false, bytes: 0, access_sizes: 0 });
+            self.buffers.push(Buffer { storage, writes: false, is_beyond_range: false, access_sizes: 0 });
             self.buffers.len() - 1
         });
         self.buffers[index].writes |= writes;
@@ -205,6 +206,7 @@ impl Kernel {
             Function::Where => "Where".into(),
             Function::Cast(cast) => format!("{}{:?}", if cast.saturate { "Saturate" } else { "Cast" }, cast.to),
             Function::Padding(mode) => format!("{mode:?}"),
+            Function::Repeated | Function::TapsWithin => format!("{function:?}"),
         };
         let name = format!("{verb}_{dtype:?}");
         if !self.lacks(&name) {
@@ -230,6 +232,10 @@ impl Kernel {
         let wide = Compute::of(dtype).dtype();
         self.function(Function::Binary(binary), &[wide, wide], wide)
     }
+}
+
+fn bits_of(value: f32) -> Extent {
+    Extent::signed(value.to_bits().into())
 }
 
 /// `(magic, shift)` such that `n / divisor == ((n * magic >> 32) + n) >> shift` for all `n < 2^31`.

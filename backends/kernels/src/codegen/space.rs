@@ -1,18 +1,21 @@
 //! How a kernel's few flat indices cover an expression's axes.
 
+use abreast_graph::Extent;
+
 use crate::expr::{Address, Expr};
+use crate::extents::agree;
 
 /// Neighbouring axes that every address steps through evenly.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Run {
-    pub extent: usize,
+    pub extent: Extent,
     /// The innermost of them; `None` for an index that covers no axis.
     axis: Option<usize>,
 }
 
 impl Run {
-    pub fn stride(self, address: &Address) -> isize {
-        self.axis.map_or(0, |axis| address.strides[axis])
+    pub fn stride(self, address: &Address) -> Extent {
+        self.axis.map_or(Extent::ZERO, |axis| address.strides[axis])
     }
 }
 
@@ -37,25 +40,24 @@ impl Space {
         let shape = &expressions[0].shape;
         let runs_of = |axes: &&[usize]| {
             let mut runs: Vec<Run> = Vec::new();
-            for &axis in axes.iter().filter(|&&axis| shape[axis] > 1) {
+            for &axis in axes.iter().filter(|&&axis| !shape[axis].is_always(1)) {
                 let mut run = Run { extent: shape[axis], axis: Some(axis) };
                 let continues = |outer: &mut Run| {
                     let mut addresses = expressions.iter().flat_map(|expression| expression.addresses());
-                    addresses
-                        .all(|address| outer.stride(address) == run.stride(address).wrapping_mul(run.extent as isize))
+                    addresses.all(|address| agree(outer.stride(address), run.stride(address) * run.extent))
                 };
                 if let Some(outer) = runs.pop_if(continues) {
                     run.extent *= outer.extent;
                 }
                 runs.push(run);
             }
-            if runs.is_empty() { vec![Run { extent: 1, axis: None }] } else { runs }
+            if runs.is_empty() { vec![Run { extent: Extent::ONE, axis: None }] } else { runs }
         };
         Self { name, indices: indices.iter().map(runs_of).collect(), vector_index: 0, fixed_index: None, width: 1 }
     }
 
     /// How many values an index takes.
-    pub fn extent(&self, index: usize) -> usize {
+    pub fn extent(&self, index: usize) -> Extent {
         self.indices[index].iter().map(|run| run.extent).product()
     }
 
@@ -69,14 +71,14 @@ impl Space {
         self.main_stride(index, expression) == Some(1)
     }
 
-    /// How far an expression's main load moves as an index advances.
-    pub fn main_stride(&self, index: usize, expression: &Expr) -> Option<isize> {
-        expression.main_load().map(|(_, address)| self.innermost(index).stride(address))
+    /// How far an expression's main load moves as an index advances, if that is constant and not backward.
+    pub fn main_stride(&self, index: usize, expression: &Expr) -> Option<usize> {
+        expression.main_load().and_then(|(_, address)| self.innermost(index).stride(address).constant())
     }
 
     /// Whether vectors of this width along an index stay inside its innermost run.
     pub fn allows(&self, index: usize, width: usize) -> bool {
-        self.innermost(index).extent.is_multiple_of(width)
+        self.innermost(index).extent.is_always_multiple_of(width)
     }
 
     /// Lays vectors along an index: of `width` elements if it allows that, else of four, else of one.

@@ -1,10 +1,11 @@
 //! Questions about expressions.
 
-use abreast_graph::DataType;
 use abreast_graph::ops::{Binary, Unary};
+use abreast_graph::{DataType, Extent, Strided};
 
 use super::{Address, Expr, Function, Kind, TermId};
 use crate::View;
+use crate::extents::magnitude;
 use crate::view::{channels_last, row_major};
 
 /// Buffers that one expression may read. With a kernel's own, they fit every API's limit on bindings.
@@ -17,7 +18,7 @@ impl Expr {
         self.terms[self.root].dtype
     }
 
-    pub fn elements(&self) -> usize {
+    pub fn elements(&self) -> Extent {
         self.shape.iter().product()
     }
 
@@ -29,16 +30,22 @@ impl Expr {
         self.terms.iter().map(|term| &term.kind)
     }
 
+    /// An address as a view, but for its lookups.
+    pub(super) fn layout(&self, address: &Address) -> Strided<Extent> {
+        Strided { offset: address.offset, shape: self.shape.clone(), strides: address.strides.clone() }
+    }
+
+    /// Whether the index along `axis` enters any address.
+    pub fn varies_along(&self, axis: usize) -> bool {
+        self.addresses().any(|address| !address.strides[axis].is_always(0))
+    }
+
     /// The view that one term is, if it only loads.
     pub fn view_at(&self, term: TermId) -> Option<View> {
         match &self.terms[term].kind {
-            Kind::Load(storage, address) if address.lookups.is_empty() => Some(View {
-                storage: *storage,
-                dtype: self.terms[term].dtype,
-                offset: address.offset,
-                shape: self.shape.clone(),
-                strides: address.strides.clone(),
-            }),
+            Kind::Load(storage, address) if address.lookups.is_empty() => {
+                Some(View { storage: *storage, dtype: self.terms[term].dtype, layout: self.layout(address) })
+            }
             _ => None,
         }
     }
@@ -120,9 +127,11 @@ impl Expr {
 
     /// The load that reads the most elements.
     pub fn main_load(&self) -> Option<(DataType, &Address)> {
-        let footprint = |address: &Address| -> usize {
-            let counts = |axis: &usize| address.strides[*axis] != 0 || !address.lookups.is_empty();
-            (0..self.shape.len()).filter(counts).fold(1, |count, axis| count.saturating_mul(self.shape[axis]))
+        let footprint = |address: &Address| -> u64 {
+            let counts = |axis: &usize| !address.strides[*axis].is_always(0) || !address.lookups.is_empty();
+            (0..self.shape.len())
+                .filter(counts)
+                .fold(1, |count, axis| count.saturating_mul(magnitude(self.shape[axis])))
         };
         let loads = self.terms.iter().filter_map(|term| match &term.kind {
             Kind::Load(_, address) => Some((term.dtype, address)),
@@ -133,7 +142,8 @@ impl Expr {
 
     /// Whether the main load reads neighbouring elements along `axis`.
     pub fn is_contiguous_along(&self, axis: usize) -> bool {
-        self.shape[axis] > 1 && self.main_load().is_some_and(|(_, address)| address.strides[axis].abs() == 1)
+        let is_unit = |stride: Extent| stride.is_always(1) || stride.is_always(Extent::signed(-1));
+        !self.shape[axis].is_always(1) && self.main_load().is_some_and(|(_, address)| is_unit(address.strides[axis]))
     }
 
     /// The layout in which to store it: channels-last if it is read so, else row-major.

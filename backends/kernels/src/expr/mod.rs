@@ -7,30 +7,40 @@ mod inspect;
 mod transform;
 
 use abreast_graph::ops::{Binary, Cast, PadMode, Unary};
-use abreast_graph::{DataType, NodeId};
+use abreast_graph::{DataType, Extent, NodeId};
 
+use crate::extents::{Number, are_always, magnitude};
 use crate::{StorageId, View};
 
 /// A term's position in [`Expr::terms`].
 pub(crate) type TermId = usize;
 
 /// `offset + Σ index[axis] * strides[axis] + Σ term * stride`.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 pub(crate) struct Address {
-    pub offset: isize,
-    pub strides: Vec<isize>,
+    pub offset: Extent,
+    pub strides: Vec<Extent>,
     /// Coordinates that are computed: `I32` terms, with their strides.
-    pub lookups: Vec<(TermId, isize)>,
+    pub lookups: Vec<(TermId, Number)>,
 }
 
 impl Address {
-    pub fn new(offset: isize, strides: Vec<isize>) -> Self {
+    pub fn new(offset: Extent, strides: Vec<Extent>) -> Self {
         Self { offset, strides, lookups: Vec::new() }
     }
 
     /// The index along `axis`, plus `offset`.
-    pub fn along(axis: usize, rank: usize, offset: isize) -> Self {
-        Self::new(offset, (0..rank).map(|other| isize::from(other == axis)).collect())
+    pub fn along(axis: usize, rank: usize, offset: Extent) -> Self {
+        Self::new(offset, (0..rank).map(|other| usize::from(other == axis).into()).collect())
+    }
+}
+
+/// Equal in every instance, so that comparing records no guard.
+impl PartialEq for Address {
+    fn eq(&self, other: &Self) -> bool {
+        self.offset.is_always(other.offset)
+            && are_always(&self.strides, &other.strides)
+            && self.lookups == other.lookups
     }
 }
 
@@ -43,12 +53,16 @@ pub(crate) enum Function {
     Cast(Cast),
     /// `(position, extent)`: the index that a position in the padding reads.
     Padding(PadMode),
+    /// `(position, factor)`: the index that a position reads, where each element is repeated `factor` times.
+    Repeated,
+    /// `(distance, dilation, taps)`: how many taps of a window lie less than `distance` from its start.
+    TapsWithin,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Kind {
     /// The bits of a number, in the type that kernels compute with.
-    Scalar(u64),
+    Scalar(Number),
     /// The result of the kernel whose epilogue this is.
     Argument,
     /// The address itself.
@@ -57,14 +71,14 @@ pub(crate) enum Kind {
     Apply(Function, Vec<TermId>),
     /// `inside` where every address is in `0..extent`, else `outside`. Only that one is evaluated.
     Branch {
-        ranges: Vec<(Address, usize)>,
+        ranges: Vec<(Address, Number)>,
         inside: TermId,
         outside: TermId,
     },
     /// An index that `node` was given, counted from the start. One out of range fails the run.
     Checked {
         index: TermId,
-        extent: usize,
+        extent: Number,
         node: NodeId,
     },
 }
@@ -77,18 +91,18 @@ pub(crate) struct Term {
 
 #[derive(Clone, Debug)]
 pub(crate) struct Expr {
-    pub shape: Vec<usize>,
+    pub shape: Vec<Extent>,
     /// No two are equal, and each refers only to earlier ones.
     pub terms: Vec<Term>,
     pub root: TermId,
 }
 
 impl Expr {
-    fn empty(shape: &[usize]) -> Self {
+    fn empty(shape: &[Extent]) -> Self {
         Self { shape: shape.to_vec(), terms: Vec::new(), root: 0 }
     }
 
-    fn leaf(shape: &[usize], dtype: DataType, kind: Kind) -> Self {
+    fn leaf(shape: &[Extent], dtype: DataType, kind: Kind) -> Self {
         Self::empty(shape).with_root(dtype, kind)
     }
 
@@ -96,11 +110,11 @@ impl Expr {
         Self::leaf(&view.shape, view.dtype, Kind::Load(view.storage, Address::new(view.offset, view.strides.clone())))
     }
 
-    pub fn argument(dtype: DataType, shape: &[usize]) -> Self {
+    pub fn argument(dtype: DataType, shape: &[Extent]) -> Self {
         Self::leaf(shape, dtype, Kind::Argument)
     }
 
-    pub fn position(shape: &[usize], address: Address) -> Self {
+    pub fn position(shape: &[Extent], address: Address) -> Self {
         Self::leaf(shape, DataType::I32, Kind::Position(address))
     }
 
@@ -108,31 +122,52 @@ impl Expr {
     pub fn number(dtype: DataType, value: f64) -> Self {
         match dtype.integer_range() {
             Some((least, greatest)) => Self::integer(dtype, (value as i128).clamp(least, greatest)),
-            None if dtype == DataType::F64 => Self::leaf(&[], dtype, Kind::Scalar(value.to_bits())),
-            None => Self::leaf(&[], dtype, Kind::Scalar((value as f32).to_bits().into())),
+            None if dtype == DataType::F64 => Self::scalar(dtype, Extent::signed(value.to_bits() as i64)),
+            None => Self::scalar(dtype, Extent::signed((value as f32).to_bits().into())),
         }
     }
 
     pub fn integer(dtype: DataType, value: i128) -> Self {
-        Self::leaf(&[], dtype, Kind::Scalar(value as u64))
+        Self::scalar(dtype, Extent::signed(value as i64))
+    }
+
+    /// An extent as a number with no axes. An integer type must be able to hold it.
+    pub fn extent(dtype: DataType, extent: Extent) -> Self {
+        let bits = match dtype {
+            DataType::F64 => extent.with(0, |extent, _| Some((extent as f64).to_bits() as i64)),
+            _ if dtype.is_float() => extent.with(0, |extent, _| Some((extent as f32).to_bits().into())),
+            _ => extent,
+        };
+        Self::scalar(dtype, bits)
+    }
+
+    fn scalar(dtype: DataType, bits: Extent) -> Self {
+        Self::leaf(&[], dtype, Kind::Scalar(Number(bits)))
     }
 
     /// Applies a function to operands that broadcast together.
     pub fn apply(function: Function, operands: &[&Self]) -> Self {
-        let mut shape = vec![1; operands.iter().map(|operand| operand.shape.len()).max().unwrap_or(0)];
+        let mut shape = vec![Extent::ONE; operands.iter().map(|operand| operand.shape.len()).max().unwrap_or(0)];
         for operand in operands {
             for (extent, &own) in shape.iter_mut().rev().zip(operand.shape.iter().rev()) {
-                *extent = own.max(*extent);
+                if extent.is_always(1) || magnitude(own) > magnitude(*extent) {
+                    *extent = own;
+                }
             }
         }
+        Self::apply_in(&shape, function, operands)
+    }
+
+    /// Applies a function to operands that broadcast to `shape`.
+    pub fn apply_in(shape: &[Extent], function: Function, operands: &[&Self]) -> Self {
         let dtype = match function {
             Function::Unary(Unary::IsNan) => DataType::Bool,
             Function::Binary(binary) if binary.is_comparison() => DataType::Bool,
             Function::Cast(cast) => cast.to,
             _ => operands[operands.len() - 1].dtype(),
         };
-        let mut result = Self::empty(&shape);
-        let terms = operands.iter().map(|operand| result.import(&operand.broadcast_to(&shape), |_| {})).collect();
+        let mut result = Self::empty(shape);
+        let terms = operands.iter().map(|operand| result.import(&operand.broadcast_to(shape), |_| {})).collect();
         result.with_root(dtype, Kind::Apply(function, terms))
     }
 
@@ -148,13 +183,13 @@ impl Expr {
     }
 
     /// These indices as `I32`, counted from the start of an axis of this extent.
-    pub fn checked(self, extent: usize, node: NodeId) -> Self {
+    pub fn checked(self, extent: Extent, node: NodeId) -> Self {
         let index = self.root;
-        self.with_root(DataType::I32, Kind::Checked { index, extent, node })
+        self.with_root(DataType::I32, Kind::Checked { index, extent: Number(extent), node })
     }
 
     /// `inside` where every address is in its range, else `outside`.
-    pub fn branch(ranges: Vec<(Address, usize)>, inside: &Self, outside: &Self) -> Self {
+    pub fn branch(ranges: Vec<(Address, Number)>, inside: &Self, outside: &Self) -> Self {
         let mut result = Self::empty(&inside.shape);
         let outside = result.import(&outside.broadcast_to(&inside.shape), |_| {});
         let (dtype, inside) = (inside.dtype(), result.import(inside, |_| {}));

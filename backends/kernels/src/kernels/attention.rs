@@ -32,7 +32,7 @@ pub(crate) fn attention_fits(target: &Target, depth: usize, width: usize) -> boo
 }
 
 pub(crate) fn attention(plan: &mut Plan, task: &Attention, epilogue: &Expr) {
-    let (depth, width) = (task.q.shape[3], task.v.shape[3]);
+    let (depth, width) = (task.q.shape[3].fix(), task.v.shape[3].fix());
     let chunk = chunk(&plan.target, depth, width).unwrap_or(32);
     let (batch, queries, keys) = (task.q.shape[0], task.q.shape[1], task.k.shape[1]);
     let heads = [task.k.shape[2], task.q.shape[2] / task.k.shape[2]];
@@ -58,7 +58,7 @@ pub(crate) fn attention(plan: &mut Plan, task: &Attention, epilogue: &Expr) {
     kernel.int("depth", depth);
     kernel.divisor("query_tiles", queries.div_ceil(tile_queries));
     kernel.float("scale", task.scale);
-    kernel.int("zero_nan_rows", task.zero_nan_rows.into());
+    kernel.int("zero_nan_rows", usize::from(task.zero_nan_rows));
     define_arithmetic(&mut kernel, DataType::F32);
     if !plan.target.cpu {
         add_tile(&mut kernel, DataType::F32, shared_elements(depth, chunk));

@@ -1,5 +1,6 @@
 //! Convolutions that filter each channel by itself.
 
+use abreast_graph::Extent;
 use abreast_graph::ops::Window;
 
 use super::team::Team;
@@ -48,22 +49,23 @@ impl Depthwise {
     /// A reduction has more threads, each with less to do, so it wins while its loads are few for the device.
     fn is_large(&self, target: &Target) -> bool {
         let taps: usize = self.window.kernel.iter().product();
-        self.threads().iter().product::<usize>() * taps >= 4 * Team::threads_to_fill(target)
+        (self.threads().iter().product::<Extent>() * taps).likely_reaches(4 * Team::threads_to_fill(target))
     }
 
     fn width(&self) -> usize {
-        if self.output.shape[1].is_multiple_of(WIDTH) { WIDTH } else { 1 }
+        if self.output.shape[1].is_always_multiple_of(WIDTH) { WIDTH } else { 1 }
     }
 
     /// The other length must save over an eighth, so that long rows all share one kernel.
     fn run_length(&self) -> usize {
         let [usual, other] = RUN_LENGTHS;
-        let covered = |length: usize| self.output.shape[3].next_multiple_of(length);
+        let Some(columns) = self.output.shape[3].constant() else { return usual };
+        let covered = |length: usize| columns.next_multiple_of(length);
         if covered(other) * 8 < covered(usual) * 7 { other } else { usual }
     }
 
     /// How many lie along each axis of the result.
-    fn threads(&self) -> [usize; 4] {
+    fn threads(&self) -> [Extent; 4] {
         let shape = &self.output.shape;
         [shape[0], shape[1] / self.width(), shape[2], shape[3].div_ceil(self.run_length())]
     }
@@ -82,7 +84,7 @@ impl Depthwise {
 
     pub fn launch(&self, plan: &mut Plan, label: &str, epilogue: &Expr) {
         let threads = self.threads();
-        let items: usize = threads.iter().product();
+        let items: Extent = threads.iter().product();
         let mut kernel = Kernel::new("depthwise", THREADS);
         self.define_window(&mut kernel);
         kernel.define("COLUMNS", self.run_length());

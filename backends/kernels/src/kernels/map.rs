@@ -6,8 +6,8 @@ use super::{GROUP_SIZE, vector_width};
 use crate::View;
 use crate::codegen::{Kernel, Space, source};
 use crate::expr::Expr;
+use crate::extents::{agree, extent_of, magnitude};
 use crate::plan::Plan;
-use crate::view::extent_of;
 
 /// Below this many elements a launch's latency decides, and one kernel should serve every size.
 const SMALL: usize = 4096;
@@ -16,9 +16,9 @@ const SMALL: usize = 4096;
 const SIDE: usize = 32;
 
 pub(crate) fn map(plan: &mut Plan, expr: &Expr, output: &View) {
-    let mut order: Vec<usize> = (0..output.shape.len()).filter(|&axis| output.shape[axis] > 1).collect();
-    order.sort_by_key(|&axis| Reverse(output.strides[axis].abs()));
-    let is_small = expr.elements() < SMALL;
+    let mut order: Vec<usize> = (0..output.shape.len()).filter(|&axis| !output.shape[axis].is_always(1)).collect();
+    order.sort_by_key(|&axis| Reverse(magnitude(output.strides[axis])));
+    let is_small = expr.elements().constant().is_some_and(|elements| elements < SMALL);
     if !is_small
         && !plan.target.cpu
         && let Some(axes) = transposed_axes(expr, &order)
@@ -45,14 +45,14 @@ pub(crate) fn map(plan: &mut Plan, expr: &Expr, output: &View) {
 /// if the last two differ and are long enough to fill half a tile.
 fn transposed_axes<'a>(expr: &Expr, order: &'a [usize]) -> Option<[&'a [usize]; 3]> {
     let (_, main) = expr.main_load()?;
-    let end = order.iter().rposition(|&axis| main.strides[axis] == 1)? + 1;
+    let end = order.iter().rposition(|&axis| main.strides[axis].is_always(1))? + 1;
     let mut start = end - 1;
-    while start > 0 && main.strides[order[start - 1]] == extent_of(&expr.shape, &order[start..end]) as isize {
+    while start > 0 && agree(main.strides[order[start - 1]], extent_of(&expr.shape, &order[start..end])) {
         start -= 1;
     }
     let (read, written) = (&order[start..end], &order[end..]);
-    let is_worthwhile = [read, written].iter().all(|axes| extent_of(&expr.shape, axes) >= SIDE / 2)
-        && written.last().is_some_and(|&axis| main.strides[axis] != 0);
+    let is_worthwhile = written.last().is_some_and(|&axis| !main.strides[axis].is_always(0))
+        && [read, written].iter().all(|axes| extent_of(&expr.shape, axes).likely_reaches(SIDE / 2));
     is_worthwhile.then_some([&order[..start], read, written])
 }
 

@@ -1,9 +1,10 @@
 //! The tiled matrix product.
 
-use abreast_graph::DataType;
+use abreast_graph::{DataType, Extent};
 
 use crate::codegen::{Compute, Kernel, Space, source};
 use crate::expr::Expr;
+use crate::extents::extent_of;
 use crate::plan::Plan;
 use crate::{Target, View};
 
@@ -79,14 +80,14 @@ pub(crate) fn matmul(plan: &mut Plan, label: &str, a: &Matrices, b: &Matrices, r
     let mut space = Space::new("result", &result.axes.each_ref().map(Vec::as_slice), &[&result.expr, &stored]);
     space.vectorize(2, 4);
     let [batch, rows, columns] = [0, 1, 2].map(|index| space.extent(index));
-    let depth = crate::view::extent_of(&a.expr.shape, &a.axes[2]);
+    let depth = extent_of(&a.expr.shape, &a.axes[2]);
     if plan.target.cpu {
         let (mut kernel, tiles) = direct(a, &in_panels(plan, b), [batch, rows, columns, depth]);
         add_output(&mut kernel, &space, 4, &result.expr, output);
         kernel.include(source!("matmul_direct"), &[]);
         return plan.launch(result.expr.label(label), kernel, tiles);
     }
-    let tiling = Tiling::choose(&plan.target, Compute::of(dtype), [batch, rows, columns, depth]);
+    let tiling = Tiling::choose(&plan.target, Compute::of(dtype), [batch, rows, columns, depth].map(Extent::estimate));
     let (tiles_m, tiles_n) = (rows.div_ceil(tiling.tile[0]), columns.div_ceil(tiling.tile[1]));
 
     let mut kernel = Kernel::new("matmul", tiling.threads());
@@ -116,7 +117,7 @@ fn in_panels(plan: &mut Plan, b: &Matrices) -> Matrices {
     let (Some(view), &[axis]) = (b.expr.as_view().filter(|view| plan.weight(view).is_some()), &columns[..]) else {
         return Matrices { expr: b.expr.clone(), axes: b.axes.clone() };
     };
-    let width = if view.shape[axis].is_multiple_of(DIRECT_TILE[1]) { DIRECT_TILE[1] } else { view.shape[axis] };
+    let width = if view.shape[axis].is_multiple_of(DIRECT_TILE[1]) { DIRECT_TILE[1].into() } else { view.shape[axis] };
     let renumbered = |axes: Vec<usize>| axes.into_iter().map(|other| other + usize::from(other > axis)).collect();
     let (batch, depth): (Vec<_>, Vec<_>) = (renumbered(batch), renumbered(depth));
     let order = [&batch[..], &[axis], &depth, &[axis + 1]].concat();
@@ -125,7 +126,7 @@ fn in_panels(plan: &mut Plan, b: &Matrices) -> Matrices {
 }
 
 /// Starts the kernel for a CPU, and counts its groups. Each is one thread, which is the quickest to compile.
-fn direct(a: &Matrices, b: &Matrices, [batch, rows, columns, depth]: [usize; 4]) -> (Kernel, usize) {
+fn direct(a: &Matrices, b: &Matrices, [batch, rows, columns, depth]: [Extent; 4]) -> (Kernel, Extent) {
     let (tiles_m, tiles_n) = (rows.div_ceil(DIRECT_TILE[0]), columns.div_ceil(DIRECT_TILE[1]));
     let mut kernel = Kernel::new("matmul_direct", 1);
     kernel.define("EACH_M", DIRECT_TILE[0]);

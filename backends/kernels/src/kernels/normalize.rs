@@ -6,6 +6,7 @@ use super::team::Team;
 use super::{GROUP_SIZE, Rows, define_combine, vector_width};
 use crate::codegen::{Space, source};
 use crate::expr::Expr;
+use crate::extents::stays_within;
 use crate::plan::Plan;
 use crate::{Target, View};
 
@@ -62,18 +63,18 @@ fn choose(target: &Target, space: &Space, across: bool, length_varies: bool) -> 
         return (Team::choose(target, space.extent(0), vectors, across), 0);
     }
     let most = (MAX_HELD / space.width()).min(MAX_ITEMS);
-    let lanes = match vectors {
-        ..=8 => Some(4),
-        _ => [32, 128, GROUP_SIZE].into_iter().find(|lanes| lanes * most >= vectors),
+    let lanes = match vectors.constant() {
+        Some(..=8) => Some(4),
+        _ => [32, 128, GROUP_SIZE].into_iter().find(|lanes| stays_within(vectors, lanes * most)),
     };
     let Some(lanes) = lanes else {
         let widest = 1 << target.max_group_size.min(4 * GROUP_SIZE).ilog2();
         return (Team { lanes: widest, across: false }, 0);
     };
-    let held = match vectors.div_ceil(lanes) {
-        ..=2 if length_varies => 2,
-        _ if length_varies => most,
-        held => held,
+    let held = match vectors.div_ceil(lanes).constant() {
+        Some(..=2) if length_varies => 2,
+        Some(held) if !length_varies => held,
+        _ => most,
     };
     (Team { lanes, across: false }, held)
 }

@@ -1,7 +1,7 @@
 //! Finding where the extreme elements of each row are.
 
-use abreast_graph::DataType;
 use abreast_graph::ops::{ArgReduce, Binary, TopK};
+use abreast_graph::{DataType, Extent};
 
 use super::team::Team;
 use super::{GROUP_SIZE, Rows, define_combine};
@@ -11,7 +11,7 @@ use crate::expr::Expr;
 use crate::plan::Plan;
 
 /// Adds `source` and `store`, which both take a row and a column.
-fn add_rows(kernel: &mut Kernel, rows: &Rows, output: &View) -> usize {
+fn add_rows(kernel: &mut Kernel, rows: &Rows, output: &View) -> Extent {
     let indices = [&rows.kept[..], &rows.reduced];
     let space = Space::new("source", &indices, &[&rows.source]);
     kernel.define("IS_NAN(x)", if rows.source.dtype().is_float() { "isnan(x)" } else { "false" });
@@ -31,7 +31,7 @@ pub(crate) fn arg_reduce(plan: &mut Plan, op: &ArgReduce, rows: &Rows, output: &
     built.add_reduction("join_values", "combine", dtype, 1);
     built.add_reduction("join_columns", &least, DataType::I32, 1);
     let mut kernel = built.kernel;
-    kernel.int("last", op.last.into());
+    kernel.int("last", usize::from(op.last));
     let count = add_rows(&mut kernel, rows, output);
     kernel.include(source!("arg_reduce"), &[]);
     plan.launch(rows.source.label("arg_reduce"), kernel, team.groups(count));
@@ -41,7 +41,7 @@ pub(crate) fn top_k(plan: &mut Plan, op: &TopK, rows: &Rows, output: &View) {
     let mut kernel = Kernel::new("top_k", GROUP_SIZE);
     kernel.define_type("VALUE", rows.source.dtype());
     kernel.int("count", op.count);
-    kernel.int("greatest", op.greatest.into());
+    kernel.int("greatest", usize::from(op.greatest));
     add_rows(&mut kernel, rows, output);
     kernel.include(source!("top_k"), &[]);
     plan.launch("top_k".into(), kernel, rows.source.elements().div_ceil(GROUP_SIZE));

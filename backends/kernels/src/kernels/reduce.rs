@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 
+use abreast_graph::Extent;
 use abreast_graph::ops::Binary;
 
 use super::team::Team;
@@ -9,14 +10,17 @@ use super::{define_combine, vector_width};
 use crate::View;
 use crate::codegen::{Compute, Space, source};
 use crate::expr::Expr;
+use crate::extents::{extent_of, magnitude, stays_within};
 use crate::plan::Plan;
-use crate::view::extent_of;
 
 /// The most taps of a window that a thread takes in one unrolled loop.
 const MAX_UNROLLED: usize = 49;
 
 /// The most loads that one thread adds up, which bounds the rounding error of a long sum.
 const MAX_CHAIN: usize = 1024;
+
+/// A somewhat longer sum is not worth a second launch.
+const LONGEST_CHAIN: usize = 4 * MAX_CHAIN;
 
 /// An expression seen as rows and columns.
 pub(crate) struct Rows {
@@ -48,7 +52,7 @@ impl Rows {
         contiguous(&self.kept) && !contiguous(&self.reduced)
     }
 
-    pub(super) fn columns(&self) -> usize {
+    pub(super) fn columns(&self) -> Extent {
         extent_of(&self.source.shape, &self.reduced)
     }
 }
@@ -57,10 +61,10 @@ pub(crate) fn reduce(plan: &mut Plan, label: &str, binary: Binary, rows: &Rows, 
     let Rows { source, kept, .. } = rows;
     let mut reduced = rows.reduced.clone();
     if let Some((_, main)) = source.main_load() {
-        reduced.sort_by_key(|&axis| Reverse(main.strides[axis].abs()));
+        reduced.sort_by_key(|&axis| Reverse(magnitude(main.strides[axis])));
     }
     let columns = rows.columns();
-    let unrolled = rows.is_window && columns <= MAX_UNROLLED;
+    let unrolled = rows.is_window && columns.constant().is_some_and(|columns| columns <= MAX_UNROLLED);
     let across = unrolled || rows.lies_across();
 
     let mut space = Space::new("source", &[kept, &reduced], &[source]);
@@ -79,13 +83,14 @@ pub(crate) fn reduce(plan: &mut Plan, label: &str, binary: Binary, rows: &Rows, 
     let (row_width, column_width) = if across { (space.width(), 1) } else { (1, space.width()) };
     let (row_vectors, items) = (space.extent(0) / row_width, columns / column_width);
     let team = if unrolled { Team::ALONE } else { Team::choose(&plan.target, row_vectors, items, across) };
-    let chunks = if unrolled { 1 } else { chunk_count(plan, row_vectors * team.lanes, items.div_ceil(team.lanes)) };
+    let chunks =
+        if unrolled { Extent::ONE } else { chunk_count(plan, row_vectors * team.lanes, items.div_ceil(team.lanes)) };
     let chunk_length = items.div_ceil(chunks).next_multiple_of(team.lanes) * column_width;
-    let chunks = columns.div_ceil(chunk_length);
+    let chunks = if chunks.is_always(1) { chunks } else { columns.div_ceil(chunk_length) };
 
     // With several chunks, this launch stores their totals along one more axis.
     let chunk_axis = [output.shape.len()];
-    let partials = (chunks > 1).then(|| {
+    let partials = (!chunks.is_always(1)).then(|| {
         let others = (0..output.shape.len()).filter(|axis| !kept.contains(axis));
         let order: Vec<usize> = chunk_axis.into_iter().chain(others).chain(kept.iter().copied()).collect();
         let view = plan.scratch(Compute::of(source.dtype()).dtype(), &[&output.shape[..], &[chunks]].concat(), &order);
@@ -105,7 +110,7 @@ pub(crate) fn reduce(plan: &mut Plan, label: &str, binary: Binary, rows: &Rows, 
     kernel.define("ROW_WIDTH", row_width);
     kernel.define("COLUMN_WIDTH", column_width);
     if unrolled {
-        kernel.define("COLUMNS", columns);
+        kernel.define("COLUMNS", columns.fix());
     }
     kernel.define_type("RESULT", stored.dtype);
     kernel.divisor("row_vectors", row_vectors);
@@ -125,9 +130,16 @@ pub(crate) fn reduce(plan: &mut Plan, label: &str, binary: Binary, rows: &Rows, 
 }
 
 /// Into how many chunks to cut the rows, if `threads` would otherwise each make `loads` loads.
-fn chunk_count(plan: &Plan, threads: usize, loads: usize) -> usize {
+fn chunk_count(plan: &Plan, threads: Extent, loads: Extent) -> Extent {
     // A second launch takes as long as a few dozen dependent loads.
-    let to_fill = if loads > 64 { (Team::threads_to_fill(&plan.target) / threads).min(loads / 8) } else { 1 };
-    let for_accuracy = if loads > 4 * MAX_CHAIN { loads.div_ceil(MAX_CHAIN) } else { 1 };
+    let worthwhile = loads.with(0, |loads, _| Some(if loads > 64 { loads / 8 } else { 1 }));
+    let to_fill = (Extent::from(Team::threads_to_fill(&plan.target)) / threads).min(worthwhile);
+    if !to_fill.likely_reaches(2) && stays_within(loads, LONGEST_CHAIN) {
+        return Extent::ONE;
+    }
+    let for_accuracy = loads.with(0, |loads, _| {
+        let loads = loads as usize;
+        Some(if loads > LONGEST_CHAIN { loads.div_ceil(MAX_CHAIN) as i64 } else { 1 })
+    });
     to_fill.max(for_accuracy)
 }

@@ -2,20 +2,23 @@
 
 use abreast_graph::ops::{Binary, Cumulative};
 
-use super::team::Team;
+use super::team::{CPU_ROW, Team};
 use super::{Rows, define_combine};
 use crate::View;
 use crate::codegen::{Space, source};
 use crate::expr::Expr;
 use crate::plan::Plan;
 
+/// A team reads each row twice, so one of up to this length is quicker alone.
+const SHORT_ROW: usize = 256;
+
 /// Runs forward along `rows`: the caller has reversed both views if `op` asks for that.
 pub(crate) fn scan(plan: &mut Plan, op: &Cumulative, rows: &Rows, output: &View) {
     let space = Space::new("item", &[&rows.kept, &rows.reduced], &[&rows.source, &Expr::load(output)]);
-    // A team reads each row twice, so a short one is quicker alone.
-    let team = match rows.columns() {
-        ..=256 => Team::ALONE,
-        columns => Team::choose(&plan.target, space.extent(0), columns, rows.lies_across()),
+    let columns = rows.columns();
+    let team = match !columns.likely_reaches(SHORT_ROW + 1) && columns <= CPU_ROW {
+        true => Team::ALONE,
+        false => Team::choose(&plan.target, space.extent(0), columns, rows.lies_across()),
     };
     let mut kernel = team.kernel("scan", &plan.target, output.dtype).kernel;
     define_combine(&mut kernel, if op.product { Binary::Mul } else { Binary::Add }, output.dtype);
@@ -25,7 +28,7 @@ pub(crate) fn scan(plan: &mut Plan, op: &Cumulative, rows: &Rows, output: &View)
     kernel.int("rows", space.extent(0));
     kernel.int("columns", space.extent(1));
     kernel.int("chunk_length", space.extent(1).div_ceil(team.lanes));
-    kernel.int("exclusive", op.exclusive.into());
+    kernel.int("exclusive", usize::from(op.exclusive));
     kernel.reader("source", &space, &rows.source);
     kernel.writer("store", &space, output);
     kernel.include(source!("scan"), &[]);

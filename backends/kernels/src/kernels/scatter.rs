@@ -7,6 +7,7 @@ use super::{GROUP_SIZE, Rows, define_combine};
 use crate::View;
 use crate::codegen::{Kernel, Space, source};
 use crate::expr::Expr;
+use crate::extents::stays_within;
 use crate::plan::Plan;
 
 /// Up to this many replacements in a row, applying them in order is quicker than two more launches.
@@ -14,10 +15,10 @@ const SHORT_ROW: usize = 32;
 
 /// Updates the dense `output` at the positions that `targets` gives. `combine` is `None` to replace.
 pub(crate) fn scatter(plan: &mut Plan, combine: Option<Binary>, targets: &Rows, updates: &Expr, output: &View) {
-    let flat = View { shape: vec![output.elements()], strides: vec![1], ..output.clone() };
+    let flat = output.as_row_major(&[output.elements()]);
     let claims = plan.scratch(DataType::U32, &flat.shape, &[0]);
-    let fits = flat.elements() * 4 <= plan.target.max_binding_bytes;
-    let in_order = combine.is_some() || targets.columns() <= SHORT_ROW || !fits;
+    let fits = || flat.elements() * 4 <= plan.target.max_binding_bytes;
+    let in_order = combine.is_some() || stays_within(targets.columns(), SHORT_ROW) || !fits();
     let space = Space::new("item", &[&targets.kept, &targets.reduced], &[&targets.source, updates]);
     let current = Expr::load(&flat);
     let elements = Space::new("element", &[&[0]], &[&current]);

@@ -1,16 +1,20 @@
 //! How many threads share a row, and how they combine their results.
 
-use abreast_graph::DataType;
+use abreast_graph::{DataType, Extent};
 
 use super::GROUP_SIZE;
 use crate::Target;
 use crate::codegen::{Compute, Kernel, source};
+use crate::extents::stays_within;
+
+/// The lanes of a team on a CPU, for a row that is too long for one.
+const CPU_LANES: usize = 32;
 
 /// Threads that keep one multiprocessor busy.
 const THREADS_A_UNIT: usize = 1024;
 
 /// On a CPU, the longest row that one thread takes alone. Longer sums would lose accuracy.
-const CPU_ROW: usize = 4096;
+pub(super) const CPU_ROW: usize = 4096;
 
 #[derive(Clone, Copy)]
 pub(super) struct Team {
@@ -29,17 +33,18 @@ impl Team {
     }
 
     /// A team for `rows` rows of `items` loads each.
-    pub fn choose(target: &Target, rows: usize, items: usize, across: bool) -> Self {
-        let fills = |lanes: usize| rows * lanes * 4 >= Self::threads_to_fill(target);
+    pub fn choose(target: &Target, rows: Extent, items: Extent, across: bool) -> Self {
+        let fills = |lanes: usize| (rows * lanes * 4).likely_reaches(Self::threads_to_fill(target));
+        let is_at_most = |count: usize| !items.likely_reaches(count + 1);
         let lanes = match across {
-            _ if target.cpu && items <= CPU_ROW => 1,
-            _ if target.cpu => 32,
-            true if items < 16 || fills(1) => 1,
-            true if items < 32 || fills(8) => 8,
+            _ if target.cpu && stays_within(items, CPU_ROW) => 1,
+            _ if target.cpu => CPU_LANES,
+            true if is_at_most(15) || fills(1) => 1,
+            true if is_at_most(31) || fills(8) => 8,
             true => 32,
-            false if items <= 2 => 1,
-            false if items <= 16 => 4,
-            false if items <= 512 || (fills(32) && items <= 8192) => 32,
+            false if is_at_most(2) => 1,
+            false if is_at_most(16) => 4,
+            false if is_at_most(512) || (fills(32) && is_at_most(8192)) => 32,
             false => GROUP_SIZE,
         };
         Self { lanes, across: across && lanes > 1 }
@@ -50,7 +55,7 @@ impl Team {
         if self.across { GROUP_SIZE } else { self.lanes.max(GROUP_SIZE / 2) }
     }
 
-    pub fn groups(self, teams: usize) -> usize {
+    pub fn groups(self, teams: Extent) -> Extent {
         teams.div_ceil(self.group_size() / self.lanes)
     }
 
@@ -77,8 +82,14 @@ impl Team {
 }
 
 /// The most elements that one thread takes from a row of `items`, however many rows there are.
-pub(crate) fn steps_of_a_lane(target: &Target, items: usize) -> usize {
-    items.div_ceil(Team::choose(target, Team::threads_to_fill(target), items, true).lanes)
+pub(crate) fn steps_of_a_lane(target: &Target, items: Extent) -> Extent {
+    if !target.cpu {
+        return items;
+    }
+    items.with(0, |items, _| {
+        let items = items as usize;
+        Some(if items <= CPU_ROW { items } else { items.div_ceil(CPU_LANES) } as i64)
+    })
 }
 
 pub(super) struct TeamKernel {

@@ -1,6 +1,6 @@
 //! Attention, on views of the projections around it.
 
-use abreast_graph::{Node, ValueId, ops};
+use abreast_graph::{Extent, Node, ValueId, ops};
 use abreast_hal::Result;
 
 use super::handover::{Handover, offer};
@@ -26,7 +26,7 @@ impl Lowering<'_> {
         let scores = [q.shape[0], q.shape[2], q.shape[1], k.shape[1]];
         let mask = node.inputs.get(3).map(|&mask| self.view(mask)).transpose()?;
         let mask = mask.map(|mask| self.plan.forward(&mask).broadcast_to(&scores));
-        let (ty, ops::Attention { scale, zero_nan_rows }) = (self.graph.ty(node.output), *op);
+        let (ty, ops::Attention { scale, zero_nan_rows }) = (self.graph.symbolic_ty(node.output), *op);
         let task = move |output| Attention {
             q: q.clone(),
             k: k.clone(),
@@ -51,7 +51,11 @@ impl Lowering<'_> {
     /// A view whose features are contiguous.
     fn heads(&mut self, id: ValueId) -> Result<View> {
         let view = self.view(id)?;
-        Ok(if view.strides[3] == 1 { self.plan.forward(&view) } else { self.plan.arrange(&view, &row_major(4)) })
+        Ok(if view.strides[3].is_always(1) {
+            self.plan.forward(&view)
+        } else {
+            self.plan.arrange(&view, &row_major(4))
+        })
     }
 }
 
@@ -60,17 +64,19 @@ fn offer_padded(plan: &mut Plan, task: &Attention, epilogue: &Expr) -> Result<bo
     let (dtype, order) = (task.q.dtype, row_major(4));
     let missing = |view: &View| view.shape[3].next_multiple_of(VECTOR_BYTES / dtype.size()) - view.shape[3];
     let (queries, keys) = (task.q.shape[1], task.k.shape[1]);
-    let scores = (task.q.elements() / task.q.shape[3]).saturating_mul(keys);
-    if missing(&task.q) + missing(&task.v) == 0 || scores < MANY_SCORES || queries.min(keys) < MANY_TOKENS {
+    let scores = task.q.elements() / task.q.shape[3] * keys;
+    let pays = || scores.likely_reaches(MANY_SCORES) && queries.min(keys).likely_reaches(MANY_TOKENS);
+    if missing(&task.q) + missing(&task.v) == 0 || !pays() {
         return Ok(false);
     }
-    let [q, k, v] =
-        [&task.q, &task.k, &task.v].map(|view| plan.arrange_padded(view, &order, &[0; 4], &[0, 0, 0, missing(view)]));
+    let none = Extent::ZERO;
+    let [q, k, v] = [&task.q, &task.k, &task.v]
+        .map(|view| plan.arrange_padded(view, &order, &[none; 4], &[none, none, none, missing(view)]));
     let output = plan.scratch(dtype, &[&q.shape[..3], &v.shape[3..]].concat(), &order);
     if ![&q, &k, &v, &output].iter().all(|view| size_fits(&plan.target, dtype, view.elements())) {
         return Ok(false);
     }
-    let result = Expr::load(&output.narrowed(3, 0, task.v.shape[3]));
+    let result = Expr::load(&output.narrowed(3, none, task.v.shape[3]));
     let taken = offer(plan, dtype, Some(Task::Attention(Attention { q, k, v, output, ..task.clone() })))?;
     if taken {
         kernels::map(plan, &epilogue.after(&result), &task.output);

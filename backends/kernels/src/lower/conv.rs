@@ -1,10 +1,10 @@
 //! Convolutions, with the channels last in memory.
 
 use abreast_graph::ops::{self, Binary, Window};
-use abreast_graph::{Node, ValueId};
+use abreast_graph::{Extent, Node, Strided, ValueId};
 use abreast_hal::Result;
 
-use super::handover::{Handover, as_matrices};
+use super::handover::Handover;
 use super::{Lowering, Value};
 use crate::expr::Expr;
 use crate::kernels::{self, Depthwise, Matrices, Rows};
@@ -18,7 +18,7 @@ const FEW_FILTERS: usize = 4;
 impl Lowering<'_> {
     pub(super) fn conv(&mut self, node: &Node, op: &ops::Conv) -> Result<Value> {
         let (x, weight) = (self.conv_input(node.inputs[0])?, self.view(node.inputs[1])?);
-        let shape = &self.graph.ty(node.output).shape;
+        let shape = self.graph.dims(node.output);
         let result = convolution(&mut self.plan, &x, &weight, &op.window, op.groups, shape);
         let bias = node.inputs.get(2).map(|&bias| self.view(bias)).transpose()?;
         Ok(match bias {
@@ -43,7 +43,7 @@ pub(super) fn convolution(
     weight: &View,
     window: &Window,
     groups: usize,
-    shape: &[usize],
+    shape: &[Extent],
 ) -> Value {
     let order = channels_last(shape.len());
     let is_in_place = x.as_view().is_some_and(|view| view.is_dense(&order));
@@ -66,7 +66,7 @@ fn tiles_the_input(window: &Window) -> bool {
 
 /// A tensor of one spatial axis as an image of one row. Any other stays as it is.
 fn planar(view: &View) -> View {
-    if view.shape.len() == 3 { view.split(2, &[1, view.shape[2]]) } else { view.clone() }
+    if view.shape.len() == 3 { view.split(2, &[Extent::ONE, view.shape[2]]) } else { view.clone() }
 }
 
 struct Convolution {
@@ -79,29 +79,30 @@ struct Convolution {
 
 impl Convolution {
     /// Where windows tile an input that must be copied anyway, the copy makes each window one pixel.
-    fn of_patches(plan: &mut Plan, x: &Expr, weight: &View, window: &Window, positions: &[usize]) -> Self {
-        let (axes, ones) = (positions.len(), vec![1; positions.len()]);
+    fn of_patches(plan: &mut Plan, x: &Expr, weight: &View, window: &Window, positions: &[Extent]) -> Self {
+        let (axes, ones) = (positions.len(), vec![Extent::ONE; positions.len()]);
         let patches = x.windows(window, positions, &Expr::number(x.dtype(), 0.0));
         let order: Vec<usize> = channels_last(2 + axes).into_iter().chain(2 + axes..2 + 2 * axes).collect();
         let patches = plan.defer(&patches, &order);
         let depth = weight.elements() / weight.shape[0];
         let shape = [&[x.shape[0], depth], positions].concat();
-        let input = View::dense(patches.storage, x.dtype(), &shape, &channels_last(2 + axes));
+        let input = patches.reinterpreted(&shape, &channels_last(2 + axes));
         let weight = plan.reshape(weight, &[&[weight.shape[0], depth], &ones[..]].concat());
-        Self { input: View { offset: patches.offset, ..input }, weight, window: Window::new(&ones), groups: 1 }
+        Self { input, weight, window: Window::new(&vec![1; axes]), groups: 1 }
     }
 
     fn task(&self, plan: &mut Plan, mut epilogue: Epilogue, output: View) -> Task {
         let weight = plan.forward(&self.weight);
         let (filters, depth) = (weight.shape[0], weight.shape[1]);
         if self.groups == 1 && self.window == Window::new(&vec![1; self.window.kernel.len()]) {
-            let pixels = output.elements() / filters;
-            let strides = vec![0, weight.strides[1], weight.strides[0]];
-            epilogue.residual = epilogue.residual.map(|residual| as_matrices(&residual, [1, pixels, filters]));
+            let pixels = output.shape[0] * output.shape[2..].iter().product::<Extent>();
+            let strides = vec![Extent::ZERO, weight.strides[1], weight.strides[0]];
+            epilogue.residual =
+                epilogue.residual.map(|residual| residual.as_row_major(&[Extent::ONE, pixels, filters]));
             return Task::MatMul(MatMul {
-                a: as_matrices(&self.input, [1, pixels, depth]),
-                b: View { shape: vec![1, depth, filters], strides, ..weight },
-                output: as_matrices(&output, [1, pixels, filters]),
+                a: self.input.as_row_major(&[Extent::ONE, pixels, depth]),
+                b: weight.with(Strided { offset: weight.offset, shape: vec![Extent::ONE, depth, filters], strides }),
+                output: output.as_row_major(&[Extent::ONE, pixels, filters]),
                 epilogue,
             });
         }
@@ -123,10 +124,11 @@ impl Convolution {
     /// The input and the weights, with zeros that make whole vectors of the channels if that costs no launch.
     fn operands(&self, plan: &mut Plan) -> (View, View) {
         let rank = self.input.shape.len();
-        let (none, mut added) = (vec![0; rank], vec![0; rank]);
+        let (none, mut added) = (vec![Extent::ZERO; rank], vec![Extent::ZERO; rank]);
         let is_free = plan.pending_copy(&self.input).is_some() && plan.weight(&self.weight).is_some();
-        if self.groups == 1 && is_free && self.input.shape[1] > 2 {
-            added[1] = self.input.shape[1].next_multiple_of(4) - self.input.shape[1];
+        let channels = self.weight.shape[1];
+        if self.groups == 1 && is_free && channels > 2 {
+            added[1] = channels.next_multiple_of(4) - channels;
         }
         let filters_last: Vec<usize> = (2..rank).chain([1, 0]).collect();
         let weight = plan.arrange_padded(&self.weight, &filters_last, &none, &added);
@@ -138,7 +140,7 @@ impl Convolution {
         let (axes, groups) = (self.window.kernel.len(), self.groups);
         let sizes: Vec<String> = self.window.kernel.iter().map(usize::to_string).collect();
         let label = format!("conv {}", sizes.join("x"));
-        if groups > 1 && weight.shape[..2] == [groups, 1] && axes <= 2 {
+        if groups > 1 && weight.shape[0].is_always(groups) && weight.shape[1].is_always(1) && axes <= 2 {
             let [input, weight, output] = [&input, &weight, output].map(planar);
             let depthwise = Depthwise { input, weight, output, window: self.window.planar() };
             if depthwise.suits(&plan.target) {
@@ -146,7 +148,7 @@ impl Convolution {
                 return depthwise.launch(plan, &label, epilogue);
             }
         }
-        let by_group = |extent: usize| [groups, extent / groups];
+        let by_group = |extent: Extent| [groups.into(), extent / groups];
         // `[N, group, channel, ...positions, ...taps]` and `[group, filter, channel, ...taps]`.
         let windows = Expr::load(&input).windows(&self.window, &output.shape[2..], &Expr::number(input.dtype, 0.0));
         let windows = windows.split(1, &by_group(input.shape[1]));
@@ -154,7 +156,7 @@ impl Convolution {
         let filters = by_group(output.shape[1]);
         let (epilogue, output) = (epilogue.split(1, &filters), output.split(1, &filters));
         let pixels: Vec<usize> = [0].into_iter().chain(3..3 + axes).collect();
-        if filters[1] > FEW_FILTERS {
+        if filters[1].likely_reaches(FEW_FILTERS + 1) {
             let taps_and_channel = |first: usize| (first..first + axes).chain([2]).collect();
             let a = Matrices { expr: windows, axes: [vec![1], pixels.clone(), taps_and_channel(3 + axes)] };
             let b = Matrices { expr: weights, axes: [vec![0], taps_and_channel(3), vec![1]] };

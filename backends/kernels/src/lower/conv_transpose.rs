@@ -5,8 +5,8 @@
 //! share one convolution, with a set of filters for each. No kernel is padded with zeros to make
 //! more of them alike, since zero times an infinity or a NaN would spoil results that never read it.
 
-use abreast_graph::Node;
 use abreast_graph::ops::{Binary, ConvTranspose, Slice, Window};
+use abreast_graph::{Extent, Node, extents};
 use abreast_hal::Result;
 
 use super::conv::convolution;
@@ -67,13 +67,15 @@ fn greatest_common_divisor(a: usize, b: usize) -> usize {
     if b == 0 { a } else { greatest_common_divisor(b, a % b) }
 }
 
-/// How many values of `q` each axis has: enough for the result, and for all that the taps reach from the input.
-pub(super) fn positions(window: &Window, input: &[usize], output: &[usize]) -> Vec<usize> {
+/// How many more values of `q` than input indices each axis has: enough for the result, and for all that the taps reach.
+pub(super) fn extra_positions(op: &ConvTranspose) -> Vec<usize> {
+    let window = &op.window;
     let along = |axis: usize| {
         let shift = Axis::new(window, axis).runs.iter().map(|run| run.shift).max().unwrap_or(0);
-        (window.pads_before[axis] + output[axis]).div_ceil(window.strides[axis]).max(input[axis] + shift)
+        let (stride, reach) = (window.strides[axis], window.span(axis).saturating_add(op.output_padding[axis]));
+        reach.saturating_sub(window.pads_after[axis] + stride).div_ceil(stride).max(shift)
     };
-    (0..input.len()).map(along).collect()
+    (0..window.kernel.len()).map(along).collect()
 }
 
 /// What the convolutions of all the phases share.
@@ -82,38 +84,42 @@ struct Problem {
     /// `[group, channel, filter, ...kernel]`.
     weight: View,
     axes: Vec<Axis>,
-    positions: Vec<usize>,
+    /// See [`extra_positions`].
+    extra: Vec<usize>,
+    /// How many values of `q` each axis has.
+    positions: Vec<Extent>,
 }
 
 impl Lowering<'_> {
     pub(super) fn conv_transpose(&mut self, node: &Node, op: &ConvTranspose) -> Result<Value> {
         let (mut x, weight) = (self.conv_input(node.inputs[0])?, self.view(node.inputs[1])?);
-        let (shape, strides) = (&self.graph.ty(node.output).shape, &op.window.strides);
+        let (shape, strides) = (self.graph.dims(node.output), &op.window.strides);
         let (rank, filters) = (strides.len(), shape[1] / op.groups);
         let axes: Vec<Axis> = (0..rank).map(|axis| Axis::new(&op.window, axis)).collect();
         if axes.iter().any(|axis| axis.runs.len() > 1) {
             // Several convolutions read it, and should share one copy.
             x = Expr::load(&self.plan.defer(&x, &channels_last(shape.len())));
         }
-        let positions = positions(&op.window, &x.shape[2..], &shape[2..]);
-        let weight = weight.split(0, &[op.groups, weight.shape[0] / op.groups]);
-        let phased = self.phases(&Problem { x, weight, axes, positions: positions.clone() }, &[])?;
+        let extra = extra_positions(op);
+        let positions: Vec<Extent> = x.shape[2..].iter().zip(&extra).map(|(&extent, &extra)| extent + extra).collect();
+        let weight = weight.split(0, &[op.groups.into(), weight.shape[0] / op.groups]);
+        let phased = self.phases(&Problem { x, weight, axes, extra, positions: positions.clone() }, &[])?;
 
         // From `[N, group, ...phase, filter, ...q]` to `[N, q, phase, q, phase, ..., group, filter]`.
         let interleaved = (0..rank).flat_map(|axis| [3 + rank + axis, 2 + axis]);
         let perm: Vec<usize> = [0].into_iter().chain(interleaved).chain([1, 2 + rank]).collect();
         let mut result = phased.transposed(&perm);
         if let Some(&bias) = node.inputs.get(2) {
-            result = result.binary(Binary::Add, &Expr::load(&self.view(bias)?).split(0, &[op.groups, filters]));
+            result = result.binary(Binary::Add, &Expr::load(&self.view(bias)?).split(0, &[op.groups.into(), filters]));
         }
-        let extents = positions.iter().zip(strides).map(|(positions, stride)| positions * stride);
-        let whole: Vec<usize> = [shape[0]].into_iter().chain(extents).chain([shape[1]]).collect();
+        let space = positions.iter().zip(strides).map(|(&positions, &stride)| positions * stride);
+        let whole: Vec<Extent> = [shape[0]].into_iter().chain(space).chain([shape[1]]).collect();
         let result = result.reshaped(&whole).unwrap_or_else(|| {
             let dense = self.plan.defer(&result, &row_major(perm.len()));
             Expr::load(&self.plan.reshape(&dense, &whole))
         });
         let channels_first: Vec<usize> = [0, rank + 1].into_iter().chain(1..=rank).collect();
-        let crop = Slice { starts: [&[0, 0], &op.window.pads_before[..]].concat(), ..Slice::whole(shape) };
+        let crop = Slice { starts: extents(&[&[0, 0], &op.window.pads_before[..]].concat()), ..Slice::whole(shape) };
         Ok(result.transposed(&channels_first).sliced(&crop).into())
     }
 
@@ -125,7 +131,7 @@ impl Lowering<'_> {
         let phase_axis = 2 + chosen.len();
         let zeros = |like: &Expr, count: usize| {
             let mut shape = like.shape.clone();
-            shape[phase_axis] = count;
+            shape[phase_axis] = count.into();
             (count > 0).then(|| Expr::number(like.dtype(), 0.0).broadcast_to(&shape))
         };
         let (mut parts, mut next) = (Vec::new(), 0);
@@ -142,27 +148,29 @@ impl Lowering<'_> {
 
     /// One convolution, for one run of phases on every axis.
     fn convolve_phases(&mut self, problem: &Problem, runs: &[Phases]) -> Result<Expr> {
-        let Problem { x, weight, axes, positions } = problem;
+        let Problem { x, weight, axes, extra, positions } = problem;
         let (groups, depth, filters) = (weight.shape[0], weight.shape[1], weight.shape[2]);
-        let counts: Vec<usize> = runs.iter().map(|run| run.count).collect();
+        let counts: Vec<Extent> = runs.iter().map(|run| run.count.into()).collect();
         let mut window = Window::new(&runs.iter().map(|run| run.taps).collect::<Vec<_>>());
         // `[group, channel, filter, ...phase, ...tap]`, with the taps from last to first.
         let mut taps = weight.clone();
         for (index, (run, axis)) in runs.iter().zip(axes).enumerate() {
-            taps = taps.narrowed(3 + index, run.first_tap, run.count);
-            taps.shape.push(run.taps);
-            taps.strides.push(weight.strides[3 + index] * axis.tap_step as isize);
+            taps = taps.narrowed(3 + index, run.first_tap.into(), run.count.into());
+            taps.shape.push(run.taps.into());
+            taps.strides.push(weight.strides[3 + index] * axis.tap_step);
             taps = taps.reversed(taps.shape.len() - 1);
             window.dilations[index] = axis.dilation;
             window.pads_before[index] = run.shift + (run.taps - 1) * axis.dilation;
-            window.pads_after[index] = positions[index] - x.shape[2 + index] - run.shift;
+            window.pads_after[index] = extra[index] - run.shift;
         }
         let rank = runs.len();
         let perm: Vec<usize> = [0].into_iter().chain(3..3 + rank).chain([2, 1]).chain(3 + rank..3 + 2 * rank).collect();
-        let all_filters = groups * counts.iter().product::<usize>() * filters;
-        let taps = self.plan.reshape(&taps.transposed(&perm), &[&[all_filters, depth], &window.kernel[..]].concat());
+        let all_filters = groups * counts.iter().product::<Extent>() * filters;
+        let taps =
+            self.plan.reshape(&taps.transposed(&perm), &[&[all_filters, depth], &extents(&window.kernel)[..]].concat());
         let shape = [&[x.shape[0], all_filters], &positions[..]].concat();
-        let result = convolution(&mut self.plan, x, &taps, &window, groups, &shape).compute(&mut self.plan, None)?;
+        let result =
+            convolution(&mut self.plan, x, &taps, &window, groups.fix(), &shape).compute(&mut self.plan, None)?;
         Ok(Expr::load(&result.split(1, &[&[groups], &counts[..], &[filters]].concat())))
     }
 }

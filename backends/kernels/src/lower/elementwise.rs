@@ -2,11 +2,12 @@
 
 use std::rc::Rc;
 
-use abreast_graph::{Graph, Node, Op, ValueId};
+use abreast_graph::{Extent, Graph, Node, Op, ValueId};
 use abreast_hal::Result;
 
 use super::{Lowering, Value};
 use crate::expr::{Expr, Function};
+use crate::extents::{agree, shapes_agree};
 
 /// Up to this many results, evaluating a costly operand for each takes less time than a launch.
 const FEW: usize = 1 << 16;
@@ -19,7 +20,7 @@ pub(super) fn find_enclosed(graph: &Graph) -> Vec<bool> {
         let consumers = graph.consumers(node.output);
         let continues = |&consumer: &usize| {
             matches!(graph[consumer].op, Op::Unary(_) | Op::Binary(_) | Op::Where(_) | Op::Cast(_))
-                && graph.ty(graph[consumer].output).shape == graph.ty(node.output).shape
+                && shapes_agree(graph.dims(graph[consumer].output), graph.dims(node.output))
                 && ends[consumer] == ends[consumers[0]]
         };
         if !graph.is_output(node.output) && !consumers.is_empty() && consumers.iter().all(continues) {
@@ -31,24 +32,24 @@ pub(super) fn find_enclosed(graph: &Graph) -> Vec<bool> {
 
 impl Lowering<'_> {
     /// A value as an expression that is about to be broadcast to `shape`.
-    pub(super) fn repeated(&mut self, id: ValueId, shape: &[usize]) -> Result<Expr> {
+    pub(super) fn repeated(&mut self, id: ValueId, shape: &[Extent]) -> Result<Expr> {
         let expr = self.expr(id)?;
-        let count: usize = shape.iter().product();
-        match expr.is_cheap() || count <= FEW || count == expr.elements() {
+        let count: Extent = shape.iter().product();
+        match expr.is_cheap() || agree(count, expr.elements()) || !count.likely_reaches(FEW + 1) {
             true => Ok(expr),
             false => Ok(Expr::load(&self.view(id)?)),
         }
     }
 
     pub(super) fn elementwise(&mut self, node: &Node, function: Function) -> Result<Value> {
-        let shape = &self.graph.ty(node.output).shape;
+        let shape = self.graph.dims(node.output);
         let mut operands: Vec<Value> = Vec::new();
         for &input in &node.inputs {
             let value = self.value(input)?;
             // A kernel has one epilogue, of its own shape.
             let mut earlier = operands.iter().filter_map(|operand| operand.producer.as_ref());
             let is_rival = value.producer.as_ref().is_some_and(|own| earlier.any(|other| !Rc::ptr_eq(own, other)));
-            let stays = value.expr.shape == *shape && !is_rival;
+            let stays = shapes_agree(&value.expr.shape, shape) && !is_rival;
             operands.push(if stays { value } else { self.repeated(input, shape)?.into() });
         }
         let mut largest_first: Vec<usize> = (0..operands.len()).collect();
@@ -58,7 +59,7 @@ impl Lowering<'_> {
                 operands[index] = Value::from(&self.view(node.inputs[index])?);
             }
         }
-        let expr = Expr::apply(function, &operands.iter().map(|operand| &operand.expr).collect::<Vec<_>>());
+        let expr = Expr::apply_in(shape, function, &operands.iter().map(|operand| &operand.expr).collect::<Vec<_>>());
         Ok(Value { producer: operands.into_iter().find_map(|operand| operand.producer), ..expr.into() })
     }
 }

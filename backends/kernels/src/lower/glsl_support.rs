@@ -1,7 +1,7 @@
 //! The nodes that are beyond a Vulkan device's [`GlslLimits`].
 
 use abreast_graph::ops::{Combine, Reduction};
-use abreast_graph::{Op, TensorType};
+use abreast_graph::{Extent, Op, SymbolicType};
 
 use crate::kernels::steps_of_a_lane;
 use crate::{GlslLimits, Target};
@@ -11,8 +11,8 @@ pub(super) fn check(
     target: &Target,
     limits: GlslLimits,
     op: &Op,
-    inputs: &[&TensorType],
-    output: &TensorType,
+    inputs: &[&SymbolicType],
+    output: &SymbolicType,
 ) -> Result<(), String> {
     let sums_in_64_bits = matches!(op, Op::Reduce(op) if op.kind == Reduction::Mean) && output.dtype.is_integer();
     let mut sizes = inputs.iter().chain([&output]).map(|ty| ty.dtype.size()).chain(sums_in_64_bits.then_some(8));
@@ -28,7 +28,7 @@ pub(super) fn check(
 }
 
 /// How often a thread may go round its loops. Reductions are left out, since they are cut into short chunks.
-fn longest_loop(target: &Target, op: &Op, inputs: &[&TensorType]) -> usize {
+fn longest_loop(target: &Target, op: &Op, inputs: &[&SymbolicType]) -> Extent {
     let shape = |input: usize| &inputs[input].shape[..];
     let from_end = |input: usize, axis: usize| shape(input)[shape(input).len() - 1 - axis];
     match op {
@@ -37,15 +37,15 @@ fn longest_loop(target: &Target, op: &Op, inputs: &[&TensorType]) -> usize {
         Op::Conv(_) => inputs[1].elements() / shape(1)[0],
         Op::ConvTranspose(op) => (0..op.window.kernel.len())
             .map(|axis| op.window.span(axis).div_ceil(op.window.strides[axis]))
-            .fold(shape(1)[0] / op.groups, usize::saturating_mul),
-        Op::Attention(_) => shape(1)[1] * (3 + from_end(1, 0).div_ceil(4) + from_end(2, 0).div_ceil(4)),
-        Op::Softmax(op) => 3 * steps_of_a_lane(target, shape(0)[op.axis]),
-        Op::LayerNorm(op) => 3 * steps_of_a_lane(target, shape(0)[op.axis..].iter().product()),
-        Op::Cumulative(op) => 2 * steps_of_a_lane(target, shape(0)[op.axis]),
+            .fold(shape(1)[0] / op.groups, |steps, taps| steps * taps),
+        Op::Attention(_) => shape(1)[1] * (from_end(1, 0).div_ceil(4) + from_end(2, 0).div_ceil(4) + 3),
+        Op::Softmax(op) => steps_of_a_lane(target, shape(0)[op.axis]) * 3,
+        Op::LayerNorm(op) => steps_of_a_lane(target, shape(0)[op.axis..].iter().product()) * 3,
+        Op::Cumulative(op) => steps_of_a_lane(target, shape(0)[op.axis]) * 2,
         Op::ArgReduce(op) => steps_of_a_lane(target, shape(0)[op.axis]),
         Op::TopK(op) => shape(0)[op.axis],
         Op::ScatterElements(op) if op.combine != Combine::Replace => shape(1)[op.axis],
         Op::ScatterNd(op) if op.combine != Combine::Replace => inputs[1].elements() / from_end(1, 0).max(1),
-        _ => 0,
+        _ => Extent::ZERO,
     }
 }

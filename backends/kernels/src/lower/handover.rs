@@ -1,12 +1,11 @@
 //! Offering work to the driver, with as much of its epilogue as a [`Task`] can describe.
 
-use abreast_graph::DataType;
 use abreast_graph::ops::{Binary, Unary};
+use abreast_graph::{DataType, Extent};
 use abreast_hal::Result;
 
-use crate::expr::{Expr, Function, TermId};
+use crate::expr::{Address, Expr, Function, TermId};
 use crate::plan::Plan;
-use crate::view::dense_strides;
 use crate::{Epilogue, Task, View, kernels};
 
 fn is_offered(dtype: DataType) -> bool {
@@ -64,14 +63,14 @@ impl Handover<'_> {
         let mut found = Epilogue::default();
         let Some(axis) = self.bias_axis else { return (found, end) };
         let shape = &self.output.shape;
-        let bias_strides: Vec<isize> = (0..shape.len()).map(|other| isize::from(other == axis)).collect();
+        let bias_strides = Address::along(axis, shape.len(), Extent::ZERO).strides;
         while let Some((sum, Function::Binary(Binary::Add), pair)) = self.epilogue.sole_use(end)
             && let Some(other) = self.epilogue.view_at(pair[usize::from(pair[0] == end)])
         {
             if found.bias.is_none() && other.steps_like(&bias_strides) {
-                found.bias = Some(View { shape: vec![shape[axis]], strides: vec![1], ..other });
+                found.bias = Some(other.as_row_major(&[shape[axis]]));
             } else if found.residual.is_none() && other.is_dense(self.order) {
-                found.residual = Some(View { strides: dense_strides(shape, self.order), ..other });
+                found.residual = Some(other.reinterpreted(shape, self.order));
             } else {
                 break;
             }
@@ -79,9 +78,4 @@ impl Handover<'_> {
         }
         (found, end)
     }
-}
-
-/// A dense view, whatever the order of its axes, as the row-major `[batch, rows, columns]` that its memory is.
-pub(super) fn as_matrices(view: &View, shape: [usize; 3]) -> View {
-    View { offset: view.offset, ..View::dense(view.storage, view.dtype, &shape, &[0, 1, 2]) }
 }

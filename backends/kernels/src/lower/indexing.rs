@@ -1,7 +1,7 @@
 //! Gathers, scatters and resampling.
 
 use abreast_graph::ops::{Binary, Combine, Resample};
-use abreast_graph::{DataType, Node, NodeId, Op, Tensor};
+use abreast_graph::{DataType, Extent, Node, NodeId, Op, Tensor};
 use abreast_hal::Result;
 
 use super::{Lowering, Value};
@@ -13,13 +13,14 @@ use crate::view::row_major;
 impl Lowering<'_> {
     pub(super) fn gather(&mut self, id: NodeId, axis: usize) -> Result<Value> {
         let [data, indices] = [0, 1].map(|operand| self.graph[id].inputs[operand]);
-        let extent = self.graph.ty(data).shape[axis];
+        let extent = self.graph.dims(data)[axis];
         // One known index, as of a class token, makes a view.
         if let Some(index) = self.graph.constant(indices).and_then(|constant| constant.scalar())
-            && (-(extent as f64)..extent as f64).contains(&index)
+            && let index = Extent::signed(index as i64) + if index < 0.0 { extent } else { Extent::ZERO }
+            && (index >= 0 && index < extent)
         {
-            let slice = self.partly_read(data)?.selected(axis, index.rem_euclid(extent as f64) as usize);
-            return Ok((0..self.graph.ty(indices).rank()).fold(slice, |slice, _| slice.unsqueezed(axis)).into());
+            let slice = self.partly_read(data)?.selected(axis, index);
+            return Ok((0..self.graph.rank(indices)).fold(slice, |slice, _| slice.unsqueezed(axis)).into());
         }
         let data = Expr::load(&self.view(data)?);
         Ok(data.gathered(axis, &self.cheap(indices)?.checked(extent, id)).into())
@@ -42,12 +43,12 @@ impl Lowering<'_> {
         };
         let tuples = Expr::load(&self.view(node.inputs[1])?);
         let last = tuples.shape.len() - 1;
-        let rest = batch + tuples.shape[last]..data.shape.len();
+        let rest = batch + tuples.shape[last].fix()..data.shape.len();
         let shape = [&tuples.shape[..last], &data.shape[rest.clone()]].concat();
         let walks: Vec<_> =
             (0..last).map(|axis| (axis < batch).then_some(axis)).chain(rest.clone().map(Some)).collect();
         let index = |axis: usize| {
-            (axis, tuples.selected(last, axis - batch).checked(data.shape[axis], id).followed_by(rest.len()))
+            (axis, tuples.selected(last, (axis - batch).into()).checked(data.shape[axis], id).followed_by(rest.len()))
         };
         let indices: Vec<_> = (batch..rest.start).map(index).collect();
         Ok((data.looked_up(&shape, &walks, &indices), (batch..last).collect()))
@@ -63,11 +64,11 @@ impl Lowering<'_> {
         let node = &self.graph[id];
         let output = self.graph.outputs().iter().position(|&output| output == node.output);
         let alias = output.filter(|&output| self.graph.aliased_input(output).is_some());
-        let has_updates = self.graph.ty(node.inputs[2]).elements() > 0;
+        let has_updates = !self.graph.symbolic_ty(node.inputs[2]).is_empty();
         if !has_updates && alias.is_none() {
             return Ok(self.expr(node.inputs[0])?.into());
         }
-        let result = self.destination(node, &row_major(self.graph.ty(node.output).rank()));
+        let result = self.destination(node, &row_major(self.graph.rank(node.output)));
         let data = self.value(node.inputs[0])?;
         match alias {
             Some(output) => self.plan.copy_to_alias(&data.expr, &result, output),
@@ -76,7 +77,7 @@ impl Lowering<'_> {
         if !has_updates {
             return Ok(Value::from(&result));
         }
-        let positions = Expr::position(&result.shape, Address::new(0, result.strides.clone()));
+        let positions = Expr::position(&result.shape, Address::new(Extent::ZERO, result.strides.clone()));
         let (targets, colliding) = self.read_by_index(id, &positions)?;
         let updates = self.expr(node.inputs[2])?;
         let binary = match combine {
@@ -93,12 +94,12 @@ impl Lowering<'_> {
 
     pub(super) fn resample(&mut self, node: &Node, op: &Resample) -> Result<Value> {
         let x = self.cheap(node.inputs[0])?;
-        let (ty, axis) = (self.graph.ty(node.output), op.axis);
-        let table_shape = [ty.shape[axis], op.taps];
+        let (ty, axis) = (self.graph.symbolic_ty(node.output), op.axis);
+        let table_shape = [ty.shape[axis].fix(), op.taps];
         let indices = op.indices.iter().map(|&index| index as i32).collect();
         let indices = Expr::load(&self.plan.table(Tensor::new(table_shape, indices)?));
         if op.taps == 1 && op.weights.iter().all(|&weight| weight == 1.0) {
-            return Ok(x.gathered(axis, &indices.selected(1, 0)).into());
+            return Ok(x.gathered(axis, &indices.selected(1, Extent::ZERO)).into());
         }
         let weights = Expr::load(&self.plan.table(Tensor::new(table_shape, op.weights.to_vec())?));
         let weights = match Compute::of(ty.dtype) {

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use abreast_graph::ops::{Pad, PadMode};
-use abreast_graph::{DataType, Node, Op};
+use abreast_graph::{DataType, Extent, Node, Op};
 use abreast_hal::Result;
 
 use super::{Lowering, Value};
@@ -15,18 +15,34 @@ use crate::{View, kernels};
 const MAX_BRANCHES: usize = 8;
 
 /// For each axis of `merged`, the axes of `shape` that it stands for, if a reshape only merges axes.
-fn merged_axes(shape: &[usize], merged: &[usize]) -> Option<Vec<Range<usize>>> {
+fn merged_axes(shape: &[Extent], merged: &[Extent]) -> Option<Vec<Range<usize>>> {
     let mut start = 0;
-    let mut next = |(axis, &extent): (usize, &usize)| {
+    let mut next = |(axis, &extent): (usize, &Extent)| {
         let first_end = if axis + 1 == merged.len() { shape.len() } else { start };
-        let end = (first_end..=shape.len()).find(|&end| shape[start..end].iter().product::<usize>() == extent)?;
+        let end =
+            (first_end..=shape.len()).find(|&end| extent.is_always(shape[start..end].iter().product::<Extent>()))?;
         Some(std::mem::replace(&mut start, end)..end)
     };
     merged.iter().enumerate().map(&mut next).collect()
 }
 
+/// The expression in `shape`, if that only merges axes with inner ones along which the expression is repeated. This is
+/// how upsampling an image arrives.
+fn merge_repeats(expr: &Expr, shape: &[Extent]) -> Option<Expr> {
+    let (mut distinct, mut extents, mut factors) = (expr.clone(), Vec::new(), Vec::new());
+    for axes in merged_axes(&expr.shape, shape)? {
+        let last_varying = axes.clone().rfind(|&axis| !expr.shape[axis].is_always(1) && expr.varies_along(axis));
+        let end = last_varying.map_or(axes.end, |axis| axis + 1);
+        extents.push(expr.shape[axes.start..end].iter().product());
+        factors.push(expr.shape[end..axes.end].iter().product());
+        distinct.shape[end..axes.end].fill(Extent::ONE);
+    }
+    let merged = distinct.reshaped(&extents)?.repeated(&factors, shape);
+    Expr::fit_together([&merged].into_iter()).then_some(merged)
+}
+
 impl Lowering<'_> {
-    pub(super) fn reshape(&mut self, node: &Node, shape: &[usize]) -> Result<Value> {
+    pub(super) fn reshape(&mut self, node: &Node, shape: &[Extent]) -> Result<Value> {
         let input = node.inputs[0];
         let mut value = self.value(input)?;
         if value.producer.as_ref().is_some_and(|producer| !producer.is_row_major()) {
@@ -38,10 +54,13 @@ impl Lowering<'_> {
         if self.only_transposes_and_reshapes(node) && merged_axes(&value.expr.shape, shape).is_some() {
             return Ok(self.expr(input)?.into());
         }
+        if value.producer.is_none()
+            && let Some(merged) = merge_repeats(&value.expr, shape)
+        {
+            return Ok(merged.into());
+        }
         let result = self.destination(node, &row_major(shape.len()));
-        let old_shape = &value.expr.shape;
-        let destination = View::dense(result.storage, result.dtype, old_shape, &row_major(old_shape.len()));
-        value.compute(&mut self.plan, Some(destination))?;
+        value.compute(&mut self.plan, Some(result.as_row_major(&value.expr.shape)))?;
         Ok(Value::from(&result))
     }
 
@@ -54,8 +73,8 @@ impl Lowering<'_> {
     }
 
     pub(super) fn transpose(&mut self, node: &Node, perm: &[usize]) -> Result<Value> {
-        let (x, shape) = (self.expr(node.inputs[0])?, &self.graph.ty(node.inputs[0]).shape);
-        let perm = match merged_axes(&x.shape, shape).filter(|_| x.shape != *shape) {
+        let (x, shape) = (self.expr(node.inputs[0])?, self.graph.dims(node.inputs[0]));
+        let perm = match merged_axes(&x.shape, shape).filter(|_| x.shape != shape) {
             Some(axes) => perm.iter().flat_map(|&axis| axes[axis].clone()).collect(),
             None => perm.to_vec(),
         };
@@ -63,7 +82,7 @@ impl Lowering<'_> {
     }
 
     pub(super) fn concat(&mut self, node: &Node, axis: usize) -> Result<Value> {
-        let inputs = node.inputs.iter().filter(|&&input| self.graph.ty(input).elements() > 0);
+        let inputs = node.inputs.iter().filter(|&&input| !self.graph.symbolic_ty(input).is_empty());
         let parts = inputs.map(|&input| self.expr(input)).collect::<Result<Vec<_>>>()?;
         Ok(self.join(&parts, axis, |lowering, _, order| lowering.destination(node, order)).into())
     }
@@ -74,7 +93,7 @@ impl Lowering<'_> {
         &mut self,
         parts: &[Expr],
         axis: usize,
-        destination: impl FnOnce(&mut Self, &[usize], &[usize]) -> View,
+        destination: impl FnOnce(&mut Self, &[Extent], &[usize]) -> View,
     ) -> Expr {
         if parts.len() <= MAX_BRANCHES && Expr::fit_together(parts.iter()) {
             return Expr::concat(parts, axis);
@@ -82,7 +101,7 @@ impl Lowering<'_> {
         let mut shape = parts[0].shape.clone();
         shape[axis] = parts.iter().map(|part| part.shape[axis]).sum();
         let result = destination(self, &shape, &parts[0].natural_order());
-        let (mut start, mut rest) = (0, parts);
+        let (mut start, mut rest) = (Extent::ZERO, parts);
         while !rest.is_empty() {
             let fits = |&count: &usize| Expr::fit_together(rest[..count].iter());
             let count = (2..=rest.len().min(MAX_BRANCHES)).take_while(fits).last().unwrap_or(1);
@@ -94,19 +113,20 @@ impl Lowering<'_> {
         Expr::load(&result)
     }
 
-    pub(super) fn pad(&mut self, node: &Node, pad: &Pad) -> Result<Value> {
-        let shape = &self.graph.ty(node.output).shape;
-        if self.graph.ty(node.inputs[0]).elements() == 0 {
+    pub(super) fn pad(&mut self, node: &Node, pad: &Pad<Extent>) -> Result<Value> {
+        let shape = self.graph.dims(node.output);
+        if self.graph.symbolic_ty(node.inputs[0]).is_empty() {
             return Ok(self.cheap(node.inputs[1])?.broadcast_to(shape).into());
         }
-        let x = self.cheap(node.inputs[0])?;
+        let mut x = self.cheap(node.inputs[0])?;
+        x.shape = self.graph.dims(node.inputs[0]).to_vec();
         if pad.mode == PadMode::Constant {
             return Ok(x.surrounded(&pad.before, shape, &self.cheap(node.inputs[1])?).into());
         }
-        let walks: Vec<_> = (0..shape.len()).map(|axis| (shape[axis] == x.shape[axis]).then_some(axis)).collect();
+        let walks: Vec<_> = (0..shape.len()).map(|axis| shape[axis].is_always(x.shape[axis]).then_some(axis)).collect();
         let index = |axis: usize| {
-            let position = Expr::position(shape, Address::along(axis, shape.len(), -(pad.before[axis] as isize)));
-            let extent = Expr::integer(DataType::I32, x.shape[axis] as i128);
+            let position = Expr::position(shape, Address::along(axis, shape.len(), -pad.before[axis]));
+            let extent = Expr::extent(DataType::I32, x.shape[axis]);
             (axis, Expr::apply(Function::Padding(pad.mode), &[&position, &extent]))
         };
         let indices: Vec<_> = (0..shape.len()).filter(|&axis| walks[axis].is_none()).map(index).collect();

@@ -20,41 +20,41 @@ mod value;
 
 use std::collections::HashMap;
 
-use abreast_graph::{Constant, DataType, Graph, Node, NodeId, Op, Tensor, ValueId};
+use abreast_graph::ops::SymbolicOp;
+use abreast_graph::{Constant, DataType, Graph, Node, NodeId, Op, Tensor, ValueId, extents};
 use abreast_hal::{Error, Result};
 
 use self::siblings::Siblings;
 pub(crate) use self::support::check_support;
 use self::value::Value;
 use crate::expr::{Expr, Function};
+use crate::extents::shapes_agree;
 use crate::plan::{Offer, Plan, Program, Storage};
 use crate::view::row_major;
 use crate::{Target, View};
 
-/// The largest constant that is read, for each new shape, to see whether it is uniform.
+/// The largest constant that is read to see whether it is uniform.
 const MAX_INSPECTED: usize = 1 << 16;
 
 pub(crate) fn lower(graph: &Graph, target: &Target, offer: Offer) -> Result<Program> {
     let mut plan = Plan::new(target.clone(), offer);
     let mut edge = |value: ValueId, storage| {
-        let ty = graph.ty(value);
+        let ty = graph.symbolic_ty(value);
         View::dense(plan.add_storage(storage), ty.dtype, &ty.shape, &row_major(ty.rank()))
     };
     let mut values = vec![None; graph.value_count()];
     for (index, &input) in graph.inputs().iter().enumerate() {
         values[input.index()] =
-            Some(Value::from(&edge(input, Storage::Input { index, bytes: graph.ty(input).bytes() })));
+            Some(Value::from(&edge(input, Storage::Input { index, bytes: graph.symbolic_ty(input).bytes() })));
     }
-    let outputs = graph
-        .outputs()
-        .iter()
-        .enumerate()
-        .map(|(index, &output)| (output, edge(output, Storage::Output { index, bytes: graph.ty(output).bytes() })));
+    let outputs = graph.outputs().iter().enumerate().map(|(index, &output)| {
+        (output, edge(output, Storage::Output { index, bytes: graph.symbolic_ty(output).bytes() }))
+    });
     let outputs = outputs.collect();
     let mut lowering = Lowering { graph, plan, values, outputs, siblings: Siblings::find(graph, target) };
     let stays_in_one_kernel = elementwise::find_enclosed(graph);
     for (id, node) in graph.nodes().iter().enumerate() {
-        if graph.ty(node.output).elements() > 0 {
+        if !graph.symbolic_ty(node.output).is_empty() {
             lowering.add(id, stays_in_one_kernel[id])?;
         }
     }
@@ -96,17 +96,22 @@ impl Lowering<'_> {
 
     fn lower(&mut self, id: NodeId) -> Result<Value> {
         let node = &self.graph[id];
+        match node.symbolic_op().as_deref() {
+            Some(SymbolicOp::Reshape(op)) => return self.reshape(node, &op.shape),
+            Some(SymbolicOp::Expand(op)) => {
+                return Ok(self.repeated(node.inputs[0], &op.shape)?.broadcast_to(&op.shape).into());
+            }
+            Some(SymbolicOp::Slice(op)) => return Ok(self.partly_read(node.inputs[0])?.sliced(op).into()),
+            Some(SymbolicOp::Pad(op)) => return self.pad(node, op),
+            _ => {}
+        }
         match &node.op {
             Op::Unary(unary) => self.elementwise(node, Function::Unary(*unary)),
             Op::Binary(binary) => self.elementwise(node, Function::Binary(*binary)),
             Op::Where(_) => self.elementwise(node, Function::Where),
             Op::Cast(cast) => self.elementwise(node, Function::Cast(*cast)),
-            Op::Reshape(op) => self.reshape(node, &op.shape),
             Op::Transpose(op) => self.transpose(node, &op.perm),
-            Op::Expand(op) => Ok(self.repeated(node.inputs[0], &op.shape)?.broadcast_to(&op.shape).into()),
-            Op::Slice(op) => Ok(self.partly_read(node.inputs[0])?.sliced(op).into()),
             Op::Concat(op) => self.concat(node, op.axis),
-            Op::Pad(op) => self.pad(node, op),
             Op::Gather(op) => self.gather(id, op.axis),
             Op::GatherElements(_) | Op::GatherNd(_) => self.gather_elements(id),
             Op::ScatterElements(op) => self.scatter(id, op.combine),
@@ -142,13 +147,13 @@ impl Lowering<'_> {
     fn constant(&mut self, constant: &Constant) -> Result<Expr> {
         let ty = constant.ty();
         if let Some((Op::Expand(_), [repeated])) = constant.recipe() {
-            return Ok(self.constant(repeated)?.broadcast_to(&ty.shape));
+            return Ok(self.constant(repeated)?.broadcast_to(&extents(&ty.shape)));
         }
         // Exporters build masks that are true throughout, which would make a key mask a square one.
         if ty.elements() == 1 || (ty.dtype == DataType::Bool && (1..=MAX_INSPECTED).contains(&ty.elements())) {
             let tensor = constant.tensor()?;
             if ty.elements() == 1 || tensor.bytes().windows(2).all(|pair| pair[0] == pair[1]) {
-                return Ok(scalar(&tensor)?.broadcast_to(&ty.shape));
+                return Ok(scalar(&tensor)?.broadcast_to(&extents(&ty.shape)));
             }
         }
         Ok(Expr::load(&self.plan.constant(constant)))
@@ -190,7 +195,7 @@ impl Lowering<'_> {
         {
             return Ok(view);
         }
-        let in_output = || self.place_in_output(id).filter(|place| place.shape == value.expr.shape);
+        let in_output = || self.place_in_output(id).filter(|place| shapes_agree(&place.shape, &value.expr.shape));
         let destination = destination.or_else(in_output);
         let mut current = self.plan.nodes.clone();
         if !value.nodes.is_empty() {
@@ -217,13 +222,13 @@ impl Lowering<'_> {
                 inverse.sort_by_key(|&axis| transpose.perm[axis]);
                 Some(view.transposed(&inverse))
             }
-            _ => view.reshaped(&self.graph.ty(node.inputs[0]).shape),
+            _ => view.reshaped(self.graph.dims(node.inputs[0])),
         })
     }
 
     /// Where a node that can't be lazy writes its result: the graph's output, or a temporary in `order`.
     fn destination(&mut self, node: &Node, order: &[usize]) -> View {
-        let ty = self.graph.ty(node.output);
+        let ty = self.graph.symbolic_ty(node.output);
         self.outputs.get(&node.output).cloned().unwrap_or_else(|| self.plan.scratch(ty.dtype, &ty.shape, order))
     }
 }

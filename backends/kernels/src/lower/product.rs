@@ -1,10 +1,10 @@
 //! Matrix products.
 
 use abreast_graph::ops::{self, Binary};
-use abreast_graph::{DataType, Node};
+use abreast_graph::{DataType, Extent, Node};
 use abreast_hal::Result;
 
-use super::handover::{Handover, as_matrices};
+use super::handover::Handover;
 use super::rows::accumulator;
 use super::{Lowering, Value};
 use crate::expr::Expr;
@@ -29,7 +29,7 @@ impl Lowering<'_> {
     pub(super) fn matmul(&mut self, node: &Node, op: &ops::MatMul) -> Result<Value> {
         let a = untransposed(self.view(node.inputs[0])?, op.transpose_a);
         let b = untransposed(self.view(node.inputs[1])?, op.transpose_b);
-        let ty = self.graph.ty(node.output);
+        let ty = self.graph.symbolic_ty(node.output);
         let [a, b] = [a, b].map(|view| Expr::load(&view).cast(accumulator(ty.dtype)));
         Ok(product(&a, &b, &ty.shape).then(|total| total.cast(ty.dtype)))
     }
@@ -40,18 +40,18 @@ impl Lowering<'_> {
             Ok(x.binary(Binary::Sub, &self.cheap(node.inputs[operand + 2])?.cast(DataType::I32)))
         };
         let (a, b) = (centered(0)?, centered(1)?);
-        Ok(product(&a, &b, &self.graph.ty(node.output).shape))
+        Ok(product(&a, &b, self.graph.dims(node.output)))
     }
 }
 
 /// `a [..., M, K]` times `b [..., K, N]`, whose leading axes broadcast to those of `shape`.
-pub(super) fn product(a: &Expr, b: &Expr, shape: &[usize]) -> Value {
+pub(super) fn product(a: &Expr, b: &Expr, shape: &[Extent]) -> Value {
     let leading = shape.len() - 2;
-    let with_batch = |x: &Expr, batch: &[usize]| x.broadcast_to(&[batch, &x.shape[leading..]].concat());
-    let shares_b = b.compacted().shape[..leading].iter().all(|&extent| extent == 1);
+    let with_batch = |x: &Expr, batch: &[Extent]| x.broadcast_to(&[batch, &x.shape[leading..]].concat());
+    let shares_b = b.compacted().shape[..leading].iter().all(|extent| extent.is_always(1));
     let mut b = b.clone();
     if shares_b {
-        b.shape[..leading].fill(1);
+        b.shape[..leading].fill(Extent::ONE);
     } else {
         b = with_batch(&b, &shape[..leading]);
     }
@@ -81,22 +81,22 @@ struct Product {
 
 impl Product {
     /// `[batch, M, K, N]`.
-    fn extents(&self) -> [usize; 4] {
+    fn extents(&self) -> [Extent; 4] {
         let leading = self.a.shape.len() - 2;
-        let batch: usize = self.a.shape[..leading].iter().product();
+        let batch: Extent = self.a.shape[..leading].iter().product();
         let (rows, depth, columns) = (self.a.shape[leading], self.a.shape[leading + 1], self.b.shape[leading + 1]);
-        if self.shares_b { [1, batch * rows, depth, columns] } else { [batch, rows, depth, columns] }
+        if self.shares_b { [Extent::ONE, batch * rows, depth, columns] } else { [batch, rows, depth, columns] }
     }
 
     fn task(&self, plan: &mut Plan, [a, b]: [&View; 2], mut epilogue: Epilogue, output: &View) -> Task {
         let [batch, rows, depth, columns] = self.extents();
-        let mut matrices = |view: &View, shape: [usize; 3]| {
+        let mut matrices = |view: &View, shape: [Extent; 3]| {
             let forward = plan.forward(view);
             plan.reshape(&forward, &shape)
         };
         let (a, b) = (matrices(a, [batch, rows, depth]), matrices(b, [batch, depth, columns]));
-        epilogue.residual = epilogue.residual.map(|residual| as_matrices(&residual, [batch, rows, columns]));
-        Task::MatMul(MatMul { a, b, output: as_matrices(output, [batch, rows, columns]), epilogue })
+        epilogue.residual = epilogue.residual.map(|residual| residual.as_row_major(&[batch, rows, columns]));
+        Task::MatMul(MatMul { a, b, output: output.as_row_major(&[batch, rows, columns]), epilogue })
     }
 
     fn run(&self, plan: &mut Plan, epilogue: &Expr, output: &View) {
@@ -104,7 +104,8 @@ impl Product {
         let [_, rows, _, columns] = self.extents();
         // A CPU packs weights for its product, and would need them twice if short inputs took the other way.
         let packs = plan.target.cpu && self.b.as_view().is_some_and(|b| plan.weight(&b).is_some());
-        if columns == 1 || (!packs && (rows == 1 || rows * columns <= TINY)) {
+        let fills_tiles = || rows.likely_reaches(2) && (rows * columns).likely_reaches(TINY + 1);
+        if !columns.likely_reaches(2) || !(packs || fills_tiles()) {
             // The terms, as `[..., M, N, K]`.
             let depth_last: Vec<usize> = (0..rank - 2).chain([rank - 1, rank - 2]).collect();
             let b = self.b.transposed(&depth_last).unsqueezed(rank - 2);

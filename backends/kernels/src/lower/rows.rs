@@ -1,14 +1,15 @@
 //! The operators that work along rows: reductions, rankings, running totals and normalisations.
 
 use abreast_graph::ops::{self, ArgReduce, Binary, Cumulative, Reduce, Reduction, Softmax, TopK};
-use abreast_graph::{DataType, Node};
+use abreast_graph::{DataType, Extent, Node};
 use abreast_hal::Result;
 
 use super::{Lowering, Value, handover};
 use crate::codegen::Compute;
 use crate::expr::Expr;
+use crate::extents::extent_of;
 use crate::kernels::{self, Normalization, Rows};
-use crate::view::{extent_of, row_major};
+use crate::view::row_major;
 use crate::{LayerNorm, Task, View};
 
 /// Booleans as the integers that a team can order and exchange.
@@ -27,14 +28,14 @@ pub(super) fn accumulator(dtype: DataType) -> DataType {
 
 impl Lowering<'_> {
     pub(super) fn reduce(&mut self, node: &Node, op: &Reduce) -> Result<Value> {
-        let (x, ty) = (self.expr(node.inputs[0])?, self.graph.ty(node.output));
+        let (x, ty) = (self.expr(node.inputs[0])?, self.graph.symbolic_ty(node.output));
         let wide = match op.kind {
             Reduction::Mean if ty.dtype.is_integer() && ty.dtype.size() < 8 => DataType::I64,
             _ => accumulator(ty.dtype),
         };
         let mut total = Expr::argument(wide, &ty.shape);
         if op.kind == Reduction::Mean {
-            total = total.binary(Binary::Div, &Expr::number(wide, extent_of(&x.shape, &op.axes) as f64));
+            total = total.binary(Binary::Div, &Expr::extent(wide, extent_of(&x.shape, &op.axes)));
         }
         let total = total.cast(ty.dtype);
         let (label, binary) = match op.kind {
@@ -73,16 +74,14 @@ impl Lowering<'_> {
         let result = self.destination(node, &order);
         let mut output = result.clone();
         if op.reverse {
-            let mut backward = ops::Slice::whole(&x.shape);
-            (backward.starts[op.axis], backward.steps[op.axis]) = (x.shape[op.axis] - 1, -1);
-            (x, output) = (x.sliced(&backward), output.reversed(op.axis));
+            (x, output) = (x.reversed(op.axis), output.reversed(op.axis));
         }
         kernels::scan(&mut self.plan, op, &Rows::along(x, &[op.axis], &order), &output);
         Ok(Value::from(&result))
     }
 
     pub(super) fn softmax(&mut self, node: &Node, op: &Softmax) -> Result<Value> {
-        let (x, ty) = (self.expr(node.inputs[0])?, self.graph.ty(node.output));
+        let (x, ty) = (self.expr(node.inputs[0])?, self.graph.symbolic_ty(node.output));
         let (order, kind) = (x.natural_order(), Normalization::Softmax { log: op.log });
         let rows = Rows::along(x, &[op.axis], &order);
         Ok(Value::produced(ty.dtype, &ty.shape, &order, move |plan, epilogue, output| {
@@ -92,7 +91,7 @@ impl Lowering<'_> {
     }
 
     pub(super) fn layer_norm(&mut self, node: &Node, op: &ops::LayerNorm) -> Result<Value> {
-        let (x, ty, op) = (self.expr(node.inputs[0])?, self.graph.ty(node.output), *op);
+        let (x, ty, op) = (self.expr(node.inputs[0])?, self.graph.symbolic_ty(node.output), *op);
         let parameters = node.inputs[1..].iter().map(|&input| self.view(input)).collect::<Result<Vec<_>>>()?;
         let mut affine = Expr::argument(ty.dtype, &ty.shape);
         for (parameter, binary) in parameters.iter().zip([Binary::Mul, Binary::Add]) {
@@ -114,12 +113,10 @@ impl Lowering<'_> {
 
 /// The task, if every operand is a dense view.
 fn layer_norm_task(op: &ops::LayerNorm, x: &Expr, parameters: &[View], output: &View) -> Option<Task> {
-    let width: usize = x.shape[op.axis..].iter().product();
-    let dense = |view: &View, shape: &[usize]| {
-        let whole = View::dense(view.storage, view.dtype, shape, &row_major(shape.len()));
-        view.is_dense(&row_major(view.shape.len())).then_some(View { offset: view.offset, ..whole })
-    };
-    let matrix = |view: &View| dense(view, &[x.elements() / width, width]);
+    let width: Extent = x.shape[op.axis..].iter().product();
+    let dense =
+        |view: &View, shape: &[Extent]| view.is_dense(&row_major(view.shape.len())).then(|| view.as_row_major(shape));
+    let matrix = |view: &View| dense(view, &[x.shape[..op.axis].iter().product(), width]);
     let (input, residual) = match x.as_sum_of_views() {
         Some((input, residual)) => (matrix(&input)?, Some(matrix(&residual)?)),
         None => (matrix(&x.as_view()?)?, None),

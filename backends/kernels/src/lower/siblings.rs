@@ -3,13 +3,14 @@
 use std::collections::HashMap;
 
 use abreast_graph::ops::Binary;
-use abreast_graph::{Graph, NodeId, Op, ValueId};
+use abreast_graph::{Extent, Graph, NodeId, Op, ValueId};
 use abreast_hal::Result;
 
 use super::product::{product, untransposed};
 use super::support::size_fits;
 use super::{Lowering, Value};
 use crate::expr::Expr;
+use crate::extents::Number;
 use crate::view::row_major;
 use crate::{Target, View};
 
@@ -17,7 +18,7 @@ use crate::{Target, View};
 struct Member {
     matmul: NodeId,
     transposes: [bool; 2],
-    columns: usize,
+    columns: Extent,
     /// The node that adds a constant bias to the product, and that bias.
     bias: Option<(NodeId, ValueId)>,
 }
@@ -33,7 +34,7 @@ pub(super) struct Siblings {
 impl Member {
     fn of(graph: &Graph, matmul: NodeId) -> Option<Self> {
         let node = &graph[matmul];
-        let (Op::MatMul(op), ty) = (&node.op, graph.ty(node.output)) else { return None };
+        let (Op::MatMul(op), ty) = (&node.op, graph.symbolic_ty(node.output)) else { return None };
         let weight = graph.constant(node.inputs[1])?.ty();
         let (columns, leading) = (ty.shape[ty.rank() - 1], &weight.shape[..ty.rank() - 2]);
         if !ty.dtype.is_float() || leading.iter().any(|&extent| extent > 1) {
@@ -42,8 +43,11 @@ impl Member {
         let bias = graph.sole_consumer(node.output).and_then(|add| {
             let bias = *graph[add].inputs.iter().find(|&&input| input != node.output)?;
             let bias_type = graph.constant(bias)?.ty();
-            let is_row = bias_type.elements() == columns && bias_type.shape.last() == Some(&columns);
-            let is_bias = graph[add].op == Op::Binary(Binary::Add) && is_row && graph.ty(graph[add].output) == ty;
+            let is_row = columns.is_always(bias_type.elements())
+                && bias_type.shape.last().is_some_and(|&last| columns.is_always(last));
+            let is_bias = graph[add].op == Op::Binary(Binary::Add)
+                && is_row
+                && graph.symbolic_ty(graph[add].output).is_always(ty);
             is_bias.then_some((add, bias))
         });
         Some(Self { matmul, transposes: [op.transpose_a, op.transpose_b], columns, bias })
@@ -63,15 +67,16 @@ impl Siblings {
         let mut by_operand: HashMap<_, Vec<Member>> = HashMap::new();
         for member in (0..graph.nodes().len()).filter_map(|id| Member::of(graph, id)) {
             let a = graph[member.matmul].inputs[0];
-            by_operand.entry((before_reshapes(graph, a), graph.ty(a), member.transposes[0])).or_default().push(member);
+            let shape: Vec<_> = graph.dims(a).iter().copied().map(Number).collect();
+            by_operand.entry((before_reshapes(graph, a), shape, member.transposes[0])).or_default().push(member);
         }
         let mut siblings = Self { families: HashMap::new(), merged: vec![false; graph.nodes().len()] };
-        for ((_, a, _), family) in by_operand {
+        for ((a, _, _), family) in by_operand {
             let total = |value: fn(&abreast_graph::Node) -> ValueId| {
-                family.iter().map(|member| graph.ty(value(&graph[member.matmul])).elements()).sum()
+                family.iter().map(|member| graph.symbolic_ty(value(&graph[member.matmul])).elements()).sum()
             };
-            let sizes: [usize; 2] = [total(|node| node.inputs[1]), total(|node| node.output)];
-            if family.len() < 2 || !sizes.iter().all(|&size| size_fits(target, a.dtype, size)) {
+            let sizes: [Extent; 2] = [total(|node| node.inputs[1]), total(|node| node.output)];
+            if family.len() < 2 || !sizes.iter().all(|&size| size_fits(target, graph.dtype(a), size)) {
                 continue;
             }
             for member in &family {
@@ -94,18 +99,18 @@ impl Lowering<'_> {
         let Some(family) = self.siblings.families.remove(&id) else { return Ok(()) };
         let (graph, first) = (self.graph, family[0]);
         let a = untransposed(self.view(graph[id].inputs[0])?, first.transposes[0]);
-        let mut shape = graph.ty(graph[id].output).shape.clone();
+        let mut shape = graph.dims(graph[id].output).to_vec();
         let last = shape.len() - 1;
-        let (mut weights, mut biases, mut start) = (Vec::new(), Vec::new(), 0);
+        let (mut weights, mut biases, mut start) = (Vec::new(), Vec::new(), Extent::ZERO);
         for member in &family {
             weights.push((untransposed(self.view(graph[member.matmul].inputs[1])?, member.transposes[1]), start));
             if let Some((_, bias)) = member.bias {
-                biases.push((View { shape: vec![member.columns], strides: vec![1], ..self.view(bias)? }, start));
+                biases.push((self.view(bias)?.as_row_major(&[member.columns]), start));
             }
             start += member.columns;
         }
         shape[last] = start;
-        let mut join = |parts: &[(View, usize)], order: &[usize]| {
+        let mut join = |parts: &[(View, Extent)], order: &[usize]| {
             let (axis, mut shape) = (order.len() - 1, parts.first()?.0.shape.clone());
             shape[axis] = start;
             self.plan.assemble(a.dtype, &shape, order, |whole| {

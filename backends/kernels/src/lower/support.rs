@@ -1,7 +1,7 @@
 //! Which nodes the kernels take, and why not the others.
 
 use abreast_graph::ops::{ConvTranspose, PoolKind, Window};
-use abreast_graph::{DataType, Graph, Node, Op, TensorType};
+use abreast_graph::{DataType, Extent, Graph, Node, Op, SymbolicType, extents};
 
 use super::{conv_transpose, glsl_support};
 use crate::codegen::formula;
@@ -17,7 +17,7 @@ const MAX_RANKED: usize = 1 << 16;
 
 const MIN_SHARED_BYTES: usize = 16 << 10;
 
-pub(super) fn size_fits(target: &Target, dtype: DataType, elements: usize) -> bool {
+pub(super) fn size_fits(target: &Target, dtype: DataType, elements: Extent) -> bool {
     elements <= MAX_ELEMENTS && elements * dtype.size() <= target.max_binding_bytes
 }
 
@@ -31,8 +31,8 @@ macro_rules! need {
 
 /// `Err` holds the reason for declining the node.
 pub(crate) fn check_support(target: &Target, graph: &Graph, node: &Node) -> Result<(), String> {
-    let output = graph.ty(node.output);
-    if output.elements() == 0 {
+    let output = graph.symbolic_ty(node.output);
+    if output.is_empty() {
         return Ok(());
     }
     need!(
@@ -41,13 +41,13 @@ pub(crate) fn check_support(target: &Target, graph: &Graph, node: &Node) -> Resu
         target.max_group_size,
         target.shared_bytes
     );
-    let inputs: Vec<&TensorType> = node.inputs.iter().map(|&input| graph.ty(input)).collect();
+    let inputs: Vec<&SymbolicType> = node.inputs.iter().map(|&input| graph.symbolic_ty(input)).collect();
     for ty in inputs.iter().chain([&output]) {
         need!(target.f64 || ty.dtype != DataType::F64, "no float64");
         check_size(target, ty)?;
     }
     let takes_empty = matches!(node.op, Op::Concat(_) | Op::Pad(_) | Op::ScatterElements(_) | Op::ScatterNd(_));
-    need!(takes_empty || inputs.iter().all(|ty| ty.elements() > 0), "an operand is empty, though the result is not");
+    need!(takes_empty || inputs.iter().all(|ty| !ty.is_empty()), "an operand is empty, though the result is not");
     if let Dialect::Glsl(limits) = target.dialect {
         glsl_support::check(target, limits, &node.op, &inputs, output)?;
     }
@@ -63,7 +63,7 @@ pub(crate) fn check_support(target: &Target, graph: &Graph, node: &Node) -> Resu
             need!(length <= MAX_RANKED, "ranking {length} elements; the limit is {MAX_RANKED}");
         }
         Op::Attention(_) => {
-            let (depth, width) = (inputs[0].shape[3], inputs[2].shape[3]);
+            let (depth, width) = (inputs[0].shape[3].fix(), inputs[2].shape[3].fix());
             need!(output.dtype != DataType::F64, "no attention kernel for float64");
             need!(
                 attention_fits(target, depth, width),
@@ -78,7 +78,7 @@ pub(crate) fn check_support(target: &Target, graph: &Graph, node: &Node) -> Resu
             need!(known, "no kernel for {}", node.op.name());
             check_window(&op.window, inputs[0])?;
         }
-        Op::Resample(op) => check_size(target, &TensorType::new(DataType::I32, [op.indices.len()]))?,
+        Op::Resample(op) => check_size(target, &SymbolicType::new(DataType::I32, &[op.indices.len()]))?,
         Op::Where(_) | Op::Cast(_) | Op::Reshape(_) | Op::Transpose(_) | Op::Expand(_) | Op::Slice(_) => {}
         Op::Concat(_) | Op::Pad(_) | Op::Gather(_) | Op::GatherElements(_) | Op::GatherNd(_) => {}
         Op::ScatterElements(_) | Op::ScatterNd(_) | Op::Reduce(_) | Op::ArgReduce(_) | Op::Cumulative(_) => {}
@@ -88,7 +88,7 @@ pub(crate) fn check_support(target: &Target, graph: &Graph, node: &Node) -> Resu
     Ok(())
 }
 
-fn check_size(target: &Target, ty: &TensorType) -> Result<(), String> {
+fn check_size(target: &Target, ty: &SymbolicType) -> Result<(), String> {
     need!(
         size_fits(target, ty.dtype, ty.elements()),
         "{ty} is over a kernel's limit of {MAX_ELEMENTS} elements and {} bytes",
@@ -97,7 +97,7 @@ fn check_size(target: &Target, ty: &TensorType) -> Result<(), String> {
     Ok(())
 }
 
-fn check_window(window: &Window, x: &TensorType) -> Result<(), String> {
+fn check_window(window: &Window, x: &SymbolicType) -> Result<(), String> {
     let reach =
         |axis: usize| x.shape[2 + axis] + window.pads_before[axis] + window.pads_after[axis] + window.strides[axis];
     let taps: usize = window.kernel.iter().product();
@@ -107,11 +107,14 @@ fn check_window(window: &Window, x: &TensorType) -> Result<(), String> {
 }
 
 /// Checks the results of the plain convolutions that stand for a transposed one, and the widest window among them.
-fn check_phases(target: &Target, op: &ConvTranspose, x: &TensorType, output: &TensorType) -> Result<(), String> {
+fn check_phases(target: &Target, op: &ConvTranspose, x: &SymbolicType, output: &SymbolicType) -> Result<(), String> {
     let window = &op.window;
-    let positions = conv_transpose::positions(window, &x.shape[2..], &output.shape[2..]);
-    check_size(target, &TensorType::new(x.dtype, [&output.shape[..2], &positions, &window.strides].concat()))?;
+    let pads_after = conv_transpose::extra_positions(op);
+    let positions: Vec<Extent> = x.shape[2..].iter().zip(&pads_after).map(|(&extent, &extra)| extent + extra).collect();
+    check_size(
+        target,
+        &SymbolicType::new(x.dtype, &[&output.shape[..2], &positions, &extents(&window.strides)].concat()),
+    )?;
     let pads_before = (0..positions.len()).map(|axis| window.span(axis) / window.strides[axis]).collect();
-    let pads_after = positions.iter().zip(&x.shape[2..]).map(|(positions, extent)| positions - extent).collect();
     check_window(&Window { pads_before, pads_after, ..Window::new(&window.kernel) }, x)
 }

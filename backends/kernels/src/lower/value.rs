@@ -2,12 +2,11 @@
 
 use std::rc::Rc;
 
-use abreast_graph::{DataType, NodeId};
+use abreast_graph::{DataType, Extent, NodeId, Strided};
 use abreast_hal::Result;
 
 use crate::expr::Expr;
 use crate::plan::Plan;
-use crate::view::{dense_strides, row_major};
 use crate::{View, kernels};
 
 /// Adds the steps that compute a result, apply an epilogue to it, and store that.
@@ -16,7 +15,7 @@ type Emit = dyn Fn(&mut Plan, &Expr, &View) -> Result<()>;
 /// A kernel that waits to learn its epilogue.
 pub(super) struct Producer {
     dtype: DataType,
-    shape: Vec<usize>,
+    shape: Vec<Extent>,
     /// The order of axes in which it writes.
     order: Vec<usize>,
     emit: Box<Emit>,
@@ -46,8 +45,7 @@ impl From<&View> for Value {
 
 impl Producer {
     pub fn is_row_major(&self) -> bool {
-        let strides = [&self.order, &row_major(self.shape.len())].map(|order| dense_strides(&self.shape, order));
-        (0..self.shape.len()).all(|axis| self.shape[axis] == 1 || strides[0][axis] == strides[1][axis])
+        Strided::dense_in(&self.shape, &self.order).is_contiguous()
     }
 
     /// Runs with an epilogue of its own shape, into `output` if that has its layout.
@@ -62,7 +60,7 @@ impl Producer {
 impl Value {
     pub fn produced(
         dtype: DataType,
-        shape: &[usize],
+        shape: &[Extent],
         order: &[usize],
         emit: impl Fn(&mut Plan, &Expr, &View) -> Result<()> + 'static,
     ) -> Self {

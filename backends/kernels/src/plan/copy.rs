@@ -1,8 +1,10 @@
 //! Putting expressions in memory, and tensors in other layouts.
 
+use abreast_graph::Extent;
+
 use super::{Plan, Storage};
 use crate::expr::Expr;
-use crate::view::{dense_strides, row_major};
+use crate::view::row_major;
 use crate::{View, kernels};
 
 impl Plan {
@@ -46,9 +48,8 @@ impl Plan {
 
     /// The same tensor, dense with its axes in `order`.
     pub fn arrange(&mut self, view: &View, order: &[usize]) -> View {
-        let strides = dense_strides(&view.shape, order);
-        if view.steps_like(&strides) {
-            return View { strides, ..view.clone() };
+        if view.is_dense(order) {
+            return view.reinterpreted(&view.shape, order);
         }
         if let Some(packed) = self.assemble(view.dtype, &view.shape, order, |whole| vec![(view.clone(), whole.clone())])
         {
@@ -64,10 +65,10 @@ impl Plan {
     }
 
     /// The tensor with zeros at both ends of each axis, dense with its axes in `order`.
-    pub fn arrange_padded(&mut self, view: &View, order: &[usize], before: &[usize], after: &[usize]) -> View {
+    pub fn arrange_padded(&mut self, view: &View, order: &[usize], before: &[Extent], after: &[Extent]) -> View {
         let axes = 0..view.shape.len();
-        let shape: Vec<usize> = axes.clone().map(|axis| before[axis] + view.shape[axis] + after[axis]).collect();
-        if shape == view.shape {
+        let shape: Vec<Extent> = axes.clone().map(|axis| before[axis] + view.shape[axis] + after[axis]).collect();
+        if before.iter().chain(after).all(|added| added.is_always(0)) {
             return self.arrange(view, order);
         }
         let inside = |whole: &View| {
@@ -80,16 +81,13 @@ impl Plan {
     }
 
     /// The view in another shape, by way of a copy if its strides can't express that.
-    pub fn reshape(&mut self, view: &View, shape: &[usize]) -> View {
-        view.reshaped(shape).unwrap_or_else(|| {
-            let dense = self.arrange(view, &row_major(view.shape.len()));
-            View { offset: dense.offset, ..View::dense(dense.storage, dense.dtype, shape, &row_major(shape.len())) }
-        })
+    pub fn reshape(&mut self, view: &View, shape: &[Extent]) -> View {
+        view.reshaped(shape).unwrap_or_else(|| self.arrange(view, &row_major(view.shape.len())).as_row_major(shape))
     }
 
     /// The view, or a copy if it has negative strides, which no task may.
     pub fn forward(&mut self, view: &View) -> View {
-        match view.strides.iter().all(|&stride| stride >= 0) {
+        match view.is_forward() {
             true => view.clone(),
             false => self.arrange(view, &row_major(view.shape.len())),
         }

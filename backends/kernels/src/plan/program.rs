@@ -1,8 +1,9 @@
 //! A finished plan: each temporary has its place in the arena, and only the weights in use remain.
 
+use abreast_graph::Extent;
 use abreast_hal::{Error, Result, arena};
 
-use super::{Plan, Step, Storage, Weight};
+use super::{Plan, Step, Storage, Weight, Work};
 
 /// Every storage starts at a multiple of this many bytes, which every API accepts for a binding.
 pub(crate) const ALIGNMENT: usize = 256;
@@ -16,18 +17,19 @@ pub(crate) enum Location {
     Output(usize),
     /// An index into [`Program::weights`].
     Weight(usize),
-    Arena {
-        offset: usize,
-        bytes: usize,
-    },
+    /// An index into [`Program::blocks`].
+    Arena(usize),
 }
 
 pub(crate) struct Program {
     pub steps: Vec<Step>,
+    pub works: Vec<Work>,
     /// One for each storage.
     pub locations: Vec<Location>,
     pub weights: Vec<Weight>,
-    pub arena_bytes: usize,
+    /// The offset and the size of each temporary in the arena.
+    pub blocks: Vec<[Extent; 2]>,
+    pub arena_bytes: Extent,
 }
 
 impl Plan {
@@ -41,34 +43,30 @@ impl Plan {
         let limit = self.target.max_binding_bytes;
         let (mut locations, mut weights, mut blocks) = (Vec::new(), Vec::new(), Vec::new());
         for (storage, span) in self.storages.into_iter().zip(spans) {
-            locations.push(match (storage, span) {
-                (_, None) => Location::Unused,
-                (Storage::Weight(Weight { bytes, .. }) | Storage::Scratch { bytes, .. }, _) if bytes > limit => {
-                    return Err(Error::OverLimit {
-                        what: "a tensor size",
-                        requested: bytes as u64,
-                        limit: limit as u64,
-                    });
-                }
-                (Storage::Fault, _) => Location::Fault,
-                (Storage::Input { index, .. }, _) => Location::Input(index),
-                (Storage::Output { index, .. }, _) => Location::Output(index),
-                (Storage::Weight(weight), _) => {
+            let Some((first, last)) = span else {
+                locations.push(Location::Unused);
+                continue;
+            };
+            if matches!(storage, Storage::Weight(_) | Storage::Scratch { .. }) && storage.bytes() > limit {
+                let requested = storage.bytes().estimate() as u64;
+                return Err(Error::OverLimit { what: "a tensor size", requested, limit: limit as u64 });
+            }
+            locations.push(match storage {
+                Storage::Fault => Location::Fault,
+                Storage::Input { index, .. } => Location::Input(index),
+                Storage::Output { index, .. } => Location::Output(index),
+                Storage::Weight(weight) => {
                     weights.push(weight);
                     Location::Weight(weights.len() - 1)
                 }
-                (Storage::Scratch { bytes, .. }, Some((first, last))) => {
+                Storage::Scratch { bytes, .. } => {
                     blocks.push(arena::Block { bytes, first, last });
-                    Location::Arena { offset: 0, bytes }
+                    Location::Arena(blocks.len() - 1)
                 }
             });
         }
         let layout = arena::plan(&blocks, ALIGNMENT);
-        let offsets = locations.iter_mut().filter_map(|location| match location {
-            Location::Arena { offset, .. } => Some(offset),
-            _ => None,
-        });
-        offsets.zip(layout.offsets).for_each(|(offset, planned)| *offset = planned);
-        Ok(Program { steps: self.steps, locations, weights, arena_bytes: layout.bytes })
+        let blocks = layout.offsets.into_iter().zip(blocks).map(|(offset, block)| [offset, block.bytes]).collect();
+        Ok(Program { steps: self.steps, works: self.works, locations, weights, blocks, arena_bytes: layout.bytes })
     }
 }

@@ -4,7 +4,7 @@
 use std::hash::Hash;
 use std::sync::Arc;
 
-use abreast_graph::{Constant, DataType, Strided, Tensor, TensorType};
+use abreast_graph::{Constant, DataType, Extent, Strided, Tensor, TensorType, extents};
 use abreast_hal::{Error, Result};
 
 use super::{FAULT, Plan, Storage};
@@ -23,7 +23,7 @@ pub(crate) struct Weight {
 }
 
 /// Which elements a view has, whatever its storage.
-fn positions(view: &View) -> impl Hash + use<> {
+fn positions(view: &Strided) -> impl Hash + use<> {
     let axes = view.shape.iter().copied().zip(view.strides.iter().copied());
     (view.offset, axes.filter(|&(extent, _)| extent > 1).collect::<Vec<_>>())
 }
@@ -43,9 +43,11 @@ impl Plan {
         storage
     }
 
-    pub fn weight(&self, view: &View) -> Option<&Weight> {
+    /// The constant that a view looks into, and its layout. A symbolic view, such as a slice of a table to the input's
+    /// length, has other elements in each instance and so is not a weight.
+    pub fn weight(&self, view: &View) -> Option<(&Weight, Strided)> {
         match &self.storages[view.storage.0] {
-            Storage::Weight(weight) => Some(weight),
+            Storage::Weight(weight) => Some((weight, view.constant()?)),
             _ => None,
         }
     }
@@ -53,14 +55,14 @@ impl Plan {
     pub fn constant(&mut self, constant: &Constant) -> View {
         let (ty, recipe) = (constant.ty(), constant.clone());
         let storage = self.add_weight(Key::of(&("constant", constant.id())), ty.bytes(), move || Ok(recipe.tensor()?));
-        View::dense(storage, ty.dtype, &ty.shape, &row_major(ty.rank()))
+        View::dense(storage, ty.dtype, &extents(&ty.shape), &row_major(ty.rank()))
     }
 
     /// A constant that lowering has worked out, known by its contents.
     pub fn table(&mut self, table: Tensor) -> View {
         let ty = table.ty().clone();
         let storage = self.add_weight(Key::of(&("table", table.bytes())), ty.bytes(), move || Ok(table.clone()));
-        View::dense(storage, ty.dtype, &ty.shape, &row_major(ty.rank()))
+        View::dense(storage, ty.dtype, &extents(&ty.shape), &row_major(ty.rank()))
     }
 
     /// A constant of zeros, but for some parts. `parts` gets the result's view, and pairs views to
@@ -68,21 +70,24 @@ impl Plan {
     pub fn assemble(
         &mut self,
         dtype: DataType,
-        shape: &[usize],
+        shape: &[Extent],
         order: &[usize],
         parts: impl FnOnce(&View) -> Vec<(View, View)>,
     ) -> Option<View> {
         let whole = View::dense(FAULT, dtype, shape, order);
-        let parts = parts(&whole).into_iter().map(|(from, to)| Some((self.weight(&from)?.clone(), from, to)));
-        let parts = parts.collect::<Option<Vec<_>>>()?;
-        let ty = TensorType::new(dtype, [whole.elements()]);
+        let part = |(from, to): (View, View)| {
+            let (weight, from) = self.weight(&from)?;
+            Some((weight.clone(), from, to.constant()?))
+        };
+        let parts = parts(&whole).into_iter().map(part).collect::<Option<Vec<_>>>()?;
+        let ty = TensorType::new(dtype, [whole.elements().constant()?]);
         let sources: Vec<_> =
             parts.iter().map(|(weight, from, to)| (weight.key, positions(from), positions(to))).collect();
         let storage = self.add_weight(Key::of(&("assembled", &ty, sources)), ty.bytes(), move || {
             Tensor::build(ty.clone(), |bytes| {
                 bytes.fill(0);
                 for (weight, from, to) in &parts {
-                    copy((weight.make)()?.bytes(), from, bytes, to);
+                    copy(dtype, (weight.make)()?.bytes(), from, bytes, to);
                 }
                 Ok(())
             })
@@ -103,20 +108,21 @@ impl<D: Driver> Planner<'_, D> {
         pack: impl Fn(&[u8]) -> Vec<u8> + Send + Sync + 'static,
     ) -> Option<View> {
         self.plan.weight(view)?;
-        let dense = self.plan.arrange(view, &row_major(view.shape.len()));
-        let source = self.plan.weight(&dense)?.clone();
-        let (start, length) = (dense.offset as usize * dense.dtype.size(), dense.elements() * dense.dtype.size());
+        let arranged = self.plan.arrange(view, &row_major(view.shape.len()));
+        let (source, dense) = self.plan.weight(&arranged)?;
+        let (source, start, length) =
+            (source.clone(), dense.offset * view.dtype.size(), dense.elements() * view.dtype.size());
         let key = Key::of(&("packed", source.key, positions(&dense), tag, bytes));
         let storage = self.plan.add_weight(key, bytes, move || {
             let packed = pack(&(source.make)()?.bytes()[start..][..length]);
             Tensor::from_bytes(TensorType::new(DataType::U8, [bytes]), &packed).map_err(Error::from)
         });
-        Some(View::dense(storage, DataType::U8, &[bytes], &[0]))
+        Some(View::dense(storage, DataType::U8, &[bytes.into()], &[0]))
     }
 }
 
-fn copy(source: &[u8], from: &View, target: &mut [u8], to: &View) {
-    match from.dtype.size() {
+fn copy(dtype: DataType, source: &[u8], from: &Strided, target: &mut [u8], to: &Strided) {
+    match dtype.size() {
         1 => copy_elements::<1>(source.as_chunks().0, from, target.as_chunks_mut().0, to),
         2 => copy_elements::<2>(source.as_chunks().0, from, target.as_chunks_mut().0, to),
         4 => copy_elements::<4>(source.as_chunks().0, from, target.as_chunks_mut().0, to),
@@ -125,18 +131,15 @@ fn copy(source: &[u8], from: &View, target: &mut [u8], to: &View) {
 }
 
 /// Copies in squares over the target's innermost axis and the source's, so that both stay in the cache.
-fn copy_elements<const SIZE: usize>(source: &[[u8; SIZE]], from: &View, target: &mut [[u8; SIZE]], to: &View) {
+fn copy_elements<const SIZE: usize>(source: &[[u8; SIZE]], from: &Strided, target: &mut [[u8; SIZE]], to: &Strided) {
     let mut axes: Vec<usize> = (0..from.shape.len()).filter(|&axis| from.shape[axis] > 1).collect();
-    let mut take_innermost = |view: &View| {
+    let mut take_innermost = |view: &Strided| {
         axes.sort_by_key(|&axis| std::cmp::Reverse(view.strides[axis].abs()));
         axes.pop().map_or((1, 0, 0), |axis| (from.shape[axis], from.strides[axis], to.strides[axis]))
     };
     let (columns, column_from, column_to) = take_innermost(to);
     let (rows, row_from, row_to) = take_innermost(from);
-    let starts = |view: &View| {
-        let whole = Strided { offset: view.offset as usize, shape: view.shape.clone(), strides: view.strides.clone() };
-        whole.transposed(&axes).positions()
-    };
+    let starts = |view: &Strided| view.transposed(&axes).positions();
     let is_run = column_from == 1 && column_to == 1;
     let width = if is_run { columns } else { BLOCK };
     for (from_start, to_start) in starts(from).zip(starts(to)) {

@@ -19,8 +19,8 @@ const PATTERN_ELEMENTS: usize = 4096;
 /// Floats get varied values, since a GPU multiplies zeros faster. All else is zero, which is valid as an index.
 pub(super) fn addresses<D: Driver>(executable: &Executable<D>, stream: &D::Stream) -> Result<Option<Addresses<D>>> {
     let driver = &executable.device.driver;
-    let tensors = executable.inputs.iter().chain(&executable.outputs);
-    let needed = (tensors.map(TensorType::bytes).sum::<usize>() + executable.arena_bytes) as u64;
+    let tensors = executable.inputs().chain(executable.outputs());
+    let needed = (tensors.map(|(_, bytes)| bytes).sum::<usize>() + executable.arena_bytes) as u64;
     if driver.memory_free().is_some_and(|free| free < 2 * needed + RESERVED_BYTES) {
         return Ok(None);
     }
@@ -31,9 +31,9 @@ pub(super) fn addresses<D: Driver>(executable: &Executable<D>, stream: &D::Strea
 
     let mut commands = Vec::new();
     let mut zeroed: Vec<_> = addresses.outputs.iter().chain(&addresses.arena).chain(&addresses.fault).collect();
-    for (region, ty) in addresses.inputs.iter().zip(&executable.inputs) {
-        if ty.dtype.is_float() && region.len > 0 {
-            commands.extend(fill_with_floats(driver, region, ty.dtype)?);
+    for (region, (dtype, _)) in addresses.inputs.iter().zip(executable.inputs()) {
+        if dtype.is_float() && region.len > 0 {
+            commands.extend(fill_with_floats(driver, region, dtype)?);
         } else {
             zeroed.push(region);
         }
@@ -48,10 +48,9 @@ fn allocate<D: Driver>(executable: &Executable<D>) -> Result<Addresses<D>> {
         let memory = executable.device.driver.allocate(len.max(1), Placement::Scratch)?;
         Ok(Region { memory: Arc::new(memory), offset: 0, len })
     };
-    let regions = |types: &[TensorType]| types.iter().map(|ty| region(ty.bytes())).collect::<Result<Vec<_>>>();
     Ok(Addresses {
-        inputs: regions(&executable.inputs)?,
-        outputs: regions(&executable.outputs)?,
+        inputs: executable.inputs().map(|(_, bytes)| region(bytes)).collect::<Result<_>>()?,
+        outputs: executable.outputs().map(|(_, bytes)| region(bytes)).collect::<Result<_>>()?,
         arena: Some(region(executable.arena_bytes)?),
         fault: Some(region(size_of::<u32>())?),
         updated_in_place: Vec::new(),

@@ -3,8 +3,8 @@
 mod stand_in;
 
 use abreast_graph::ops::{self, Binary, Unary, Window};
-use abreast_graph::{Builder, DataType, Graph, Op, Tensor, TensorType, ValueId};
-use abreast_hal::{Device, MemoryKind, Support};
+use abreast_graph::{Builder, DataType, Extent, Family, Graph, Op, Size, SymbolicType, Tensor, ValueId, extents};
+use abreast_hal::{Command, Device, Executable, MemoryKind, Support};
 
 /// A builder that has seeded weights, and panics on a mistake.
 struct Model(Builder, fastrand::Rng);
@@ -14,8 +14,8 @@ impl Model {
         Self(Builder::new(), fastrand::Rng::with_seed(1))
     }
 
-    fn input(&mut self, dtype: DataType, shape: &[usize]) -> ValueId {
-        self.0.input(TensorType::new(dtype, shape)).unwrap()
+    fn input(&mut self, dtype: DataType, shape: &[impl Size]) -> ValueId {
+        self.0.input(SymbolicType::new(dtype, shape)).unwrap()
     }
 
     fn weight(&mut self, shape: &[usize]) -> ValueId {
@@ -26,28 +26,28 @@ impl Model {
         self.0.add(op, inputs).unwrap()
     }
 
-    fn reshape(&mut self, x: ValueId, shape: &[usize]) -> ValueId {
-        self.0.reshape(x, shape).unwrap()
+    fn reshape(&mut self, x: ValueId, shape: &[impl Size]) -> ValueId {
+        self.0.reshape_to(x, &extents(shape)).unwrap()
     }
 
     /// As exporters write it: flattened, multiplied, and unflattened.
     fn linear(&mut self, x: ValueId, features: usize) -> ValueId {
-        let shape = self.0.shape(x);
+        let shape = self.0.dims(x);
         let flat = self.reshape(x, &[shape[0] * shape[1], shape[2]]);
-        let (weight, bias) = (self.weight(&[features, shape[2]]), self.weight(&[features]));
+        let (weight, bias) = (self.weight(&[features, shape[2].fix()]), self.weight(&[features]));
         let product = self.add(ops::MatMul { transpose_a: false, transpose_b: true }, &[flat, weight]);
         let sum = self.add(Binary::Add, &[bias, product]);
-        self.reshape(sum, &[shape[0], shape[1], features])
+        self.reshape(sum, &[shape[0], shape[1], features.into()])
     }
 
     fn add_and_normalize(&mut self, x: ValueId, residual: ValueId) -> ValueId {
-        let width = self.0.shape(x)[2];
+        let width = self.0.dim(x, 2).fix();
         let operands = [self.add(Binary::Add, &[x, residual]), self.weight(&[width]), self.weight(&[width])];
         self.add(ops::LayerNorm { axis: 2, epsilon: 1e-5, rms: false }, &operands)
     }
 
     fn conv(&mut self, x: ValueId, filters: usize, size: usize, stride: usize) -> ValueId {
-        let shape = self.0.shape(x);
+        let shape = self.0.dims(x);
         let each = |value| vec![value; shape.len() - 2];
         let padding = each((size - 1) / 2);
         let window = Window {
@@ -56,7 +56,7 @@ impl Model {
             pads_after: padding,
             ..Window::new(&each(size))
         };
-        let operands = [x, self.weight(&[vec![filters, shape[1]], each(size)].concat()), self.weight(&[filters])];
+        let operands = [x, self.weight(&[vec![filters, shape[1].fix()], each(size)].concat()), self.weight(&[filters])];
         self.add(ops::Conv { window, groups: 1 }, &operands)
     }
 
@@ -69,8 +69,16 @@ fn random(random: &mut fastrand::Rng, shape: &[usize]) -> Tensor {
     Tensor::new(shape, (0..shape.iter().product()).map(|_: usize| random.f32() - 0.5).collect()).unwrap()
 }
 
+fn traced<const COUNT: usize>(example: [i64; COUNT], build: impl FnOnce([Extent; COUNT]) -> Graph) -> Graph {
+    Graph::traced(&Family::default(), || Ok::<_, ()>(build(example.map(Extent::symbol)))).unwrap()
+}
+
 fn steps(device: &Device, graph: &Graph) -> Vec<String> {
-    let executable = device.compile(graph).unwrap();
+    steps_of(&device.compile(graph).unwrap())
+}
+
+fn steps_of(executable: &Executable) -> Vec<String> {
+    let device = executable.device();
     let [inputs, outputs] = [executable.inputs(), executable.outputs()].map(|types| {
         types.iter().map(|ty| device.allocate(ty.bytes(), MemoryKind::Device).unwrap()).collect::<Vec<_>>()
     });
@@ -78,25 +86,36 @@ fn steps(device: &Device, graph: &Graph) -> Vec<String> {
 }
 
 fn assert_tasks_are_right(graph: &Graph, expected_steps: &[&str]) {
-    let (device, mut rng) = (stand_in::device(true), fastrand::Rng::with_seed(2));
-    assert_eq!(steps(&device, graph), expected_steps);
-    let inputs: Vec<_> = graph.inputs().iter().map(|&input| random(&mut rng, &graph.ty(input).shape)).collect();
-    let (actual, expected) = (device.evaluate(graph, &inputs).unwrap(), graph.evaluate(&inputs).unwrap());
-    for (actual, expected) in actual[0].as_slice::<f32>().unwrap().iter().zip(expected[0].as_slice::<f32>().unwrap()) {
+    assert_runs_like(&stand_in::device(true).compile(graph).unwrap(), graph, expected_steps);
+}
+
+fn assert_runs_like(executable: &Executable, graph: &Graph, expected_steps: &[&str]) {
+    let (device, mut rng) = (executable.device(), fastrand::Rng::with_seed(2));
+    assert_eq!(steps_of(executable), expected_steps);
+    let inputs: Vec<_> = executable.inputs().iter().map(|ty| random(&mut rng, &ty.shape)).collect();
+    let expected = graph.evaluate(&inputs).unwrap().remove(0);
+    let output = device.allocate(expected.ty().bytes(), MemoryKind::Device).unwrap();
+    let inputs = inputs.iter().map(|input| device.upload(input).unwrap()).collect();
+    let execute = Command::Execute { executable: executable.clone(), inputs, outputs: vec![output.clone()] };
+    device.queue().unwrap().record(vec![execute]).unwrap().run().unwrap();
+    let actual = output.to_tensor(expected.ty()).unwrap();
+    for (actual, expected) in actual.as_slice::<f32>().unwrap().iter().zip(expected.as_slice::<f32>().unwrap()) {
         assert!((actual - expected).abs() < 1e-5, "{actual} is not {expected}");
     }
 }
 
-fn encoder_layer(batch: usize, tokens: usize, width: usize) -> Graph {
-    let mut model = Model::new();
-    let (x, mask) =
-        (model.input(DataType::F32, &[batch, tokens, width]), model.input(DataType::F32, &[batch, 1, 1, tokens]));
+fn encoder_layer(batch: impl Size, tokens: impl Size, width: usize) -> Graph {
+    let (mut model, batch, tokens, one) = (Model::new(), batch.extent(), tokens.extent(), Extent::ONE);
+    let (x, mask) = (
+        model.input(DataType::F32, &[batch, tokens, width.into()]),
+        model.input(DataType::F32, &[batch, one, one, tokens]),
+    );
     let [q, k, v] = [(); 3].map(|()| {
         let projected = model.linear(x, width);
-        model.reshape(projected, &[batch, tokens, width / 32, 32])
+        model.reshape(projected, &[batch, tokens, (width / 32).into(), 32.into()])
     });
     let attended = model.add(ops::Attention { scale: 0.3, zero_nan_rows: false }, &[q, k, v, mask]);
-    let attended = model.reshape(attended, &[batch, tokens, width]);
+    let attended = model.reshape(attended, &[batch, tokens, width.into()]);
     let projected = model.linear(attended, width);
     let x = model.add_and_normalize(projected, x);
     let wide = model.linear(x, 4 * width);
@@ -110,6 +129,49 @@ fn encoder_layer(batch: usize, tokens: usize, width: usize) -> Graph {
 fn an_encoder_layer_is_seven_tasks() {
     let expected = ["MatMul", "Attention", "MatMul", "LayerNorm", "MatMul", "MatMul", "LayerNorm"];
     assert_tasks_are_right(&encoder_layer(2, 5, 64), &expected);
+}
+
+#[test]
+fn one_plan_of_an_encoder_layer_serves_every_batch_and_length() {
+    let expected = ["MatMul", "Attention", "MatMul", "LayerNorm", "MatMul", "MatMul", "LayerNorm"];
+    for example in [[2, 5], [1, 1]] {
+        let graph = traced(example, |[batch, tokens]| encoder_layer(batch, tokens, 32));
+        let compiled = stand_in::device(true).compile(&graph).unwrap();
+        for symbols in [[1, 1], [1, 9], [4, 1], [3, 40]] {
+            assert!(compiled.family().instance(&symbols).unwrap().is_near());
+            let executable = compiled.instantiate(&symbols).unwrap().unwrap();
+            assert_runs_like(&executable, &graph.at(&symbols).unwrap(), &expected);
+        }
+    }
+}
+
+#[test]
+fn a_shape_beyond_the_device_is_not_of_the_family() {
+    let graph = traced([2, 5], |[batch, tokens]| encoder_layer(batch, tokens, 32));
+    let compiled = stand_in::device(true).compile(&graph).unwrap();
+    assert!(compiled.instantiate(&[512, 512]).unwrap().is_some());
+    assert!(compiled.instantiate(&[513, 512]).unwrap().is_none());
+}
+
+#[test]
+fn an_upsampled_image_is_read_in_place_and_stays_channels_last() {
+    let graph = traced([5, 6], |[height, width]| {
+        let (mut model, [one, two, channels]) = (Model::new(), [1, 2, 8].map(Extent::from));
+        let x = model.input(DataType::F32, &[one, height * 2, width * 2, channels]);
+        let x = model.add(ops::Transpose { perm: vec![0, 3, 1, 2] }, &[x]);
+        let coarse = model.conv(x, 8, 3, 2);
+        let [_, _, rows, columns] = model.0.dims_of_rank(coarse).unwrap();
+        let pixels = model.reshape(coarse, &[one, channels, rows, one, columns, one]);
+        let repeated = model.0.expand_to(pixels, &[one, channels, rows, two, columns, two]).unwrap();
+        let upsampled = model.reshape(repeated, &[one, channels, rows * 2, columns * 2]);
+        let sum = model.add(Binary::Add, &[upsampled, x]);
+        let y = model.conv(sum, 8, 3, 1);
+        let y = model.add(Binary::Add, &[y, x]);
+        let y = model.add(ops::Transpose { perm: vec![0, 2, 3, 1] }, &[y]);
+        model.finish(y)
+    });
+    let executable = stand_in::device(true).compile(&graph).unwrap().instantiate(&[100, 3]).unwrap().unwrap();
+    assert_eq!(steps_of(&executable), ["Conv", "map + add", "Conv"]);
 }
 
 #[test]

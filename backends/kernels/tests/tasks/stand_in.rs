@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use abreast_graph::ops::{self, Binary, Window};
-use abreast_graph::{DataType, Op, Strided, Tensor, TensorType};
+use abreast_graph::ops::{self, Binary, Unary, Window};
+use abreast_graph::{DataType, Instance, Op, Strided, Tensor, TensorType};
 use abreast_hal::backend::Settings;
 use abreast_hal::{Device, DeviceId, DeviceInfo, DeviceKind, Result};
 use abreast_kernels::{
@@ -19,12 +19,14 @@ pub struct StandIn {
     takes_tasks: bool,
 }
 
-/// An operator on some views, and then an epilogue, whose views come last.
+/// An operator on some views, and then an epilogue.
 pub struct Call {
     op: Op,
-    operands: Vec<View>,
-    epilogue: Epilogue,
-    output: View,
+    operands: usize,
+    activation: Option<Unary>,
+    /// The operands, and then what is added to the result.
+    reads: Vec<Strided>,
+    output: Strided,
 }
 
 pub fn device(takes_tasks: bool) -> Device {
@@ -46,9 +48,8 @@ pub fn device(takes_tasks: bool) -> Device {
 }
 
 /// Where each element of a view is in its binding's memory.
-fn byte_ranges(view: &View, binding: &Binding<StandIn>) -> Vec<std::ops::Range<usize>> {
-    assert_eq!(view.dtype, DataType::F32);
-    let positions = Strided { offset: 0, shape: view.shape.clone(), strides: view.strides.clone() }.positions();
+fn byte_ranges(view: &Strided, binding: &Binding<StandIn>) -> Vec<std::ops::Range<usize>> {
+    let positions = Strided { offset: 0, ..view.clone() }.positions();
     let range = |position: usize| {
         assert!(position * 4 < binding.region.len);
         binding.region.offset + position * 4..binding.region.offset + position * 4 + 4
@@ -57,26 +58,22 @@ fn byte_ranges(view: &View, binding: &Binding<StandIn>) -> Vec<std::ops::Range<u
 }
 
 impl Call {
-    fn reads(&self) -> impl Iterator<Item = &View> {
-        self.operands.iter().chain(&self.epilogue.bias).chain(&self.epilogue.residual)
-    }
-
     fn run(&self, bindings: &[Binding<StandIn>]) -> Result<()> {
-        let read = |(view, binding): (&View, &Binding<StandIn>)| {
+        let read = |(view, binding): (&Strided, &Binding<StandIn>)| {
             let memory = binding.region.memory.lock();
             let bytes: Vec<u8> =
                 byte_ranges(view, binding).into_iter().flat_map(|range| memory[range].to_vec()).collect();
-            Tensor::from_bytes(TensorType::new(view.dtype, view.shape.clone()), &bytes)
+            Tensor::from_bytes(TensorType::new(DataType::F32, view.shape.clone()), &bytes)
         };
-        let tensors = self.reads().zip(bindings).map(read).collect::<Result<Vec<_>, _>>()?;
-        let (operands, addends) = tensors.split_at(self.operands.len());
+        let tensors = self.reads.iter().zip(bindings).map(read).collect::<Result<Vec<_>, _>>()?;
+        let (operands, addends) = tensors.split_at(self.operands);
         let mut result = self.op.evaluate(operands)?;
         for addend in addends {
             let is_channel_bias = matches!(self.op, Op::Conv(_)) && addend.shape().len() == 1;
             let addend = if is_channel_bias { addend.reshape([addend.elements(), 1, 1])? } else { addend.clone() };
             result = Op::from(Binary::Add).evaluate(&[result, addend])?;
         }
-        if let Some(activation) = self.epilogue.activation {
+        if let Some(activation) = self.activation {
             result = Op::from(activation).evaluate(&[result])?;
         }
         assert_eq!(result.shape(), self.output.shape);
@@ -178,7 +175,7 @@ impl Driver for StandIn {
             Task::Conv(task) => {
                 assert!(task.input.is_dense(&[0, 2, 3, 1]) && task.output.is_dense(&[0, 2, 3, 1]));
                 let window = Window {
-                    kernel: task.weight.shape[2..].to_vec(),
+                    kernel: task.weight.shape[2..].iter().map(|side| side.fix()).collect(),
                     strides: task.strides,
                     dilations: task.dilations,
                     pads_before: task.pads_begin,
@@ -188,7 +185,7 @@ impl Driver for StandIn {
                 (ops::Conv { window, groups: task.groups }.into(), vec![task.input, weight], task.epilogue, task.output)
             }
             // Like a real driver's, its attention reads whole vectors.
-            Task::Attention(task) if (task.q.shape[3] | task.v.shape[3]) % 4 != 0 => return Ok(false),
+            Task::Attention(task) if (task.q.shape[3].fix() | task.v.shape[3].fix()) % 4 != 0 => return Ok(false),
             Task::Attention(task) => {
                 let op = ops::Attention { scale: task.scale, zero_nan_rows: task.zero_nan_rows };
                 (
@@ -205,10 +202,18 @@ impl Driver for StandIn {
             }
             Task::LayerNorm(_) => return Ok(false),
         };
-        let call = Call { op, operands, epilogue, output: output.clone() };
-        let reads: Vec<View> = call.reads().cloned().collect();
+        assert_eq!(output.dtype, DataType::F32);
+        let reads: Vec<View> = operands.iter().chain(&epilogue.bias).chain(&epilogue.residual).cloned().collect();
+        let (views, result) = (reads.clone(), output.clone());
+        let call = move |_: &Self, instance: &Instance| Call {
+            op: op.clone(),
+            operands: operands.len(),
+            activation: epilogue.activation,
+            reads: views.iter().map(|view| view.at(instance)).collect(),
+            output: result.at(instance),
+        };
         let label: String = format!("{task:?}").chars().take_while(char::is_ascii_alphabetic).collect();
-        planner.native(&label, call, &reads.iter().collect::<Vec<_>>(), &[&output])?;
+        planner.native(&*label, call, &reads.iter().collect::<Vec<_>>(), &[&output])?;
         Ok(true)
     }
 }

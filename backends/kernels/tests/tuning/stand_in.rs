@@ -204,7 +204,13 @@ impl Driver for StandIn {
 
     fn take(&self, task: &Task, planner: &mut Planner<'_, Self>) -> Result<bool> {
         let Task::MatMul(task) = task else { return Ok(false) };
-        planner.native("product", Product { rows: task.a.shape[1] }, &[&task.a, &task.b], &[&task.output])?;
+        let rows = task.a.shape[1];
+        planner.native(
+            "product",
+            move |_, instance| Product { rows: instance.size(rows) },
+            &[&task.a, &task.b],
+            &[&task.output],
+        )?;
         Ok(true)
     }
 }

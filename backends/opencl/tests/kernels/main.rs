@@ -8,6 +8,8 @@ mod case;
 #[path = "../../../kernels/tests/shared/graphs.rs"]
 mod graphs;
 mod runtime;
+#[path = "../../../kernels/tests/shared/symbolic.rs"]
+mod symbolic;
 #[path = "../../../kernels/tests/shared/windows.rs"]
 mod windows;
 
@@ -49,6 +51,15 @@ fn main() {
             let device = devices[usize::from(seed % 3 == 1)].clone();
             let trial = Trial::test(format!("{name}::{seed}"), move || check(&device?, family, seed));
             trials.push(trial.with_ignored_flag(absent));
+        }
+    }
+    for case in symbolic::CASES {
+        for (target, device) in ["gpu", "own"].into_iter().zip(&devices) {
+            for first in 0..if arguments.include_ignored { 4 } else { 1 } {
+                let (name, device) = (format!("symbolic::{}::{target}::{first}", case.name), device.clone());
+                let trial = Trial::test(name, move || case.check(&device?, DataType::F32, first));
+                trials.push(trial.with_ignored_flag(absent));
+            }
         }
     }
     for (name, test) in runtime::TESTS {

@@ -1,63 +1,87 @@
 //! Takes over the heavy tasks of a graph in f16. What is declined here runs on a portable kernel.
+//!
+//! Whether a task is taken, and how its operands are laid out, is decided once for a family of shapes. Its problem is
+//! then made for each instance.
 
 mod attention;
 mod product;
 
-use abreast_graph::DataType;
+use abreast_graph::{DataType, Extent, Instance, Size, Strided};
 use abreast_hal::Result;
-use abreast_kernels::{self as kernels, Task, View};
+use abreast_kernels::{self as kernels, Label, Task, View};
 
 use crate::driver::Gpu;
 use crate::operation::{Operation, Work};
-use crate::ops::VECTOR;
+use crate::ops::{Limits, Tiling, VECTOR};
 
 type Planner<'a, 'b> = &'a mut kernels::Planner<'b, Gpu>;
 
-/// A problem, and the views that it reads and then the one that it writes.
+/// A problem for each instance, and the views that it reads and then the one that it writes.
 struct Taken {
-    label: String,
-    problem: Work,
+    label: Label,
+    problem_at: Box<dyn Fn(&Instance) -> Work + Send + Sync>,
     views: Vec<View>,
 }
 
 pub(crate) fn take(gpu: &Gpu, task: &Task, planner: Planner) -> Result<bool> {
     let is_half = |output: &View| output.dtype == DataType::F16 && gpu.limits.matrices.is_some();
-    let taken = match task {
-        Task::MatMul(task) if is_half(&task.output) => product::of_matmul(task, planner)?,
-        Task::Conv(task) if is_half(&task.output) => product::of_conv(task, planner)?,
-        Task::Attention(task) if is_half(&task.output) => attention::of(task),
-        _ => None,
-    };
-    let Some(Taken { label, problem, views }) = taken else { return Ok(false) };
-    let is_in_range = |view: &View| reach(view) <= gpu.limits.buffer_range.min(i32::MAX as usize) / 2;
-    if problem.operator().usual_methods(&gpu.limits).is_empty() || !views.iter().all(is_in_range) {
-        return Ok(false);
+    match task {
+        Task::MatMul(task) if is_half(&task.output) => product::take_matmul(task, &gpu.limits, planner),
+        Task::Conv(task) if is_half(&task.output) => product::take_conv(task, &gpu.limits, planner),
+        Task::Attention(task) if is_half(&task.output) => attention::take(task, &gpu.limits, planner),
+        _ => Ok(false),
     }
-    let operation = Operation::new(problem, &gpu.limits);
-
-    // A descriptor starts where its storage does, which is aligned; each view's own start is a parameter.
-    let storages: Vec<View> = views.into_iter().map(|view| View { offset: 0, ..view }).collect();
-    let storages: Vec<&View> = storages.iter().collect();
-    let (reads, writes) = storages.split_at(storages.len() - 1);
-    planner.native(&label, operation, reads, writes)?;
-    Ok(true)
 }
 
-/// The distance between neighbours along an axis, or zero if it has only one element.
-fn step(view: &View, axis: usize) -> usize {
-    if view.shape[axis] > 1 { view.strides[axis] as usize } else { 0 }
+impl Taken {
+    /// Adds the step, if the device has a method for it. `serves` says whether a tiling that is possible in the example
+    /// is so in every instance.
+    fn add(self, limits: &Limits, serves: impl Fn(Tiling) -> bool, planner: Planner) -> Result<bool> {
+        let Self { label, problem_at, views } = self;
+        let is_in_range = |view: &View| reach(view) <= limits.buffer_range.min(i32::MAX as usize) / 2;
+        let example = problem_at(&Instance::example());
+        let usual = example.operator().usual_methods(limits);
+        let tiling = usual.first().and_then(|&method| example.operator().tiling(method, limits));
+        if !tiling.is_some_and(serves) || !views.iter().all(is_in_range) {
+            return Ok(false);
+        }
+        let make = move |gpu: &Gpu, instance: &Instance| Operation::new(problem_at(instance), &gpu.limits);
+
+        // A descriptor starts where its storage does, which is aligned; each view's own start is a parameter.
+        let from_start = |view: &View| view.with(Strided { offset: Extent::ZERO, ..view.layout.clone() });
+        let storages: Vec<View> = views.iter().map(from_start).collect();
+        let storages: Vec<&View> = storages.iter().collect();
+        let (reads, writes) = storages.split_at(storages.len() - 1);
+        planner.native(label, make, reads, writes)?;
+        Ok(true)
+    }
+}
+
+/// Whether the device allows this many groups along each axis.
+fn allows_groups(limits: &Limits, groups: [Extent; 3]) -> bool {
+    groups.into_iter().zip(limits.max_groups).all(|(count, limit)| count <= limit)
+}
+
+/// The distance between neighbours along an axis, or zero if it always has only one element.
+fn step<S: Size>(view: &Strided<S>, axis: usize) -> S {
+    let is_single = view.shape[axis].extent().is_always(1);
+    S::from_extent(if is_single { Extent::ZERO } else { S::signed_extent(view.strides[axis]) })
 }
 
 /// The elements from the start of a view's storage to its end.
-fn reach(view: &View) -> usize {
-    (0..view.shape.len()).map(|axis| (view.shape[axis] - 1) * step(view, axis)).sum::<usize>()
-        + view.offset as usize
-        + 1
+fn reach(view: &View) -> Extent {
+    let spans = view.shape.iter().zip(&view.strides).map(|(&extent, &stride)| (extent - 1) * stride);
+    spans.sum::<Extent>() + view.offset + 1
 }
 
-/// Whether shaders can read it as aligned vectors along its last axis.
+/// Whether shaders can always read it as aligned vectors along its last axis.
 fn is_vectors(view: &View) -> bool {
     let last = view.shape.len() - 1;
-    let bits = (0..last).fold(view.offset as usize | view.shape[last], |bits, axis| bits | step(view, axis));
-    step(view, last) == 1 && bits.is_multiple_of(VECTOR)
+    let mut starts = (0..last).map(|axis| step(&view.layout, axis)).chain([view.offset, view.shape[last]]);
+    step(&view.layout, last).is_always(1) && starts.all(|start| start.is_always_multiple_of(VECTOR))
+}
+
+/// Whether the runs along the last axis that `axis` numbers don't overlap, as tensor addressing needs.
+fn has_separate_rows(view: &View, axis: usize) -> bool {
+    view.shape[axis].is_always(1) || view.strides[axis] >= view.shape[view.shape.len() - 1]
 }

@@ -1,12 +1,13 @@
 //! MatMul and Conv tasks as products of rows that are whole vectors.
 
+use abreast_graph::{Extent, Instance};
 use abreast_hal::Result;
-use abreast_kernels::{Conv, Epilogue, MatMul, View};
+use abreast_kernels::{Conv, Epilogue, Label, MatMul, View};
 
-use super::{Planner, Taken, is_vectors, step};
+use super::{Planner, Taken, allows_groups, has_separate_rows, is_vectors, step};
 use crate::operation::Work;
-use crate::ops::VECTOR;
 use crate::ops::product::{Activation, NARROW_PIXEL, Product, Rows, Windows};
+use crate::ops::{Limits, Tiling, VECTOR};
 
 /// With fewer columns or terms than this, nearly all of a tile would be wasted.
 const SHORTEST_SIDE: usize = 8;
@@ -19,108 +20,139 @@ const MAX_COORDINATE: usize = 1 << 24;
 
 const CHANNELS_LAST: [usize; 4] = [0, 2, 3, 1];
 
-/// The view itself if its last axis is aligned vectors, or else a dense copy, padded with zeros to make it so.
-fn as_vectors(view: &View, planner: Planner) -> Result<View> {
-    let (rank, len) = (view.shape.len(), view.shape[view.shape.len() - 1]);
-    if is_vectors(view) && (view.shape[rank - 2] == 1 || step(view, rank - 2) >= len) {
-        return Ok(view.clone());
+/// A [`Product`] for every instance.
+struct SymbolicProduct {
+    batch: Extent,
+    extents: [Extent; 3],
+    /// The start, and the strides of a row and a matrix, of `a`, `b` and the result.
+    rows: [[Extent; 3]; 3],
+    activation: Activation,
+    /// With the sizes of the input and the output, which the windows themselves lack.
+    windows: Option<(Windows, [[Extent; 2]; 2])>,
+}
+
+impl SymbolicProduct {
+    /// Adds the step, with the epilogue's bias and residual.
+    fn add(self, [a, b, output]: [&View; 3], epilogue: &Epilogue, limits: &Limits, planner: Planner) -> Result<bool> {
+        let Self { batch, extents: [m, n, _], .. } = self;
+        let label = Label::sized(if self.windows.is_some() { "convolution" } else { "product" }, self.extents);
+        let starts = [&epilogue.bias, &epilogue.residual].map(|view| view.as_ref().map(|view| view.offset));
+        let views = [a, b].into_iter().chain(&epilogue.bias).chain(&epilogue.residual).chain([output]).cloned();
+        let serves =
+            |tiling: Tiling| allows_groups(limits, [n.div_ceil(tiling.tile()[1]), m.div_ceil(tiling.tile()[0]), batch]);
+        let problem_at = Box::new(move |instance: &Instance| Work::Product(self.at(starts, instance)));
+        Taken { label, problem_at, views: views.collect() }.add(limits, serves, planner)
     }
-    dense_runs(view, &[0, 1, 2], VECTOR, planner)
+
+    fn at(&self, [bias, residual]: [Option<Extent>; 2], instance: &Instance) -> Product {
+        let size = |extent| instance.size(extent);
+        let [a, b, result] = self.rows.map(|rows| rows.map(size)).map(|[start, row, batch]| Rows { start, row, batch });
+        let sized = |(windows, [input, output]): (Windows, [[Extent; 2]; 2])| Windows {
+            input: input.map(size),
+            output: output.map(size),
+            ..windows
+        };
+        Product {
+            batch: size(self.batch),
+            extents: self.extents.map(size),
+            a,
+            b,
+            result,
+            bias: bias.map(size),
+            residual: residual.map(size),
+            activation: self.activation,
+            windows: self.windows.map(sized),
+        }
+    }
+}
+
+/// The view itself if its last axis is aligned vectors, or else a dense copy, padded with zeros to make it so.
+fn as_vectors(matrices: &View, planner: Planner) -> Result<View> {
+    if is_vectors(matrices) && has_separate_rows(matrices, 1) {
+        return Ok(matrices.clone());
+    }
+    dense_runs(matrices, &[0, 1, 2], VECTOR, planner)
 }
 
 /// The view with its axes in `order`, dense and aligned, with zeros that make the last whole runs of `len`.
 fn dense_runs(view: &View, order: &[usize], len: usize, planner: Planner) -> Result<View> {
-    let innermost = order[order.len() - 1];
-    let (before, mut after, mut shape) = (vec![0; order.len()], vec![0; order.len()], view.shape.clone());
+    let (innermost, before) = (order[order.len() - 1], vec![Extent::ZERO; order.len()]);
+    let (mut after, mut shape) = (before.clone(), view.shape.clone());
     shape[innermost] = shape[innermost].next_multiple_of(len);
     after[innermost] = shape[innermost] - view.shape[innermost];
     // A dense view that only starts badly would stay where it is, unless it grew.
-    after[order[0]] += usize::from(view.is_dense(order) && !(view.offset as usize).is_multiple_of(VECTOR));
-    Ok(View { shape, ..planner.arrange_padded(view, order, &before, &after)? }.transposed(order))
+    after[order[0]] += usize::from(view.is_dense(order) && !view.offset.is_always_multiple_of(VECTOR));
+    Ok(planner.arrange_padded(view, order, &before, &after)?.resized(&shape).transposed(order))
 }
 
-fn rows_of(matrices: &View) -> Rows {
-    Rows { start: matrices.offset as usize, row: step(matrices, 1).max(matrices.shape[2]), batch: step(matrices, 0) }
+fn rows_of(matrices: &View) -> [Extent; 3] {
+    [matrices.offset, step(&matrices.layout, 1).max(matrices.shape[2]), step(&matrices.layout, 0)]
 }
 
-pub(super) fn of_matmul(task: &MatMul, planner: Planner) -> Result<Option<Taken>> {
-    let &[batch, m, n] = &task.output.shape[..] else { return Ok(None) };
-    let is_wide = n.min(task.a.shape[2]) >= SHORTEST_SIDE && (batch == 1 || m >= SHORTEST_SIDE);
-    let Some(activation) = Activation::of(task.epilogue.activation).filter(|_| is_wide) else { return Ok(None) };
+pub(super) fn take_matmul(task: &MatMul, limits: &Limits, planner: Planner) -> Result<bool> {
+    let &[batch, m, n] = &task.output.shape[..] else { return Ok(false) };
+    let is_wide = n.min(task.a.shape[2]).likely_reaches(SHORTEST_SIDE)
+        && (!batch.likely_reaches(2) || m.likely_reaches(SHORTEST_SIDE));
+    let Some(activation) = Activation::of(task.epilogue.activation).filter(|_| is_wide) else { return Ok(false) };
     let mut operand = |view: &View| {
         // One matrix that the batch repeats is copied once.
-        let distinct = if step(view, 0) == 0 { 1 } else { batch };
-        as_vectors(&View { shape: vec![distinct, view.shape[1], view.shape[2]], ..view.clone() }, planner)
+        let distinct = if step(&view.layout, 0).is_always(0) { Extent::ONE } else { batch };
+        as_vectors(&view.resized(&[distinct, view.shape[1], view.shape[2]]), planner)
     };
     let (a, b) = (operand(&task.a)?, operand(&task.b.transposed(&[0, 2, 1]))?);
-    let product = Product {
-        batch,
-        extents: [m, n, a.shape[2]],
-        a: rows_of(&a),
-        b: rows_of(&b),
-        result: rows_of(&task.output),
-        bias: None,
-        residual: None,
-        activation,
-        windows: None,
-    };
-    Ok(Some(finished("product", product, [a, b], &task.epilogue, &task.output)))
+    let operands = [&a, &b, &task.output];
+    let product =
+        SymbolicProduct { batch, extents: [m, n, a.shape[2]], rows: operands.map(rows_of), activation, windows: None };
+    product.add(operands, &task.epilogue, limits, planner)
 }
 
-pub(super) fn of_conv(task: &Conv, planner: Planner) -> Result<Option<Taken>> {
-    let (groups, filters, channels) = (task.groups, task.weight.shape[0], task.weight.shape[1]);
+pub(super) fn take_conv(task: &Conv, limits: &Limits, planner: Planner) -> Result<bool> {
+    let (groups, filters, channels) = (task.groups, task.weight.shape[0].fix(), task.weight.shape[1].fix());
     let suits = filters / groups >= SHORTEST_SIDE && (groups == 1 || channels.is_multiple_of(VECTOR));
     let (Some(windows), Some(activation), true) = (windows_of(task), Activation::of(task.epilogue.activation), suits)
     else {
-        return Ok(None);
+        return Ok(false);
     };
+    let sizes = [&task.input, &task.output].map(|image| [image.shape[2], image.shape[3]]);
+    if sizes.as_flattened().iter().any(|&side| side >= MAX_COORDINATE) {
+        return Ok(false);
+    }
     let input = dense_runs(&task.input, &CHANNELS_LAST, windows.channels, planner)?;
-    let (n, k) = (filters / groups, windows.taps[0] * windows.taps[1] * windows.channels);
+    let [filters, n, k] =
+        [filters, filters / groups, windows.taps[0] * windows.taps[1] * windows.channels].map(Extent::from);
     let weight = dense_runs(&task.weight, &CHANNELS_LAST, windows.channels, planner)?;
     // An odd number of narrow pixels ends in half a vector.
-    let rows = View { shape: vec![filters, k], strides: vec![k as isize, 1], ..weight };
-    let weight = dense_runs(&rows, &[0, 1], VECTOR, planner)?;
-    let product = Product {
-        batch: groups,
-        extents: [task.output.elements() / filters, n, k],
-        a: Rows { start: input.offset as usize, row: input.shape[3], batch: windows.channels },
-        b: Rows { start: weight.offset as usize, row: weight.shape[1], batch: n * weight.shape[1] },
-        result: Rows { start: task.output.offset as usize, row: filters, batch: n },
-        bias: None,
-        residual: None,
+    let weight = dense_runs(&weight.as_row_major(&[filters, k]), &[0, 1], VECTOR, planner)?;
+    let product = SymbolicProduct {
+        batch: groups.into(),
+        extents: [task.output.shape[0] * sizes[1][0] * sizes[1][1], n, k],
+        rows: [
+            [input.offset, input.shape[3], windows.channels.into()],
+            [weight.offset, weight.shape[1], n * weight.shape[1]],
+            [task.output.offset, filters, n],
+        ],
         activation,
-        windows: Some(windows),
+        windows: Some((windows, sizes)),
     };
-    Ok(Some(finished("convolution", product, [input, weight], &task.epilogue, &task.output)))
+    product.add([&input, &weight, &task.output], &task.epilogue, limits, planner)
 }
 
-/// `None` unless it has two spatial axes, within what the shader's arithmetic is exact for.
+/// The windows of an image of one pixel. `None` unless it has two spatial axes, within what the shader's arithmetic is
+/// exact for.
 fn windows_of(task: &Conv) -> Option<Windows> {
     let pair =
         |values: &[usize]| <[usize; 2]>::try_from(values).ok().filter(|pair| pair[0].max(pair[1]) < MAX_COORDINATE);
-    let channels = task.weight.shape[1];
+    let weight_shape: Vec<usize> = task.weight.shape.iter().map(|extent| extent.fix()).collect();
+    let channels = weight_shape[1];
     let windows = Windows {
         channels: if channels <= NARROW_PIXEL { NARROW_PIXEL } else { channels.next_multiple_of(VECTOR) },
-        taps: pair(&task.weight.shape[2..])?,
-        input: pair(&task.input.shape[2..])?,
-        output: pair(&task.output.shape[2..])?,
+        taps: pair(&weight_shape[2..])?,
+        input: [1; 2],
+        output: [1; 2],
         strides: pair(&task.strides)?,
         dilations: pair(&task.dilations)?,
         pads: pair(&task.pads_begin)?,
     };
     let factors = [windows.taps[0], windows.taps[1], windows.channels, windows.channels.max(windows.taps[1])];
     (factors.into_iter().fold(1, usize::saturating_mul) < EXACT_DIVISION).then_some(windows)
-}
-
-/// The product with its bias and residual.
-fn finished(name: &str, mut product: Product, operands: [View; 2], epilogue: &Epilogue, output: &View) -> Taken {
-    let [m, n, k] = product.extents;
-    product.bias = epilogue.bias.as_ref().map(|bias| bias.offset as usize);
-    product.residual = epilogue.residual.as_ref().map(|residual| residual.offset as usize);
-    let rest = epilogue.bias.iter().chain(&epilogue.residual).chain([output]).cloned();
-    Taken {
-        label: format!("{name} {m}x{n}x{k}"),
-        problem: Work::Product(product),
-        views: operands.into_iter().chain(rest).collect(),
-    }
 }

@@ -14,6 +14,8 @@ mod query;
 #[path = "../../../kernels/tests/shared/runner.rs"]
 #[allow(dead_code, reason = "the unit tests use the rest")]
 mod runner;
+#[path = "../../../kernels/tests/shared/symbolic.rs"]
+mod symbolic;
 mod validation;
 #[path = "../../../kernels/tests/shared/windows.rs"]
 mod windows;
@@ -65,6 +67,13 @@ fn main() -> ExitCode {
             let device = if seed % 3 == 1 { device.clone() } else { as_gpu.clone() };
             let check = move || case::check(&device?, DataType::F32, family, seed);
             trials.push(Trial::test(format!("portable::{name}::{seed}"), check));
+        }
+    }
+    for case in symbolic::CASES {
+        for dtype in [DataType::F32, DataType::F16] {
+            let (name, device) = (format!("symbolic::{}::{dtype}", case.name), device.clone());
+            let trial = Trial::test(name, move || case.check(&device?, dtype, 0));
+            trials.push(trial.with_ignored_flag(quick_seeds == 0 && dtype == DataType::F16));
         }
     }
     trials.push(matrices::trial());
