@@ -47,6 +47,7 @@ mod settings;
 mod split;
 mod support;
 mod weight_cache;
+pub mod worker;
 
 pub use crate::artifact_cache::{ArtifactCache, CacheUsage};
 pub use crate::buffer::{Buffer, MemoryKind};

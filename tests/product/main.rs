@@ -8,6 +8,7 @@ mod compiled;
 mod destinations;
 mod device_values;
 mod export;
+mod families;
 mod faults;
 mod files;
 mod half_precision;

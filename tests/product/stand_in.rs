@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use abreast::graph::{Builder, Graph, Node, NodeId};
+use abreast::graph::{Builder, Graph, Instance, Node, NodeId};
 use abreast::hal::backend::{
     Accelerator, Backend, RawBuffer, RawCommandList, RawExecutable, RawFence, RawQueue, Settings,
 };
@@ -25,6 +25,8 @@ pub struct StandIn {
     pub name: &'static str,
     pub declines: &'static [&'static str],
     pub software: bool,
+    /// Only for graphs whose symbols are the axes of their first input.
+    pub compiles_families: bool,
     /// Whether it computes in imported host memory.
     pub is_unified: bool,
     pub uuid: Option<u8>,
@@ -47,6 +49,11 @@ pub struct State {
     pub hangs: AtomicBool,
     pub runs: AtomicUsize,
     pub compiles: AtomicUsize,
+    /// Held while it compiles.
+    pub compiler: Mutex<()>,
+    pub tunings: AtomicUsize,
+    /// The elements of the first input for which the executable that ran last was compiled.
+    pub latest_example: AtomicUsize,
     pub copies: AtomicUsize,
     pub allocations: AtomicUsize,
     /// Buffers, executables and queues.
@@ -77,6 +84,7 @@ impl StandIn {
             name,
             declines: &[],
             software: false,
+            compiles_families: false,
             is_unified: false,
             uuid: None,
             delay: |_| Duration::ZERO,
@@ -186,12 +194,17 @@ impl Accelerator for Simulated {
         Ok(Box::new(Memory { held: self.manner.hold(0)?, bytes: Mutex::new(Box::new(Imported(memory))) }))
     }
 
+    fn compiles_families(&self) -> bool {
+        self.manner.compiles_families
+    }
+
     fn supports(&self, graph: &Graph, node: NodeId) -> Support {
         let op = graph[node].op.name();
         if self.manner.declines.contains(&op) { Support::No(format!("no {op}")) } else { Support::Yes }
     }
 
     fn compile(&self, graph: &Graph) -> Result<Box<dyn RawExecutable>> {
+        drop(self.manner.state.compiler.lock());
         self.manner.state.compiles.fetch_add(1, SeqCst);
         self.import(graph, BLOB)
     }
@@ -206,11 +219,12 @@ impl Accelerator for Simulated {
             duration: (self.manner.delay)(node),
         };
         Ok(Box::new(Compiled {
+            example: graph.inputs().first().map_or(0, |&input| graph.symbolic_ty(input).elements().estimate()),
             steps: graph.nodes().iter().map(step).collect(),
             graph: self.manner.tamper.as_ref().map_or_else(|| Ok(graph.clone()), |tamper| tamper(graph))?,
             launch: self.manner.launch,
             cpu: self.cpu.clone(),
-            held,
+            held: Arc::new(held),
         }))
     }
 
@@ -259,12 +273,14 @@ fn with_bytes<T>(buffer: &Buffer, visit: impl FnOnce(&mut [u8]) -> T) -> T {
     visit(&mut (**bytes).as_mut()[buffer.offset()..][..buffer.len()])
 }
 
+#[derive(Clone)]
 struct Compiled {
     graph: Graph,
+    example: usize,
     steps: Vec<StepTime>,
     launch: Duration,
     cpu: Device,
-    held: Held,
+    held: Arc<Held>,
 }
 
 impl Compiled {
@@ -277,11 +293,24 @@ impl Compiled {
             with_bytes(buffer, |bytes| bytes.copy_from_slice(result.bytes()));
         }
         self.held.0.runs.fetch_add(1, SeqCst);
+        self.held.0.latest_example.store(self.example, SeqCst);
         Ok(self.launch + self.steps.iter().map(|step| step.duration).sum::<Duration>())
     }
 }
 
 impl RawExecutable for Compiled {
+    fn instantiate(&self, instance: &Instance) -> Result<Box<dyn RawExecutable>> {
+        self.held.0.call()?;
+        let axes = self.graph.dims(self.graph.inputs()[0]).iter().filter(|extent| extent.is_symbolic());
+        let symbols = Vec::from_iter(axes.map(|&extent| instance.value(extent)));
+        Ok(Box::new(Self { graph: self.graph.at(&symbols).unwrap(), ..self.clone() }))
+    }
+
+    fn tune(&self) -> Result<()> {
+        self.held.0.tunings.fetch_add(1, SeqCst);
+        Ok(())
+    }
+
     fn profile(&self, inputs: &[Buffer], outputs: &[Buffer]) -> Result<Vec<StepTime>> {
         self.held.0.call()?;
         self.compute(inputs, outputs).map(|_| self.steps.clone())

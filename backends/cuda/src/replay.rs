@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
 
 use abreast_hal::Result;
-use abreast_kernels::{Signals, Worker};
+use abreast_hal::worker::{Signals, Worker};
 use parking_lot::Mutex;
 
 use crate::api::{Context, Graph, Stream, Template};

@@ -43,7 +43,6 @@ pub mod staging;
 mod task;
 mod tuning;
 mod view;
-mod worker;
 
 pub use crate::application::{ApplicationLaunch, Argument};
 pub use crate::codegen::{Dialect, GlslLimits};
@@ -56,4 +55,3 @@ pub use crate::program::{Macro, Program, Template};
 pub use crate::task::{Attention, Conv, Epilogue, LayerNorm, MatMul, Task};
 pub use crate::tuning::{Tuning, TuningOptions};
 pub use crate::view::{StorageId, View};
-pub use crate::worker::{Signals, Worker};

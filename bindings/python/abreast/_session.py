@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 class InferenceSession:
     """A model on a set of devices. Any number of threads may run it at once.
 
-    The first run with each set of input shapes places and compiles the model for them. A session pickles as its
+    The first run places and compiles the model, and later ones with other shapes reuse that. A session pickles as its
     model's path, or bytes, and its settings, so a worker that loads it finds its own devices.
     """
 
@@ -108,6 +108,16 @@ class InferenceSession:
             else:
                 feeds[name] = to_tensor(value, name, port.code)
         return feeds
+
+    def prepare(self, input_feed: Mapping[str, Any], up_to: Mapping[str, Any] | None = None) -> None:
+        """Places, compiles and tunes the model for such inputs, so that requests need not.
+
+        ``up_to`` gives the largest of the inputs whose shapes vary. The session is then ready for every shape between.
+        """
+        largest = self._lend(up_to or {})
+        if missing := sorted(largest.keys() - input_feed.keys()):
+            raise InvalidArgument(f"up_to has input {missing[0]!r}, and input_feed doesn't")
+        self._session.prepare(self._lend(input_feed), largest)
 
     def plan(self, input_feed: Mapping[str, Any] | None = None) -> dict[str, Any]:
         """Where each node runs for such inputs, and why, with the keys of ``abreast plan --json``.

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use abreast::io::hub;
-use abreast::{Compiled, Config, DataType, Dim, Model, Port, RunOptions, Value};
+use abreast::{Compiled, Config, DataType, Dim, Model, Port, RunOptions, Value, ValueRange};
 use pyo3::exceptions::PyRuntimeWarning;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedStr;
@@ -110,6 +110,22 @@ impl Session {
     fn plan(&self, py: Python<'_>, feeds: &Bound<'_, PyDict>) -> PyResult<String> {
         let feeds = Feeds::borrow(feeds)?;
         detached(py, || Ok(json!(self.session.plan(feeds.iter()).map_err(exception)?).to_string()))
+    }
+
+    /// With `up_to`, for every shape from that of `feeds` to theirs.
+    fn prepare(&self, py: Python<'_>, feeds: &Bound<'_, PyDict>, up_to: &Bound<'_, PyDict>) -> PyResult<()> {
+        let (feeds, up_to) = (Feeds::borrow(feeds)?, Feeds::borrow(up_to)?);
+        detached(py, || {
+            let range = |(name, least): (&str, Value)| {
+                let greatest = up_to.iter().find(|(other, _)| *other == name).map(|(_, greatest)| greatest);
+                let range = match (least, greatest) {
+                    (Value::Tensor(least), Some(Value::Tensor(greatest))) => ValueRange::from(least..=greatest),
+                    (only, _) => only.into(),
+                };
+                (name.to_owned(), range)
+            };
+            self.session.prepare(feeds.iter().map(range)).map_err(exception)
+        })
     }
 
     fn state(&self, pairs: Vec<(String, String)>) -> PyResult<State> {

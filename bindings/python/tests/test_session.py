@@ -66,6 +66,15 @@ class Session(unittest.TestCase):
         session = abreast.InferenceSession(model("(float[n] a, float[n] b) => (float[n] y)", "y = Add(a, b)"))
         self.assertEqual([node["op"] for node in session.plan({"a": [1, 2, 3]})["nodes"]], ["Add"])
 
+    def test_a_prepared_range_gives_the_usual_results(self):
+        session = abreast.InferenceSession(DIGITS, devices=["cpu"])
+        session.prepare({"image": images(2)}, up_to={"image": images(9)})
+        np.testing.assert_allclose(read(session, 5), read(abreast.InferenceSession(DIGITS), 5), atol=1e-6)
+        with self.assertRaisesRegex(abreast.InvalidArgument, "none may shrink"):
+            session.prepare({"image": images(9)}, up_to={"image": images(2)})
+        with self.assertRaisesRegex(abreast.InvalidArgument, "up_to has input 'picture'"):
+            session.prepare({"image": images(2)}, up_to={"picture": images(9)})
+
     def test_pins_and_sub_devices(self):
         part = abreast.devices(**HALVES)[-1]
         session = abreast.InferenceSession(DIGITS, devices="cpu", pins={"op:Softmax": part}, **HALVES)

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use super::bind::{Bound, Operand, Step, bind};
 use super::history::Generalization;
 use super::seeds::Seeds;
-use super::stage::{Binding, Stage};
+use super::stage::{Binding, Stage, is_decision};
 use super::stage_cache::{Footprint, Lookup, StageCache};
 use super::task::{Deciding, Task};
 use super::{DeviceEngine, Need, Program, Roles, Value, control};
@@ -111,8 +111,7 @@ impl<P> Interpreter<P> {
         number: u64,
     ) -> Result<Run<'a, E>> {
         self.program.check_inputs(inputs)?;
-        let (seeds, clash) = (Seeds::new(self.seed, number), self.program.clash_of_extents(inputs));
-        Ok(Run { interpreter: self, engine, seeds, passes: 0, clash })
+        Ok(Run { interpreter: self, engine, seeds: Seeds::new(self.seed, number), passes: 0, clash: None })
     }
 }
 
@@ -123,7 +122,7 @@ struct Run<'a, E: DeviceEngine> {
     seeds: Seeds,
     passes: u64,
     /// See [`Program::clash_of_extents`].
-    clash: Option<String>,
+    clash: Option<Arc<str>>,
 }
 
 impl<E: DeviceEngine> Run<'_, E> {
@@ -133,8 +132,12 @@ impl<E: DeviceEngine> Run<'_, E> {
         loop {
             let Binding { wiring, roles, .. } = &*stage.binding;
             let known = &stage.known[..];
-            let inputs = wiring.graph_inputs.iter().map(|operand| self.fetch(operand, &registers, known)).collect();
-            let outputs = self.engine.execute_stage(&stage.plan, inputs, roles)?;
+            let inputs: Vec<_> =
+                wiring.graph_inputs.iter().map(|operand| self.fetch(operand, &registers, known)).collect();
+            let outputs = match stage.binding.decide(&inputs) {
+                Some(outputs) => outputs?,
+                None => self.engine.execute_stage(&stage.plan, inputs, roles)?,
+            };
             if wiring.ends_with_graph_outputs(registers.len(), outputs.len()) {
                 return Ok(outputs);
             }
@@ -249,13 +252,23 @@ impl<E: DeviceEngine> Run<'_, E> {
 
     /// The stage for these arguments: one that is kept, or a new instance of a binding, or else a new binding.
     fn stage(&mut self, task: &Arc<Task>, arguments: &[Value], is_main: bool) -> Result<Arc<Stage<E::Plan>>, E::Error> {
+        let program = &self.interpreter.program;
+        let is_first = Arc::ptr_eq(task, &program.main.task);
         loop {
             self.download_deciding(task, arguments)?;
             let lookup = self.interpreter.stages.lock().find(task, arguments);
             let candidates = match lookup {
-                Lookup::Kept(stage) => return Ok(stage),
+                Lookup::Kept(stage) => {
+                    if is_first {
+                        self.clash.clone_from(&stage.clash);
+                    }
+                    return Ok(stage);
+                }
                 Lookup::Candidates(candidates) => candidates,
             };
+            if is_first {
+                self.clash = program.clash_of_extents(arguments).map(Arc::from);
+            }
             for (binding, symbols) in candidates {
                 if let Some(stage) = self.instantiate(task, &binding, &symbols)? {
                     return Ok(stage);
@@ -275,7 +288,7 @@ impl<E: DeviceEngine> Run<'_, E> {
     ) -> Result<Option<Arc<Stage<E::Plan>>>, E::Error> {
         let Some(instance) = binding.family.instance(symbols) else { return Ok(None) };
         let Some(plan) = self.engine.instantiate_stage(&binding.plan, symbols)? else { return Ok(None) };
-        let stage = Arc::new(Stage::new(binding, &instance, Arc::new(plan))?);
+        let stage = Arc::new(Stage::new(binding, &instance, Arc::new(plan), self.clash.clone())?);
         self.passes += PASSES_IN_AN_INSTANCE;
         // Freeing a plan can wait on its device, so it happens after the lock is released.
         let _evicted = self.interpreter.stages.lock().insert_instance(task.site(), symbols, &stage);
@@ -323,9 +336,11 @@ impl<E: DeviceEngine> Run<'_, E> {
         let footprint = Footprint::of(&graph, &wiring);
         let deciding = wiring.decided_by.iter().map(|&index| arguments[index].tensor()?.unlent());
         let deciding = deciding.collect::<Result<_>>()?;
+        let decision = is_decision(&graph, &wiring).then(|| graph.clone());
         let plan = Arc::new(self.engine.prepare_stage(graph, &on_host)?);
-        let binding = Binding { task: task.clone(), pattern, deciding, family, wiring, roles, plan: plan.clone() };
-        let stage = Arc::new(Stage::new(&Arc::new(binding), &Instance::example(), plan)?);
+        let binding =
+            Binding { task: task.clone(), pattern, deciding, family, wiring, roles, decision, plan: plan.clone() };
+        let stage = Arc::new(Stage::new(&Arc::new(binding), &Instance::example(), plan, self.clash.clone())?);
         let _evicted = stages.lock().insert(task.site(), stage.clone(), footprint);
         Ok(Some(stage))
     }

@@ -249,9 +249,17 @@ mod tests {
     fn stage(number: u8) -> Arc<Stage<u8>> {
         let task = Arc::new(Task::new(Body::new(Vec::new()), Vec::new(), Vec::new(), Vec::new()));
         let (deciding, family, wiring, roles) = Default::default();
-        let binding =
-            Binding { task, pattern: Pattern(Vec::new()), deciding, family, wiring, roles, plan: number.into() };
-        Arc::new(Stage { binding: Arc::new(binding), known: Vec::new(), plan: number.into() })
+        let binding = Binding {
+            task,
+            pattern: Pattern(Vec::new()),
+            deciding,
+            family,
+            wiring,
+            roles,
+            decision: None,
+            plan: number.into(),
+        };
+        Arc::new(Stage { binding: Arc::new(binding), known: Vec::new(), clash: None, plan: number.into() })
     }
 
     #[test]
@@ -259,7 +267,8 @@ mod tests {
         let (mut cache, example) = (StageCache::default(), stage(0));
         cache.insert((0, 0), example.clone(), footprint(0, &[]));
         let mut insert = |number: u8| {
-            let instance = Stage { binding: example.binding.clone(), known: Vec::new(), plan: number.into() };
+            let instance =
+                Stage { binding: example.binding.clone(), known: Vec::new(), clash: None, plan: number.into() };
             cache.clock += 1;
             Vec::from_iter(
                 cache.insert_instance((0, 0), &[number.into()], &instance.into()).iter().map(|old| *old.plan),

@@ -19,7 +19,7 @@ use crate::planning::Planner;
 use crate::runtime::{DeviceTensor, Fit, Located, Plan, Runtime};
 use crate::{Error, Event, Options, Policy, Precision, Result};
 
-/// Whether a caller can do with plans that were made for very different shapes, until better ones are compiled.
+/// Whether a caller takes the plans that it can have soonest, or waits for those that suit its shapes best.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Urgency {
     Request,
@@ -185,7 +185,9 @@ impl Core {
         let Some((template, fit)) = templates.find(&stage.graph, home, devices.losses()) else { return Ok(None) };
         // The host compiles no kernel, so it plans at once, and a request's last bits don't change from run to run.
         let is_on_host = || template.plans.iter().flat_map(|plan| &plan.steps).all(|step| step.device == devices.host);
-        if fit == Fit::Far && (urgency == Urgency::Preparation || is_on_host()) {
+        // With a plan for each sample of a range, every shape between them is near to one.
+        let needs_own = urgency == Urgency::Preparation && template.symbols() != stage.graph.symbols();
+        if needs_own || (fit == Fit::Far && is_on_host()) {
             return Ok(None);
         }
         let Some(plans) = family::instantiate(&template, &stage.graph)? else { return Ok(None) };

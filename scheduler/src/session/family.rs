@@ -27,7 +27,7 @@ impl Templates {
     pub fn find(&self, stage: &StageGraph, home: Home, losses: usize) -> Option<(Arc<Replicas>, Fit)> {
         let mut templates = self.kept.lock().clone();
         // A compiled file's plan for these very shapes repeats its results bit for bit.
-        templates.sort_by_key(|(_, replicas)| replicas.plans[0].placement.stage.symbols() != stage.symbols());
+        templates.sort_by_key(|(_, replicas)| replicas.symbols() != stage.symbols());
         let mut best = None;
         for (_, replicas) in templates.into_iter().filter(|(own, replicas)| *own == home && replicas.losses == losses) {
             let fits = replicas.plans.iter().map(|plan| fit(plan, stage));
@@ -61,6 +61,9 @@ impl Templates {
     ///
     /// If that fails, `template` is dropped, so that the next request plans for itself and can get round the failure.
     pub fn add_like(&self, template: &Arc<Replicas>, planner: &Planner, home: Home) {
+        if matches!(self.find(&planner.stage, home, template.losses), Some((_, Fit::Near))) {
+            return;
+        }
         let like = |plan: &Plan| {
             let new = planner.restore(&plan.placement.layout, &[])?;
             Some(plan.placement.measurements.iter().fold(new, Plan::backed_by))

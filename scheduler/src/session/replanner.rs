@@ -1,41 +1,53 @@
 //! Compiling a better plan for a shape in the background, while a plan for very different shapes serves it.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::thread::{self, JoinHandle};
+use std::sync::{Arc, OnceLock};
 
+use abreast_hal::worker::{Signals, Worker};
 use parking_lot::Mutex;
 
-/// Does one job at a time, and queues none. Dropping it waits for the job.
+type Job = Box<dyn FnOnce() + Send>;
+
+/// Does one job at a time, and keeps only the latest of those that wait. Dropping it waits for the one under way.
 #[derive(Default)]
 pub(super) struct Replanner {
-    job: Mutex<Option<JoinHandle<()>>>,
-    finished: Arc<AtomicUsize>,
+    worker: OnceLock<Option<Worker>>,
+    shared: Arc<Shared>,
+}
+
+#[derive(Default)]
+struct Shared {
+    waiting: Mutex<Option<Job>>,
+    finished: AtomicUsize,
 }
 
 impl Replanner {
     /// How many jobs have ended. A provisional plan is chosen again once that changes.
     pub fn finished(&self) -> usize {
-        self.finished.load(Ordering::Acquire)
+        self.shared.finished.load(Ordering::Acquire)
     }
 
-    /// Starts a job, unless one is running.
-    pub fn offer(&self, work: impl FnOnce() + Send + 'static) {
-        let mut job = self.job.lock();
-        if job.as_ref().is_none_or(JoinHandle::is_finished) {
-            let finished = self.finished.clone();
-            let run = move || {
-                work();
-                finished.fetch_add(1, Ordering::Release);
-            };
-            *job = thread::Builder::new().name("abreast-planner".into()).spawn(run).ok();
-        }
+    pub fn offer(&self, job: impl FnOnce() + Send + 'static) {
+        let _replaced = self.shared.waiting.lock().replace(Box::new(job));
+        let start = || {
+            let shared = self.shared.clone();
+            Worker::start("abreast-planner", move |signals| shared.serve(signals))
+        };
+        self.worker.get_or_init(start).iter().for_each(Worker::wake);
     }
 }
 
-impl Drop for Replanner {
-    fn drop(&mut self) {
-        // The job reports its own failure.
-        let _ = self.job.get_mut().take().map(JoinHandle::join);
+impl Shared {
+    fn serve(&self, signals: &Signals) {
+        while !signals.is_stopping() {
+            let job = self.waiting.lock().take();
+            match job {
+                Some(job) => {
+                    job();
+                    self.finished.fetch_add(1, Ordering::Release);
+                }
+                None => signals.wait_for_work(None),
+            }
+        }
     }
 }

@@ -84,6 +84,11 @@ impl Replicas {
         }
     }
 
+    /// The instance of their stage that they are for.
+    pub fn symbols(&self) -> &[i64] {
+        self.plans[0].placement.stage.symbols()
+    }
+
     /// How many runs at once keep its devices busy.
     pub fn runs_at_once(&self) -> usize {
         self.replica_of_worker.len().max(1)

@@ -20,6 +20,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use abreast_hal::worker::{Signals, Worker};
 use abreast_hal::{ArtifactCache, Result};
 use parking_lot::Mutex;
 
@@ -34,7 +35,6 @@ use self::table::Quality;
 pub(crate) use self::table::Table;
 pub(crate) use self::workload::Workload;
 use crate::device::Shared;
-use crate::worker::{Signals, Worker};
 use crate::{Driver, Operation, Problem, Program};
 
 /// Below this many multiply-adds, a kernel's time is that of starting it, whatever its method.

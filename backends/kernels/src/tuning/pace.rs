@@ -9,8 +9,8 @@ use parking_lot::Mutex;
 
 use super::activity::Activity;
 use crate::device::Shared;
-use crate::worker::{Signals, stop_before_exit};
 use crate::{Driver, Program};
+use abreast_hal::worker::{Signals, stop_before_exit};
 
 /// While requests are running, the background thread rests this many times as long as it has used the device.
 const REST_FACTOR: u32 = 9;

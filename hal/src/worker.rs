@@ -53,7 +53,8 @@ impl Worker {
         self.0.signals.changed.notify_one();
     }
 
-    pub(crate) fn stop(&self) {
+    /// Stops the thread, and waits for it.
+    pub fn stop(&self) {
         self.0.stop();
     }
 }
@@ -98,7 +99,7 @@ impl Signals {
     }
 
     /// Sleeps for this long, unless the thread is stopped.
-    pub(crate) fn pause(&self, duration: Duration) {
+    pub fn pause(&self, duration: Duration) {
         self.changed.wait_while_for(&mut self.has_work.lock(), |_| !self.is_stopping(), duration);
     }
 }
@@ -107,7 +108,7 @@ impl Signals {
 ///
 /// Compilers register some on first use, so a worker calls this again after it has compiled. Windows needs none of it,
 /// since it ends all other threads before it unloads libraries.
-pub(crate) fn stop_before_exit() {
+pub fn stop_before_exit() {
     #[cfg(unix)]
     {
         extern "C" fn stop_all() {
