@@ -225,6 +225,6 @@ impl Driver for Gpu {
     }
 
     fn take(&self, task: &Task, planner: &mut Planner<'_, Self>) -> Result<bool> {
-        graph::take(task, &self.limits, planner)
+        graph::take(task, self.limits, planner)
     }
 }

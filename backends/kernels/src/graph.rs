@@ -159,7 +159,7 @@ impl<D: Driver> Action<D> {
                 params: words.iter().map(|&word| instance.value(word) as u32).collect(),
             },
             Work::Native(make, label) => {
-                Self::Native { op: Arc::new(make(driver, instance)), label_sizes: label.sizes_at(instance) }
+                Self::Native { op: Arc::new(make(instance)), label_sizes: label.sizes_at(instance) }
             }
         })
     }

@@ -10,7 +10,7 @@ use crate::plan::{Label, Operand, Plan, Work};
 use crate::{Driver, StorageId, Task, View};
 
 /// Makes a driver's own step for one instance of a family.
-pub(crate) type MakeNative<D> = Box<dyn Fn(&D, &Instance) -> <D as Driver>::Native + Send + Sync>;
+pub(crate) type MakeNative<D> = Box<dyn Fn(&Instance) -> <D as Driver>::Native + Send + Sync>;
 
 /// All that one of a driver's own steps is made from. The steps of a model's layers are often the same in this.
 #[derive(PartialEq)]
@@ -77,7 +77,7 @@ impl<'a, D: Driver> Planner<'a, D> {
     pub fn native(
         &mut self,
         label: impl Into<Label>,
-        make: impl Fn(&D, &Instance) -> D::Native + Send + Sync + 'static,
+        make: impl Fn(&Instance) -> D::Native + Send + Sync + 'static,
         reads: &[&View],
         writes: &[&View],
     ) -> Result<()> {

@@ -2,11 +2,11 @@
 
 use abreast_graph::{Extent, Instance, extents};
 use abreast_hal::{Error, Result};
-use abreast_kernels::{Conv, Label, View};
+use abreast_kernels::{Conv, Driver, Label, View};
 
 use super::matmul::{add, has_vector_output};
 use super::{Planner, float_of, has_runs, is_addressable, padded_to, stride};
-use crate::driver::Gpu;
+use crate::api::Limits;
 use crate::operation::Operation;
 use crate::ops::activation::Activation;
 use crate::ops::depthwise::{Depthwise, LONGEST_STRIDE, MOST_TAPS};
@@ -50,24 +50,30 @@ impl Sizes {
     }
 }
 
-pub(super) fn take(task: &Conv, planner: Planner) -> Result<bool> {
+pub(super) fn take(task: &Conv, limits: Limits, planner: Planner<impl Driver<Native = Operation>>) -> Result<bool> {
     let (&[images, _, height, width], Some(mut product)) = (&task.input.shape[..], product_of(task)) else {
         return Ok(false);
     };
     let sizes = Sizes { images, input: [height, width], output: [task.output.shape[2], task.output.shape[3]] };
     if product.n < SHORTEST_SIDE {
-        return take_depthwise(task, product, sizes, planner);
+        return take_depthwise(task, product, sizes, limits, planner);
     }
     if let Some((unfold, source)) = unfolding(task, &product, sizes, planner) {
-        return take_unfolded(task, unfold, source, product, sizes, planner);
+        return take_unfolded(task, unfold, source, product, sizes, limits, planner);
     }
     let Some([input, weights]) = aligned(task, &mut product, planner)? else { return Ok(false) };
     let product_at = move |instance: &Instance| sizes.product_at(product, instance);
     let label = sizes.label("convolution", product.n, product.k);
-    add(label, product_at, [&input, &weights, &task.output], &task.epilogue, planner)
+    add(label, product_at, [&input, &weights, &task.output], &task.epilogue, limits, planner)
 }
 
-fn take_depthwise(task: &Conv, mut product: Product, sizes: Sizes, planner: Planner) -> Result<bool> {
+fn take_depthwise(
+    task: &Conv,
+    mut product: Product,
+    sizes: Sizes,
+    limits: Limits,
+    planner: Planner<impl Driver<Native = Operation>>,
+) -> Result<bool> {
     let Some(image) = product.image else { return Ok(false) };
     let Conv { input, weight, output, epilogue, .. } = task;
     let addends = || epilogue.bias.iter().chain(&epilogue.residual);
@@ -83,10 +89,10 @@ fn take_depthwise(task: &Conv, mut product: Product, sizes: Sizes, planner: Plan
     let weights = planner.arrange(weight, &[2, 3, 1, 0])?;
     product.b_is_constant = epilogue.bias.iter().chain([&weights]).all(|view| planner.is_constant(view));
     let reads: Vec<_> = [input, &weights].into_iter().chain(addends()).collect();
-    let make = move |gpu: &Gpu, instance: &Instance| {
+    let make = move |instance: &Instance| {
         let depthwise =
             Depthwise { product: sizes.product_at(product, instance), image: sizes.image_at(image, instance) };
-        Operation::tunable(depthwise, &gpu.limits)
+        Operation::tunable(depthwise, &limits)
     };
     planner.native(sizes.label("depthwise", product.batch, product.k), make, &reads, &[output])?;
     Ok(true)
@@ -132,7 +138,11 @@ fn product_of(task: &Conv) -> Option<Product> {
 }
 
 /// The input and weights with each pixel's channels padded to whole vectors.
-fn aligned(task: &Conv, product: &mut Product, planner: Planner) -> Result<Option<[View; 2]>> {
+fn aligned(
+    task: &Conv,
+    product: &mut Product,
+    planner: Planner<impl Driver<Native = Operation>>,
+) -> Result<Option<[View; 2]>> {
     let Some(image) = &mut product.image else { return Ok(None) };
     let (float, groups) = (product.float, product.batch);
     let channels = image.channels.next_multiple_of(float.vector());
@@ -160,7 +170,12 @@ fn aligned(task: &Conv, product: &mut Product, planner: Planner) -> Result<Optio
 }
 
 /// How to unfold one pixel of an input of few channels, and where from: a first layer reads the model's own input.
-fn unfolding(task: &Conv, product: &Product, sizes: Sizes, planner: Planner) -> Option<(Unfold, View)> {
+fn unfolding(
+    task: &Conv,
+    product: &Product,
+    sizes: Sizes,
+    planner: Planner<impl Driver<Native = Operation>>,
+) -> Option<(Unfold, View)> {
     let image = product.image?;
     let suits = product.batch == 1
         && !image.channels.is_multiple_of(product.float.vector())
@@ -189,7 +204,8 @@ fn take_unfolded(
     source: View,
     mut product: Product,
     sizes: Sizes,
-    planner: Planner,
+    limits: Limits,
+    planner: Planner<impl Driver<Native = Operation>>,
 ) -> Result<bool> {
     let float = product.float;
     let input = planner.workspace(unfolded_len(&pixel, sizes) * float.bytes());
@@ -200,7 +216,7 @@ fn take_unfolded(
         strides: strides.map(|stride| instance.size(stride)),
         ..pixel
     };
-    planner.native("unfold", move |_, instance| Operation::fixed(unfold_at(instance)), &[&source], &[&input])?;
+    planner.native("unfold", move |instance| Operation::fixed(unfold_at(instance)), &[&source], &[&input])?;
 
     product.k = pixel.unfolded().channels;
     product.b.row = weight_row_len(product.k, float);
@@ -215,7 +231,7 @@ fn take_unfolded(
         Product { a: Strides { row: unfold.strip_len(), ..product.a }, image: Some(unfold.unfolded()), ..product }
     };
     let label = sizes.label("convolution", product.n, product.k);
-    add(label, product_at, [&input, &weights, &task.output], &task.epilogue, planner)
+    add(label, product_at, [&input, &weights, &task.output], &task.epilogue, limits, planner)
 }
 
 /// Spaces out channels-last weights, so that each line of a filter is as long as an unfolded one.

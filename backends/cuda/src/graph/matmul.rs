@@ -2,15 +2,15 @@
 
 use abreast_graph::{Extent, Instance};
 use abreast_hal::Result;
-use abreast_kernels::{Epilogue, Label, MatMul, View};
+use abreast_kernels::{Driver, Epilogue, Label, MatMul, View};
 
 use super::{Planner, float_of, has_runs, is_addressable, padded_to, stride};
-use crate::driver::Gpu;
+use crate::api::Limits;
 use crate::operation::Operation;
 use crate::ops::activation::Activation;
 use crate::ops::product::{MOST_BATCH, Product, ROW_GROUP, SHORTEST_SIDE, Strides, weight_row_len};
 
-pub(super) fn take(task: &MatMul, planner: Planner) -> Result<bool> {
+pub(super) fn take(task: &MatMul, limits: Limits, planner: Planner<impl Driver<Native = Operation>>) -> Result<bool> {
     let MatMul { output, epilogue, .. } = task;
     let (Some(float), Some(activation)) = (float_of(output), Activation::of(epilogue.activation)) else {
         return Ok(false);
@@ -63,7 +63,7 @@ pub(super) fn take(task: &MatMul, planner: Planner) -> Result<bool> {
             vector_output,
         }
     };
-    add(Label::sized("product", [m, n, k]), product_at, [&a, &b, output], epilogue, planner)
+    add(Label::sized("product", [m, n, k]), product_at, [&a, &b, output], epilogue, limits, planner)
 }
 
 /// Adds the step of a product whose operands are `[a, b, output]`.
@@ -72,10 +72,11 @@ pub(super) fn add(
     product_at: impl Fn(&Instance) -> Product + Send + Sync + 'static,
     [a, b, output]: [&View; 3],
     epilogue: &Epilogue,
-    planner: Planner,
+    limits: Limits,
+    planner: Planner<impl Driver<Native = Operation>>,
 ) -> Result<bool> {
     let reads: Vec<_> = [a, b].into_iter().chain(&epilogue.bias).chain(&epilogue.residual).collect();
-    let make = move |gpu: &Gpu, instance: &Instance| Operation::tunable(product_at(instance), &gpu.limits);
+    let make = move |instance: &Instance| Operation::tunable(product_at(instance), &limits);
     planner.native(label, make, &reads, &[output])?;
     Ok(true)
 }

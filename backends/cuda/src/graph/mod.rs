@@ -8,31 +8,34 @@ mod matmul;
 
 use abreast_graph::{DataType, Extent, Instance, Size, Strided};
 use abreast_hal::Result;
-use abreast_kernels::{self as kernels, Task, View};
+use abreast_kernels::{self as kernels, Driver, Task, View};
 
 use crate::api::Limits;
-use crate::driver::Gpu;
 use crate::operation::Operation;
 use crate::ops::attention::{Attention, DEEPEST_HEAD, Mask};
 use crate::ops::layer_norm::{LayerNorm, MOST_VECTORS};
 use crate::program::Float;
 
-type Planner<'a, 'b> = &'a mut kernels::Planner<'b, Gpu>;
+type Planner<'a, 'b, D> = &'a mut kernels::Planner<'b, D>;
 
 /// Ampere, the first with asynchronous copies and the matrix instruction used here.
 pub(crate) const OLDEST_ARCHITECTURE: u32 = 80;
 
-pub(crate) fn take(task: &Task, limits: &Limits, planner: Planner) -> Result<bool> {
+pub(crate) fn take(task: &Task, limits: Limits, planner: Planner<impl Driver<Native = Operation>>) -> Result<bool> {
     match task {
         _ if limits.architecture < OLDEST_ARCHITECTURE => Ok(false),
-        Task::MatMul(task) => matmul::take(task, planner),
-        Task::Conv(task) => conv::take(task, planner),
-        Task::Attention(task) => take_attention(task, planner),
+        Task::MatMul(task) => matmul::take(task, limits, planner),
+        Task::Conv(task) => conv::take(task, limits, planner),
+        Task::Attention(task) => take_attention(task, limits, planner),
         Task::LayerNorm(task) => take_layer_norm(task, planner),
     }
 }
 
-fn take_attention(task: &kernels::Attention, planner: Planner) -> Result<bool> {
+fn take_attention(
+    task: &kernels::Attention,
+    limits: Limits,
+    planner: Planner<impl Driver<Native = Operation>>,
+) -> Result<bool> {
     let kernels::Attention { q, k, v, mask, output, .. } = task;
     let Some(float) = float_of(q) else { return Ok(false) };
     if q.shape[3].max(v.shape[3]) > DEEPEST_HEAD
@@ -42,8 +45,7 @@ fn take_attention(task: &kernels::Attention, planner: Planner) -> Result<bool> {
     }
     let reads: Vec<_> = [q, k, v].into_iter().chain(mask).collect();
     let task = task.clone();
-    let make =
-        move |gpu: &Gpu, instance: &Instance| Operation::tunable(attention_at(&task, float, instance), &gpu.limits);
+    let make = move |instance: &Instance| Operation::tunable(attention_at(&task, float, instance), &limits);
     planner.native("attention", make, &reads, &[output])?;
     Ok(true)
 }
@@ -68,7 +70,7 @@ fn attention_at(task: &kernels::Attention, float: Float, instance: &Instance) ->
     }
 }
 
-fn take_layer_norm(task: &kernels::LayerNorm, planner: Planner) -> Result<bool> {
+fn take_layer_norm(task: &kernels::LayerNorm, planner: Planner<impl Driver<Native = Operation>>) -> Result<bool> {
     let kernels::LayerNorm { input, residual, scale, bias, output, .. } = task;
     let (Some(float), Some(width)) = (float_of(input), input.shape[1].constant()) else { return Ok(false) };
     let reads: Vec<_> = [input].into_iter().chain(residual).chain(scale).chain(bias).collect();
@@ -89,7 +91,7 @@ fn take_layer_norm(task: &kernels::LayerNorm, planner: Planner) -> Result<bool> 
         weights_are_constant: scale.iter().chain(bias).all(|view| planner.is_constant(view)),
     };
     let rows = input.shape[0];
-    let make = move |_: &Gpu, instance: &Instance| Operation::fixed(LayerNorm { rows: instance.size(rows), ..one_row });
+    let make = move |instance: &Instance| Operation::fixed(LayerNorm { rows: instance.size(rows), ..one_row });
     planner.native("layer norm", make, &reads, &[output])?;
     Ok(true)
 }
@@ -116,7 +118,12 @@ fn has_runs<S: Size>(view: &Strided<S>, len: usize) -> bool {
 }
 
 /// A dense, aligned copy of `view`, with zeros at the ends of its axes to make up `shape`.
-fn padded_to(view: &View, shape: &[Extent], float: Float, planner: Planner) -> Result<View> {
+fn padded_to(
+    view: &View,
+    shape: &[Extent],
+    float: Float,
+    planner: Planner<impl Driver<Native = Operation>>,
+) -> Result<View> {
     let order: Vec<_> = (0..shape.len()).collect();
     let mut after: Vec<_> = shape.iter().zip(&view.shape).map(|(&padded, &extent)| padded - extent).collect();
     let grows = after.iter().any(|added| !added.is_always(0));

@@ -3,6 +3,7 @@
 #[path = "../../../kernels/tests/shared/cases.rs"]
 mod cases;
 mod every_method;
+mod families;
 mod nvrtc;
 mod own_samples;
 #[path = "../../../kernels/tests/shared/recorder.rs"]

@@ -205,7 +205,7 @@ impl Driver for StandIn {
         assert_eq!(output.dtype, DataType::F32);
         let reads: Vec<View> = operands.iter().chain(&epilogue.bias).chain(&epilogue.residual).cloned().collect();
         let (views, result) = (reads.clone(), output.clone());
-        let call = move |_: &Self, instance: &Instance| Call {
+        let call = move |instance: &Instance| Call {
             op: op.clone(),
             operands: operands.len(),
             activation: epilogue.activation,

@@ -207,7 +207,7 @@ impl Driver for StandIn {
         let rows = task.a.shape[1];
         planner.native(
             "product",
-            move |_, instance| Product { rows: instance.size(rows) },
+            move |instance| Product { rows: instance.size(rows) },
             &[&task.a, &task.b],
             &[&task.output],
         )?;

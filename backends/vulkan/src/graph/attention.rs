@@ -1,5 +1,7 @@
 //! An Attention task as this back end's own problem.
 
+use std::sync::Arc;
+
 use abreast_graph::Instance;
 use abreast_hal::Result;
 use abreast_kernels::{self as kernels, View};
@@ -9,7 +11,7 @@ use crate::operation::Work;
 use crate::ops::attention::{Attention, MAX_FEATURES};
 use crate::ops::{Limits, Tiling};
 
-pub(super) fn take(task: &kernels::Attention, limits: &Limits, planner: Planner) -> Result<bool> {
+pub(super) fn take(task: &kernels::Attention, limits: &Arc<Limits>, planner: Planner) -> Result<bool> {
     let tensors = [&task.q, &task.k, &task.v, &task.output];
     let suits = |view: &&View| is_vectors(view) && view.shape[3] <= MAX_FEATURES && has_separate_rows(view, 1);
     if !tensors.iter().all(suits) {

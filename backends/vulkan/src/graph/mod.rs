@@ -6,6 +6,8 @@
 mod attention;
 mod product;
 
+use std::sync::Arc;
+
 use abreast_graph::{DataType, Extent, Instance, Size, Strided};
 use abreast_hal::Result;
 use abreast_kernels::{self as kernels, Label, Task, View};
@@ -36,7 +38,7 @@ pub(crate) fn take(gpu: &Gpu, task: &Task, planner: Planner) -> Result<bool> {
 impl Taken {
     /// Adds the step, if the device has a method for it. `serves` says whether a tiling that is possible in the example
     /// is so in every instance.
-    fn add(self, limits: &Limits, serves: impl Fn(Tiling) -> bool, planner: Planner) -> Result<bool> {
+    fn add(self, limits: &Arc<Limits>, serves: impl Fn(Tiling) -> bool, planner: Planner) -> Result<bool> {
         let Self { label, problem_at, views } = self;
         let is_in_range = |view: &View| reach(view) <= limits.buffer_range.min(i32::MAX as usize) / 2;
         let example = problem_at(&Instance::example());
@@ -45,7 +47,8 @@ impl Taken {
         if !tiling.is_some_and(serves) || !views.iter().all(is_in_range) {
             return Ok(false);
         }
-        let make = move |gpu: &Gpu, instance: &Instance| Operation::new(problem_at(instance), &gpu.limits);
+        let limits = limits.clone();
+        let make = move |instance: &Instance| Operation::new(problem_at(instance), &limits);
 
         // A descriptor starts where its storage does, which is aligned; each view's own start is a parameter.
         let from_start = |view: &View| view.with(Strided { offset: Extent::ZERO, ..view.layout.clone() });

@@ -1,5 +1,7 @@
 //! MatMul and Conv tasks as products of rows that are whole vectors.
 
+use std::sync::Arc;
+
 use abreast_graph::{Extent, Instance};
 use abreast_hal::Result;
 use abreast_kernels::{Conv, Epilogue, Label, MatMul, View};
@@ -33,7 +35,13 @@ struct SymbolicProduct {
 
 impl SymbolicProduct {
     /// Adds the step, with the epilogue's bias and residual.
-    fn add(self, [a, b, output]: [&View; 3], epilogue: &Epilogue, limits: &Limits, planner: Planner) -> Result<bool> {
+    fn add(
+        self,
+        [a, b, output]: [&View; 3],
+        epilogue: &Epilogue,
+        limits: &Arc<Limits>,
+        planner: Planner,
+    ) -> Result<bool> {
         let Self { batch, extents: [m, n, _], .. } = self;
         let label = Label::sized(if self.windows.is_some() { "convolution" } else { "product" }, self.extents);
         let starts = [&epilogue.bias, &epilogue.residual].map(|view| view.as_ref().map(|view| view.offset));
@@ -89,7 +97,7 @@ fn rows_of(matrices: &View) -> [Extent; 3] {
     [matrices.offset, step(&matrices.layout, 1).max(matrices.shape[2]), step(&matrices.layout, 0)]
 }
 
-pub(super) fn take_matmul(task: &MatMul, limits: &Limits, planner: Planner) -> Result<bool> {
+pub(super) fn take_matmul(task: &MatMul, limits: &Arc<Limits>, planner: Planner) -> Result<bool> {
     let &[batch, m, n] = &task.output.shape[..] else { return Ok(false) };
     let is_wide = n.min(task.a.shape[2]).likely_reaches(SHORTEST_SIDE)
         && (!batch.likely_reaches(2) || m.likely_reaches(SHORTEST_SIDE));
@@ -106,7 +114,7 @@ pub(super) fn take_matmul(task: &MatMul, limits: &Limits, planner: Planner) -> R
     product.add(operands, &task.epilogue, limits, planner)
 }
 
-pub(super) fn take_conv(task: &Conv, limits: &Limits, planner: Planner) -> Result<bool> {
+pub(super) fn take_conv(task: &Conv, limits: &Arc<Limits>, planner: Planner) -> Result<bool> {
     let (groups, filters, channels) = (task.groups, task.weight.shape[0].fix(), task.weight.shape[1].fix());
     let suits = filters / groups >= SHORTEST_SIDE && (groups == 1 || channels.is_multiple_of(VECTOR));
     let (Some(windows), Some(activation), true) = (windows_of(task), Activation::of(task.epilogue.activation), suits)
