@@ -16,6 +16,7 @@
 
 mod builder;
 mod constant;
+mod epilogue;
 mod error;
 mod graph;
 pub mod interrupt;
@@ -34,6 +35,7 @@ pub use half::{bf16, f16};
 
 pub use crate::builder::Builder;
 pub use crate::constant::{Constant, ConstantId};
+pub use crate::epilogue::{Addend, EpilogueFinder};
 pub use crate::error::{Error, Result};
 pub use crate::graph::{Graph, Node, NodeId, Origin, Source, Subgraph, ValueId};
 pub use crate::magnitudes::{Extremes, Magnitudes};

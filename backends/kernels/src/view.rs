@@ -77,11 +77,7 @@ impl View {
 
     /// Whether the elements are one run with the axes in `order`, outermost first, in every instance.
     pub fn is_dense(&self, order: &[usize]) -> bool {
-        self.steps_like(&Strided::dense_in(&self.shape, order).strides)
-    }
-
-    /// Whether its strides are these, wherever they matter.
-    pub(crate) fn steps_like(&self, strides: &[Extent]) -> bool {
+        let strides = Strided::dense_in(&self.shape, order).strides;
         (0..self.shape.len()).all(|axis| self.shape[axis].is_always(1) || agree(self.strides[axis], strides[axis]))
     }
 

@@ -1,10 +1,10 @@
 //! Offering work to the driver, with as much of its epilogue as a [`Task`] can describe.
 
-use abreast_graph::ops::{Binary, Unary};
-use abreast_graph::{DataType, Extent};
+use abreast_graph::ops::Binary;
+use abreast_graph::{Addend, DataType, EpilogueFinder};
 use abreast_hal::Result;
 
-use crate::expr::{Address, Expr, Function, TermId};
+use crate::expr::{Expr, Function, TermId};
 use crate::plan::Plan;
 use crate::{Epilogue, Task, View, kernels};
 
@@ -36,14 +36,7 @@ impl Handover<'_> {
         if !is_offered(dtype) {
             return Ok(false);
         }
-        let (sum, sum_end) = self.additions(argument);
-        let activated = match self.epilogue.sole_use(sum_end) {
-            Some((end, Function::Unary(unary), _)) if unary != Unary::IsNan && self.bias_axis.is_some() => {
-                Some((Epilogue { activation: Some(unary), ..sum.clone() }, end))
-            }
-            _ => None,
-        };
-        for (epilogue, end) in activated.into_iter().chain([(sum, sum_end)]) {
+        for (epilogue, end) in self.epilogues(argument) {
             let is_whole = end == self.epilogue.root;
             let result =
                 if is_whole { self.output.clone() } else { plan.scratch(dtype, &self.output.shape, self.order) };
@@ -58,24 +51,27 @@ impl Handover<'_> {
         Ok(false)
     }
 
-    /// The bias and the residual that are added to the term `end` first, and the term that is their sum.
-    fn additions(&self, mut end: TermId) -> (Epilogue, TermId) {
-        let mut found = Epilogue::default();
-        let Some(axis) = self.bias_axis else { return (found, end) };
-        let shape = &self.output.shape;
-        let bias_strides = Address::along(axis, shape.len(), Extent::ZERO).strides;
-        while let Some((sum, Function::Binary(Binary::Add), pair)) = self.epilogue.sole_use(end)
+    /// The epilogues to offer for the product at the term `end`, the longest first, each with the term at which it ends.
+    fn epilogues(&self, mut end: TermId) -> Vec<(Epilogue, TermId)> {
+        let (mut sum, shape, terms) = (Epilogue::default(), &self.output.shape, &self.epilogue.terms);
+        let Some(axis) = self.bias_axis else { return vec![(sum, end)] };
+        let mut finder = EpilogueFinder::new(terms[end].dtype, shape[axis], false);
+        let result = self.output.reinterpreted(shape, self.order);
+        while let Some((next, Function::Binary(Binary::Add), pair)) = self.epilogue.sole_use(end)
             && let Some(other) = self.epilogue.view_at(pair[usize::from(pair[0] == end)])
         {
-            if found.bias.is_none() && other.steps_like(&bias_strides) {
-                found.bias = Some(other.as_row_major(&[shape[axis]]));
-            } else if found.residual.is_none() && other.is_dense(self.order) {
-                found.residual = Some(other.reinterpreted(shape, self.order));
-            } else {
-                break;
+            match finder.add(&result, &other) {
+                Some(Addend::Bias) => sum.bias = Some(other.as_row_major(&[shape[axis]])),
+                Some(Addend::Residual) => sum.residual = Some(other.reinterpreted(shape, self.order)),
+                None => break,
             }
-            end = sum;
+            end = next;
         }
-        (found, end)
+        match self.epilogue.sole_use(end) {
+            Some((next, Function::Unary(unary), _)) if finder.activate(terms[next].dtype) => {
+                vec![(Epilogue { activation: Some(unary), ..sum.clone() }, next), (sum, end)]
+            }
+            _ => vec![(sum, end)],
+        }
     }
 }
