@@ -39,13 +39,11 @@ pub(super) fn take(task: &MatMul, limits: Limits, planner: Planner<impl Driver<N
     let (bias, residual) = (epilogue.bias.as_ref().map(|_| 0), epilogue.residual.is_some());
     let b_is_constant = b_is_constant && planner.is_constant(&b);
     let vector_output = has_vector_output(n, output, epilogue);
-    let layouts = [&a, &b, output].map(|view| view.layout.clone());
+    let strides = [&a, &b, output].map(|view| [stride(view, 1).max(view.shape[2]), stride(view, 0)]);
     let product_at = move |instance: &Instance| {
         let [batch, m, n, k] = [batch, m, n, k].map(|extent| instance.size(extent));
-        let [a, b, output] = layouts.each_ref().map(|layout| {
-            let view = layout.at(instance);
-            Strides { row: stride(&view, 1).max(view.shape[2]), batch: stride(&view, 0) }
-        });
+        let [a, b, output] =
+            strides.map(|[row, batch]| Strides { row: instance.size(row), batch: instance.size(batch) });
         Product {
             float,
             batch,

@@ -2,7 +2,7 @@
 
 use abreast_graph::ops::{Binary, Cumulative};
 
-use super::team::{CPU_ROW, Team};
+use super::team::{Team, is_short};
 use super::{Rows, define_combine};
 use crate::View;
 use crate::codegen::{Space, source};
@@ -16,7 +16,7 @@ const SHORT_ROW: usize = 256;
 pub(crate) fn scan(plan: &mut Plan, op: &Cumulative, rows: &Rows, output: &View) {
     let space = Space::new("item", &[&rows.kept, &rows.reduced], &[&rows.source, &Expr::load(output)]);
     let columns = rows.columns();
-    let team = match !columns.likely_reaches(SHORT_ROW + 1) && columns <= CPU_ROW {
+    let team = match is_short(columns, SHORT_ROW) {
         true => Team::ALONE,
         false => Team::choose(&plan.target, space.extent(0), columns, rows.lies_across()),
     };

@@ -3,11 +3,11 @@
 use abreast_graph::DataType;
 use abreast_graph::ops::Binary;
 
+use super::team::is_short;
 use super::{GROUP_SIZE, Rows, define_combine};
 use crate::View;
 use crate::codegen::{Kernel, Space, source};
 use crate::expr::Expr;
-use crate::extents::stays_within;
 use crate::plan::Plan;
 
 /// Up to this many replacements in a row, applying them in order is quicker than two more launches.
@@ -18,7 +18,7 @@ pub(crate) fn scatter(plan: &mut Plan, combine: Option<Binary>, targets: &Rows, 
     let flat = output.as_row_major(&[output.elements()]);
     let claims = plan.scratch(DataType::U32, &flat.shape, &[0]);
     let fits = || flat.elements() * 4 <= plan.target.max_binding_bytes;
-    let in_order = combine.is_some() || stays_within(targets.columns(), SHORT_ROW) || !fits();
+    let in_order = combine.is_some() || is_short(targets.columns(), SHORT_ROW) || !fits();
     let space = Space::new("item", &[&targets.kept, &targets.reduced], &[&targets.source, updates]);
     let current = Expr::load(&flat);
     let elements = Space::new("element", &[&[0]], &[&current]);

@@ -14,7 +14,7 @@ const CPU_LANES: usize = 32;
 const THREADS_A_UNIT: usize = 1024;
 
 /// On a CPU, the longest row that one thread takes alone. Longer sums would lose accuracy.
-pub(super) const CPU_ROW: usize = 4096;
+const CPU_ROW: usize = 4096;
 
 #[derive(Clone, Copy)]
 pub(super) struct Team {
@@ -79,6 +79,12 @@ impl Team {
         kernel.include(source!("parts/team"), &[]);
         TeamKernel { kernel, uses_shared: self.lanes > run || (self.lanes > 1 && !shuffles) }
     }
+}
+
+/// Whether one thread should take a whole row, which is quicker for one of up to `length` elements. It may take a row
+/// that is somewhat longer in another instance.
+pub(super) fn is_short(columns: Extent, length: usize) -> bool {
+    !columns.likely_reaches(length + 1) && columns <= CPU_ROW
 }
 
 /// The most elements that one thread takes from a row of `items`, however many rows there are.
