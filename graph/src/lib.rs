@@ -3,12 +3,13 @@
 //! # Design
 //!
 //! - A model has two forms. A [`Program`] is the imported model, with no shapes. Binding it to inputs
-//!   lowers it to a [`Graph`]: concrete shapes, and some thirty canonical [`ops`] in place of ONNX's two
+//!   lowers it to a [`Graph`]: known shapes, and some thirty canonical [`ops`] in place of ONNX's two
 //!   hundred. Only graphs reach a device, so no back end sees a protobuf, an opset or a named attribute.
 //! - A [`Builder`] checks and folds each node as it is added. Lowerings, decompositions, [`rewrite`]s and
 //!   applications all make graphs through it.
-//! - Binding is cheap, since text and speech bring a new shape with nearly every request. A large
-//!   [`Constant`] is a recipe with a stable id, so folding weights costs nothing until a device lacks them.
+//! - Text and speech bring a new shape with nearly every request. So an [`Extent`] may be symbolic, and one graph then
+//!   stands for a whole [`Family`] of shapes.
+//! - A large [`Constant`] is a recipe with a stable id, so folding weights costs nothing until a device lacks them.
 //! - Where a shape or a branch depends on computed data, the [`Interpreter`] ends the graph there and
 //!   binds the rest once the value is known. Only that value need leave its device.
 //! - Each operator's reference evaluation is plain and wide. It folds constants, serves the CPU's long

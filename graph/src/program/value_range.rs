@@ -31,17 +31,21 @@ impl From<RangeInclusive<Tensor>> for ValueRange {
     }
 }
 
-/// The least and the greatest extent of an axis. Axes with the same are taken to vary together.
-type Span = (usize, usize);
+/// The extents of an axis. Axes of different inputs that have equal spans are taken to vary together.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Span {
+    least: usize,
+    greatest: usize,
+    /// How many earlier axes of its input have the same ends, as an image's height and width may.
+    twins: usize,
+}
 
 impl ValueRange {
-    /// Whether it is more than one value.
-    pub fn is_range(&self) -> bool {
+    fn is_range(&self) -> bool {
         self.greatest.is_some()
     }
 
-    /// Its first value.
-    pub fn least(&self) -> Value {
+    fn least(&self) -> Value {
         self.least.clone()
     }
 
@@ -57,7 +61,7 @@ impl ValueRange {
     pub fn samples(inputs: &[Self]) -> Result<Vec<Vec<Value>>> {
         let mut spans: Vec<Span> = Vec::new();
         for input in inputs {
-            spans.extend(input.spans()?.into_iter().filter(|(least, greatest)| least != greatest));
+            spans.extend(input.spans()?.into_iter().filter(|span| span.least != span.greatest));
         }
         spans.sort_unstable();
         spans.dedup();
@@ -66,10 +70,10 @@ impl ValueRange {
         let mut choices = combinations(&spans);
         choices.retain(|chosen| {
             let is_at = |end: fn(&Span) -> usize| chosen.iter().copied().eq(spans.iter().map(end));
-            !is_at(|span| span.0) && !is_at(|span| span.1)
+            !is_at(|span| span.least) && !is_at(|span| span.greatest)
         });
         for chosen in choices {
-            let extent_in = |span: Span| spans.binary_search(&span).map_or(span.1, |position| chosen[position]);
+            let extent_in = |span: Span| spans.binary_search(&span).map_or(span.greatest, |position| chosen[position]);
             samples.push(inputs.iter().map(|input| input.corner(extent_in)).collect::<Result<_>>()?);
         }
         Ok(samples)
@@ -78,9 +82,13 @@ impl ValueRange {
     fn spans(&self) -> Result<Vec<Span>> {
         let Some(greatest) = &self.greatest else { return Ok(Vec::new()) };
         let (from, to) = (self.least.required_type()?, greatest.ty());
-        let spans: Vec<Span> = from.shape.iter().copied().zip(to.shape.iter().copied()).collect();
+        let mut spans: Vec<Span> = Vec::new();
+        for (&least, &greatest) in from.shape.iter().zip(&to.shape) {
+            let twins = spans.iter().filter(|span| (span.least, span.greatest) == (least, greatest)).count();
+            spans.push(Span { least, greatest, twins });
+        }
         let is_ordered =
-            from.dtype == to.dtype && from.rank() == to.rank() && spans.iter().all(|span| span.0 <= span.1);
+            from.dtype == to.dtype && from.rank() == to.rank() && spans.iter().all(|span| span.least <= span.greatest);
         ensure!(is_ordered, "a range can't run from {from} to {to}: only the extents may differ, and none may shrink");
         Ok(spans)
     }
@@ -106,7 +114,7 @@ fn combinations(spans: &[Span]) -> Vec<Vec<usize>> {
 }
 
 /// The least extent, its multiples by powers of `factor`, and the greatest.
-fn ladder((least, greatest): Span, factor: usize) -> Vec<usize> {
+fn ladder(Span { least, greatest, .. }: Span, factor: usize) -> Vec<usize> {
     let next = |&extent: &usize| (extent < greatest).then(|| extent.saturating_mul(factor).clamp(1, greatest));
     std::iter::successors(Some(least), next).collect()
 }
@@ -121,7 +129,7 @@ mod tests {
     }
 
     #[test]
-    fn axes_with_the_same_ends_vary_together() {
+    fn axes_of_different_inputs_with_the_same_ends_vary_together() {
         let inputs =
             [(zeros(&[1, 8])..=zeros(&[2, 20])).into(), (zeros(&[8])..=zeros(&[20])).into(), zeros(&[3]).into()];
         let shapes =
@@ -129,6 +137,13 @@ mod tests {
         let samples = Vec::from_iter(ValueRange::samples(&inputs).unwrap().iter().map(shapes));
         let expected = [[2, 20], [1, 8], [1, 16], [1, 20], [2, 8], [2, 16]].map(|[n, length]| [n, length, length, 3]);
         assert_eq!(samples, expected);
+    }
+
+    #[test]
+    fn the_sides_of_an_image_vary_apart() {
+        let samples = ValueRange::samples(&[(zeros(&[32, 32])..=zeros(&[64, 64])).into()]).unwrap();
+        let shapes = Vec::from_iter(samples.iter().map(|sample| sample[0].tensor().unwrap().shape()));
+        assert_eq!(shapes, [[64, 64], [32, 32], [32, 64], [64, 32]]);
     }
 
     #[test]

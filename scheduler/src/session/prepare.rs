@@ -15,9 +15,7 @@ impl Scheduler {
     /// inside it depend on its data.
     pub fn prepare(&self, inputs: &[ValueRange]) -> Result<()> {
         let samples = ValueRange::samples(inputs)?;
-        if samples.len() > 1 {
-            samples[..2].iter().for_each(|end| self.core.interpreter.expect(&shapes(end)));
-        }
+        expected_shapes(&samples).iter().for_each(|shapes| self.core.interpreter.expect(shapes));
         for_each_sample(samples, |sample| self.prepare_for(sample))
     }
 
@@ -65,6 +63,12 @@ pub(super) type Shapes = Vec<Vec<usize>>;
 
 pub(super) fn shapes(inputs: &[Value]) -> Shapes {
     inputs.iter().map(|input| input.tensor_type().map(|ty| ty.shape.clone()).unwrap_or_default()).collect()
+}
+
+/// Enough of some samples' shapes to show which extents vary, and which of them vary together.
+pub(super) fn expected_shapes(samples: &[Vec<Value>]) -> Vec<Shapes> {
+    const ENOUGH: usize = 4;
+    samples.iter().take(if samples.len() > 1 { ENOUGH } else { 0 }).map(|sample| shapes(sample)).collect()
 }
 
 pub(super) fn tune(replicas: &Replicas) -> Result<()> {

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::Scheduler;
 use super::core::{self, Core, Urgency};
 use super::execution::Execution;
-use super::prepare::{Shapes, for_each_sample, shapes, tune};
+use super::prepare::{Shapes, expected_shapes, for_each_sample, shapes, tune};
 use super::stage::Replicas;
 use crate::error::on;
 use crate::placement::{Layout, Measurements};
@@ -38,8 +38,8 @@ struct Contents {
     stages: HashMap<String, Vec<Replica>>,
     /// The samples that were single sets of shapes.
     fixed: Vec<Shapes>,
-    /// The ends of those that were ranges.
-    ends: Vec<Shapes>,
+    /// Some shapes from those that were ranges.
+    expected: Vec<Shapes>,
     /// The symbols of each saved instance of a stage, by [`work::stage_key`].
     instances: HashMap<String, Vec<Vec<i64>>>,
 }
@@ -82,18 +82,16 @@ impl Scheduler {
             }
             Ok(())
         };
-        let (ranges, fixed): (Vec<_>, Vec<_>) =
-            samples.iter().partition(|inputs| inputs.iter().any(ValueRange::is_range));
-        let ends_of = |inputs: &Vec<ValueRange>| {
-            [ValueRange::greatest, ValueRange::least].map(|end| inputs.iter().map(end).collect())
-        };
-        let ends: Vec<Vec<Value>> = ranges.iter().copied().flat_map(ends_of).collect();
-        for (samples, has_fixed_shapes) in [(&fixed, true), (&ranges, false)] {
+        let samples = samples.iter().map(|inputs| ValueRange::samples(inputs)).collect::<Result<Vec<_>, _>>()?;
+        let expected: Vec<Shapes> = samples.iter().flat_map(|samples| expected_shapes(samples)).collect();
+        let (fixed, ranges): (Vec<_>, Vec<_>) = samples.into_iter().partition(|samples| samples.len() == 1);
+        let fixed_shapes = fixed.iter().map(|samples| shapes(&samples[0])).collect();
+        for (groups, has_fixed_shapes) in [(fixed, true), (ranges, false)] {
             // A later start must bind the same graphs, so they can't depend on what this session has run.
             let interpreter = core::interpreter(&self.core.program, &self.core.options);
-            ends.iter().for_each(|end| interpreter.expect(&shapes(end)));
-            for inputs in samples {
-                for_each_sample(ValueRange::samples(inputs)?, |inputs| {
+            expected.iter().for_each(|shapes| interpreter.expect(shapes));
+            for samples in groups {
+                for_each_sample(samples, |inputs| {
                     let mut execution = Execution::new(&self.core);
                     (execution.interpreter, execution.has_fixed_shapes) = (&interpreter, has_fixed_shapes);
                     execution.urgency = Urgency::Preparation;
@@ -102,8 +100,7 @@ impl Scheduler {
                 })?;
             }
         }
-        contents.fixed = fixed.into_iter().map(|inputs| shapes(&ends_of(inputs)[0])).collect();
-        contents.ends = ends.iter().map(|end| shapes(end)).collect();
+        (contents.fixed, contents.expected) = (fixed_shapes, expected);
         contents.fingerprint = self.core.devices().fingerprint(&self.core.options);
         contents.results = self.core.measurements.results();
         Ok(Saved { plans: serde_json::to_vec(&contents).unwrap_or_default(), blobs })
@@ -134,7 +131,7 @@ impl SavedPlans {
         if contents.fingerprint != core.devices().fingerprint(&core.options) {
             return None;
         }
-        contents.ends.iter().for_each(|end| core.interpreter.expect(end));
+        contents.expected.iter().for_each(|shapes| core.interpreter.expect(shapes));
         core.measurements.adopt(std::mem::take(&mut contents.results), core.devices());
         Some(Self { unused: Mutex::new(std::mem::take(&mut contents.fixed)), contents, saved })
     }
