@@ -66,6 +66,14 @@ impl Node {
         self.symbolic.as_deref().map(Cow::Borrowed).or_else(|| SymbolicOp::of(&self.op).map(Cow::Owned))
     }
 
+    /// Builds its operator's parts, if it has any. They are made from [`op`](Self::op), so that is fixed.
+    pub fn decompose(&self, builder: &mut Builder, operands: &[ValueId]) -> Result<Option<ValueId>> {
+        if let Some(mut symbolic) = self.symbolic.clone() {
+            symbolic.extents_mut().for_each(|extent| _ = extent.fix_signed());
+        }
+        self.op.decompose(builder, operands)
+    }
+
     /// Its operator in one instance.
     pub fn op_at(&self, instance: &Instance) -> Op {
         self.symbolic.as_ref().map_or_else(|| self.op.clone(), |symbolic| symbolic.at(instance))
@@ -336,7 +344,7 @@ impl Graph {
     /// The graph with each of the chosen composite nodes replaced by its parts.
     pub fn decompose(&self, mut chosen: impl FnMut(NodeId) -> bool) -> Result<Graph> {
         self.rebuild(&[], |builder, id, operands| match chosen(id) {
-            true => self[id].op.decompose(builder, operands),
+            true => self[id].decompose(builder, operands),
             false => Ok(None),
         })
     }

@@ -73,5 +73,5 @@ fn parts_of(graph: &Graph, node: NodeId) -> abreast_graph::Result<Option<Graph>>
         None => builder.input(graph.symbolic_ty(input).clone()),
     };
     let operands = graph[node].inputs.iter().map(operand).collect::<abreast_graph::Result<Vec<_>>>()?;
-    graph[node].op.decompose(&mut builder, &operands)?.map(|result| builder.finish(&[result])).transpose()
+    graph[node].decompose(&mut builder, &operands)?.map(|result| builder.finish(&[result])).transpose()
 }

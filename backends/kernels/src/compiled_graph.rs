@@ -14,7 +14,7 @@ use crate::device::Shared;
 use crate::extents::Number;
 use crate::lower::lower;
 use crate::memory::Allocation;
-use crate::plan::{self, Label, Location, Plan, Program, Weight};
+use crate::plan::{self, Label, Location, Plan, Program, Table, Weight};
 use crate::planner::MakeNative;
 use crate::{Driver, Placement, Planner, Task};
 
@@ -29,6 +29,7 @@ pub(crate) struct CompiledGraph<D: Driver> {
     /// Each distinct offset and size of its operands, inputs and outputs.
     pub numbers: Vec<Extent>,
     pub weights: Vec<Arc<Allocation<D>>>,
+    pub tables: Vec<Table>,
     pub kernels: Vec<Key>,
     pub inputs: Vec<Edge>,
     pub outputs: Vec<Edge>,
@@ -105,6 +106,7 @@ impl<D: Driver> CompiledGraph<D> {
             works: program.works.into_iter().map(|work| Work::new(device, work)).collect::<Result<_>>()?,
             numbers: numbers.list,
             weights,
+            tables: program.tables,
             kernels,
             inputs,
             outputs,
@@ -189,15 +191,18 @@ fn build_kernels<D: Driver>(device: &Shared<D>, program: &Program) -> Result<Vec
     Ok(sources.into_keys().collect())
 }
 
+/// A weight on the device. It is made and uploaded only if it isn't there yet.
+pub(crate) fn upload_weight<D: Driver>(device: &Arc<Shared<D>>, weight: &Weight) -> Result<Arc<Allocation<D>>> {
+    device.weights.get_or_make(weight.key, || {
+        let data = (weight.make)()?;
+        let allocation = Allocation::new(device, weight.bytes, Placement::Device)?;
+        allocation.write(0, data.bytes())?;
+        Ok(allocation)
+    })
+}
+
 fn upload_weights<D: Driver>(device: &Arc<Shared<D>>, weights: &[Weight]) -> Result<Vec<Arc<Allocation<D>>>> {
-    let upload = |weight: &Weight| {
-        device.weights.get_or_make(weight.key, || {
-            let data = (weight.make)()?;
-            let allocation = Allocation::new(device, weight.bytes, Placement::Device)?;
-            allocation.write(0, data.bytes())?;
-            Ok(allocation)
-        })
-    };
+    let upload = |weight: &Weight| upload_weight(device, weight);
     let is_missing = |weight: &&Weight| device.weights.get_or_make(weight.key, || Err(())).is_err();
     let missing: Vec<&Weight> = weights.iter().filter(is_missing).collect();
     let _held = try_in_parallel(MAX_WORKERS, missing.into_iter(), upload)?;

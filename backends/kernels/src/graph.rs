@@ -7,10 +7,11 @@ use std::time::Duration;
 use abreast_graph::{DataType, Graph, Instance, NodeId};
 use abreast_hal::{Buffer, Error, Result, StepTime};
 
-use crate::compiled_graph::{CompiledGraph, Edge, Operand, Work};
+use crate::compiled_graph::{CompiledGraph, Edge, Operand, Work, upload_weight};
 use crate::compiler::Key;
 use crate::device::Shared;
-use crate::plan::Location;
+use crate::memory::Allocation;
+use crate::plan::{Location, Table, Weight};
 use crate::{Binding, Choice, Command, Driver, Region, Target};
 
 /// A [`Work`] for these shapes.
@@ -26,6 +27,8 @@ pub(crate) struct Executable<D: Driver> {
     actions: Vec<Action<D>>,
     /// The value of each of [`CompiledGraph::numbers`].
     numbers: Vec<usize>,
+    /// One for each of [`CompiledGraph::tables`].
+    tables: Vec<Arc<Allocation<D>>>,
     pub arena_bytes: usize,
     /// See [`CompiledGraph::checking_nodes`].
     pub checking_nodes: Option<Arc<HashMap<NodeId, String>>>,
@@ -57,7 +60,9 @@ impl<D: Driver> Executable<D> {
         for work in &compiled.works {
             actions.push(Action::new(&device.driver, work, instance)?);
         }
+        let table = |table: &Table| upload_weight(device, &Weight::of_contents((table.make)(instance)));
         Ok(Self {
+            tables: compiled.tables.iter().map(table).collect::<Result<_>>()?,
             compiled: compiled.clone(),
             actions,
             numbers: instance.sizes(&compiled.numbers),
@@ -123,6 +128,7 @@ impl<D: Driver> Executable<D> {
                 Location::Input(index) => addresses.inputs.get(index).cloned(),
                 Location::Output(index) => addresses.outputs.get(index).cloned(),
                 Location::Weight(index) => Some(self.compiled.weights[index].whole()),
+                Location::Table(index) => Some(self.tables[index].whole()),
                 Location::Arena(_) => addresses.arena.clone(),
             };
             let mut region = region.ok_or_else(|| Error::InvalidArgument("an execution lacks a buffer".into()))?;

@@ -2,7 +2,7 @@
 
 use super::prelude::*;
 use super::shape::without_axes;
-use crate::ops::{ArgReduce, Cumulative, GatherElements, TopK};
+use crate::ops::{ArgReduce, Cumulative, GatherElements, SymbolicOp, TopK};
 
 /// Reads the attributes that all reductions share, and applies `reduce`, which keeps the axes.
 pub(super) fn over_axes(
@@ -83,7 +83,8 @@ pub(super) fn cumulative(b: &mut Builder, node: &Call, product: bool) -> Result<
 pub(super) fn top_k(b: &mut Builder, node: &Call) -> Result<Vec<ValueId>> {
     let x = node.input(0)?;
     let axis = node.axis(-1, b.rank(x))?;
-    let count = if node.opset() < 10 { node.size("k", None)? } else { node.known_size(1)? };
-    let indices = b.add(TopK { axis, count, greatest: node.flag("largest", true)? }, &[x])?;
+    let count = if node.opset() < 10 { node.size("k", None)?.into() } else { node.known_dim(1)? };
+    let indices =
+        b.add_symbolic(SymbolicOp::TopK(TopK { axis, count, greatest: node.flag("largest", true)? }), &[x])?;
     Ok(vec![b.add(GatherElements { axis }, &[x, indices])?, indices])
 }

@@ -54,7 +54,7 @@ pub use self::pool::{Pool, PoolKind};
 pub(crate) use self::random::mix_bits;
 pub use self::random::{Distribution, Random};
 pub use self::reduce::{ArgReduce, Cumulative, Reduce, Reduction, TopK};
-pub use self::resample::Resample;
+pub use self::resample::{Resample, Resizing};
 pub use self::scatter::{Combine, ScatterElements, ScatterNd};
 pub use self::symbolic::SymbolicOp;
 pub(crate) use self::unary::GELU_TANH;

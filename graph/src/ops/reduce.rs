@@ -5,7 +5,7 @@ use std::cmp::Ordering;
 use super::lanes::{Number, map_lines};
 use super::{Operator, check_axis, operands};
 use crate::error::{Result, ensure};
-use crate::symbolic::{Extent, SymbolicType};
+use crate::symbolic::{Extent, Size, SymbolicType};
 use crate::tensor::{DataType, Strided, Tensor, TensorType};
 
 /// What a [`Reduce`] computes. Only `Max` and `Min` take `Bool`.
@@ -124,11 +124,11 @@ impl Operator for ArgReduce {
 /// The `I64` indices of the greatest or least elements along an axis, the most extreme first.
 /// Of equal elements the earlier comes first, and NaN is greater than any number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct TopK {
+pub struct TopK<S: Size = usize> {
     /// The axis to rank.
     pub axis: usize,
     /// How many indices to give.
-    pub count: usize,
+    pub count: S,
     /// Whether to find the greatest elements, rather than the least.
     pub greatest: bool,
 }
@@ -159,12 +159,13 @@ impl Operator for TopK {
     }
 }
 
-fn indices_along(inputs: &[&SymbolicType], axis: usize, count: usize) -> Result<SymbolicType> {
+pub(super) fn indices_along(inputs: &[&SymbolicType], axis: usize, count: impl Size) -> Result<SymbolicType> {
     let [x] = operands(inputs)?;
     check_axis(axis, x)?;
+    let count = count.extent();
     ensure!(x.shape[axis] >= count, "axis {axis} of {x} has fewer than {count} elements");
     let mut shape = x.shape.clone();
-    shape[axis] = count.into();
+    shape[axis] = count;
     Ok(SymbolicType::new(DataType::I64, &shape))
 }
 

@@ -1,13 +1,14 @@
 //! Resizing, one axis at a time.
 
+use std::fmt;
 use std::sync::Arc;
 
 use super::lanes::map_lines;
-use super::{Binary, Gather, Operator, check_axis, check_float, operands};
+use super::{Binary, Gather, Operator, SymbolicOp, check_axis, check_float, operands};
 use crate::builder::Builder;
 use crate::error::{Result, ensure};
-use crate::graph::ValueId;
-use crate::symbolic::SymbolicType;
+use crate::graph::{Node, ValueId};
+use crate::symbolic::{Extent, Instance, SymbolicType};
 use crate::tensor::{Tensor, TensorType};
 
 /// Along one axis, each output is a weighted sum of a few inputs:
@@ -25,6 +26,64 @@ pub struct Resample {
     /// Their weights.
     pub weights: Arc<[f32]>,
 }
+
+/// A [`Resample`] of an axis whose extents are symbolic, so that each instance has tables of its own.
+#[derive(Clone)]
+pub struct Resizing {
+    /// The axis to resize.
+    pub axis: usize,
+    /// Inputs to each output.
+    pub taps: usize,
+    pub(crate) from: Extent,
+    pub(crate) to: Extent,
+    /// Gives the operator for two extents.
+    pub(crate) tabulate: Arc<dyn Fn(usize, usize) -> Resample + Send + Sync>,
+}
+
+impl Resizing {
+    /// The tables of a node whose operator is `op`, for every instance.
+    pub fn of(node: &Node, op: &Resample) -> Self {
+        if let Some(SymbolicOp::Resample(resizing)) = node.symbolic.as_deref() {
+            return resizing.clone();
+        }
+        let (axis, taps, op) = (op.axis, op.taps, op.clone());
+        Self { axis, taps, from: Extent::ZERO, to: Extent::ZERO, tabulate: Arc::new(move |_, _| op.clone()) }
+    }
+
+    /// Whether its tables differ between instances.
+    pub fn is_symbolic(&self) -> bool {
+        self.from.is_symbolic() || self.to.is_symbolic()
+    }
+
+    /// The operator in one instance.
+    pub fn at(&self, instance: &Instance) -> Resample {
+        (self.tabulate)(instance.size(self.from), instance.size(self.to))
+    }
+
+    pub(super) fn result_type(&self, inputs: &[&SymbolicType]) -> Result<SymbolicType> {
+        let [x] = operands(inputs)?;
+        check_axis(self.axis, x)?;
+        check_float(x)?;
+        ensure!(x.shape[self.axis] == self.from, "the resampling tables don't suit {x}");
+        let mut output = x.clone();
+        output.shape[self.axis] = self.to;
+        Ok(output)
+    }
+}
+
+impl fmt::Debug for Resizing {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Resizing of axis {} from {} to {}", self.axis, self.from, self.to)
+    }
+}
+
+impl PartialEq for Resizing {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.tabulate, &other.tabulate) && (self.from, self.to) == (other.from, other.to)
+    }
+}
+
+impl Eq for Resizing {}
 
 impl Operator for Resample {
     fn infer(&self, inputs: &[&SymbolicType]) -> Result<SymbolicType> {

@@ -1,6 +1,9 @@
 //! The operators whose attributes include extents, for every instance of a family.
 
-use super::{Expand, Op, Pad, Random, Reshape, Slice};
+use std::slice::from_mut;
+
+use super::reduce::indices_along;
+use super::{Expand, Op, Pad, Random, Reshape, Resizing, Slice, TopK};
 use crate::error::Result;
 use crate::symbolic::{Extent, Instance, SymbolicType, extents};
 
@@ -13,10 +16,12 @@ pub enum SymbolicOp {
     Slice(Slice<Extent>),
     Pad(Pad<Extent>),
     Random(Random<Extent>),
+    TopK(TopK<Extent>),
+    Resample(Resizing),
 }
 
 impl SymbolicOp {
-    /// The same operator, if it is one of these.
+    /// The same operator, if it is one of these. A `Resample` with tables is not.
     pub fn of(op: &Op) -> Option<Self> {
         Some(match op {
             Op::Reshape(op) => Self::Reshape(Reshape { shape: extents(&op.shape) }),
@@ -28,6 +33,7 @@ impl SymbolicOp {
                 Self::Pad(Pad { mode: *mode, before: extents(before), after: extents(after) })
             }
             Op::Random(op) => Self::Random(Random { distribution: op.distribution, shape: extents(&op.shape) }),
+            &Op::TopK(TopK { axis, count, greatest }) => Self::TopK(TopK { axis, count: count.into(), greatest }),
             _ => return None,
         })
     }
@@ -43,6 +49,8 @@ impl SymbolicOp {
             }
             Self::Pad(op) => Pad { mode: op.mode, before: sizes(&op.before), after: sizes(&op.after) }.into(),
             Self::Random(op) => Random { distribution: op.distribution, shape: sizes(&op.shape) }.into(),
+            &Self::TopK(TopK { axis, count, greatest }) => TopK { axis, count: instance.size(count), greatest }.into(),
+            Self::Resample(op) => op.at(instance).into(),
         }
     }
 
@@ -53,18 +61,22 @@ impl SymbolicOp {
             Self::Slice(op) => op.result_type(inputs),
             Self::Pad(op) => op.result_type(inputs),
             Self::Random(op) => op.result_type(inputs),
+            Self::TopK(op) => indices_along(inputs, op.axis, op.count),
+            Self::Resample(op) => op.result_type(inputs),
         }?;
         output.validate()?;
         Ok(output)
     }
 
     pub(crate) fn extents_mut(&mut self) -> impl Iterator<Item = &mut Extent> {
-        let (first, second): (_, &mut [Extent]) = match self {
+        let (first, second): (&mut [Extent], &mut [Extent]) = match self {
             Self::Reshape(Reshape { shape }) | Self::Expand(Expand { shape }) | Self::Random(Random { shape, .. }) => {
                 (shape, &mut [])
             }
             Self::Slice(op) => (&mut op.starts, &mut op.shape),
             Self::Pad(op) => (&mut op.before, &mut op.after),
+            Self::TopK(op) => (from_mut(&mut op.count), &mut []),
+            Self::Resample(op) => (from_mut(&mut op.from), from_mut(&mut op.to)),
         };
         first.iter_mut().chain(second)
     }

@@ -38,6 +38,7 @@ const SEQUENCE_STEPS: &[&str] = &[
     "$s = Shape $x; $l = Gather $s #1; $f = Cast $l to=1; $r = Sqrt $f; $m = ReduceSum $x [1]; $d = Div $m $r; $y = Sub $x $d",
     "$l = Shape $x start=1 end=2; $f = Cast $l to=1; $h = Mul $f #0.7; $c = Ceil $h; $e = Cast $c to=7; $y = Slice $x [0] $e [1]",
     "$y = Softmax $x axis=1",
+    "$l = Shape $x start=1 end=2; $k = Min $l [12]; $y $i = TopK $x $k axis=1",
     "$c = CumSum $x #1; $y = Tanh $c",
     "$s = Shape $x; $l = Gather $s #1; $i = Sub $l #1; $g = Gather $x $i axis=1; $u = Unsqueeze $g [1]; $y = Mul $z $u",
     "$y = Tile $x [1,2,1]",
@@ -67,6 +68,8 @@ const IMAGE_STEPS: &[&str] = &[
     "$y = Resize $x _ [1.0,1.0,2.0,1.0] coordinate_transformation_mode=asymmetric nearest_mode=floor",
     "$h = MaxPool $x kernel_shape=1,1 strides=2,2; $s = Shape $x; $u = Resize $h _ _ $s; $y = Add $u $x",
     "$s = Shape $z; $u = Resize $x _ _ $s mode=linear; $y = Sub $u $z",
+    "$y = Resize $x _ [1.0,1.0,1.5,0.6] mode=cubic",
+    "$s = Shape $z; $y = Resize $x _ _ $s coordinate_transformation_mode=align_corners",
     "$j = Concat $x $x $x $x axis=1; $y = DepthToSpace $j blocksize=2",
 ];
 

@@ -153,17 +153,12 @@ impl Lowering<'_> {
         let (input, order) = self.compact(node.inputs[0]);
         let result = self.allocate(DataType::F32, self.graph.dims(node.output), &order);
         let ((outer, inner), extent) = (input.around(&order, op.axis), input.shape()[op.axis]);
-        let (machine, input, output, op) = (self.machine, self.place(&input), self.place(&result), op.clone());
-        self.emit(move |instance| Resample {
-            machine,
-            input,
-            output,
-            outer: instance.size(outer),
-            extent: instance.size(extent),
-            inner: instance.size(inner),
-            taps: op.taps,
-            indices: op.indices.clone(),
-            weights: op.weights.clone(),
+        let (machine, input, output) = (self.machine, self.place(&input), self.place(&result));
+        let tables = ops::Resizing::of(node, op);
+        self.emit(move |instance| {
+            let ops::Resample { taps, indices, weights, .. } = tables.at(instance);
+            let [outer, extent, inner] = [outer, extent, inner].map(|extent| instance.size(extent));
+            Resample { machine, input, output, outer, extent, inner, taps, indices, weights }
         });
         result
     }

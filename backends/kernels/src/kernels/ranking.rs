@@ -40,7 +40,7 @@ pub(crate) fn arg_reduce(plan: &mut Plan, op: &ArgReduce, rows: &Rows, output: &
 pub(crate) fn top_k(plan: &mut Plan, op: &TopK, rows: &Rows, output: &View) {
     let mut kernel = Kernel::new("top_k", GROUP_SIZE);
     kernel.define_type("VALUE", rows.source.dtype());
-    kernel.int("count", op.count);
+    kernel.int("count", output.shape[op.axis]);
     kernel.int("greatest", usize::from(op.greatest));
     add_rows(&mut kernel, rows, output);
     kernel.include(source!("top_k"), &[]);

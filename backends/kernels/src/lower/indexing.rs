@@ -1,7 +1,7 @@
 //! Gathers, scatters and resampling.
 
-use abreast_graph::ops::{Binary, Combine, Resample};
-use abreast_graph::{DataType, Extent, Node, NodeId, Op, Tensor};
+use abreast_graph::ops::{Binary, Combine, Resample, Resizing};
+use abreast_graph::{DataType, Extent, Node, NodeId, Op, SymbolicType, Tensor};
 use abreast_hal::Result;
 
 use super::{Lowering, Value};
@@ -95,13 +95,17 @@ impl Lowering<'_> {
     pub(super) fn resample(&mut self, node: &Node, op: &Resample) -> Result<Value> {
         let x = self.cheap(node.inputs[0])?;
         let (ty, axis) = (self.graph.symbolic_ty(node.output), op.axis);
-        let table_shape = [ty.shape[axis].fix(), op.taps];
-        let indices = op.indices.iter().map(|&index| index as i32).collect();
-        let indices = Expr::load(&self.plan.table(Tensor::new(table_shape, indices)?));
+        let (resizing, table_shape) = (Resizing::of(node, op), [ty.shape[axis], op.taps.into()]);
+        let mut table = |dtype, make: fn(Resample) -> Tensor| {
+            let (ty, resizing) = (SymbolicType::new(dtype, &table_shape), resizing.clone());
+            Expr::load(&self.plan.table(&ty, resizing.is_symbolic(), move |instance| make(resizing.at(instance))))
+        };
+        let indices = table(DataType::I32, |op| Tensor::vector(op.indices.iter().map(|&index| index as i32).collect()));
+        // Only the nearest mode has one tap, so the example's weights stand for every instance's.
         if op.taps == 1 && op.weights.iter().all(|&weight| weight == 1.0) {
             return Ok(x.gathered(axis, &indices.selected(1, Extent::ZERO)).into());
         }
-        let weights = Expr::load(&self.plan.table(Tensor::new(table_shape, op.weights.to_vec())?));
+        let weights = table(DataType::F32, |op| Tensor::vector(op.weights.to_vec()));
         let weights = match Compute::of(ty.dtype) {
             Compute::Double => weights.cast(DataType::F64),
             _ => weights,

@@ -78,7 +78,7 @@ pub(crate) fn check_support(target: &Target, graph: &Graph, node: &Node) -> Resu
             need!(known, "no kernel for {}", node.op.name());
             check_window(&op.window, inputs[0])?;
         }
-        Op::Resample(op) => check_size(target, &SymbolicType::new(DataType::I32, &[op.indices.len()]))?,
+        Op::Resample(op) => check_size(target, &SymbolicType::new(DataType::I32, &[output.shape[op.axis] * op.taps]))?,
         Op::Where(_) | Op::Cast(_) | Op::Reshape(_) | Op::Transpose(_) | Op::Expand(_) | Op::Slice(_) => {}
         Op::Concat(_) | Op::Pad(_) | Op::Gather(_) | Op::GatherElements(_) | Op::GatherNd(_) => {}
         Op::ScatterElements(_) | Op::ScatterNd(_) | Op::Reduce(_) | Op::ArgReduce(_) | Op::Cumulative(_) => {}

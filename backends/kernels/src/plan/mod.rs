@@ -15,7 +15,7 @@ use abreast_hal::Result;
 
 pub use self::label::Label;
 pub(crate) use self::program::{ALIGNMENT, Location, Program};
-pub(crate) use self::weight::Weight;
+pub(crate) use self::weight::{Table, Weight};
 use crate::codegen::{Buffer, Kernel};
 use crate::compiler::Key;
 use crate::expr::Expr;
@@ -43,6 +43,7 @@ pub(crate) enum Storage {
         bytes: Extent,
     },
     Weight(Weight),
+    Table(Table),
     Scratch {
         bytes: Extent,
         /// A copy to make, and where, as soon as a step uses the storage.
@@ -55,6 +56,7 @@ impl Storage {
         match *self {
             Self::Fault => size_of::<u32>().into(),
             Self::Input { bytes, .. } | Self::Output { bytes, .. } | Self::Scratch { bytes, .. } => bytes,
+            Self::Table(ref table) => table.bytes,
             Self::Weight(ref weight) => weight.bytes.into(),
         }
     }

@@ -3,7 +3,7 @@
 use abreast_graph::Extent;
 use abreast_hal::{Error, Result, arena};
 
-use super::{Plan, Step, Storage, Weight, Work};
+use super::{Plan, Step, Storage, Table, Weight, Work};
 
 /// Every storage starts at a multiple of this many bytes, which every API accepts for a binding.
 pub(crate) const ALIGNMENT: usize = 256;
@@ -17,6 +17,8 @@ pub(crate) enum Location {
     Output(usize),
     /// An index into [`Program::weights`].
     Weight(usize),
+    /// An index into [`Program::tables`].
+    Table(usize),
     /// An index into [`Program::blocks`].
     Arena(usize),
 }
@@ -27,6 +29,7 @@ pub(crate) struct Program {
     /// One for each storage.
     pub locations: Vec<Location>,
     pub weights: Vec<Weight>,
+    pub tables: Vec<Table>,
     /// The offset and the size of each temporary in the arena.
     pub blocks: Vec<[Extent; 2]>,
     pub arena_bytes: Extent,
@@ -42,6 +45,7 @@ impl Plan {
         }
         let limit = self.target.max_binding_bytes;
         let (mut locations, mut weights, mut blocks) = (Vec::new(), Vec::new(), Vec::new());
+        let mut tables = Vec::new();
         for (storage, span) in self.storages.into_iter().zip(spans) {
             let Some((first, last)) = span else {
                 locations.push(Location::Unused);
@@ -59,6 +63,10 @@ impl Plan {
                     weights.push(weight);
                     Location::Weight(weights.len() - 1)
                 }
+                Storage::Table(table) => {
+                    tables.push(table);
+                    Location::Table(tables.len() - 1)
+                }
                 Storage::Scratch { bytes, .. } => {
                     blocks.push(arena::Block { bytes, first, last });
                     Location::Arena(blocks.len() - 1)
@@ -67,6 +75,14 @@ impl Plan {
         }
         let layout = arena::plan(&blocks, ALIGNMENT);
         let blocks = layout.offsets.into_iter().zip(blocks).map(|(offset, block)| [offset, block.bytes]).collect();
-        Ok(Program { steps: self.steps, works: self.works, locations, weights, blocks, arena_bytes: layout.bytes })
+        Ok(Program {
+            steps: self.steps,
+            works: self.works,
+            locations,
+            weights,
+            tables,
+            blocks,
+            arena_bytes: layout.bytes,
+        })
     }
 }

@@ -4,7 +4,7 @@
 use std::hash::Hash;
 use std::sync::Arc;
 
-use abreast_graph::{Constant, DataType, Extent, Strided, Tensor, TensorType, extents};
+use abreast_graph::{Constant, DataType, Extent, Instance, Strided, SymbolicType, Tensor, TensorType, extents};
 use abreast_hal::{Error, Result};
 
 use super::{FAULT, Plan, Storage};
@@ -20,6 +20,20 @@ pub(crate) struct Weight {
     pub key: Key,
     pub bytes: usize,
     pub make: Arc<dyn Fn() -> Result<Tensor> + Send + Sync>,
+}
+
+/// A constant that each instance of a family has its own of.
+pub(crate) struct Table {
+    pub bytes: Extent,
+    pub make: Box<dyn Fn(&Instance) -> Tensor + Send + Sync>,
+}
+
+impl Weight {
+    /// One that is known by its contents.
+    pub fn of_contents(table: Tensor) -> Self {
+        let (key, bytes) = (Key::of(&("table", table.bytes())), table.bytes().len());
+        Self { key, bytes, make: Arc::new(move || Ok(table.clone())) }
+    }
 }
 
 /// Which elements a view has, whatever its storage.
@@ -58,11 +72,20 @@ impl Plan {
         View::dense(storage, ty.dtype, &extents(&ty.shape), &row_major(ty.rank()))
     }
 
-    /// A constant that lowering has worked out, known by its contents.
-    pub fn table(&mut self, table: Tensor) -> View {
-        let ty = table.ty().clone();
-        let storage = self.add_weight(Key::of(&("table", table.bytes())), ty.bytes(), move || Ok(table.clone()));
-        View::dense(storage, ty.dtype, &extents(&ty.shape), &row_major(ty.rank()))
+    /// A constant that lowering works out: once, or for each instance if it `varies`.
+    pub fn table(
+        &mut self,
+        ty: &SymbolicType,
+        varies: bool,
+        make: impl Fn(&Instance) -> Tensor + Send + Sync + 'static,
+    ) -> View {
+        let storage = if varies {
+            self.add_storage(Storage::Table(Table { bytes: ty.bytes(), make: Box::new(make) }))
+        } else {
+            let Weight { key, bytes, make } = Weight::of_contents(make(&Instance::example()));
+            self.add_weight(key, bytes, move || make())
+        };
+        View::dense(storage, ty.dtype, &ty.shape, &row_major(ty.rank()))
     }
 
     /// A constant of zeros, but for some parts. `parts` gets the result's view, and pairs views to
