@@ -8,10 +8,10 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use abreast_hal::Result;
-use abreast_kernels::{ApplicationLaunch, Argument, Binding, Command, Driver, Region};
+use abreast_kernels::{ApplicationLaunch, Argument, Binding, Command, Region};
 
-use crate::api::{Address, Arguments, Event, Graph, Kernel, Launch, Memory, Stream, Template};
-use crate::operation::Operation;
+use crate::api::{Address, Arguments, Event, Graph, Launch, Stream, Template};
+use crate::operation::CudaDriver;
 use crate::queue::Queue;
 use crate::replay::{Replay, Replays};
 use crate::step::{self, Feeder, Step};
@@ -21,9 +21,6 @@ const RUNS_BEFORE_GRAPH: usize = 3;
 
 /// A graph starts no sooner than this many separate launches do.
 const MOST_UNCAPTURED_STEPS: usize = 2;
-
-/// A driver whose commands hold this crate's types.
-pub(crate) trait CudaDriver: Driver<Memory = Memory, Kernel = Kernel, Native = Operation> {}
 
 /// The times at which a submission starts and ends.
 pub(crate) struct Submission {

@@ -10,9 +10,9 @@ use abreast_hal::{self as hal, DeviceInfo, ExternalMemory, Language, OsHandle, R
 use abreast_kernels::{Command, Driver, Placement, Planner, Region, Source, Target, Task};
 
 use crate::api::{Context, Kernel, Limits, Memory, Nvrtc, Semaphore};
-use crate::command::{CudaDriver, Recording, Submission, address};
+use crate::command::{Recording, Submission, address};
 use crate::memory::Transfers;
-use crate::operation::Operation;
+use crate::operation::{CudaDriver, Operation};
 use crate::queue::Queue;
 use crate::replay::Replays;
 use crate::{device, graph};
@@ -218,6 +218,10 @@ impl Driver for Gpu {
 
     fn elapsed(&self, submission: &Submission) -> Option<Duration> {
         submission.end.since(&submission.start).ok()
+    }
+
+    fn overlaps_launches(&self) -> bool {
+        self.context.overlaps_launches()
     }
 
     fn time(&self, queue: &Queue, commands: &[Command<Self>]) -> Result<Vec<Duration>> {

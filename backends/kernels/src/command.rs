@@ -182,7 +182,7 @@ impl<D: Driver> RawQueue for Queue<D> {
                 }
                 hal::Command::Fill { to, byte } => resolved.push(Command::Fill { to: region(to)?, byte: *byte }),
                 hal::Command::Execute { executable, inputs, outputs } => {
-                    let ExecutableHandle(workload) = executable.raw()?;
+                    let ExecutableHandle { workload, .. } = executable.raw()?;
                     self.add_execution(&mut resolved, workload, inputs, outputs)?;
                 }
                 hal::Command::Launch(launch) => self.add_launch(&mut resolved, launch)?,

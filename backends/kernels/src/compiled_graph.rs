@@ -16,6 +16,7 @@ use crate::lower::lower;
 use crate::memory::Allocation;
 use crate::plan::{self, Label, Location, Plan, Program, Table, Weight};
 use crate::planner::MakeNative;
+use crate::variants::PortableWork;
 use crate::{Driver, Placement, Planner, Task};
 
 /// The most threads that compile kernels or pack weights at once. Each of the latter holds a weight or two.
@@ -26,6 +27,8 @@ pub(crate) struct CompiledGraph<D: Driver> {
     pub steps: Vec<Step>,
     /// Steps that do the same to their operands share one.
     pub works: Vec<Work<D>>,
+    /// How many steps each of those has.
+    pub step_counts: Vec<usize>,
     /// Each distinct offset and size of its operands, inputs and outputs.
     pub numbers: Vec<Extent>,
     pub weights: Vec<Arc<Allocation<D>>>,
@@ -46,6 +49,8 @@ pub(crate) struct Step {
     /// An index into [`CompiledGraph::works`].
     pub work: usize,
     pub operands: Vec<Operand>,
+    /// See [`plan::Step::alternative_operands`].
+    pub alternative_operands: Vec<Operand>,
     /// See [`plan::Step::copies_alias`].
     pub copies_alias: Option<usize>,
 }
@@ -57,8 +62,13 @@ pub(crate) enum Work<D: Driver> {
         group_size: u32,
         words: Vec<Extent>,
     },
-    /// With the label of its steps.
-    Native(Arc<MakeNative<D>>, Label),
+    Variants(Arc<PortableWork>),
+    Native {
+        make: Arc<MakeNative<D>>,
+        /// Of its steps.
+        label: Label,
+        alternative: Option<Arc<PortableWork>>,
+    },
 }
 
 /// A step's use of a storage. Its numbers are indices into [`CompiledGraph::numbers`].
@@ -101,8 +111,11 @@ impl<D: Driver> CompiledGraph<D> {
         };
         let [inputs, outputs] = [graph.inputs(), graph.outputs()].map(|values| values.iter().map(&mut edge).collect());
         let checks = program.locations.iter().any(|location| matches!(location, Location::Fault));
+        let mut step_counts = vec![0; program.works.len()];
+        program.steps.iter().for_each(|step| step_counts[step.work] += 1);
         Ok(Self {
             steps,
+            step_counts,
             works: program.works.into_iter().map(|work| Work::new(device, work)).collect::<Result<_>>()?,
             numbers: numbers.list,
             weights,
@@ -125,7 +138,7 @@ impl Step {
                 sources.push(source.clone());
             }
         }
-        let operand = |&plan::Operand { storage, offset, writes }: &plan::Operand| {
+        let mut operand = |&plan::Operand { storage, offset, writes }: &plan::Operand| {
             let location = program.locations[storage.0];
             let (start, len) = match location {
                 Location::Arena(block) => (program.blocks[block][0] + offset, Some(program.blocks[block][1] - offset)),
@@ -133,8 +146,16 @@ impl Step {
             };
             Operand { location, start: numbers.position(start), len: len.map(|len| numbers.position(len)), writes }
         };
-        let operands = step.operands.iter().map(operand).collect();
-        Self { label: step.label.clone(), sources, work: step.work, operands, copies_alias: step.copies_alias }
+        let [operands, alternative_operands] =
+            [&step.operands, &step.alternative_operands].map(|list| list.iter().map(&mut operand).collect());
+        Self {
+            label: step.label.clone(),
+            sources,
+            work: step.work,
+            operands,
+            alternative_operands,
+            copies_alias: step.copies_alias,
+        }
     }
 }
 
@@ -145,9 +166,10 @@ impl<D: Driver> Work<D> {
                 let kernel = device.compiler.get(&device.driver, key, &source)?.kernel.clone();
                 Self::Launch { kernel, groups, group_size: group_size as u32, words }
             }
-            plan::Work::Native(make, label) => {
+            plan::Work::Variants(work) => Self::Variants(Arc::new(work)),
+            plan::Work::Native { make, label, alternative } => {
                 let make = make.downcast().map_err(|_| Error::InvalidArgument("a step is another driver's".into()))?;
-                Self::Native(make, label)
+                Self::Native { make, label, alternative: alternative.map(|alternative| Arc::new(alternative.work)) }
             }
         })
     }

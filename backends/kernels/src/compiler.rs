@@ -61,7 +61,7 @@ pub(crate) struct Compiler<D: Driver> {
     pub cache: ArtifactCache,
     cache_keeps_entries: OnceLock<bool>,
     slots: Mutex<HashMap<Key, Slot<D>>>,
-    /// The driver's own kernels that are loaded. Finding one here takes no source text, and waits for no compiler.
+    /// The programs that are loaded. Finding one here takes no source text, and waits for no compiler.
     programs: RwLock<HashMap<Program, Arc<Compiled<D>>>>,
     imported: Mutex<HashMap<Key, Vec<u8>>>,
     built: AtomicU64,
@@ -103,12 +103,12 @@ impl<D: Driver> Compiler<D> {
         self.get_by(driver, key, source, recipe)
     }
 
-    /// One of the driver's own kernels, if it is in memory.
+    /// A program's kernel, if it is in memory.
     pub fn find_program(&self, program: &Program) -> Option<Arc<D::Kernel>> {
         Some(self.programs.read().get(program)?.kernel.clone())
     }
 
-    /// One of the driver's own kernels. `before_loading` may put off the moment at which the device gets it.
+    /// A program's kernel. `before_loading` may put off the moment at which the device gets it.
     pub fn program(&self, driver: &D, program: &Program, before_loading: &dyn Fn()) -> Result<Arc<Compiled<D>>> {
         self.program_by(driver, program, true, before_loading)
     }
@@ -131,9 +131,12 @@ impl<D: Driver> Compiler<D> {
         let source = program.source();
         let load = |binary: &[u8]| {
             before_loading();
-            driver.load_program(&source, binary)
+            if program.is_portable() { driver.load(&source, binary) } else { driver.load_program(&source, binary) }
         };
-        let compile = || driver.compile_program(&source).and_then(|binary| Ok((load(&binary)?, binary)));
+        let compile = || match program.is_portable() {
+            true => driver.compile(&source),
+            false => driver.compile_program(&source).and_then(|binary| Ok((load(&binary)?, binary))),
+        };
         let recipe = Recipe { compile: may_compile.then_some(&compile as _), load: &load };
         let compiled = self.get_by(driver, Key::of_source(&source), &source, recipe)?;
         self.programs.write().insert(program.clone(), compiled.clone());

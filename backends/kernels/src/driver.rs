@@ -226,6 +226,12 @@ pub trait Driver: Send + Sync + Sized + 'static {
         None
     }
 
+    /// Whether a kernel may start before the one ahead of it ends, which [`time`](Self::time) would prevent. The tuner then
+    /// times whole lists, and not their commands.
+    fn overlaps_launches(&self) -> bool {
+        false
+    }
+
     /// Runs commands once, blocking, and times each by the device's clock.
     fn time(&self, stream: &Self::Stream, commands: &[Command<Self>]) -> Result<Vec<Duration>>;
 

@@ -5,20 +5,25 @@ use std::sync::Arc;
 use abreast_graph::{Graph, Instance};
 use abreast_hal::backend::RawExecutable;
 use abreast_hal::{Buffer, Error, Result, StepTime};
+use parking_lot::Mutex;
 
 use crate::Driver;
 use crate::blob::Blob;
 use crate::command::Queue;
 use crate::device::Shared;
 use crate::graph::Executable;
-use crate::tuning::{Libraries, Workload};
+use crate::tuning::{Libraries, Pins, Workload};
 
-/// Command lists share the workload with it, and the tuner watches the workload without keeping it alive.
-pub(crate) struct ExecutableHandle<D: Driver>(pub Arc<Workload<D>>);
+pub(crate) struct ExecutableHandle<D: Driver> {
+    /// Command lists share it, and the tuner watches it without keeping it alive.
+    pub workload: Arc<Workload<D>>,
+    /// The choices at each size of its family that has been tuned or exported. A blob carries them all.
+    pins: Arc<Mutex<Pins>>,
+}
 
 impl<D: Driver> ExecutableHandle<D> {
     pub fn compile(device: &Arc<Shared<D>>, graph: &Graph) -> Result<Self> {
-        Ok(Self(Arc::new(Workload::new(Executable::compile(device, graph)?, None))))
+        Self::new(Workload::new(Executable::compile(device, graph)?, None))
     }
 
     pub fn import(device: &Arc<Shared<D>>, graph: &Graph, blob: &[u8]) -> Result<Self> {
@@ -28,20 +33,24 @@ impl<D: Driver> ExecutableHandle<D> {
         if !workload.is_covered_by_blob() {
             return Err(Error::InvalidArgument("the blob is for another graph, or another model of device".into()));
         }
-        // This loads its kernels, so that a damaged one fails the import and not a run.
+        Self::new(workload)
+    }
+
+    fn new(workload: Workload<D>) -> Result<Self> {
+        // This builds its kernels, so that a failure is compilation's and not a run's.
         workload.choose(Libraries::Allowed)?;
-        Ok(Self(Arc::new(workload)))
+        Ok(Self { workload: Arc::new(workload), pins: Arc::default() })
     }
 }
 
 impl<D: Driver> RawExecutable for ExecutableHandle<D> {
     fn instantiate(&self, instance: &Instance) -> Result<Box<dyn RawExecutable>> {
-        let workload = Workload::new(self.0.executable.at(instance)?, self.0.pinned.clone());
-        Ok(Box::new(Self(Arc::new(workload))))
+        let workload = Workload::new(self.workload.executable.at(instance)?, self.workload.pinned.clone());
+        Ok(Box::new(Self { workload: Arc::new(workload), pins: self.pins.clone() }))
     }
 
     fn profile(&self, inputs: &[Buffer], outputs: &[Buffer]) -> Result<Vec<StepTime>> {
-        Queue::new(&self.0.executable.device)?.profile(&self.0, inputs, outputs)
+        Queue::new(&self.workload.executable.device)?.profile(&self.workload, inputs, outputs)
     }
 
     fn allows_aliasing(&self) -> bool {
@@ -49,13 +58,15 @@ impl<D: Driver> RawExecutable for ExecutableHandle<D> {
     }
 
     fn tune(&self) -> Result<()> {
-        self.0.executable.device.tuner.tune(&self.0)
+        self.workload.executable.device.tuner.tune(&self.workload)?;
+        self.workload.pin(&mut self.pins.lock())
     }
 
     fn export(&self) -> Result<Vec<u8>> {
-        let Shared { compiler, driver, .. } = &*self.0.executable.device;
-        let (choices, mut keys) = self.0.pin()?;
-        keys.extend(self.0.executable.kernels());
-        Blob { kernels: compiler.export(driver, &keys), choices }.to_bytes(driver.target())
+        let Shared { compiler, driver, .. } = &*self.workload.executable.device;
+        let mut pins = self.pins.lock();
+        self.workload.pin(&mut pins)?;
+        let keys: Vec<_> = pins.kernels.iter().chain(self.workload.executable.kernels()).copied().collect();
+        Blob { kernels: compiler.export(driver, &keys), choices: pins.table.clone() }.to_bytes(driver.target())
     }
 }

@@ -12,12 +12,22 @@ use crate::compiler::Key;
 use crate::device::Shared;
 use crate::memory::Allocation;
 use crate::plan::{Location, Table, Weight};
-use crate::{Binding, Choice, Command, Driver, Region, Target};
+use crate::tuning::Tunable;
+use crate::{Binding, Choice, Command, Driver, Engine, Region, Target};
 
 /// A [`Work`] for these shapes.
 enum Action<D: Driver> {
-    Launch { kernel: Arc<D::Kernel>, groups: [u32; 3], group_size: u32, params: Arc<[u32]> },
-    Native { op: Arc<D::Native>, label_sizes: Option<[usize; 3]> },
+    Launch {
+        kernel: Arc<D::Kernel>,
+        groups: [u32; 3],
+        group_size: u32,
+        params: Arc<[u32]>,
+    },
+    /// With its position in [`Executable::tunables`].
+    Tunable {
+        position: usize,
+        label_sizes: Option<[usize; 3]>,
+    },
 }
 
 /// An instance of a [`CompiledGraph`]. A request waits while one is made, and many are kept, so it holds only what shapes change.
@@ -25,6 +35,8 @@ pub(crate) struct Executable<D: Driver> {
     compiled: Arc<CompiledGraph<D>>,
     /// One for each of [`CompiledGraph::works`].
     actions: Vec<Action<D>>,
+    /// The works whose methods the tuner chooses.
+    pub tunables: Vec<Tunable<D>>,
     /// The value of each of [`CompiledGraph::numbers`].
     numbers: Vec<usize>,
     /// One for each of [`CompiledGraph::tables`].
@@ -56,15 +68,34 @@ impl<D: Driver> Executable<D> {
     }
 
     fn new(device: &Arc<Shared<D>>, compiled: &Arc<CompiledGraph<D>>, instance: &Instance) -> Result<Self> {
-        let mut actions = Vec::with_capacity(compiled.works.len());
-        for work in &compiled.works {
-            actions.push(Action::new(&device.driver, work, instance)?);
+        let (mut actions, mut tunables) = (Vec::with_capacity(compiled.works.len()), Vec::new());
+        for (work, &steps) in compiled.works.iter().zip(&compiled.step_counts) {
+            let position = tunables.len();
+            actions.push(match work {
+                Work::Launch { kernel, groups, group_size, words } => Action::Launch {
+                    kernel: kernel.clone(),
+                    groups: grid(device.driver.target(), instance.size(*groups))?,
+                    group_size: *group_size,
+                    params: words.iter().map(|&word| instance.value(word) as u32).collect(),
+                },
+                Work::Variants(work) => {
+                    tunables.push(Tunable::portable(work.at(instance), steps));
+                    Action::Tunable { position, label_sizes: None }
+                }
+                Work::Native { make, label, alternative } => {
+                    let alternative = alternative.as_ref().map(|work| work.at(instance));
+                    tunables.push(Tunable::native(make(instance), alternative, steps));
+                    Action::Tunable { position, label_sizes: label.sizes_at(instance) }
+                }
+            });
         }
         let table = |table: &Table| upload_weight(device, &Weight::of_contents((table.make)(instance)));
+        tunables.shrink_to_fit();
         Ok(Self {
             tables: compiled.tables.iter().map(table).collect::<Result<_>>()?,
             compiled: compiled.clone(),
             actions,
+            tunables,
             numbers: instance.sizes(&compiled.numbers),
             arena_bytes: instance.size(compiled.arena_bytes),
             checking_nodes: compiled.checking_nodes.clone(),
@@ -87,18 +118,22 @@ impl<D: Driver> Executable<D> {
         self.compiled.outputs.iter().map(|&Edge { dtype, bytes }| (dtype, self.numbers[bytes]))
     }
 
-    /// For each step, its operation if it is one of the driver's own.
-    pub fn operations(&self) -> impl Iterator<Item = Option<&Arc<D::Native>>> {
-        self.compiled.steps.iter().map(|step| match &self.actions[step.work] {
-            Action::Native { op, .. } => Some(op),
+    /// The position of a step's work in [`tunables`](Self::tunables), if it is there.
+    pub fn tunable_of(&self, step: usize) -> Option<usize> {
+        match self.actions[self.compiled.steps[step].work] {
+            Action::Tunable { position, .. } => Some(position),
             Action::Launch { .. } => None,
-        })
+        }
+    }
+
+    pub fn step_count(&self) -> usize {
+        self.compiled.steps.len()
     }
 
     pub fn label(&self, step: usize) -> String {
         let step = &self.compiled.steps[step];
         match self.actions[step.work] {
-            Action::Native { label_sizes, .. } => step.label.text(label_sizes),
+            Action::Tunable { label_sizes, .. } => step.label.text(label_sizes),
             Action::Launch { .. } => step.label.text(None),
         }
     }
@@ -119,9 +154,9 @@ impl<D: Driver> Executable<D> {
         (0..steps.len()).filter(move |&step| !steps[step].copies_alias.is_some_and(is_in_place))
     }
 
-    /// A step's command. One of the driver's own steps needs a `choice`.
+    /// A step's command. A tunable one needs a `choice`.
     pub fn command(&self, step: usize, choice: Option<&Choice<D>>, addresses: &Addresses<D>) -> Result<Command<D>> {
-        let bind = |operand: &Operand| {
+        let bind = |operand: &Operand| -> Result<Binding<D>> {
             let region = match operand.location {
                 Location::Unused => None,
                 Location::Fault => addresses.fault.clone(),
@@ -137,36 +172,32 @@ impl<D: Driver> Executable<D> {
             region.len = operand.len.map_or(region.len - start, |len| self.numbers[len]);
             Ok(Binding { region, writes: operand.writes })
         };
+        let bind_all = |operands: &[Operand]| {
+            let mut bindings = Vec::with_capacity(operands.len());
+            operands
+                .iter()
+                .try_for_each(|operand| bind(operand).map(|binding| bindings.push(binding)))
+                .map(|()| bindings)
+        };
         let step = &self.compiled.steps[step];
-        let bindings = step.operands.iter().map(bind).collect::<Result<_>>()?;
-        Ok(match &self.actions[step.work] {
-            Action::Native { op, .. } => {
-                let choice = choice.ok_or_else(|| Error::InvalidArgument("a step lacks a method".into()))?;
-                Command::Native { op: op.clone(), choice: choice.clone(), bindings }
+        let no_method = || Error::InvalidArgument("a step lacks a method".into());
+        let (tunable, choice) = match self.actions[step.work] {
+            Action::Launch { ref kernel, groups, group_size, ref params } => {
+                let (kernel, params) = (kernel.clone(), params.clone());
+                return Ok(Command::Launch { kernel, groups, group_size, bindings: bind_all(&step.operands)?, params });
             }
-            Action::Launch { kernel, groups, group_size, params } => Command::Launch {
-                kernel: kernel.clone(),
-                groups: *groups,
-                group_size: *group_size,
-                bindings,
-                params: params.clone(),
-            },
-        })
-    }
-}
-
-impl<D: Driver> Action<D> {
-    fn new(driver: &D, work: &Work<D>, instance: &Instance) -> Result<Self> {
-        Ok(match work {
-            Work::Launch { kernel, groups, group_size, words } => Self::Launch {
-                kernel: kernel.clone(),
-                groups: grid(driver.target(), instance.size(*groups))?,
-                group_size: *group_size,
-                params: words.iter().map(|&word| instance.value(word) as u32).collect(),
-            },
-            Work::Native(make, label) => {
-                Self::Native { op: Arc::new(make(instance)), label_sizes: label.sizes_at(instance) }
-            }
+            Action::Tunable { position, .. } => (&self.tunables[position], choice.ok_or_else(no_method)?),
+        };
+        if let Some(op) = tunable.native.as_ref().filter(|_| choice.method.engine != Engine::Portable) {
+            return Ok(Command::Native { op: op.clone(), choice: choice.clone(), bindings: bind_all(&step.operands)? });
+        }
+        let (groups, group_size, params) = tunable.portable.as_ref().ok_or_else(no_method)?.launch(choice.method);
+        Ok(Command::Launch {
+            kernel: choice.kernel.clone(),
+            groups: grid(self.device.driver.target(), groups)?,
+            group_size: group_size as u32,
+            bindings: bind_all(if tunable.native.is_some() { &step.alternative_operands } else { &step.operands })?,
+            params,
         })
     }
 }

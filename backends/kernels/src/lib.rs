@@ -42,6 +42,7 @@ mod relay;
 pub mod staging;
 mod task;
 mod tuning;
+mod variants;
 mod view;
 
 pub use crate::application::{ApplicationLaunch, Argument};

@@ -9,9 +9,8 @@ use crate::Program;
 
 /// A step of a driver's own, with every extent and stride known and no address.
 ///
-/// One is made for each step of each new shape, so it should be plain data. Steps that compare equal, as those of a
-/// model's layers often do, are asked these questions once.
-pub trait Operation: PartialEq + Send + Sync + 'static {
+/// One is made for each distinct step of each new shape, while a request waits, so it should be plain data.
+pub trait Operation: Send + Sync + 'static {
     /// What its choice of method is filed under.
     fn problem(&self) -> Problem;
 
@@ -48,7 +47,7 @@ impl Operation for Infallible {
     }
 }
 
-/// One way to run an [`Operation`], whatever its sizes. Only the driver knows what the numbers mean.
+/// One way to run an [`Operation`], whatever its sizes. Only its engine knows what the numbers mean.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Method {
     /// What does the work.
@@ -67,6 +66,8 @@ pub enum Engine {
     /// Loading a library stalls the whole device, and each call needs costly preparation. So these methods are timed
     /// and used only for an executable that has been tuned explicitly.
     Library(u8),
+    /// The portable kernel. A driver never sees such a method.
+    Portable,
 }
 
 impl Default for Engine {

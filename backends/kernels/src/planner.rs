@@ -3,11 +3,12 @@
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use abreast_graph::{DataType, Extent, Instance};
+use abreast_graph::{DataType, Extent, Instance, Strided};
 use abreast_hal::Result;
 
+use crate::lower::alternative;
 use crate::plan::{Label, Operand, Plan, Work};
-use crate::{Driver, StorageId, Task, View};
+use crate::{Conv, Driver, MatMul, StorageId, Task, View};
 
 /// Makes a driver's own step for one instance of a family.
 pub(crate) type MakeNative<D> = Box<dyn Fn(&Instance) -> <D as Driver>::Native + Send + Sync>;
@@ -19,19 +20,21 @@ pub(crate) struct Signature {
     /// How many steps the driver had already added for the task.
     position: usize,
     views: Vec<View>,
+    has_alternative: bool,
 }
 
 /// Adds a driver's own steps to the executable being planned.
 pub struct Planner<'a, D: Driver> {
     pub(crate) plan: &'a mut Plan,
-    task: &'a Task,
+    /// With the operands where the driver has put them.
+    task: Task,
     steps_added: usize,
     driver: PhantomData<D>,
 }
 
 impl<'a, D: Driver> Planner<'a, D> {
-    pub(crate) fn new(plan: &'a mut Plan, task: &'a Task) -> Self {
-        Self { plan, task, steps_added: 0, driver: PhantomData }
+    pub(crate) fn new(plan: &'a mut Plan, task: &Task) -> Self {
+        Self { plan, task: task.clone(), steps_added: 0, driver: PhantomData }
     }
 
     /// Whether a view's elements are the same in every run. Its layout is then not symbolic.
@@ -70,6 +73,22 @@ impl<'a, D: Driver> Planner<'a, D> {
         self.plan.scratch(DataType::U8, &[bytes.max(1)], &[0])
     }
 
+    /// Says where the driver's step reads the two operands of a MatMul or a Conv, if it has arranged them. The tuner can then
+    /// try the portable kernel on the same memory.
+    ///
+    /// Each view has its operand's axes. It may be padded at their ends, or have one element along an axis that repeats it.
+    pub fn operands_are(&mut self, views: [&View; 2]) {
+        let (Task::MatMul(MatMul { a, b, .. }) | Task::Conv(Conv { input: a, weight: b, .. })) = &mut self.task else {
+            return;
+        };
+        for (operand, view) in [a, b].into_iter().zip(views) {
+            let stride =
+                |(extent, &stride): (&Extent, &Extent)| if extent.is_always(1) { Extent::ZERO } else { stride };
+            let strides = view.shape.iter().zip(&view.strides).map(stride).collect();
+            *operand = view.with(Strided { offset: view.offset, shape: operand.shape.clone(), strides });
+        }
+    }
+
     /// Adds one step, which comes back as a [`Command::Native`](crate::Command::Native).
     ///
     /// `make` is called for each new shape while a request waits, and must only read extents from the instance. Steps
@@ -81,21 +100,35 @@ impl<'a, D: Driver> Planner<'a, D> {
         reads: &[&View],
         writes: &[&View],
     ) -> Result<()> {
-        let (label, signature) = (label.into(), self.signature(reads.iter().chain(writes).copied()));
-        let work =
-            self.plan.native_work(signature, || Work::Native(Arc::new(Box::new(make) as MakeNative<D>), label.clone()));
+        let (label, views) = (label.into(), || reads.iter().chain(writes).copied());
+        // The portable kernel can stand in for the only step of a task, on memory that the step itself keeps alive.
+        let storages: Vec<_> = self.task.views_mut().into_iter().map(|view| view.storage).collect();
+        let is_usable =
+            |&storage: &StorageId| views().any(|view| view.storage == storage) && !self.plan.is_beyond_range(storage);
+        let has_alternative = self.steps_added == 0 && !self.plan.target.cpu && storages.iter().all(is_usable);
+
+        let work = self.plan.native_work(self.signature(views(), has_alternative), |target| Work::Native {
+            make: Arc::new(Box::new(make) as MakeNative<D>),
+            label: label.clone(),
+            alternative: has_alternative.then(|| alternative(target, self.task.clone())).flatten(),
+        });
         let operand =
             |view: &View, writes| Operand { storage: view.storage, offset: view.offset * view.dtype.size(), writes };
         let reads = reads.iter().map(|view| operand(view, false));
         let operands = reads.chain(writes.iter().map(|view| operand(view, true))).collect();
         self.plan.push(label, work, operands);
+        self.plan.bind_alternative(&storages);
         self.steps_added += 1;
         Ok(())
     }
 
-    fn signature<'v>(&self, views: impl Iterator<Item = &'v View>) -> Signature {
-        let mut signature =
-            Signature { task: self.task.clone(), position: self.steps_added, views: views.cloned().collect() };
+    fn signature<'v>(&self, views: impl Iterator<Item = &'v View>, has_alternative: bool) -> Signature {
+        let mut signature = Signature {
+            task: self.task.clone(),
+            position: self.steps_added,
+            views: views.cloned().collect(),
+            has_alternative,
+        };
         for view in signature.task.views_mut().into_iter().chain(&mut signature.views) {
             // All that a driver can tell of a storage is whether it is constant.
             view.storage = StorageId(self.is_constant(view).into());

@@ -1,9 +1,12 @@
-//! A driver's own kernels, named by their source files and macros.
+//! The kernels that the tuner chooses among, named by their source files and macros.
 
 use std::fmt::{self, Write};
 use std::hash::{Hash, Hasher};
+use std::sync::Arc;
 
 use crate::Source;
+use crate::compiler::Key;
+use crate::variants::Variants;
 
 /// Enough for any of the kernels that Abreast ships, so that a program allocates once.
 const USUAL_MACROS: usize = 20;
@@ -27,16 +30,39 @@ pub enum Macro {
 }
 
 /// One specialisation of a [`Template`]. It is cheap to make and to look up, since its text is written only to compile it.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Program {
-    template: &'static Template,
+    origin: Origin,
     macros: Vec<(&'static str, Macro)>,
 }
 
+#[derive(Clone)]
+enum Origin {
+    Template(&'static Template),
+    /// One of a portable kernel's variants, by number.
+    Portable(Key, Arc<dyn Variants>, usize),
+}
+
 impl Program {
+    pub(crate) fn portable(key: Key, variants: &Arc<dyn Variants>, variant: usize) -> Self {
+        Self { origin: Origin::Portable(key, variants.clone(), variant), macros: Vec::new() }
+    }
+
+    pub(crate) fn is_portable(&self) -> bool {
+        matches!(self.origin, Origin::Portable(..))
+    }
+
+    /// What tells its origin from the others.
+    fn identity(&self) -> (&'static str, Option<(&Key, usize)>) {
+        match &self.origin {
+            Origin::Template(template) => (template.name, None),
+            Origin::Portable(key, _, variant) => ("", Some((key, *variant))),
+        }
+    }
+
     /// The template with no macro defined.
     pub fn new(template: &'static Template) -> Self {
-        Self { template, macros: Vec::with_capacity(USUAL_MACROS) }
+        Self { origin: Origin::Template(template), macros: Vec::with_capacity(USUAL_MACROS) }
     }
 
     /// Defines one more macro.
@@ -64,17 +90,21 @@ impl Program {
 
     /// Writes its text.
     pub fn source(&self) -> Source {
+        let template = match &self.origin {
+            Origin::Template(template) => template,
+            Origin::Portable(_, variants, variant) => return variants.source(*variant),
+        };
         let mut definitions = String::new();
         for (name, value) in &self.macros {
             let _ = writeln!(definitions, "#define {name} {value}");
         }
-        Source { name: self.template.name.into(), text: (self.template.text)(&definitions) }
+        Source { name: template.name.into(), text: (template.text)(&definitions) }
     }
 }
 
 impl PartialEq for Program {
     fn eq(&self, other: &Self) -> bool {
-        self.template.name == other.template.name && self.macros == other.macros
+        self.identity() == other.identity() && self.macros == other.macros
     }
 }
 
@@ -83,7 +113,7 @@ impl Eq for Program {}
 impl Hash for Program {
     /// The macros' names are left out, since they follow from the template.
     fn hash<H: Hasher>(&self, state: &mut H) {
-        self.template.name.hash(state);
+        self.identity().hash(state);
         for (_, value) in &self.macros {
             match value {
                 Macro::Number(number) => number.hash(state),

@@ -13,15 +13,15 @@ use crate::api::{Adapter, Buffer, Context, Location, Pipeline, Semaphore, Stagin
 use crate::encoded::Encoded;
 use crate::encodings::Recording;
 use crate::memory::Memory;
-use crate::operation::Operation;
+use crate::operation::{Operation, VulkanDriver};
 use crate::ops::Limits;
-use crate::step::{Step, VulkanDriver};
+use crate::step::Step;
 use crate::stream::{Event, Stream};
 use crate::{compiler, device, graph, spirv};
 
 pub(crate) struct Gpu {
-    pub adapter: Arc<Adapter>,
-    pub limits: Arc<Limits>,
+    adapter: Arc<Adapter>,
+    limits: Arc<Limits>,
     info: DeviceInfo,
     target: Target,
     streams: AtomicUsize,
@@ -202,6 +202,10 @@ impl Driver for Gpu {
         self.steps(commands).map(Recording::new)
     }
 
+    fn record_for_timing(&self, _stream: &Stream, commands: Vec<Command<Self>>) -> Result<Recording> {
+        self.steps(commands).map(Recording::repeated)
+    }
+
     fn submit(&self, stream: &Stream, recording: &mut Recording) -> Result<Event> {
         stream.submit(recording)
     }
@@ -223,6 +227,6 @@ impl Driver for Gpu {
     }
 
     fn take(&self, task: &Task, planner: &mut Planner<'_, Self>) -> Result<bool> {
-        graph::take(self, task, planner)
+        graph::take(task, &self.limits, planner)
     }
 }

@@ -1,86 +1,147 @@
 //! A stream's command buffers, which its command lists share.
 //!
-//! Making a command pool and a descriptor pool takes far longer than filling them, and each holds memory. So a list has
-//! none of its own. It is encoded when it is submitted, and only a list that repeats keeps its encoding.
+//! Making a command pool and a descriptor pool takes far longer than filling them, and together they can hold a megabyte.
+//! So a list has none of its own. It is encoded as it is submitted, and only a list in frequent use keeps its encoding.
 
 use std::sync::{Arc, Weak};
 
 use abreast_hal::Result;
 
-use crate::api::{CommandBuffer, Context};
+use crate::api::{CommandBuffer, Context, Ticket, Timeline};
 use crate::encoded::Encoded;
 use crate::step::Step;
 
-/// Beyond this many encodings, a list takes the place of the least recently used.
-const MOST_KEPT: usize = 128;
+/// The run from which a list keeps its encoding, if there is room.
+const RUNS_BEFORE_KEEPING: usize = 3;
+
+/// The most lists of a stream that keep one.
+const MOST_KEPT: usize = 64;
+
+/// A kept encoding may make way for another once this many submissions have not used it.
+const STALE_AFTER: u64 = 1024;
+
+/// Any other list is submitted in parts, so that the device starts while the rest is encoded. The first part has this many
+/// steps, and each is this many times as long as the last, since a device is slower at a step than the host is.
+const FIRST_PART: usize = 6;
+const PART_GROWTH: usize = 4;
 
 pub(crate) struct Recording {
     steps: Arc<Vec<Step>>,
-    has_run: bool,
+    runs: usize,
 }
 
 impl Recording {
     pub fn new(steps: Vec<Step>) -> Self {
-        Self { steps: Arc::new(steps), has_run: false }
+        Self { steps: Arc::new(steps), runs: 0 }
+    }
+
+    /// One that keeps its encoding from its first run.
+    pub fn repeated(steps: Vec<Step>) -> Self {
+        Self { runs: RUNS_BEFORE_KEEPING, ..Self::new(steps) }
     }
 }
 
-#[derive(Default)]
+/// Command buffers to submit before and after a list's own.
+pub(crate) type Around<'a> = Option<(&'a mut CommandBuffer, &'a mut CommandBuffer)>;
+
 pub(crate) struct Encodings {
-    entries: Vec<Entry>,
+    kept: Vec<Kept>,
+    /// For the parts of the other lists. There are as many as were ever running at once.
+    transient: Vec<Encoded>,
+    /// Counts submissions.
     clock: u64,
+    context: Arc<Context>,
 }
 
-struct Entry {
+struct Kept {
     encoded: Encoded,
-    /// The steps that it holds. Once their list is dropped, it is never submitted until it has been encoded again.
+    /// What it holds. Once their list is dropped, it is not submitted until it has been encoded again.
     steps: Weak<Vec<Step>>,
-    /// Whether their list has repeated.
-    is_kept: bool,
     last_used: u64,
 }
 
 impl Encodings {
-    /// The command buffer for a list's next submission.
-    pub fn of(&mut self, context: &Arc<Context>, recording: &mut Recording) -> Result<&mut CommandBuffer> {
-        let own = self.entries.iter().position(|entry| entry.steps.as_ptr() == Arc::as_ptr(&recording.steps));
-        let position = match own {
-            Some(position) => position,
-            None => self.encode(context, recording)?,
-        };
-        self.clock += 1;
-        let entry = &mut self.entries[position];
-        (entry.is_kept, entry.last_used) = (std::mem::replace(&mut recording.has_run, true), self.clock);
-        Ok(&mut entry.encoded.commands)
+    pub fn new(context: &Arc<Context>) -> Self {
+        Self { kept: Vec::new(), transient: Vec::new(), clock: 0, context: context.clone() }
     }
 
-    fn encode(&mut self, context: &Arc<Context>, recording: &Recording) -> Result<usize> {
-        let position = match self.reusable() {
+    /// Submits a list, without waiting for any earlier submission.
+    pub fn submit(&mut self, timeline: &Arc<Timeline>, recording: &mut Recording, around: Around) -> Result<Ticket> {
+        (self.clock, recording.runs) = (self.clock + 1, recording.runs + 1);
+        let (start, stop) = around.unzip();
+        let own = self.kept.iter().position(|kept| kept.steps.as_ptr() == Arc::as_ptr(&recording.steps));
+        let position = match own {
+            None if recording.runs >= RUNS_BEFORE_KEEPING => self.keep(&recording.steps)?,
+            own => own,
+        };
+        let Some(position) = position else {
+            // No fence will cover what was submitted before a failure.
+            return self.submit_in_parts(timeline, &recording.steps, start, stop).inspect_err(|_| self.finish());
+        };
+        let kept = &mut self.kept[position];
+        kept.last_used = self.clock;
+        submit(timeline, start, &mut kept.encoded, stop)
+    }
+
+    /// Encodes steps to keep, and gives their position, if there is room.
+    fn keep(&mut self, steps: &Arc<Vec<Step>>) -> Result<Option<usize>> {
+        let is_full = self.kept.len() >= MOST_KEPT;
+        let is_spare =
+            |kept: &Kept| kept.steps.strong_count() == 0 || is_full && kept.last_used + STALE_AFTER < self.clock;
+        let position = match self.kept.iter().position(|kept| is_spare(kept) && kept.encoded.commands.is_idle()) {
             Some(position) => position,
+            None if is_full => return Ok(None),
             None => {
-                let entry = Entry { encoded: Encoded::new(context)?, steps: Weak::new(), is_kept: false, last_used: 0 };
-                self.entries.push(entry);
-                self.entries.len() - 1
+                self.kept.push(Kept { encoded: Encoded::new(&self.context)?, steps: Weak::new(), last_used: 0 });
+                self.kept.len() - 1
             }
         };
-        let entry = &mut self.entries[position];
-        entry.steps = Weak::new();
-        entry.encoded.encode(&recording.steps, None)?;
-        entry.steps = Arc::downgrade(&recording.steps);
-        Ok(position)
+        let kept = &mut self.kept[position];
+        kept.steps = Weak::new();
+        kept.encoded.encode(steps, None)?;
+        kept.steps = Arc::downgrade(steps);
+        Ok(Some(position))
     }
 
-    /// An entry that the device has finished with, so that no submission waits for another.
-    fn reusable(&self) -> Option<usize> {
-        let is_idle = |&position: &usize| self.entries[position].encoded.commands.is_idle();
-        let is_free = |&position: &usize| {
-            let entry = &self.entries[position];
-            !entry.is_kept || entry.steps.strong_count() == 0
-        };
-        let positions = 0..self.entries.len();
-        positions.clone().filter(is_free).find(is_idle).or_else(|| {
-            let is_full = self.entries.len() >= MOST_KEPT;
-            positions.filter(|_| is_full).min_by_key(|&position| self.entries[position].last_used).filter(is_idle)
-        })
+    fn submit_in_parts(
+        &mut self,
+        timeline: &Arc<Timeline>,
+        mut steps: &[Step],
+        mut start: Option<&mut CommandBuffer>,
+        stop: Option<&mut CommandBuffer>,
+    ) -> Result<Ticket> {
+        let mut len = FIRST_PART;
+        // A submission costs as much as encoding a few steps, so none is left for a short remainder.
+        while steps.len() > 2 * len {
+            let (part, rest) = steps.split_at(len);
+            submit(timeline, start.take(), self.encode_transient(part)?, None)?;
+            (steps, len) = (rest, len * PART_GROWTH);
+        }
+        submit(timeline, start, self.encode_transient(steps)?, stop)
     }
+
+    fn encode_transient(&mut self, steps: &[Step]) -> Result<&mut Encoded> {
+        let position =
+            self.transient.iter().position(|encoded| encoded.commands.is_idle()).unwrap_or(self.transient.len());
+        if position == self.transient.len() {
+            self.transient.push(Encoded::new(&self.context)?);
+        }
+        let encoded = &mut self.transient[position];
+        encoded.encode(steps, None)?;
+        Ok(encoded)
+    }
+
+    fn finish(&mut self) {
+        // A device that fails to wait is lost, and runs nothing more.
+        self.transient.iter_mut().for_each(|encoded| drop(encoded.commands.finish()));
+    }
+}
+
+fn submit(
+    timeline: &Arc<Timeline>,
+    start: Option<&mut CommandBuffer>,
+    encoded: &mut Encoded,
+    stop: Option<&mut CommandBuffer>,
+) -> Result<Ticket> {
+    timeline.submit(&mut start.into_iter().chain([&mut encoded.commands]).chain(stop).collect::<Vec<_>>())
 }

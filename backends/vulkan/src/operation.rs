@@ -2,18 +2,22 @@
 
 use std::sync::Arc;
 
-use abreast_kernels::{self as kernels, Method, Problem, Program};
+use abreast_kernels::{self as kernels, Driver, Method, Problem, Program};
 
+use crate::api::Pipeline;
+use crate::memory::Memory;
 use crate::ops::attention::Attention;
 use crate::ops::product::Product;
 use crate::ops::{Limits, Operator};
+
+/// The back end's driver, as the modules that it calls see it.
+pub(crate) trait VulkanDriver: Driver<Memory = Memory, Kernel = Pipeline, Native = Operation> {}
 
 pub(crate) struct Operation {
     work: Work,
     limits: Arc<Limits>,
 }
 
-#[derive(PartialEq)]
 pub(crate) enum Work {
     Product(Product),
     Attention(Attention),
@@ -42,13 +46,6 @@ impl Operation {
     /// The shader's push constants, given the device addresses of its first two bindings.
     pub fn parameters(&self, addresses: [u64; 2]) -> Vec<u32> {
         self.work.operator().parameters(addresses)
-    }
-}
-
-/// Only operations of one device are compared.
-impl PartialEq for Operation {
-    fn eq(&self, other: &Self) -> bool {
-        self.work == other.work
     }
 }
 

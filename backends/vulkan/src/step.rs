@@ -4,15 +4,12 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use abreast_hal::{Error, Result};
-use abreast_kernels::{ApplicationLaunch, Argument, Binding, Command, Driver, Region};
+use abreast_kernels::{ApplicationLaunch, Argument, Binding, Command, Region};
 use ash::vk;
 
 use crate::api::Pipeline;
 use crate::memory::Memory;
-use crate::operation::Operation;
-
-/// A driver whose commands hold this crate's types.
-pub(crate) trait VulkanDriver: Driver<Memory = Memory, Kernel = Pipeline, Native = Operation> {}
+use crate::operation::VulkanDriver;
 
 /// Some bytes that a step uses. It keeps their memory alive.
 pub(crate) struct Operand {

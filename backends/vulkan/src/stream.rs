@@ -45,7 +45,7 @@ impl Stream {
     pub fn new(context: &Arc<Context>, number: usize) -> Result<Self> {
         Ok(Self {
             timeline: Timeline::for_stream(context, number)?,
-            encodings: Mutex::default(),
+            encodings: Mutex::new(Encodings::new(context)),
             idle_stopwatches: Arc::default(),
             latest_signal: Mutex::default(),
             context: context.clone(),
@@ -54,24 +54,17 @@ impl Stream {
 
     /// Submits a list with no stopwatch, and waits.
     pub fn run(&self, recording: &mut Recording) -> Result<()> {
-        let mut encodings = self.encodings.lock();
-        let commands = encodings.of(&self.context, recording)?;
-        self.timeline.submit(&mut [&mut *commands])?;
-        commands.finish()
+        self.encodings.lock().submit(&self.timeline, recording, None)?.wait(None).map(drop)
     }
 
     pub fn submit(&self, recording: &mut Recording) -> Result<Event> {
-        let mut encodings = self.encodings.lock();
-        let commands = encodings.of(&self.context, recording)?;
         let idle = self.idle_stopwatches.lock().pop();
         let mut stopwatch = match idle {
             None if self.context.adapter.has_timestamps() => Some(Stopwatch::new(&self.context)?),
             idle => idle,
         };
-        let ticket = match &mut stopwatch {
-            Some(Stopwatch { start, stop, .. }) => self.timeline.submit(&mut [start, commands, stop])?,
-            None => self.timeline.submit(&mut [commands])?,
-        };
+        let around = stopwatch.as_mut().map(|Stopwatch { start, stop, .. }| (start, stop));
+        let ticket = self.encodings.lock().submit(&self.timeline, recording, around)?;
         Ok(Event { ticket, stopwatch, idle_stopwatches: self.idle_stopwatches.clone() })
     }
 

@@ -11,7 +11,7 @@ use super::Handle;
 use abreast_hal::{Error, Result};
 
 /// What kernels are chosen by.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct Limits {
     /// The compute capability, as 10 × major + minor.
     pub architecture: u32,

@@ -15,6 +15,7 @@ use crate::ops::unfold::Unfold;
 use crate::program::Float;
 
 const CHANNELS_LAST: [usize; 4] = [0, 2, 3, 1];
+const CHANNELS_SECOND: [usize; 4] = [0, 3, 1, 2];
 
 /// The most elements in one line of a window for which unfolding beats padding the channels.
 const LONGEST_UNFOLDED_LINE: usize = 64;
@@ -62,6 +63,7 @@ pub(super) fn take(task: &Conv, limits: Limits, planner: Planner<impl Driver<Nat
         return take_unfolded(task, unfold, source, product, sizes, limits, planner);
     }
     let Some([input, weights]) = aligned(task, &mut product, planner)? else { return Ok(false) };
+    planner.operands_are([&input, &weights].map(|view| view.transposed(&CHANNELS_SECOND)).each_ref());
     let product_at = move |instance: &Instance| sizes.product_at(product, instance);
     let label = sizes.label("convolution", product.n, product.k);
     add(label, product_at, [&input, &weights, &task.output], &task.epilogue, limits, planner)
@@ -92,7 +94,7 @@ fn take_depthwise(
     let make = move |instance: &Instance| {
         let depthwise =
             Depthwise { product: sizes.product_at(product, instance), image: sizes.image_at(image, instance) };
-        Operation::tunable(depthwise, &limits)
+        Operation::new(depthwise, limits)
     };
     planner.native(sizes.label("depthwise", product.batch, product.k), make, &reads, &[output])?;
     Ok(true)
@@ -216,7 +218,7 @@ fn take_unfolded(
         strides: strides.map(|stride| instance.size(stride)),
         ..pixel
     };
-    planner.native("unfold", move |instance| Operation::fixed(unfold_at(instance)), &[&source], &[&input])?;
+    planner.native("unfold", move |instance| Operation::new(unfold_at(instance), limits), &[&source], &[&input])?;
 
     product.k = pixel.unfolded().channels;
     product.b.row = weight_row_len(product.k, float);

@@ -61,6 +61,7 @@ pub(super) fn take(task: &MatMul, limits: Limits, planner: Planner<impl Driver<N
             vector_output,
         }
     };
+    planner.operands_are([&a, &b.transposed(&[0, 2, 1])]);
     add(Label::sized("product", [m, n, k]), product_at, [&a, &b, output], epilogue, limits, planner)
 }
 
@@ -74,7 +75,7 @@ pub(super) fn add(
     planner: Planner<impl Driver<Native = Operation>>,
 ) -> Result<bool> {
     let reads: Vec<_> = [a, b].into_iter().chain(&epilogue.bias).chain(&epilogue.residual).collect();
-    let make = move |instance: &Instance| Operation::tunable(product_at(instance), &limits);
+    let make = move |instance: &Instance| Operation::new(product_at(instance), limits);
     planner.native(label, make, &reads, &[output])?;
     Ok(true)
 }

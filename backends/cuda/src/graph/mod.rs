@@ -27,7 +27,7 @@ pub(crate) fn take(task: &Task, limits: Limits, planner: Planner<impl Driver<Nat
         Task::MatMul(task) => matmul::take(task, limits, planner),
         Task::Conv(task) => conv::take(task, limits, planner),
         Task::Attention(task) => take_attention(task, limits, planner),
-        Task::LayerNorm(task) => take_layer_norm(task, planner),
+        Task::LayerNorm(task) => take_layer_norm(task, limits, planner),
     }
 }
 
@@ -45,7 +45,7 @@ fn take_attention(
     }
     let reads: Vec<_> = [q, k, v].into_iter().chain(mask).collect();
     let task = task.clone();
-    let make = move |instance: &Instance| Operation::tunable(attention_at(&task, float, instance), &limits);
+    let make = move |instance: &Instance| Operation::new(attention_at(&task, float, instance), limits);
     planner.native("attention", make, &reads, &[output])?;
     Ok(true)
 }
@@ -70,7 +70,11 @@ fn attention_at(task: &kernels::Attention, float: Float, instance: &Instance) ->
     }
 }
 
-fn take_layer_norm(task: &kernels::LayerNorm, planner: Planner<impl Driver<Native = Operation>>) -> Result<bool> {
+fn take_layer_norm(
+    task: &kernels::LayerNorm,
+    limits: Limits,
+    planner: Planner<impl Driver<Native = Operation>>,
+) -> Result<bool> {
     let kernels::LayerNorm { input, residual, scale, bias, output, .. } = task;
     let (Some(float), Some(width)) = (float_of(input), input.shape[1].constant()) else { return Ok(false) };
     let reads: Vec<_> = [input].into_iter().chain(residual).chain(scale).chain(bias).collect();
@@ -91,7 +95,7 @@ fn take_layer_norm(task: &kernels::LayerNorm, planner: Planner<impl Driver<Nativ
         weights_are_constant: scale.iter().chain(bias).all(|view| planner.is_constant(view)),
     };
     let rows = input.shape[0];
-    let make = move |instance: &Instance| Operation::fixed(LayerNorm { rows: instance.size(rows), ..one_row });
+    let make = move |instance: &Instance| Operation::new(LayerNorm { rows: instance.size(rows), ..one_row }, limits);
     planner.native("layer norm", make, &reads, &[output])?;
     Ok(true)
 }

@@ -13,7 +13,7 @@ use crate::program::{self, Float};
 pub(crate) const DEEPEST_HEAD: usize = 128;
 
 /// Attention on the operands `q, k, v, mask?, output`, whose rows are whole, aligned vectors.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct Attention {
     pub float: Float,
     pub batch: usize,
@@ -30,7 +30,7 @@ pub(crate) struct Attention {
     pub zero_nan_rows: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct Mask {
     /// Of batch, head, query and key.
     pub strides: [usize; 4],

@@ -23,7 +23,7 @@ const PATCHES: [[usize; 2]; 6] = [[1, 4], [2, 4], [1, 2], [1, 7], [2, 7], [4, 4]
 
 /// A grouped product of one channel in and one out, on dense, undilated images of an even number of
 /// channels. Its weights are `[taps, channels]`.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct Depthwise {
     pub product: Product,
     pub image: Image,

@@ -15,7 +15,7 @@ const VECTORS_PER_THREAD: usize = 4;
 pub(crate) const MOST_VECTORS: usize = 512 * VECTORS_PER_THREAD;
 
 /// Normalises dense rows of whole vectors, on the operands `input, residual?, scale?, bias?, output`.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct LayerNorm {
     pub float: Float,
     pub rows: usize,

@@ -7,6 +7,7 @@ pub(crate) mod layer_norm;
 pub(crate) mod product;
 pub(crate) mod unfold;
 
+use std::fmt::Debug;
 use std::sync::Arc;
 
 use abreast_hal::{Error, Result};
@@ -16,8 +17,8 @@ use crate::api::{Address, Kernel, Launch, Limits};
 
 /// Something to compute, with every extent and stride known and no address.
 ///
-/// Its methods but the last are those of [`abreast_kernels::Operation`].
-pub(crate) trait Operator {
+/// Its first five methods are those of [`abreast_kernels::Operation`].
+pub(crate) trait Operator: Debug + Send + Sync {
     fn problem(&self, limits: &Limits) -> Problem;
 
     fn usual_methods(&self, _: &Limits) -> Vec<Method> {
@@ -36,6 +37,11 @@ pub(crate) trait Operator {
 
     /// The launch that runs it on these operands, given the method's program loaded.
     fn launch(&self, method: Method, limits: &Limits, kernel: &Arc<Kernel>, operands: &[Address]) -> Result<Launch>;
+
+    /// Itself, if it is one that a library can compute.
+    fn as_product(&self) -> Option<&product::Product> {
+        None
+    }
 }
 
 fn no_such_method() -> Error {

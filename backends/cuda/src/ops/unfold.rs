@@ -14,7 +14,7 @@ const THREADS: usize = 256;
 const LINES_PER_THREAD: usize = 4;
 
 /// Unfolds `input` into `output`, for a convolution whose windows skip no lines.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct Unfold {
     pub source: Float,
     pub float: Float,

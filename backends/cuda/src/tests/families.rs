@@ -17,8 +17,8 @@ use crate::operation::Operation;
 const LIMITS: Limits =
     Limits { architecture: 90, multiprocessors: 132, shared_bytes_per_multiprocessor: 228 << 10, libraries: false };
 
-/// An operation, with the size of each of its bindings.
-type Step = (Arc<Operation>, Vec<usize>);
+/// An operation written out, with the size of each of its bindings.
+type Step = (String, Vec<usize>);
 
 /// Takes tasks as an H100 would, and notes the steps that it is asked to record.
 struct Planning {
@@ -50,7 +50,7 @@ impl Driver for Planning {
     fn record(&self, (): &(), commands: Vec<Command<Self>>) -> Result<()> {
         let step = |command| match command {
             Command::<Self>::Native { op, bindings, .. } => {
-                Some((op, bindings.iter().map(|binding| binding.region.len).collect()))
+                Some((format!("{op:?}"), bindings.iter().map(|binding| binding.region.len).collect()))
             }
             _ => None,
         };

@@ -21,8 +21,8 @@ pub(crate) use self::formula::formula;
 pub use self::glsl::GlslLimits;
 pub(crate) use self::space::Space;
 pub(crate) use self::types::Compute;
-use crate::StorageId;
 use crate::expr::Function;
+use crate::{Source, StorageId};
 
 /// The text of a file under `source/`.
 macro_rules! source {
@@ -32,6 +32,7 @@ macro_rules! source {
 }
 pub(crate) use source;
 
+#[derive(Clone)]
 pub(crate) struct Buffer {
     pub storage: StorageId,
     pub writes: bool,
@@ -41,6 +42,7 @@ pub(crate) struct Buffer {
     access_sizes: usize,
 }
 
+#[derive(Clone)]
 struct SharedArray {
     name: String,
     ty: Compute,
@@ -50,6 +52,7 @@ struct SharedArray {
 }
 
 /// One launch's source and arguments, under construction.
+#[derive(Clone)]
 pub(crate) struct Kernel {
     pub name: String,
     pub group_size: usize,
@@ -79,15 +82,15 @@ impl Kernel {
             params: Vec::new(),
             shared: Vec::new(),
             fault_buffer: None,
-            defines: format!("#define GROUP_SIZE {group_size}\n"),
+            defines: String::new(),
             body: String::new(),
             helpers: Vec::new(),
         }
     }
 
-    /// The whole text but for the prelude.
-    pub fn text(&self, dialect: Dialect) -> String {
-        dialect.assemble(self)
+    pub fn source(&self, dialect: Dialect) -> Source {
+        let group_size = format!("#define GROUP_SIZE {}", self.group_size);
+        Source { name: self.name.clone(), text: [dialect.prelude(), &group_size, &dialect.assemble(self)].join("\n") }
     }
 
     pub fn define(&mut self, name: &str, value: impl Display) {
@@ -142,6 +145,10 @@ impl Kernel {
     pub fn shared_quads(&mut self, name: &str, dtype: DataType, length: usize) {
         let ty = Compute::of(dtype);
         self.shared.push(SharedArray { name: name.into(), ty, length, is_quads: ty == Compute::Float });
+    }
+
+    pub fn resize_shared(&mut self, name: &str, length: usize) {
+        self.shared.iter_mut().filter(|array| array.name == name).for_each(|array| array.length = length);
     }
 
     /// The name of the binding for a storage, which is accessed `size` bytes at a time.
@@ -232,6 +239,12 @@ impl Kernel {
         let wide = Compute::of(dtype).dtype();
         self.function(Function::Binary(binary), &[wide, wide], wide)
     }
+}
+
+/// The words of the parameter that [`Kernel::divisor`] adds.
+pub(crate) fn divisor_words(divisor: usize) -> [u32; 3] {
+    let (magic, shift) = magic_division(divisor as u32);
+    [divisor as u32, magic, shift]
 }
 
 fn bits_of(value: f32) -> Extent {

@@ -2,11 +2,12 @@
 
 use abreast_graph::{DataType, Extent};
 
-use crate::codegen::{Compute, Kernel, Space, source};
+use crate::codegen::{Compute, Kernel, Space, divisor_words, source};
 use crate::expr::Expr;
 use crate::extents::extent_of;
 use crate::plan::Plan;
-use crate::{Target, View};
+use crate::variants::{Sizes, Variants};
+use crate::{Dialect, Source, Target, View};
 
 /// An expression seen as a batch of matrices.
 pub(crate) struct Matrices {
@@ -57,19 +58,59 @@ impl Tiling {
         shortened.into_iter().find(|tiling| tiling.shared_elements() <= elements)
     }
 
-    /// The time that the busiest multiprocessor takes, in arbitrary units.
-    fn cost(self, target: &Target, [batch, m, n, k]: [usize; 4]) -> u128 {
-        let [tile_m, tile_n, tile_k] = self.tile;
-        let waves = (batch * m.div_ceil(tile_m) * n.div_ceil(tile_n)).div_ceil(target.compute_units);
-        // Starting and finishing a tile takes about as long as two steps.
-        let depth = k.next_multiple_of(tile_k) + 2 * tile_k;
-        waves as u128 * (tile_m * tile_n * depth * 100 / self.efficiency) as u128
+    /// Those that fit the device.
+    fn all(target: &Target, compute: Compute) -> Vec<Self> {
+        let tilings = if compute.size() == 8 { &[][..] } else { &TILINGS };
+        let fitted: Vec<_> =
+            tilings.iter().filter_map(|tiling| tiling.fitted(target.shared_bytes / compute.size())).collect();
+        if fitted.is_empty() { vec![PLAIN_TILING] } else { fitted }
+    }
+}
+
+/// A product's kernel, with a variant for each tiling.
+struct Tiled {
+    /// Complete but for its tiling.
+    kernel: Kernel,
+    tilings: Vec<Tiling>,
+    dialect: Dialect,
+    compute_units: usize,
+}
+
+impl Variants for Tiled {
+    fn count(&self) -> usize {
+        self.tilings.len()
     }
 
-    fn choose(target: &Target, compute: Compute, extents: [usize; 4]) -> Self {
-        let tilings = if compute.size() == 8 { &[][..] } else { &TILINGS };
-        let fitted = tilings.iter().filter_map(|tiling| tiling.fitted(target.shared_bytes / compute.size()));
-        fitted.min_by_key(|tiling| tiling.cost(target, extents)).unwrap_or(PLAIN_TILING)
+    fn source(&self, variant: usize) -> Source {
+        let (mut kernel, tiling) = (self.kernel.clone(), self.tilings[variant]);
+        kernel.group_size = tiling.threads();
+        kernel.resident_groups = (tiling.slices == 1).then_some(2);
+        kernel.resize_shared("tile", tiling.shared_elements());
+        for (name, value) in ["TILE_M", "TILE_N", "TILE_K"].into_iter().zip(tiling.tile) {
+            kernel.define(name, value);
+        }
+        kernel.define("EACH_M", tiling.each[0]);
+        kernel.define("EACH_N", tiling.each[1]);
+        kernel.define("SLICES", tiling.slices);
+        kernel.source(self.dialect)
+    }
+
+    /// The time that the busiest multiprocessor takes.
+    fn cost(&self, variant: usize, [batch, m, n, k]: Sizes) -> u128 {
+        let Tiling { tile: [tile_m, tile_n, tile_k], efficiency, .. } = self.tilings[variant];
+        let waves = (batch * m.div_ceil(tile_m) * n.div_ceil(tile_n)).div_ceil(self.compute_units);
+        // Starting and finishing a tile takes about as long as two steps.
+        let depth = k.next_multiple_of(tile_k) + 2 * tile_k;
+        waves as u128 * (tile_m * tile_n * depth * 100 / efficiency) as u128
+    }
+
+    /// The kernel's first two parameters are its numbers of tiles down and across.
+    fn launch(&self, variant: usize, [batch, rows, columns, _]: Sizes, words: &mut [u32]) -> (usize, usize) {
+        let tiling = self.tilings[variant];
+        let tiles = [rows.div_ceil(tiling.tile[0]), columns.div_ceil(tiling.tile[1])];
+        let divisors = tiles.map(divisor_words);
+        words[..divisors.as_flattened().len()].copy_from_slice(divisors.as_flattened());
+        (batch * tiles[0] * tiles[1], tiling.threads())
     }
 }
 
@@ -87,28 +128,23 @@ pub(crate) fn matmul(plan: &mut Plan, label: &str, a: &Matrices, b: &Matrices, r
         kernel.include(source!("matmul_direct"), &[]);
         return plan.launch(result.expr.label(label), kernel, tiles);
     }
-    let tiling = Tiling::choose(&plan.target, Compute::of(dtype), [batch, rows, columns, depth].map(Extent::estimate));
-    let (tiles_m, tiles_n) = (rows.div_ceil(tiling.tile[0]), columns.div_ceil(tiling.tile[1]));
 
-    let mut kernel = Kernel::new("matmul", tiling.threads());
-    kernel.resident_groups = (tiling.slices == 1).then_some(2);
-    for (name, value) in ["TILE_M", "TILE_N", "TILE_K"].into_iter().zip(tiling.tile) {
-        kernel.define(name, value);
-    }
-    kernel.define("EACH_M", tiling.each[0]);
-    kernel.define("EACH_N", tiling.each[1]);
-    kernel.define("SLICES", tiling.slices);
+    // The tiling sets the group's size, the two divisors and the size of the tile.
+    let mut kernel = Kernel::new("matmul", 0);
+    kernel.divisor("tiles_m", Extent::ONE);
+    kernel.divisor("tiles_n", Extent::ONE);
     kernel.int("batches", batch);
     kernel.int("depth", depth);
-    kernel.divisor("tiles_m", tiles_m);
-    kernel.divisor("tiles_n", tiles_n);
     define_arithmetic(&mut kernel, dtype);
-    add_tile(&mut kernel, dtype, tiling.shared_elements());
+    add_tile(&mut kernel, dtype, 0);
     add_operand(&mut kernel, "a", &a.expr, [&a.axes[0], &a.axes[1], &a.axes[2]], ("TILE_M", "p.rows"));
     add_operand(&mut kernel, "b", &b.expr, [&b.axes[0], &b.axes[2], &b.axes[1]], ("TILE_N", "p.columns"));
     add_output(&mut kernel, &space, 4, &result.expr, output);
     kernel.include(source!("matmul"), &[]);
-    plan.launch(result.expr.label(label), kernel, batch * tiles_m * tiles_n);
+    let (tilings, Target { dialect, compute_units, .. }) =
+        (Tiling::all(&plan.target, Compute::of(dtype)), plan.target.clone());
+    let variants = |kernel| Tiled { kernel, tilings, dialect, compute_units };
+    plan.launch_variants(result.expr.label(label), kernel, variants, [batch, rows, columns, depth]);
 }
 
 /// A constant `b`, packed so that what a thread reads of it is one run.

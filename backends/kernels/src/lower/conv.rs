@@ -148,28 +148,62 @@ impl Convolution {
                 return depthwise.launch(plan, &label, epilogue);
             }
         }
-        let by_group = |extent: Extent| [groups.into(), extent / groups];
-        // `[N, group, channel, ...positions, ...taps]` and `[group, filter, channel, ...taps]`.
-        let windows = Expr::load(&input).windows(&self.window, &output.shape[2..], &Expr::number(input.dtype, 0.0));
-        let windows = windows.split(1, &by_group(input.shape[1]));
-        let weights = Expr::load(&weight).split(0, &by_group(weight.shape[0]));
-        let filters = by_group(output.shape[1]);
-        let (epilogue, output) = (epilogue.split(1, &filters), output.split(1, &filters));
-        let pixels: Vec<usize> = [0].into_iter().chain(3..3 + axes).collect();
-        if filters[1].likely_reaches(FEW_FILTERS + 1) {
-            let taps_and_channel = |first: usize| (first..first + axes).chain([2]).collect();
-            let a = Matrices { expr: windows, axes: [vec![1], pixels.clone(), taps_and_channel(3 + axes)] };
-            let b = Matrices { expr: weights, axes: [vec![0], taps_and_channel(3), vec![1]] };
-            let result = Matrices { expr: epilogue, axes: [vec![1], pixels, vec![2]] };
-            return kernels::matmul(plan, &label, &a, &b, &result, &output);
+        if (output.shape[1] / groups).likely_reaches(FEW_FILTERS + 1) {
+            return multiply_windows(plan, &label, [&input, &weight, output], &self.window, groups, epilogue);
         }
+        let Grouped { windows, weights, epilogue, output } =
+            Grouped::new([&input, &weight, output], &self.window, groups, epilogue);
         // The terms, as `[N, group, filter, ...positions, ...taps, channel]`.
         let channel_last = |expr: &Expr| {
             expr.transposed(&[0, 1].into_iter().chain(3..expr.shape.len()).chain([2]).collect::<Vec<_>>())
         };
         let weights = (0..axes).fold(channel_last(&weights), |weights, _| weights.unsqueezed(2));
         let terms = channel_last(&windows).unsqueezed(2).binary(Binary::Mul, &weights);
-        let rows = Rows::of_windows(terms, &[&pixels[..], &[1, 2]].concat());
+        let rows = Rows::of_windows(terms, &[0].into_iter().chain(3..3 + axes).chain([1, 2]).collect::<Vec<_>>());
         kernels::reduce(plan, &label, Binary::Add, &rows, &epilogue, &output);
     }
+}
+
+/// A convolution's tensors with their channels split into groups.
+struct Grouped {
+    /// `[N, group, channel, ...positions, ...taps]`.
+    windows: Expr,
+    /// `[group, filter, channel, ...taps]`.
+    weights: Expr,
+    /// Both are `[N, group, filter, ...positions]`.
+    epilogue: Expr,
+    output: View,
+}
+
+impl Grouped {
+    fn new([input, weight, output]: [&View; 3], window: &Window, groups: usize, epilogue: &Expr) -> Self {
+        let by_group = |extent: Extent| [groups.into(), extent / groups];
+        let windows = Expr::load(input).windows(window, &output.shape[2..], &Expr::number(input.dtype, 0.0));
+        let filters = by_group(output.shape[1]);
+        Self {
+            windows: windows.split(1, &by_group(input.shape[1])),
+            weights: Expr::load(weight).split(0, &by_group(weight.shape[0])),
+            epilogue: epilogue.split(1, &filters),
+            output: output.split(1, &filters),
+        }
+    }
+}
+
+/// A convolution as the product of its windows and its filters. The views are its input, weights and output.
+pub(super) fn multiply_windows(
+    plan: &mut Plan,
+    label: &str,
+    views: [&View; 3],
+    window: &Window,
+    groups: usize,
+    epilogue: &Expr,
+) {
+    let Grouped { windows, weights, epilogue, output } = Grouped::new(views, window, groups, epilogue);
+    let axes = window.kernel.len();
+    let pixels: Vec<usize> = [0].into_iter().chain(3..3 + axes).collect();
+    let taps_and_channel = |first: usize| (first..first + axes).chain([2]).collect();
+    let a = Matrices { expr: windows, axes: [vec![1], pixels.clone(), taps_and_channel(3 + axes)] };
+    let b = Matrices { expr: weights, axes: [vec![0], taps_and_channel(3), vec![1]] };
+    let result = Matrices { expr: epilogue, axes: [vec![1], pixels, vec![2]] };
+    kernels::matmul(plan, label, &a, &b, &result, &output);
 }

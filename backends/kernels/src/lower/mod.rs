@@ -3,6 +3,7 @@
 //! Each node gives a lazy [`Value`]. One that more than one kernel will need is *settled*, put in memory,
 //! at once; any other is settled only when its consumer needs a view.
 
+mod alternative;
 mod attention;
 mod conv;
 mod conv_transpose;
@@ -24,6 +25,7 @@ use abreast_graph::ops::SymbolicOp;
 use abreast_graph::{Constant, DataType, Graph, Node, NodeId, Op, Tensor, ValueId, extents};
 use abreast_hal::{Error, Result};
 
+pub(crate) use self::alternative::alternative;
 use self::siblings::Siblings;
 pub(crate) use self::support::check_support;
 use self::value::Value;

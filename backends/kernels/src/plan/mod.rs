@@ -21,6 +21,7 @@ use crate::compiler::Key;
 use crate::expr::Expr;
 use crate::extents::Number;
 use crate::planner::Signature;
+use crate::variants::{OnlyVariant, PortableWork, Variants};
 use crate::{Dialect, Source, StorageId, Target, Task, View, kernels};
 
 /// The word in which a kernel reports an index out of range.
@@ -80,8 +81,23 @@ pub(crate) enum Work {
         /// The low 32 bits of each are a parameter.
         words: Vec<Extent>,
     },
-    /// A [`MakeNative`](crate::planner::MakeNative), and the label of its steps.
-    Native(Arc<dyn Any + Send + Sync>, Label),
+    /// A launch whose variant the tuner chooses.
+    Variants(PortableWork),
+    Native {
+        /// A [`MakeNative`](crate::planner::MakeNative).
+        make: Arc<dyn Any + Send + Sync>,
+        /// Of its steps.
+        label: Label,
+        alternative: Option<Alternative>,
+    },
+}
+
+/// A portable launch that can take the place of one of the driver's own steps.
+pub(crate) struct Alternative {
+    pub work: PortableWork,
+    /// For each of its buffers, the view whose whole storage that is, by position among the task's, and whether it is
+    /// written.
+    pub buffers: Vec<(usize, bool)>,
 }
 
 pub(crate) struct Step {
@@ -90,6 +106,8 @@ pub(crate) struct Step {
     /// An index into [`Program::works`].
     pub work: usize,
     pub operands: Vec<Operand>,
+    /// Those of its work's [`Alternative`], whose storages are all among the others'.
+    pub alternative_operands: Vec<Operand>,
     /// The output that this step only fills from its aliased input. A run in which the two are one buffer skips it.
     pub copies_alias: Option<usize>,
 }
@@ -145,34 +163,89 @@ impl Plan {
     }
 
     pub fn launch(&mut self, label: String, mut kernel: Kernel, groups: Extent) {
-        let dialect = self.target.dialect;
-        if let Dialect::Glsl(limits) = dialect {
-            for buffer in &mut kernel.buffers {
-                buffer.is_beyond_range = self.storages[buffer.storage.0].bytes() > limits.buffer_range;
-            }
-        }
-        let text = [dialect.prelude(), &kernel.text(dialect)].join("\n");
-        let operand =
-            |buffer: &Buffer| Operand { storage: buffer.storage, offset: Extent::ZERO, writes: buffer.writes };
-        let operands = kernel.buffers.iter().map(operand).collect();
-        let source = Source { name: kernel.name, text };
+        let operands = self.bind(&mut kernel);
+        let source = kernel.source(self.target.dialect);
         let (key, numbers) = (Key::of_source(&source), kernel.words.iter().copied().chain([groups]).map(Number));
-        let work = *self.launches.entry((key, numbers.collect())).or_insert_with(|| {
-            self.works.push(Work::Launch { key, source, groups, group_size: kernel.group_size, words: kernel.words });
-            self.works.len() - 1
+        let work = self.shared_work(key, numbers.collect(), || Work::Launch {
+            key,
+            source,
+            groups,
+            group_size: kernel.group_size,
+            words: kernel.words,
         });
         self.push(Label::from(&*label), work, operands);
     }
 
+    /// Like [`launch`](Self::launch), for a kernel from which `variants` makes several.
+    pub fn launch_variants<V: Variants + 'static>(
+        &mut self,
+        label: String,
+        mut kernel: Kernel,
+        variants: impl FnOnce(Kernel) -> V,
+        sizes: [Extent; 4],
+    ) {
+        let (operands, words) = (self.bind(&mut kernel), kernel.words.clone());
+        let work = PortableWork::new(variants(kernel), words, sizes);
+        let numbers = work.words.iter().copied().chain(sizes).map(Number).collect();
+        let work = self.shared_work(work.key, numbers, || Work::Variants(work));
+        self.push(Label::from(&*label), work, operands);
+    }
+
+    /// Tells a kernel which of its buffers are beyond a binding's range, and gives its operands.
+    fn bind(&self, kernel: &mut Kernel) -> Vec<Operand> {
+        let operand = |buffer: &mut Buffer| {
+            buffer.is_beyond_range = self.is_beyond_range(buffer.storage);
+            Operand { storage: buffer.storage, offset: Extent::ZERO, writes: buffer.writes }
+        };
+        kernel.buffers.iter_mut().map(operand).collect()
+    }
+
+    /// Whether a storage is larger than a GLSL buffer can be.
+    pub fn is_beyond_range(&self, storage: StorageId) -> bool {
+        matches!(self.target.dialect, Dialect::Glsl(limits) if self.storages[storage.0].bytes() > limits.buffer_range)
+    }
+
+    /// The position of a launch's work, which is added if no earlier launch has this kernel and these numbers.
+    fn shared_work(&mut self, key: Key, numbers: Vec<Number>, work: impl FnOnce() -> Work) -> usize {
+        *self.launches.entry((key, numbers)).or_insert_with(|| {
+            self.works.push(work());
+            self.works.len() - 1
+        })
+    }
+
+    /// The work and the operands of a plan that is just one portable launch.
+    pub fn into_only_launch(mut self) -> Option<(PortableWork, Vec<Operand>)> {
+        let [step] = <[Step; 1]>::try_from(self.steps).ok()?;
+        let work = match self.works.pop()? {
+            Work::Launch { source, groups, group_size, words, .. } => {
+                PortableWork::new(OnlyVariant { source, group_size }, words, [groups; 4])
+            }
+            Work::Variants(work) => work,
+            Work::Native { .. } => return None,
+        };
+        Some((work, step.operands))
+    }
+
+    /// Gives the latest step the operands of its work's alternative, if that has one, from the storages of a task's views.
+    pub fn bind_alternative(&mut self, storages: &[StorageId]) {
+        if let Some(step) = self.steps.last_mut()
+            && let Work::Native { alternative: Some(Alternative { buffers, .. }), .. } = &self.works[step.work]
+        {
+            let operand =
+                |&(view, writes): &(usize, bool)| Operand { storage: storages[view], offset: Extent::ZERO, writes };
+            step.alternative_operands = buffers.iter().map(operand).collect();
+        }
+    }
+
     /// The position of the work of a driver's own step, which is added if no earlier step has this signature.
-    pub fn native_work(&mut self, signature: Signature, work: impl FnOnce() -> Work) -> usize {
+    pub fn native_work(&mut self, signature: Signature, work: impl FnOnce(&Target) -> Work) -> usize {
         if let Some(&(_, position)) =
             self.natives.iter().rev().take(RECENT_NATIVES).find(|(known, _)| *known == signature)
         {
             return position;
         }
         self.natives.push((signature, self.works.len()));
-        self.works.push(work());
+        self.works.push(work(&self.target));
         self.works.len() - 1
     }
 
@@ -192,6 +265,7 @@ impl Plan {
                 kernels::map(self, &copy.0, &copy.1);
             }
         }
-        self.steps.push(Step { label, nodes: self.nodes.clone(), work, operands, copies_alias: None });
+        let nodes = self.nodes.clone();
+        self.steps.push(Step { label, nodes, work, operands, alternative_operands: Vec::new(), copies_alias: None });
     }
 }

@@ -14,9 +14,10 @@ mod search;
 mod stopwatch;
 mod store;
 mod table;
+mod tunable;
 mod workload;
 
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -25,7 +26,7 @@ use abreast_hal::{ArtifactCache, Result};
 use parking_lot::Mutex;
 
 use self::activity::Activity;
-pub(crate) use self::choosing::Libraries;
+pub(crate) use self::choosing::{Libraries, Pins};
 use self::demand::{Demand, Job};
 pub use self::options::{Tuning, TuningOptions};
 use self::pace::{Halt, Pace};
@@ -33,9 +34,10 @@ use self::search::{Search, Subject};
 use self::store::Store;
 use self::table::Quality;
 pub(crate) use self::table::Table;
+pub(crate) use self::tunable::Tunable;
 pub(crate) use self::workload::Workload;
 use crate::device::Shared;
-use crate::{Driver, Operation, Problem, Program};
+use crate::{Driver, Problem, Program};
 
 /// Below this many multiply-adds, a kernel's time is that of starting it, whatever its method.
 const LEAST_WORK: usize = 1 << 22;
@@ -43,6 +45,9 @@ const LEAST_WORK: usize = 1 << 22;
 /// In the background, a bucket borrows the choice of one whose sizes are within this factor, until it has run that often.
 const NEAR_ENOUGH: f64 = 1.5;
 const RUNS_OF_A_BUSY_BUCKET: u64 = 16;
+
+/// Waking a thread costs a request several microseconds, so once woken the thread lets more news gather for this long.
+const GATHERING_TIME: Duration = Duration::from_millis(2);
 
 /// One device's tuner.
 pub(crate) struct Tuner<D: Driver> {
@@ -58,6 +63,8 @@ pub(crate) struct Tuner<D: Driver> {
     explicit_calls: AtomicUsize,
     /// Started when a family of work first repeats.
     worker: OnceLock<Option<Worker>>,
+    /// Whether it has been woken, and has yet to look at the demand.
+    is_woken: AtomicBool,
 }
 
 impl<D: Driver> Tuner<D> {
@@ -71,6 +78,7 @@ impl<D: Driver> Tuner<D> {
             turn: Mutex::default(),
             explicit_calls: 0.into(),
             worker: OnceLock::new(),
+            is_woken: false.into(),
         }
     }
 
@@ -85,7 +93,7 @@ impl<D: Driver> Tuner<D> {
 
     /// Counts a run. The background thread hears of the first few, and then of each doubling.
     pub fn count_run(&self, workload: &Arc<Workload<D>>) {
-        if workload.groups.is_empty() || workload.is_fixed() {
+        if workload.tunables().is_empty() || workload.is_fixed() {
             return;
         }
         let runs = workload.runs.fetch_add(1, Ordering::Relaxed) + 1;
@@ -95,7 +103,7 @@ impl<D: Driver> Tuner<D> {
             _ => return,
         };
         let has_repeated = self.demand.lock().add(workload, unreported);
-        if has_repeated {
+        if has_repeated && !self.is_woken.swap(true, Ordering::SeqCst) {
             let start = || {
                 let device = workload.executable.device.clone();
                 Worker::start("abreast-tuner", move |signals| device.tuner.serve(signals))
@@ -111,7 +119,7 @@ impl<D: Driver> Tuner<D> {
 
     /// Tunes a workload's own sizes now, unless that has been done before.
     pub fn tune(&self, workload: &Workload<D>) -> Result<()> {
-        if workload.groups.is_empty() || workload.is_fixed() {
+        if workload.tunables().is_empty() || workload.is_fixed() {
             return Ok(());
         }
         self.explicit_calls.fetch_add(1, Ordering::Relaxed);
@@ -135,7 +143,11 @@ impl<D: Driver> Tuner<D> {
         while !signals.is_stopping() {
             let job = self.demand.lock().next_job(self.options.delay, self.activity.is_idle());
             match job {
-                Job::Sleep(timeout) => signals.wait_for_work(timeout),
+                Job::Sleep(timeout) => {
+                    signals.wait_for_work(timeout);
+                    signals.pause(GATHERING_TIME);
+                    self.is_woken.store(false, Ordering::SeqCst);
+                }
                 Job::Load(workload) => self.load(&workload, signals),
                 Job::Measure(workload, runs) => {
                     budget = budget.saturating_sub(self.measure_in_background(&workload, runs, budget, signals));
@@ -145,16 +157,16 @@ impl<D: Driver> Tuner<D> {
     }
 
     fn restore(&self, workload: &Workload<D>) {
-        if self.store.restore(workload.groups.iter().map(|group| group.problem.kind)) {
+        if self.store.restore(workload.tunables().iter().map(|tunable| tunable.problem.kind)) {
             self.announce_change();
         }
     }
 
-    /// The kernel of each group's best known method.
+    /// The kernel of each tunable's best known method.
     fn best_programs(&self, workload: &Workload<D>) -> Vec<Program> {
         let table = self.store.table();
-        let best = |group| workload.ranking(group, &table, Libraries::Allowed).next();
-        workload.groups.iter().filter_map(best).map(|(_, program)| program).collect()
+        let best = |tunable| workload.ranking(tunable, &table, Libraries::Allowed).next();
+        workload.tunables().iter().filter_map(best).map(|(_, program)| program).collect()
     }
 
     /// Takes up whatever the disk cache has for a workload. It compiles nothing.
@@ -214,8 +226,10 @@ impl<D: Driver> Tuner<D> {
     /// Whether the nearest row to any of a workload's problems meets a condition on its distance and quality.
     fn any_row(&self, workload: &Workload<D>, condition: impl Fn(f64, Quality) -> bool) -> bool {
         let table = self.store.table();
-        let mut rows =
-            workload.groups.iter().filter_map(|group| table.nearest(group.problem.kind, group.problem.bucket));
+        let mut rows = workload
+            .tunables()
+            .iter()
+            .filter_map(|tunable| table.nearest(tunable.problem.kind, tunable.problem.bucket));
         rows.any(|(row, distance)| condition(distance, row.quality))
     }
 
@@ -227,17 +241,19 @@ impl<D: Driver> Tuner<D> {
             problem.work >= LEAST_WORK && nearest.is_none_or(|(row, distance)| is_due(distance, row.quality))
         };
         let mut subjects = Vec::<Subject>::new();
-        for (position, group) in workload.groups.iter().enumerate().filter(|(_, group)| needs_tuning(&group.problem)) {
-            let problem = group.problem;
+        for (position, tunable) in
+            workload.tunables().iter().enumerate().filter(|(_, tunable)| needs_tuning(&tunable.problem))
+        {
+            let problem = tunable.problem;
             let shares_bucket = |other: &Problem| (other.kind, other.bucket) == (problem.kind, problem.bucket);
             if let Some(subject) = subjects.iter_mut().find(|subject| shares_bucket(&subject.problem)) {
-                subject.groups.push(position);
+                subject.tunables.push(position);
                 continue;
             }
-            let mut candidates = group.operation.candidates();
+            let mut candidates = tunable.candidates();
             candidates.retain(|method| pace.is_explicit() || !method.uses_library());
-            if !candidates.is_empty() {
-                subjects.push(Subject { problem, groups: vec![position], candidates });
+            if candidates.len() > 1 {
+                subjects.push(Subject { problem, tunables: vec![position], candidates, shortlist: 0 });
             }
         }
         if pace.is_explicit() {

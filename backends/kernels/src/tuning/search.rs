@@ -5,7 +5,7 @@
 
 use std::time::{Duration, Instant};
 
-use abreast_hal::Error;
+use abreast_hal::{Aspect, Error};
 
 use super::choosing::Libraries;
 use super::pace::{Halt, Pace};
@@ -14,13 +14,13 @@ use super::stopwatch::Stopwatch;
 use super::table::{Quality, Row};
 use super::workload::Workload;
 use crate::graph::Addresses;
-use crate::{Choice, Driver, Method, Operation, Problem};
+use crate::{Choice, Driver, Method, Problem};
 
 /// A candidate that is timed alone is repeated to last about this long, but no more often than that.
 const TIME_ALONE: Duration = Duration::from_micros(400);
 const MOST_REPEATS: usize = 12;
 
-/// The rounds in which candidates are timed alone, on a quiet device and beside requests.
+/// The rounds in which candidates are timed alone after a first run, on a quiet device and beside requests.
 const ROUNDS_ALONE: [usize; 2] = [2, 5];
 
 /// The most candidates of one problem that are timed in place.
@@ -28,7 +28,7 @@ const SHORTLIST: usize = 8;
 
 /// How much a kernel's neighbours can change its time, and so how far behind the best a shortlisted one may be:
 /// this long, and this fraction more.
-const NEIGHBOURS_EFFECT: (Duration, f64) = (Duration::from_micros(3), 0.03);
+const NEIGHBOURS_EFFECT: (Duration, f64) = (Duration::from_micros(3), 0.05);
 
 /// Each shortlisted candidate is timed in place for about this long, within these numbers of rounds.
 const TIME_IN_PLACE: Duration = Duration::from_millis(15);
@@ -44,18 +44,20 @@ const CLEAR_WIN: f64 = 0.9;
 const WARM_UP: Duration = Duration::from_millis(20);
 const MOST_WARM_UP_RUNS: usize = 100;
 
-/// The groups of steps that share one choice, since their problems are in one bucket.
+/// The tunables that share one choice, since their problems are in one bucket.
 pub(super) struct Subject {
     pub problem: Problem,
-    pub groups: Vec<usize>,
+    pub tunables: Vec<usize>,
     /// Once they have been timed, the best first.
     pub candidates: Vec<Method>,
+    /// How many of those are close enough to the best to be timed in place.
+    pub shortlist: usize,
 }
 
 pub(super) struct Search<'a, D: Driver> {
     workload: &'a Workload<D>,
     pace: &'a Pace<'a>,
-    /// The best so far for each group.
+    /// The best so far for each tunable.
     choices: Vec<Choice<D>>,
     stopwatch: Stopwatch<'a, D>,
     addresses: Addresses<D>,
@@ -72,30 +74,30 @@ impl<'a, D: Driver> Search<'a, D> {
         };
         let mut search = Self { workload, pace, choices: workload.choose(Libraries::Excluded)?, stopwatch, addresses };
 
-        let steps = |subject: &Subject| subject.groups.iter().map(|&group| workload.groups[group].steps).sum::<usize>();
+        let steps = |subject: &Subject| {
+            subject.tunables.iter().map(|&tunable| workload.tunables()[tunable].steps).sum::<usize>()
+        };
         subjects.sort_by_key(|subject| std::cmp::Reverse(subject.problem.work.saturating_mul(steps(subject))));
         // An application that is waiting gains nothing from early results, and one large batch keeps every core busy.
         let batch_len = if pace.is_explicit() { subjects.len().max(1) } else { 1 };
-        let mut shortlists = Vec::new();
         for batch in subjects.chunks_mut(batch_len) {
             search.build(batch)?;
             search.warm_up()?;
             for subject in batch {
-                shortlists.push(search.time_alone(subject)?);
+                search.time_alone(subject)?;
                 search.publish(subject, Quality::Rough);
             }
         }
 
         if pace.is_explicit() || !search.stopwatch.is_disturbed() {
-            let mut order: Vec<_> = subjects.iter_mut().zip(shortlists).collect();
-            order.sort_by_key(|(subject, _)| std::cmp::Reverse(steps(subject)));
-            let mut spent = Duration::ZERO;
-            for (subject, shortlist) in order {
-                if shortlist > 1 && spent < MOST_TIME_IN_PLACE && !search.stopwatch.is_disturbed() {
-                    spent += search.time_in_place(subject, shortlist)?;
-                }
-                search.publish(subject, if pace.is_explicit() { Quality::Explicit } else { Quality::Background });
+            if device.driver.overlaps_launches() || !device.driver.info().aspects.contains(&Aspect::Timers) {
+                subjects.sort_by_key(|subject| std::cmp::Reverse(steps(subject)));
+                search.time_whole_lists(&mut subjects)?;
+            } else {
+                search.time_steps_in_place(&mut subjects)?;
             }
+            let quality = if pace.is_explicit() { Quality::Explicit } else { Quality::Background };
+            subjects.iter().for_each(|subject| search.publish(subject, quality));
         }
         tracing::info!(problems = subjects.len(), time = ?start.elapsed(), "tuned kernels");
         Ok(())
@@ -104,8 +106,8 @@ impl<'a, D: Driver> Search<'a, D> {
     fn build(&self, subjects: &[Subject]) -> Result<(), Halt> {
         let mut programs = Vec::new();
         for subject in subjects {
-            for &group in &subject.groups {
-                let operation = &self.workload.groups[group].operation;
+            for &tunable in &subject.tunables {
+                let operation = &self.workload.tunables()[tunable];
                 programs.extend(subject.candidates.iter().filter_map(|&method| operation.program(method)));
             }
         }
@@ -126,53 +128,58 @@ impl<'a, D: Driver> Search<'a, D> {
         Ok(())
     }
 
-    /// `None` unless the method is valid for the group, and its kernel could be built.
-    fn choice(&self, group: usize, method: Method) -> Option<Choice<D>> {
-        let program = self.workload.groups[group].operation.program(method)?;
+    /// `None` unless the method is valid for the tunable, and its kernel could be built.
+    fn choice(&self, tunable: usize, method: Method) -> Option<Choice<D>> {
+        let program = self.workload.tunables()[tunable].program(method)?;
         Some(Choice { method, kernel: self.workload.executable.device.compiler.find_program(&program)? })
     }
 
     fn adopt(&mut self, subject: &Subject, method: Method) {
-        for &group in &subject.groups {
-            if let Some(choice) = self.choice(group, method) {
-                self.choices[group] = choice;
+        for &tunable in &subject.tunables {
+            if let Some(choice) = self.choice(tunable, method) {
+                self.choices[tunable] = choice;
             }
         }
     }
 
-    /// Takes a group's steps in turn, so that their weights are as cold in the cache as in a real run.
-    fn record_alone(&self, group: usize, choice: &Choice<D>, repeats: usize) -> Result<D::Recording, Halt> {
-        let steps: Vec<usize> = self.workload.steps_of(group).take(repeats).collect();
+    /// Takes a tunable's steps in turn, so that their weights are as cold in the cache as in a real run.
+    fn record_alone(&self, tunable: usize, choice: &Choice<D>, repeats: usize) -> Result<D::Recording, Halt> {
+        let steps: Vec<usize> = self.workload.steps_of(tunable).take(repeats).collect();
         let command = |&step: &usize| self.workload.executable.command(step, Some(choice), &self.addresses);
         self.stopwatch.record(steps.iter().cycle().take(repeats).map(command).collect::<Result<_, _>>()?)
     }
 
-    /// Sorts the candidates by their times alone, adopts the best, and says how many are close to it.
-    fn time_alone(&mut self, subject: &mut Subject) -> Result<usize, Halt> {
-        let group = subject.groups[0];
-        let present = self.choices[group].clone();
-        let once = self.stopwatch.time(&mut self.record_alone(group, &present, 2)?)? / 2;
+    /// Sorts the candidates by their times alone, adopts the best, and shortlists those close to it.
+    fn time_alone(&mut self, subject: &mut Subject) -> Result<(), Halt> {
+        let tunable = subject.tunables[0];
+        let present = self.choices[tunable].clone();
+        let once = self.stopwatch.time(&mut self.record_alone(tunable, &present, 2)?)? / 2;
         let repeats = (TIME_ALONE.div_duration_f32(once) as usize).clamp(1, MOST_REPEATS);
 
         let (mut methods, mut recordings) = (Vec::new(), Vec::new());
         let others = subject.candidates.iter().filter(|&&method| method != present.method);
-        let others: Vec<_> = others.filter_map(|&method| self.choice(group, method)).collect();
+        let others: Vec<_> = others.filter_map(|&method| self.choice(tunable, method)).collect();
         for choice in [&present].into_iter().chain(&others) {
-            match self.record_alone(group, choice, repeats) {
+            let recorded = self.record_alone(tunable, choice, repeats);
+            match recorded.and_then(|mut recording| self.stopwatch.time(&mut recording).map(|_| recording)) {
                 Ok(recording) => {
                     methods.push(choice.method);
                     recordings.push(recording);
                 }
-                // A library may be missing, or have no such algorithm.
-                Err(Halt::Failed(error)) if !matches!(error, Error::DeviceLost(_)) => {
-                    tracing::debug!(%error, method = self.describe(subject, choice.method), "passed over");
+                Err(Halt::Failed(error)) => {
+                    let (step, method) = (self.label(subject), self.describe(subject, choice.method));
+                    tracing::debug!(%error, step, method, "passed over");
+                    // Any other failure is harmless: a library may be missing, or have no such algorithm.
+                    if matches!(error, Error::DeviceLost(_)) {
+                        return Err(error.into());
+                    }
                 }
                 Err(halt) => return Err(halt),
             }
         }
         let rounds = ROUNDS_ALONE[usize::from(self.stopwatch.is_disturbed())];
         let times = self.stopwatch.compare(&mut recordings, rounds)?;
-        let mut timed: Vec<_> = times.into_iter().map(|time| time / repeats as u32).zip(methods).collect();
+        let mut timed: Vec<_> = times.into_iter().map(|times| times[0] / repeats as u32).zip(methods).collect();
         if let Some((time, _)) = timed.first_mut().filter(|_| self.stopwatch.is_disturbed()) {
             *time = time.mul_f64(CLEAR_WIN);
         }
@@ -182,30 +189,74 @@ impl<'a, D: Driver> Search<'a, D> {
         }
 
         subject.candidates = timed.iter().map(|&(_, method)| method).collect();
-        let Some(&(best_time, best)) = timed.first() else { return Ok(0) };
+        let Some(&(best_time, best)) = timed.first() else { return Ok(()) };
         self.adopt(subject, best);
         let slowest = best_time.mul_f64(1.0 + NEIGHBOURS_EFFECT.1) + NEIGHBOURS_EFFECT.0;
-        Ok(timed.iter().take(SHORTLIST).take_while(|&&(time, _)| time <= slowest).count())
+        subject.shortlist = timed.iter().take(SHORTLIST).take_while(|&&(time, _)| time <= slowest).count();
+        Ok(())
     }
 
-    /// Times the whole executable with each of the first few candidates, adopts the best, and gives the time that took.
-    fn time_in_place(&mut self, subject: &mut Subject, shortlist: usize) -> Result<Duration, Halt> {
-        let mut recordings = Vec::new();
-        for &method in &subject.candidates[..shortlist] {
-            self.adopt(subject, method);
-            recordings.push(self.stopwatch.record(self.workload.commands(&self.addresses, &self.choices)?)?);
+    /// Times the whole executable with each shortlisted candidate, one subject at a time.
+    fn time_whole_lists(&mut self, subjects: &mut [Subject]) -> Result<(), Halt> {
+        let mut spent = Duration::ZERO;
+        for subject in subjects.iter_mut().filter(|subject| subject.shortlist > 1) {
+            if spent > MOST_TIME_IN_PLACE || self.stopwatch.is_disturbed() {
+                break;
+            }
+            let mut recordings = Vec::new();
+            for &method in &subject.candidates[..subject.shortlist] {
+                self.adopt(subject, method);
+                recordings.push(self.stopwatch.record(self.workload.commands(&self.addresses, &self.choices)?)?);
+            }
+            let once = self.stopwatch.time(&mut recordings[0])?;
+            let rounds = rounds_in_place(once);
+            let medians = self.stopwatch.compare(&mut recordings, rounds)?.into_iter().map(|times| times[rounds / 2]);
+            self.rank(subject, medians.collect());
+            spent += once * (rounds * subject.shortlist) as u32;
         }
-        let once = self.stopwatch.time(&mut recordings[0])?;
-        let rounds = (TIME_IN_PLACE.div_duration_f32(once) as usize).clamp(ROUNDS_IN_PLACE[0], ROUNDS_IN_PLACE[1]);
-        let times = self.stopwatch.compare(&mut recordings, rounds)?;
+        Ok(())
+    }
+
+    /// Times each step of the executable: with every subject's first candidate, then with every one's second, and so on.
+    fn time_steps_in_place(&mut self, subjects: &mut [Subject]) -> Result<(), Halt> {
+        let mut lists = Vec::new();
+        for turn in 0..subjects.iter().map(|subject| subject.shortlist).max().filter(|&most| most > 1).unwrap_or(0) {
+            for subject in subjects.iter().filter(|subject| subject.shortlist > 0) {
+                self.adopt(subject, subject.candidates[turn % subject.shortlist]);
+            }
+            lists.push(self.workload.commands(&self.addresses, &self.choices)?);
+        }
+        let Some(first) = lists.first() else { return Ok(()) };
+        let rounds = rounds_in_place(self.stopwatch.time_each(first)?.into_iter().sum());
+        let mut shortest = vec![vec![Duration::MAX; first.len()]; lists.len()];
+        for _ in 0..rounds {
+            for (commands, shortest) in lists.iter().zip(&mut shortest) {
+                let times = self.stopwatch.time_each(commands)?;
+                shortest.iter_mut().zip(times).for_each(|(shortest, time)| *shortest = time.min(*shortest));
+            }
+        }
+        for subject in subjects.iter_mut().filter(|subject| subject.shortlist > 1) {
+            let steps = || subject.tunables.iter().flat_map(|&tunable| self.workload.steps_of(tunable));
+            let totals = shortest[..subject.shortlist].iter().map(|times| steps().map(|step| times[step]).sum());
+            self.rank(subject, totals.collect());
+        }
+        Ok(())
+    }
+
+    /// Sorts a subject's shortlisted candidates by these times, and adopts the best.
+    fn rank(&mut self, subject: &mut Subject, times: Vec<Duration>) {
         let mut timed: Vec<_> = times.into_iter().zip(subject.candidates.iter().copied()).collect();
         timed.sort_by_key(|&(time, _)| time);
-        for (place, &(time, method)) in subject.candidates.iter_mut().zip(&timed) {
-            *place = method;
-            tracing::trace!(?method, ?time, "timed in place");
+        for (place, (time, method)) in timed.into_iter().enumerate() {
+            tracing::trace!(
+                step = self.label(subject),
+                method = self.describe(subject, method),
+                ?time,
+                "timed in place"
+            );
+            subject.candidates[place] = method;
         }
         self.adopt(subject, subject.candidates[0]);
-        Ok(once * (rounds * shortlist) as u32)
     }
 
     fn publish(&self, subject: &Subject, quality: Quality) {
@@ -220,10 +271,14 @@ impl<'a, D: Driver> Search<'a, D> {
     }
 
     fn label(&self, subject: &Subject) -> Option<String> {
-        self.workload.steps_of(subject.groups[0]).next().map(|step| self.workload.executable.label(step))
+        self.workload.steps_of(subject.tunables[0]).next().map(|step| self.workload.executable.label(step))
     }
 
     fn describe(&self, subject: &Subject, method: Method) -> String {
-        self.workload.groups[subject.groups[0]].operation.describe(method)
+        self.workload.tunables()[subject.tunables[0]].describe(method)
     }
+}
+
+fn rounds_in_place(one_run: Duration) -> usize {
+    (TIME_IN_PLACE.div_duration_f32(one_run) as usize).clamp(ROUNDS_IN_PLACE[0], ROUNDS_IN_PLACE[1])
 }

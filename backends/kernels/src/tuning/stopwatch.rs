@@ -34,29 +34,38 @@ impl<'a, D: Driver> Stopwatch<'a, D> {
 
     /// Runs a recording once. The time is by the device's clock, if it has one.
     pub fn time(&mut self, recording: &mut D::Recording) -> Result<Duration, Halt> {
-        let (driver, activity) = (&self.device.driver, &self.device.tuner.activity);
-        let run = || {
+        self.measure(|driver, stream| {
             let start = Instant::now();
-            let event = driver.submit(&self.stream, recording)?;
+            let event = driver.submit(stream, recording)?;
             driver.wait(&event, None)?;
-            Ok::<_, Error>(driver.elapsed(&event).unwrap_or_else(|| start.elapsed()))
-        };
-        let (time, was_disturbed) = self.pace.use_device(activity, || activity.watch(run))?;
-        self.timings += 1;
-        self.disturbed += usize::from(was_disturbed);
-        Ok(time?)
+            Ok(driver.elapsed(&event).unwrap_or_else(|| start.elapsed()))
+        })
     }
 
-    /// Each recording's time over several rounds. They take turns, so that a drifting clock rate favours none.
-    ///
-    /// Noise only adds to a time, so one of the shortest counts.
-    pub fn compare(&mut self, recordings: &mut [D::Recording], rounds: usize) -> Result<Vec<Duration>, Halt> {
+    /// Runs commands once, and gives the time of each.
+    pub fn time_each(&mut self, commands: &[Command<D>]) -> Result<Vec<Duration>, Halt> {
+        self.measure(|driver, stream| driver.time(stream, commands))
+    }
+
+    /// Each recording's times over several rounds, the shortest first. They take turns, so that a drifting clock rate
+    /// favours none.
+    pub fn compare(&mut self, recordings: &mut [D::Recording], rounds: usize) -> Result<Vec<Vec<Duration>>, Halt> {
         let mut times = vec![Vec::with_capacity(rounds); recordings.len()];
         for _ in 0..rounds {
             for (recording, times) in recordings.iter_mut().zip(&mut times) {
                 times.push(self.time(recording)?);
             }
         }
-        Ok(times.into_iter().map(|mut times| *times.select_nth_unstable(rounds / 6).1).collect())
+        times.iter_mut().for_each(|times| times.sort());
+        Ok(times)
+    }
+
+    fn measure<T>(&mut self, run: impl FnOnce(&D, &D::Stream) -> Result<T, Error>) -> Result<T, Halt> {
+        let (driver, activity) = (&self.device.driver, &self.device.tuner.activity);
+        let (result, was_disturbed) =
+            self.pace.use_device(activity, || activity.watch(|| run(driver, &self.stream)))?;
+        self.timings += 1;
+        self.disturbed += usize::from(was_disturbed);
+        Ok(result?)
     }
 }

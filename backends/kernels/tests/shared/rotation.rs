@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use abreast_kernels::{Method, Operation};
+use abreast_kernels::{Engine, Method, Operation};
 use libtest_mimic::Failed;
 
 use super::runner::Runner;
@@ -14,10 +14,11 @@ thread_local! {
     static TURNS: Cell<usize> = const { Cell::new(0) };
 }
 
-/// The usual methods, after the candidate whose turn it is. A back end gives these for its usual methods.
+/// The usual methods, after the candidate whose turn it is, which may be the portable kernel. A back end gives these for its usual methods.
 pub fn rotated(operation: &impl Operation, usual: Vec<Method>) -> Vec<Method> {
     let Some(turn) = TURN.get() else { return usual };
-    let candidates = operation.candidates();
+    let mut candidates = operation.candidates();
+    candidates.push(Method { engine: Engine::Portable, ..Method::default() });
     TURNS.set(TURNS.get().max(candidates.len()));
     candidates.get(turn).copied().into_iter().chain(usual).collect()
 }

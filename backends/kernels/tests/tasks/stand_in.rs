@@ -85,12 +85,6 @@ impl Call {
     }
 }
 
-impl PartialEq for Call {
-    fn eq(&self, other: &Self) -> bool {
-        std::ptr::eq(self, other)
-    }
-}
-
 impl Operation for Call {
     fn problem(&self) -> Problem {
         Problem::new("call")

@@ -13,7 +13,7 @@ use abreast_hal::backend::Settings;
 use abreast_hal::{ArtifactCache, Command, CommandList, Device, DeviceId, Executable, MemoryKind};
 use abreast_kernels::{KernelDevice, Method, Tuning, TuningOptions};
 
-use self::stand_in::{BEST_ALONE, EVEN_ROWS, GENERAL, LIBRARY, Log, MANY_ROWS, StandIn, TALL, WIDE};
+use self::stand_in::{BEST_ALONE, EVEN_ROWS, GENERAL, LIBRARY, Log, MANY_ROWS, StandIn, TALL, WIDE, portable};
 
 struct Machine {
     device: Device,
@@ -28,9 +28,10 @@ struct Model {
 
 /// A portable kernel, and then a product.
 fn graph(rows: usize) -> Graph {
+    const WIDTH: usize = 64;
     let mut builder = Builder::new();
-    let input = builder.input(TensorType::new(DataType::F32, [rows, 16])).unwrap();
-    let weights = builder.constant(Tensor::new([16, 16], vec![1f32; 256]).unwrap());
+    let input = builder.input(TensorType::new(DataType::F32, [rows, WIDTH])).unwrap();
+    let weights = builder.constant(Tensor::new([WIDTH; 2], vec![1f32; WIDTH * WIDTH]).unwrap());
     let activated = builder.add(Unary::Tanh, &[input]).unwrap();
     let output = builder.add(MatMul::default(), &[activated, weights]).unwrap();
     builder.finish(&[output]).unwrap()
@@ -104,10 +105,30 @@ fn eventually(mut condition: impl FnMut() -> bool) {
 
 #[test]
 fn a_recorded_list_takes_up_the_method_that_is_best_in_place() {
+    for overlaps_launches in [false, true] {
+        let machine = Machine::new(ArtifactCache::default());
+        machine.log.overlaps_launches.store(overlaps_launches, Relaxed);
+        let model = machine.model(100);
+        assert_eq!(model.run(), GENERAL);
+        assert_eq!(model.tuned().run(), EVEN_ROWS);
+    }
+}
+
+#[test]
+fn the_portable_kernel_is_a_candidate_beside_the_drivers_own() {
     let machine = Machine::new(ArtifactCache::default());
-    let model = machine.model(100);
-    assert_eq!(model.run(), GENERAL);
-    assert_eq!(model.tuned().run(), EVEN_ROWS);
+    *machine.log.fastest_portable.lock() = Some(portable(32));
+    assert_eq!(machine.model(100).tuned().run(), portable(32));
+}
+
+#[test]
+fn a_driver_with_no_kernels_of_its_own_gets_the_fastest_portable_tiling() {
+    let machine = Machine::new(ArtifactCache::default());
+    machine.log.declines_products.store(true, Relaxed);
+    *machine.log.fastest_portable.lock() = Some(portable(64));
+    let model = machine.model(16_896);
+    assert_eq!(model.run(), portable(128));
+    assert_eq!(model.tuned().run(), portable(64));
 }
 
 #[test]

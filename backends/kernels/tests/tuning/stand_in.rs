@@ -5,7 +5,7 @@ use std::sync::{Arc, Weak};
 use std::thread::{self, ThreadId};
 use std::time::Duration;
 
-use abreast_hal::{DeviceInfo, DeviceKind, Error, Result};
+use abreast_hal::{Aspect, DeviceInfo, DeviceKind, Error, Result};
 use abreast_kernels::{
     Command, Dialect, Driver, Engine, Method, Operation, Placement, Planner, Problem, Program, Source, Target, Task,
     Template,
@@ -24,6 +24,11 @@ pub const EVEN_ROWS: Method = kernel(3);
 pub const TALL: Method = kernel(4);
 /// The fastest of all, if the machine has the library.
 pub const LIBRARY: Method = Method { engine: Engine::Library(0), parameters: [0; 4] };
+
+/// The portable product with tiles of so many rows. It is slow, unless the log names that number as the fastest.
+pub const fn portable(rows: u8) -> Method {
+    Method { engine: Engine::Portable, parameters: [rows, 0, 0, 0] }
+}
 
 pub const MANY_ROWS: usize = 1000;
 
@@ -57,6 +62,9 @@ pub struct Log {
     pub has_reached_gate: AtomicBool,
     pub has_library: AtomicBool,
     pub is_short_of_memory: AtomicBool,
+    pub declines_products: AtomicBool,
+    pub overlaps_launches: AtomicBool,
+    pub fastest_portable: Mutex<Option<Method>>,
 }
 
 pub struct StandIn {
@@ -79,11 +87,12 @@ impl StandIn {
             f64: false,
             cpu: false,
         };
-        Self { info: DeviceInfo::new("stand-in", DeviceKind::Gpu), target, log: log.clone() }
+        let mut info = DeviceInfo::new("stand-in", DeviceKind::Gpu);
+        info.aspects.insert(Aspect::Timers);
+        Self { info, target, log: log.clone() }
     }
 }
 
-#[derive(PartialEq)]
 pub struct Product {
     rows: usize,
 }
@@ -112,7 +121,8 @@ impl Operation for Product {
 impl Driver for StandIn {
     /// Only the tuner's memory holds anything.
     type Memory = Option<Arc<()>>;
-    type Kernel = ();
+    /// Only a portable product says which method it is.
+    type Kernel = Option<Method>;
     type Native = Product;
     type Stream = ();
     type Recording = Vec<Command<Self>>;
@@ -144,8 +154,8 @@ impl Driver for StandIn {
         Ok(())
     }
 
-    fn compile(&self, _: &Source) -> Result<((), Vec<u8>)> {
-        Ok(((), vec![1]))
+    fn compile(&self, source: &Source) -> Result<(Self::Kernel, Vec<u8>)> {
+        Ok((self.load(source, &[])?, vec![1]))
     }
 
     fn compile_program(&self, _: &Source) -> Result<Vec<u8>> {
@@ -155,8 +165,8 @@ impl Driver for StandIn {
         Ok(vec![1])
     }
 
-    fn load(&self, _: &Source, _: &[u8]) -> Result<()> {
-        Ok(())
+    fn load(&self, source: &Source, _: &[u8]) -> Result<Self::Kernel> {
+        Ok(source.text.lines().find_map(|line| line.strip_prefix("#define TILE_M ")?.parse().ok()).map(portable))
     }
 
     fn stream(&self) -> Result<()> {
@@ -172,22 +182,7 @@ impl Driver for StandIn {
     }
 
     fn submit(&self, (): &(), commands: &mut Self::Recording) -> Result<Duration> {
-        let (mut total, mut follows_another_kernel) = (0, false);
-        for command in commands {
-            let Command::Native { op, choice, bindings } = command else {
-                follows_another_kernel = true;
-                continue;
-            };
-            total += microseconds(choice.method, op.rows, follows_another_kernel);
-            let is_scratch = bindings[bindings.len() - 1].region.memory.is_some();
-            if is_scratch {
-                self.log.timings.fetch_add(1, Ordering::Relaxed);
-            } else {
-                self.log.requests.fetch_add(1, Ordering::Relaxed);
-                *self.log.latest_method.lock() = Some(choice.method);
-            }
-        }
-        Ok(Duration::from_micros(total))
+        Ok(self.time(&(), commands)?.into_iter().sum())
     }
 
     fn wait(&self, _: &Duration, _: Option<Duration>) -> Result<bool> {
@@ -199,11 +194,40 @@ impl Driver for StandIn {
     }
 
     fn time(&self, (): &(), commands: &[Command<Self>]) -> Result<Vec<Duration>> {
-        Ok(vec![Duration::ZERO; commands.len()])
+        let (mut times, mut follows_another_kernel) = (Vec::new(), false);
+        for command in commands {
+            let (method, time, bindings) = match command {
+                Command::Native { op, choice, bindings } => {
+                    (choice.method, microseconds(choice.method, op.rows, follows_another_kernel), bindings)
+                }
+                Command::Launch { kernel, bindings, .. } if kernel.is_some() => {
+                    (kernel.unwrap(), if *self.log.fastest_portable.lock() == **kernel { 1 } else { 50 }, bindings)
+                }
+                _ => {
+                    follows_another_kernel = true;
+                    times.push(Duration::ZERO);
+                    continue;
+                }
+            };
+            times.push(Duration::from_micros(time));
+            if bindings.iter().any(|binding| binding.writes && binding.region.memory.is_some()) {
+                self.log.timings.fetch_add(1, Ordering::Relaxed);
+            } else {
+                self.log.requests.fetch_add(1, Ordering::Relaxed);
+                *self.log.latest_method.lock() = Some(method);
+            }
+        }
+        Ok(times)
+    }
+
+    fn overlaps_launches(&self) -> bool {
+        self.log.overlaps_launches.load(Ordering::Relaxed)
     }
 
     fn take(&self, task: &Task, planner: &mut Planner<'_, Self>) -> Result<bool> {
-        let Task::MatMul(task) = task else { return Ok(false) };
+        let (Task::MatMul(task), false) = (task, self.log.declines_products.load(Ordering::Relaxed)) else {
+            return Ok(false);
+        };
         let rows = task.a.shape[1];
         planner.native(
             "product",

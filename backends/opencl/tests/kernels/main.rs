@@ -5,11 +5,19 @@
 
 #[path = "../../../kernels/tests/shared/case.rs"]
 mod case;
+#[path = "../../../kernels/tests/shared/cases.rs"]
+#[allow(dead_code, reason = "other back ends run the whole table")]
+mod cases;
 #[path = "../../../kernels/tests/shared/graphs.rs"]
 mod graphs;
+#[path = "../../../kernels/tests/shared/runner.rs"]
+#[allow(dead_code, reason = "other back ends use the rest")]
+mod runner;
 mod runtime;
 #[path = "../../../kernels/tests/shared/symbolic.rs"]
 mod symbolic;
+#[path = "../../../kernels/tests/shared/tuned.rs"]
+mod tuned;
 #[path = "../../../kernels/tests/shared/windows.rs"]
 mod windows;
 
@@ -41,6 +49,15 @@ fn check(device: &Device, family: case::Family, seed: u64) -> Result<(), Failed>
     case::check(device, widest, family, seed)
 }
 
+fn tuning() -> Result<(), Failed> {
+    let with_cache = |cache| {
+        let mut settings = Settings::default();
+        settings.cache = cache;
+        open(as_large_gpu(), &settings)
+    };
+    tuned::tuning_is_cached_and_exported(with_cache, DataType::F32)
+}
+
 fn main() {
     let arguments = Arguments::from_args();
     let devices = [as_large_gpu(), OpenClBackend::default()].map(|backend| open(backend, &Settings::default()));
@@ -65,5 +82,6 @@ fn main() {
     for (name, test) in runtime::TESTS {
         trials.push(Trial::test(format!("runtime::{name}"), test).with_ignored_flag(absent));
     }
+    trials.push(Trial::test("tuning", tuning).with_ignored_flag(absent));
     libtest_mimic::run(&arguments, trials).exit();
 }

@@ -1,7 +1,6 @@
 //! Command buffers, and the commands that go in them.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use abreast_hal::Result;
 use ash::vk;
@@ -53,7 +52,7 @@ impl CommandBuffer {
 
     /// Whether its submissions have ended.
     pub fn is_idle(&self) -> bool {
-        self.latest.as_ref().is_none_or(|ticket| matches!(ticket.wait(Some(Duration::ZERO)), Ok(true)))
+        self.latest.as_ref().is_none_or(|ticket| matches!(ticket.has_ended(), Ok(true)))
     }
 
     /// Waits for its submissions.

@@ -98,12 +98,16 @@ impl Timeline {
 }
 
 impl Ticket {
+    pub fn has_ended(&self) -> Result<bool> {
+        self.timeline.semaphore.has_reached(self.value)
+    }
+
     /// `Ok(false)` means that the time ran out.
     pub fn wait(&self, timeout: Option<Duration>) -> Result<bool> {
         let (timeline, timeout, start) = (&self.timeline, timeout.unwrap_or(Duration::MAX), Instant::now());
         if timeline.context.adapter.properties.device_type == vk::PhysicalDeviceType::DISCRETE_GPU {
             while start.elapsed() < POLLING_TIME.min(timeout) {
-                if timeline.semaphore.has_reached(self.value)? {
+                if self.has_ended()? {
                     return Ok(true);
                 }
                 std::hint::spin_loop();

@@ -4,14 +4,18 @@ use std::sync::Arc;
 
 use abreast_graph::Instance;
 use abreast_hal::Result;
-use abreast_kernels::{self as kernels, View};
+use abreast_kernels::{self as kernels, Planner, View};
 
-use super::{Planner, Taken, allows_groups, has_separate_rows, is_vectors, step};
-use crate::operation::Work;
+use super::{Taken, allows_groups, has_separate_rows, is_vectors, step};
+use crate::operation::{VulkanDriver, Work};
 use crate::ops::attention::{Attention, MAX_FEATURES};
 use crate::ops::{Limits, Tiling};
 
-pub(super) fn take(task: &kernels::Attention, limits: &Arc<Limits>, planner: Planner) -> Result<bool> {
+pub(super) fn take(
+    task: &kernels::Attention,
+    limits: &Arc<Limits>,
+    planner: &mut Planner<impl VulkanDriver>,
+) -> Result<bool> {
     let tensors = [&task.q, &task.k, &task.v, &task.output];
     let suits = |view: &&View| is_vectors(view) && view.shape[3] <= MAX_FEATURES && has_separate_rows(view, 1);
     if !tensors.iter().all(suits) {

@@ -10,13 +10,10 @@ use std::sync::Arc;
 
 use abreast_graph::{DataType, Extent, Instance, Size, Strided};
 use abreast_hal::Result;
-use abreast_kernels::{self as kernels, Label, Task, View};
+use abreast_kernels::{Label, Planner, Task, View};
 
-use crate::driver::Gpu;
-use crate::operation::{Operation, Work};
+use crate::operation::{Operation, VulkanDriver, Work};
 use crate::ops::{Limits, Tiling, VECTOR};
-
-type Planner<'a, 'b> = &'a mut kernels::Planner<'b, Gpu>;
 
 /// A problem for each instance, and the views that it reads and then the one that it writes.
 struct Taken {
@@ -25,12 +22,12 @@ struct Taken {
     views: Vec<View>,
 }
 
-pub(crate) fn take(gpu: &Gpu, task: &Task, planner: Planner) -> Result<bool> {
-    let is_half = |output: &View| output.dtype == DataType::F16 && gpu.limits.matrices.is_some();
+pub(crate) fn take(task: &Task, limits: &Arc<Limits>, planner: &mut Planner<impl VulkanDriver>) -> Result<bool> {
+    let is_half = |output: &View| output.dtype == DataType::F16 && limits.matrices.is_some();
     match task {
-        Task::MatMul(task) if is_half(&task.output) => product::take_matmul(task, &gpu.limits, planner),
-        Task::Conv(task) if is_half(&task.output) => product::take_conv(task, &gpu.limits, planner),
-        Task::Attention(task) if is_half(&task.output) => attention::take(task, &gpu.limits, planner),
+        Task::MatMul(task) if is_half(&task.output) => product::take_matmul(task, limits, planner),
+        Task::Conv(task) if is_half(&task.output) => product::take_conv(task, limits, planner),
+        Task::Attention(task) if is_half(&task.output) => attention::take(task, limits, planner),
         _ => Ok(false),
     }
 }
@@ -38,7 +35,12 @@ pub(crate) fn take(gpu: &Gpu, task: &Task, planner: Planner) -> Result<bool> {
 impl Taken {
     /// Adds the step, if the device has a method for it. `serves` says whether a tiling that is possible in the example
     /// is so in every instance.
-    fn add(self, limits: &Arc<Limits>, serves: impl Fn(Tiling) -> bool, planner: Planner) -> Result<bool> {
+    fn add(
+        self,
+        limits: &Arc<Limits>,
+        serves: impl Fn(Tiling) -> bool,
+        planner: &mut Planner<impl VulkanDriver>,
+    ) -> Result<bool> {
         let Self { label, problem_at, views } = self;
         let is_in_range = |view: &View| reach(view) <= limits.buffer_range.min(i32::MAX as usize) / 2;
         let example = problem_at(&Instance::example());

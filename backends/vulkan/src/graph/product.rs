@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use abreast_graph::{Extent, Instance};
+use abreast_graph::{Extent, Instance, Strided, extents};
 use abreast_hal::Result;
-use abreast_kernels::{Conv, Epilogue, Label, MatMul, View};
+use abreast_kernels::{Conv, Epilogue, Label, MatMul, Planner, View};
 
-use super::{Planner, Taken, allows_groups, has_separate_rows, is_vectors, step};
-use crate::operation::Work;
+use super::{Taken, allows_groups, has_separate_rows, is_vectors, step};
+use crate::operation::{VulkanDriver, Work};
 use crate::ops::product::{Activation, NARROW_PIXEL, Product, Rows, Windows};
 use crate::ops::{Limits, Tiling, VECTOR};
 
@@ -21,6 +21,7 @@ const EXACT_DIVISION: usize = 1 << 30;
 const MAX_COORDINATE: usize = 1 << 24;
 
 const CHANNELS_LAST: [usize; 4] = [0, 2, 3, 1];
+const CHANNELS_SECOND: [usize; 4] = [0, 3, 1, 2];
 
 /// A [`Product`] for every instance.
 struct SymbolicProduct {
@@ -40,7 +41,7 @@ impl SymbolicProduct {
         [a, b, output]: [&View; 3],
         epilogue: &Epilogue,
         limits: &Arc<Limits>,
-        planner: Planner,
+        planner: &mut Planner<impl VulkanDriver>,
     ) -> Result<bool> {
         let Self { batch, extents: [m, n, _], .. } = self;
         let label = Label::sized(if self.windows.is_some() { "convolution" } else { "product" }, self.extents);
@@ -75,7 +76,7 @@ impl SymbolicProduct {
 }
 
 /// The view itself if its last axis is aligned vectors, or else a dense copy, padded with zeros to make it so.
-fn as_vectors(matrices: &View, planner: Planner) -> Result<View> {
+fn as_vectors(matrices: &View, planner: &mut Planner<impl VulkanDriver>) -> Result<View> {
     if is_vectors(matrices) && has_separate_rows(matrices, 1) {
         return Ok(matrices.clone());
     }
@@ -83,7 +84,7 @@ fn as_vectors(matrices: &View, planner: Planner) -> Result<View> {
 }
 
 /// The view with its axes in `order`, dense and aligned, with zeros that make the last whole runs of `len`.
-fn dense_runs(view: &View, order: &[usize], len: usize, planner: Planner) -> Result<View> {
+fn dense_runs(view: &View, order: &[usize], len: usize, planner: &mut Planner<impl VulkanDriver>) -> Result<View> {
     let (innermost, before) = (order[order.len() - 1], vec![Extent::ZERO; order.len()]);
     let (mut after, mut shape) = (before.clone(), view.shape.clone());
     shape[innermost] = shape[innermost].next_multiple_of(len);
@@ -97,7 +98,11 @@ fn rows_of(matrices: &View) -> [Extent; 3] {
     [matrices.offset, step(&matrices.layout, 1).max(matrices.shape[2]), step(&matrices.layout, 0)]
 }
 
-pub(super) fn take_matmul(task: &MatMul, limits: &Arc<Limits>, planner: Planner) -> Result<bool> {
+pub(super) fn take_matmul(
+    task: &MatMul,
+    limits: &Arc<Limits>,
+    planner: &mut Planner<impl VulkanDriver>,
+) -> Result<bool> {
     let &[batch, m, n] = &task.output.shape[..] else { return Ok(false) };
     let is_wide = n.min(task.a.shape[2]).likely_reaches(SHORTEST_SIDE)
         && (!batch.likely_reaches(2) || m.likely_reaches(SHORTEST_SIDE));
@@ -108,13 +113,14 @@ pub(super) fn take_matmul(task: &MatMul, limits: &Arc<Limits>, planner: Planner)
         as_vectors(&view.resized(&[distinct, view.shape[1], view.shape[2]]), planner)
     };
     let (a, b) = (operand(&task.a)?, operand(&task.b.transposed(&[0, 2, 1]))?);
+    planner.operands_are([&a, &b.transposed(&[0, 2, 1])]);
     let operands = [&a, &b, &task.output];
     let product =
         SymbolicProduct { batch, extents: [m, n, a.shape[2]], rows: operands.map(rows_of), activation, windows: None };
     product.add(operands, &task.epilogue, limits, planner)
 }
 
-pub(super) fn take_conv(task: &Conv, limits: &Arc<Limits>, planner: Planner) -> Result<bool> {
+pub(super) fn take_conv(task: &Conv, limits: &Arc<Limits>, planner: &mut Planner<impl VulkanDriver>) -> Result<bool> {
     let (groups, filters, channels) = (task.groups, task.weight.shape[0].fix(), task.weight.shape[1].fix());
     let suits = filters / groups >= SHORTEST_SIDE && (groups == 1 || channels.is_multiple_of(VECTOR));
     let (Some(windows), Some(activation), true) = (windows_of(task), Activation::of(task.epilogue.activation), suits)
@@ -131,6 +137,9 @@ pub(super) fn take_conv(task: &Conv, limits: &Arc<Limits>, planner: Planner) -> 
     let weight = dense_runs(&task.weight, &CHANNELS_LAST, windows.channels, planner)?;
     // An odd number of narrow pixels ends in half a vector.
     let weight = dense_runs(&weight.as_row_major(&[filters, k]), &[0, 1], VECTOR, planner)?;
+    let strides = [vec![weight.shape[1]], extents(&[1, windows.taps[1] * windows.channels, windows.channels])].concat();
+    let as_filters = weight.with(Strided { offset: weight.offset, shape: task.weight.shape.clone(), strides });
+    planner.operands_are([&input.transposed(&CHANNELS_SECOND), &as_filters]);
     let product = SymbolicProduct {
         batch: groups.into(),
         extents: [task.output.shape[0] * sizes[1][0] * sizes[1][1], n, k],

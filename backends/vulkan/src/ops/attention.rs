@@ -21,7 +21,7 @@ const WORKGROUP_SHAPES: [[usize; 3]; 4] = [[64, 64, 128], [64, 32, 128], [32, 64
 /// Where a tensor starts, and its strides from one batch, head and token to the next. All count elements.
 pub(crate) type Strides = [usize; 4];
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct Attention {
     pub batch: usize,
     pub heads: usize,

@@ -45,7 +45,7 @@ const TILINGS: &[Tiling] = &[
 pub(crate) const NARROW_PIXEL: usize = VECTOR / 2;
 
 /// A batch of matrices whose rows are contiguous. Everything counts elements.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct Rows {
     pub start: usize,
     pub row: usize,
@@ -54,7 +54,7 @@ pub(crate) struct Rows {
 
 /// The windows of a channels-last image, as the rows of `a`, whose own row stride is then a pixel's.
 /// Pairs are for the height and the width.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct Windows {
     pub channels: usize,
     pub taps: [usize; 2],
@@ -66,7 +66,7 @@ pub(crate) struct Windows {
 }
 
 /// A function of `activation.glsl`, and its `alpha` and `beta`.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct Activation(&'static str, [f32; 2]);
 
 impl Activation {
@@ -89,7 +89,7 @@ impl Activation {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct Product {
     pub batch: usize,
     /// M, N and K. The last is whole vectors, as are the starts and strides of `a` and `b`; with

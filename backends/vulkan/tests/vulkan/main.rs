@@ -9,13 +9,15 @@ mod cases;
 mod graphs;
 mod limits;
 mod maths;
-mod matrices;
 mod query;
 #[path = "../../../kernels/tests/shared/runner.rs"]
 #[allow(dead_code, reason = "the unit tests use the rest")]
 mod runner;
 #[path = "../../../kernels/tests/shared/symbolic.rs"]
 mod symbolic;
+#[path = "../../../kernels/tests/shared/tuned.rs"]
+mod tuned;
+mod tuning;
 mod validation;
 #[path = "../../../kernels/tests/shared/windows.rs"]
 mod windows;
@@ -76,7 +78,7 @@ fn main() -> ExitCode {
             trials.push(trial.with_ignored_flag(quick_seeds == 0 && dtype == DataType::F16));
         }
     }
-    trials.push(matrices::trial());
+    trials.extend(tuning::trials());
 
     let is_absent = device.is_err() && !is_required("vulkan");
     let trials = trials.into_iter().map(|trial| {

@@ -11,6 +11,8 @@ use crate::program::{self, Float};
 
 const BLOCK_K: usize = 64;
 const MOST_STAGES: usize = 24;
+/// The blocks of k that each part of a sum must have for splitting it to be a good guess.
+const LEAST_SPLIT_BLOCKS: usize = 8;
 const BARRIER_BYTES: usize = 16 * (MOST_STAGES + 1);
 
 /// What a block's consumer warpgroups do.
@@ -165,7 +167,12 @@ fn method(tile: usize, split: usize, resident: usize, backwards: bool) -> Method
 pub(super) fn usual(product: &Product, limits: &Limits) -> Vec<Method> {
     let fills_gpu = Hopper::new(product, TILES[LARGE], 1, 2, limits).tiling.count() >= limits.multiprocessors;
     let large = (product.n > 64 && fills_gpu).then(|| method(LARGE, 1, 2, false));
-    large.into_iter().chain([method(SMALL, 1, 2, false)]).collect()
+    // A long sum of few tiles would leave most of the GPU idle.
+    let (tiles, k_blocks) = (Hopper::new(product, TILES[SMALL], 1, 2, limits).tiling.count(), k_blocks(product).0);
+    let pays =
+        |&split: &usize| split > 1 && tiles * split <= limits.multiprocessors && k_blocks >= split * LEAST_SPLIT_BLOCKS;
+    let split = product.splits(k_blocks, limits).filter(pays).last().map(|split| method(SMALL, split, 2, false));
+    large.into_iter().chain(split).chain([method(SMALL, 1, 2, false)]).collect()
 }
 
 pub(super) fn candidates(product: &Product, limits: &Limits) -> Vec<Method> {

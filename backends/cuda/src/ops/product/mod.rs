@@ -39,7 +39,7 @@ pub(crate) fn weight_row_len(k: usize, float: Float) -> usize {
 /// `output = activation(a · bᵀ + bias + residual)`, on the operands `a, b, bias?, residual?, output`.
 ///
 /// Rows of `a` and `b` are contiguous, whole, aligned vectors. Strides are in elements.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct Product {
     pub float: Float,
     /// Independent products: a MatMul's batch, or a convolution's groups.
@@ -62,14 +62,14 @@ pub(crate) struct Product {
     pub vector_output: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct Strides {
     pub row: usize,
     pub batch: usize,
 }
 
 /// How the rows of `a` are gathered from channels-last images. Pairs are (y, x).
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct Image {
     pub channels: usize,
     pub input: [usize; 2],
@@ -226,5 +226,9 @@ impl Operator for Product {
             _ => None,
         };
         launch.ok_or_else(no_such_method)?
+    }
+
+    fn as_product(&self) -> Option<&Product> {
+        Some(self)
     }
 }
