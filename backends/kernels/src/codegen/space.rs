@@ -37,6 +37,21 @@ pub(crate) struct Space {
 impl Space {
     /// A space for expressions of one shape, with as few divisions as their addresses allow.
     pub fn new(name: &'static str, indices: &[&[usize]], expressions: &[&Expr]) -> Self {
+        Self::joining_where(agree, name, indices, expressions)
+    }
+
+    /// Like [`new`](Self::new), for windows. Their strides are often equal by coincidence, as when an image's height is
+    /// even, and that must not narrow the family.
+    pub fn of_windows(name: &'static str, indices: &[&[usize]], expression: &Expr) -> Self {
+        Self::joining_where(|a, b| a.is_always(b), name, indices, &[expression])
+    }
+
+    fn joining_where(
+        are_equal: fn(Extent, Extent) -> bool,
+        name: &'static str,
+        indices: &[&[usize]],
+        expressions: &[&Expr],
+    ) -> Self {
         let shape = &expressions[0].shape;
         let runs_of = |axes: &&[usize]| {
             let mut runs: Vec<Run> = Vec::new();
@@ -44,7 +59,7 @@ impl Space {
                 let mut run = Run { extent: shape[axis], axis: Some(axis) };
                 let continues = |outer: &mut Run| {
                     let mut addresses = expressions.iter().flat_map(|expression| expression.addresses());
-                    addresses.all(|address| agree(outer.stride(address), run.stride(address) * run.extent))
+                    addresses.all(|address| are_equal(outer.stride(address), run.stride(address) * run.extent))
                 };
                 if let Some(outer) = runs.pop_if(continues) {
                     run.extent *= outer.extent;

@@ -226,9 +226,9 @@ fn add_operand(
     [batch, outer, depth]: [&[usize]; 3],
     (side, extent): (&str, &str),
 ) {
-    let by_depth = Space::new(name, &[batch, outer, depth], &[expr]);
+    let by_depth = Space::of_windows(name, &[batch, outer, depth], expr);
     let along_k = by_depth.is_contiguous(2, expr) || !by_depth.is_contiguous(1, expr);
-    let space = if along_k { by_depth } else { Space::new(name, &[batch, depth, outer], &[expr]) };
+    let space = if along_k { by_depth } else { Space::of_windows(name, &[batch, depth, outer], expr) };
     add_quad_reader(kernel, name, space, expr);
     kernel.include(
         source!("parts/matmul_operand"),
