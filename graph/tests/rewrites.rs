@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use abreast_graph::ops::{Attention, Binary, Conv, LayerNorm, Reduction, Softmax, Unary, Window};
 use abreast_graph::rewrite::{self, Rewrite, Site};
-use abreast_graph::{Builder, DataType, Graph, Op, Origin, Result, Source, Tensor, TensorType, ValueId};
+use abreast_graph::{
+    Builder, DataType, Extent, Family, Graph, Op, Origin, Result, Source, Tensor, TensorType, ValueId,
+};
 
 fn noise(ty: &TensorType) -> Tensor {
     let mut random = fastrand::Rng::with_seed(ty.elements() as u64);
@@ -270,5 +272,18 @@ fn half_precision_leaves_sums_of_quantised_codes_wide() {
         let half = rewrite::to_half_precision(&b.finish(&[total]).unwrap()).unwrap();
         let totals = half.evaluate(&[Tensor::new([1, 16], vec![255u8; 16]).unwrap()]).unwrap();
         assert_eq!(totals[0].as_slice::<f32>().unwrap(), vec![16.0 * 255.0 * 127.0; outputs]);
+    }
+}
+
+#[test]
+fn a_comparison_that_every_position_passes_is_decided() {
+    for (least, expected) in [(0.0, &["Expand"][..]), (1.0, &["Slice", "GreaterOrEqual"])] {
+        let build = || {
+            Ok::<_, ()>(built(|b| {
+                let positions = b.iota(Extent::symbol(5), 0, 2)?;
+                Ok(vec![b.with_scalar(Binary::GreaterOrEqual, positions, least)?])
+            }))
+        };
+        assert_eq!(operators(&simplified(&Graph::traced(&Family::default(), build).unwrap())), expected);
     }
 }

@@ -6,6 +6,7 @@
 
 mod activation;
 mod attention;
+mod comparison;
 mod conv;
 mod layout;
 mod normalize;
@@ -64,6 +65,7 @@ pub fn standard() -> Vec<Arc<dyn Rewrite>> {
         Arc::new(Standard(layout::merge_reshapes)),
         Arc::new(Standard(layout::merge_transposes)),
         Arc::new(Standard(layout::drop_neutral_operand)),
+        Arc::new(Standard(comparison::decide)),
         Arc::new(Standard(attention::recognize)),
         Arc::new(Standard(quantized::integer_matmul)),
         Arc::new(Standard(layout::transpose_into_matmul)),

@@ -106,6 +106,9 @@ impl Samples {
         for mode in [PadMode::Reflect, PadMode::Edge, PadMode::Wrap] {
             self.add(ops::Pad { mode, before: vec![1, 2], after: vec![0, 3] }, &[(F32, &[5, 5]), (F32, &[])])?;
         }
+        let pixels = self.input(F16, &[64, 1, 64])?;
+        let repeated = self.builder.expand(pixels, &[64, 3, 64])?;
+        self.outputs.push(self.builder.reshape(repeated, &[192, 64])?);
         self.add(ops::Gather { axis: 0 }, &[(F16, &[100, 64]), (I64, &[128])])?;
         self.add(ops::ScatterElements { axis: 0, combine: Combine::Add }, &[(F32, &[9]), (I32, &[4]), (F32, &[4])])?;
         self.add(ops::ScatterNd { combine: Combine::Replace }, &[(U8, &[9, 2]), (I64, &[40, 1]), (U8, &[40, 2])])
@@ -123,6 +126,8 @@ impl Samples {
             self.add(ops::LayerNorm { axis: 1, epsilon: 1e-5, rms }, &[(F16, &[128, 768]), (F16, &[768])])?;
         }
         let window = Window { pads_before: vec![1, 1], ..Window::new(&[3, 3]) };
+        let average = PoolKind::Average { count_padding: false };
+        self.add(ops::Pool { kind: average, window: window.clone(), ceil: true }, &[(F16, &[1, 8, 9, 9])])?;
         self.add(ops::Pool { kind: PoolKind::MaxIndex, window, ceil: false }, &[(F32, &[1, 8, 9, 9])])
     }
 

@@ -3,7 +3,9 @@
 mod stand_in;
 
 use abreast_graph::ops::{self, Binary, Unary, Window};
-use abreast_graph::{Builder, DataType, Extent, Family, Graph, Op, Size, SymbolicType, Tensor, ValueId, extents};
+use abreast_graph::{
+    Builder, DataType, Extent, Family, Graph, Op, Size, SymbolicType, Tensor, ValueId, extents, rewrite,
+};
 use abreast_hal::{Command, Device, Executable, MemoryKind, Support};
 
 /// A builder that has seeded weights, and panics on a mistake.
@@ -143,6 +145,29 @@ fn one_plan_of_an_encoder_layer_serves_every_batch_and_length() {
             assert_runs_like(&executable, &graph.at(&symbols).unwrap(), &expected);
         }
     }
+}
+
+#[test]
+fn a_mask_of_keys_that_an_exporter_made_square_is_stored_as_one_row() {
+    let graph = traced([2, 5], |[batch, tokens]| {
+        let (mut model, one) = (Model::new(), Extent::ONE);
+        let x = model.input(DataType::F32, &[batch, tokens, one, 4.into()]);
+        let is_token = model.input(DataType::Bool, &[batch, one, one, tokens]);
+        let queries = model.0.iota(tokens, 2, 4).unwrap();
+        let is_query = model.0.with_scalar(Binary::GreaterOrEqual, queries, 0.0).unwrap();
+        let is_seen = model.add(Binary::And, &[is_query, is_token]);
+        let [zero, least] = [0.0, -1e9].map(|number| model.0.scalar(DataType::F32, number).unwrap());
+        let mask = model.add(ops::Where, &[is_seen, zero, least]);
+        let attended = model.add(ops::Attention { scale: 0.3, zero_nan_rows: false }, &[x, x, x, mask]);
+        rewrite::simplify(model.finish(attended), &rewrite::standard()).unwrap()
+    });
+    let device = stand_in::device(true);
+    let executable = device.compile(&graph).unwrap().instantiate(&[1, 4096]).unwrap().unwrap();
+    let [inputs, outputs] = [executable.inputs(), executable.outputs()].map(|types| {
+        types.iter().map(|ty| device.allocate(ty.bytes(), MemoryKind::Device).unwrap()).collect::<Vec<_>>()
+    });
+    let _list = device.queue().unwrap().record(vec![Command::Execute { executable, inputs, outputs }]).unwrap();
+    assert!(device.memory_in_use().unwrap() < 1 << 20, "a square mask takes 64 MiB");
 }
 
 #[test]
