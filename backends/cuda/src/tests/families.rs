@@ -1,115 +1,25 @@
 //! A family's instance has the steps that a graph of its shapes has. No GPU is needed to see that.
 
-use std::sync::Arc;
-use std::time::Duration;
-
 use abreast_graph::ops::{self, Binary, Unary, Window};
 use abreast_graph::{Builder, DataType, Extent, Family, Graph, SymbolicType, ValueId};
-use abreast_hal::backend::Settings;
-use abreast_hal::{self as hal, Device, DeviceId, DeviceInfo, DeviceKind, Executable, MemoryKind, Result};
-use abreast_kernels::{Command, Dialect, Driver, KernelDevice, Placement, Planner, Source, Target, Task};
-use parking_lot::Mutex;
+use abreast_hal::{self as hal, Executable, MemoryKind, Result};
+use abreast_kernels::{Command, Dialect};
 
+use super::recorder::{self, Recorder};
 use crate::api::Limits;
 use crate::graph;
 use crate::operation::Operation;
 
+/// An H100's.
 const LIMITS: Limits =
     Limits { architecture: 90, multiprocessors: 132, shared_bytes_per_multiprocessor: 228 << 10, libraries: false };
 
 /// An operation written out, with the size of each of its bindings.
 type Step = (String, Vec<usize>);
 
-/// Takes tasks as an H100 would, and notes the steps that it is asked to record.
-struct Planning {
-    info: DeviceInfo,
-    target: Target,
-    recorded: Arc<Mutex<Vec<Step>>>,
-}
-
-impl Driver for Planning {
-    type Memory = ();
-    type Kernel = ();
-    type Native = Operation;
-    type Stream = ();
-    type Recording = ();
-    type Event = ();
-
-    fn info(&self) -> &DeviceInfo {
-        &self.info
-    }
-
-    fn target(&self) -> &Target {
-        &self.target
-    }
-
-    fn take(&self, task: &Task, planner: &mut Planner<'_, Self>) -> Result<bool> {
-        graph::take(task, LIMITS, planner)
-    }
-
-    fn record(&self, (): &(), commands: Vec<Command<Self>>) -> Result<()> {
-        let step = |command| match command {
-            Command::<Self>::Native { op, bindings, .. } => {
-                Some((format!("{op:?}"), bindings.iter().map(|binding| binding.region.len).collect()))
-            }
-            _ => None,
-        };
-        *self.recorded.lock() = commands.into_iter().filter_map(step).collect();
-        Ok(())
-    }
-
-    fn compile(&self, _: &Source) -> Result<((), Vec<u8>)> {
-        Ok(((), vec![0]))
-    }
-
-    fn load(&self, _: &Source, _: &[u8]) -> Result<()> {
-        Ok(())
-    }
-
-    fn allocate(&self, _: usize, _: Placement) -> Result<()> {
-        Ok(())
-    }
-
-    fn write(&self, (): &(), _: usize, _: &[u8]) -> Result<()> {
-        Ok(())
-    }
-
-    fn stream(&self) -> Result<()> {
-        Ok(())
-    }
-
-    fn read(&self, (): &(), _: usize, _: &mut [u8]) -> Result<()> {
-        unreachable!("nothing runs")
-    }
-
-    fn submit(&self, (): &(), (): &mut ()) -> Result<()> {
-        unreachable!("nothing runs")
-    }
-
-    fn wait(&self, (): &(), _: Option<Duration>) -> Result<bool> {
-        unreachable!("nothing runs")
-    }
-
-    fn time(&self, (): &(), _: &[Command<Self>]) -> Result<Vec<Duration>> {
-        unreachable!("nothing runs")
-    }
-}
-
-fn device(recorded: Arc<Mutex<Vec<Step>>>) -> Device {
-    let target = Target {
-        dialect: Dialect::Cuda,
-        fingerprint: String::new(),
-        compute_units: LIMITS.multiprocessors,
-        max_group_size: 1024,
-        max_groups: [i32::MAX as usize, 65535, 65535],
-        shared_bytes: 48 << 10,
-        max_binding_bytes: usize::MAX,
-        subgroup_size: Some(32),
-        f64: true,
-        cpu: false,
-    };
-    let driver = Planning { info: DeviceInfo::new("planning", DeviceKind::Gpu), target, recorded };
-    Device::new(DeviceId::new("planning", 0), Arc::new(KernelDevice::new(driver, &Settings::default())))
+fn own_step(command: &Command<Recorder<Operation>>) -> Option<Step> {
+    let Command::Native { op, bindings, .. } = command else { return None };
+    Some((format!("{op:?}"), bindings.iter().map(|binding| binding.region.len).collect()))
 }
 
 type Build = fn(&mut Builder, [Extent; 2]) -> abreast_graph::Result<ValueId>;
@@ -122,14 +32,14 @@ fn graph_of(build: Build, extents: [Extent; 2]) -> abreast_graph::Result<Graph> 
 
 /// Checks that one plan, which has `count` steps of this crate's own, serves all the shapes.
 fn check(build: Build, count: usize, shapes: &[[i64; 2]]) -> Result<()> {
-    let recorded = Arc::<Mutex<_>>::default();
-    let device = device(Arc::clone(&recorded));
+    let (device, notes) =
+        recorder::device(recorder::large_gpu(Dialect::Cuda), |task, planner| graph::take(task, LIMITS, planner));
     let steps = |executable: Executable| -> Result<Vec<Step>> {
         let [inputs, outputs] = [executable.inputs(), executable.outputs()].map(|types| {
             types.iter().map(|ty| device.allocate(ty.bytes(), MemoryKind::Device)).collect::<Result<Vec<_>>>()
         });
         device.queue()?.record(vec![hal::Command::Execute { executable, inputs: inputs?, outputs: outputs? }])?;
-        Ok(recorded.lock().clone())
+        Ok(notes.lock().commands.iter().filter_map(own_step).collect())
     };
     let family =
         device.compile(&Graph::traced(&Family::default(), || graph_of(build, shapes[0].map(Extent::symbol)))?)?;

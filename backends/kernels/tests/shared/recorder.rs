@@ -1,35 +1,66 @@
-//! A driver that only notes the sources that it is asked to compile.
+//! A driver that runs nothing, and only notes the sources and the commands that it is given.
 
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
 use abreast_graph::Graph;
 use abreast_hal::backend::Settings;
 use abreast_hal::{Device, DeviceId, DeviceInfo, DeviceKind, Result};
-use abreast_kernels::{Command, Driver, KernelDevice, Placement, Source, Target};
+use abreast_kernels::{Command, Dialect, Driver, KernelDevice, Operation, Placement, Planner, Source, Target, Task};
 use parking_lot::Mutex;
 
-/// The distinct kernels that a graph needs on such a device, in a fixed order.
+/// Stands for [`Driver::take`].
+pub type Take<N> = fn(&Task, &mut Planner<'_, Recorder<N>>) -> Result<bool>;
+
+/// What a [`Recorder`] has been given.
+pub struct Notes<N: Operation> {
+    pub sources: Vec<Source>,
+    /// Those of the latest list.
+    pub commands: Vec<Command<Recorder<N>>>,
+}
+
+pub struct Recorder<N: Operation> {
+    info: DeviceInfo,
+    target: Target,
+    take: Take<N>,
+    notes: Arc<Mutex<Notes<N>>>,
+}
+
+pub fn large_gpu(dialect: Dialect) -> Target {
+    Target {
+        dialect,
+        fingerprint: String::new(),
+        compute_units: 128,
+        max_group_size: 1024,
+        max_groups: [65535; 3],
+        shared_bytes: 48 << 10,
+        max_binding_bytes: usize::MAX,
+        subgroup_size: (dialect != Dialect::OpenCl).then_some(32),
+        f64: !matches!(dialect, Dialect::Glsl(_)),
+        cpu: false,
+    }
+}
+
+pub fn device<N: Operation>(target: Target, take: Take<N>) -> (Device, Arc<Mutex<Notes<N>>>) {
+    let notes = Arc::new(Mutex::new(Notes { sources: Vec::new(), commands: Vec::new() }));
+    let driver = Recorder { info: DeviceInfo::new("recorder", DeviceKind::Gpu), target, take, notes: notes.clone() };
+    (Device::new(DeviceId::new("recorder", 0), Arc::new(KernelDevice::new(driver, &Settings::default()))), notes)
+}
+
+/// The distinct portable kernels that a graph needs on such a device, in a fixed order.
 pub fn sources_of(graph: &Graph, target: Target) -> Result<Vec<Source>> {
-    let sources = Arc::new(Mutex::new(Vec::new()));
-    let driver = Recorder { info: DeviceInfo::new("recorder", DeviceKind::Gpu), target, sources: sources.clone() };
-    Device::new(DeviceId::new("recorder", 0), Arc::new(KernelDevice::new(driver, &Settings::default())))
-        .compile(graph)?;
-    let mut sources: Vec<Source> = sources.lock().clone();
+    let (device, notes) = device::<Infallible>(target, |_, _| Ok(false));
+    device.compile(graph)?;
+    let mut sources: Vec<Source> = notes.lock().sources.clone();
     sources.sort_by(|a, b| (&a.name, &a.text).cmp(&(&b.name, &b.text)));
     Ok(sources)
 }
 
-struct Recorder {
-    info: DeviceInfo,
-    target: Target,
-    sources: Arc<Mutex<Vec<Source>>>,
-}
-
-impl Driver for Recorder {
+impl<N: Operation> Driver for Recorder<N> {
     type Memory = ();
     type Kernel = ();
-    type Native = std::convert::Infallible;
+    type Native = N;
     type Stream = ();
     type Recording = ();
     type Event = ();
@@ -42,8 +73,12 @@ impl Driver for Recorder {
         &self.target
     }
 
+    fn take(&self, task: &Task, planner: &mut Planner<'_, Self>) -> Result<bool> {
+        (self.take)(task, planner)
+    }
+
     fn compile(&self, source: &Source) -> Result<((), Vec<u8>)> {
-        self.sources.lock().push(source.clone());
+        self.notes.lock().sources.push(source.clone());
         Ok(((), Vec::new()))
     }
 
@@ -60,15 +95,16 @@ impl Driver for Recorder {
     }
 
     fn load(&self, _: &Source, _: &[u8]) -> Result<()> {
-        unreachable!("it has no cache")
+        Ok(())
     }
 
     fn stream(&self) -> Result<()> {
         Ok(())
     }
 
-    fn record(&self, (): &(), _: Vec<Command<Self>>) -> Result<()> {
-        unreachable!("nothing runs")
+    fn record(&self, (): &(), commands: Vec<Command<Self>>) -> Result<()> {
+        self.notes.lock().commands = commands;
+        Ok(())
     }
 
     fn submit(&self, (): &(), (): &mut ()) -> Result<()> {

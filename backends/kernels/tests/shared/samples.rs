@@ -4,7 +4,7 @@ use abreast_graph::ops::{self, Binary, Combine, PadMode, PoolKind, Reduction, Un
 use abreast_graph::{Builder, DataType, Op, Result, TensorType, ValueId};
 use abreast_kernels::{Dialect, Source, Target};
 
-use super::recorder::sources_of;
+use super::recorder::{large_gpu, sources_of};
 
 use DataType::{BF16, Bool, F16, F32, F64, I8, I32, I64, U8, U32, U64};
 
@@ -30,18 +30,7 @@ const BINARIES: [Binary; 19] = {
 
 /// Representative kernels: those of a large GPU, and a CPU's own.
 pub fn sample_sources(dialect: Dialect) -> Vec<Source> {
-    let target = Target {
-        dialect,
-        fingerprint: String::new(),
-        compute_units: 128,
-        max_group_size: 1024,
-        max_groups: [65535; 3],
-        shared_bytes: 48 << 10,
-        max_binding_bytes: usize::MAX,
-        subgroup_size: (dialect != Dialect::OpenCl).then_some(32),
-        f64: !matches!(dialect, Dialect::Glsl(_)),
-        cpu: false,
-    };
+    let target = large_gpu(dialect);
     let sources = |target: Target, build: &dyn Fn(&mut Samples) -> Result<()>| {
         let mut samples = Samples { builder: Builder::new(), outputs: Vec::new() };
         let graph = build(&mut samples).and_then(|()| samples.builder.finish(&samples.outputs)).expect("valid samples");
