@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use abreast::graph::rewrite::Site;
 use abreast::graph::{Graph, ValueId};
 use abreast::hal::Error;
-use abreast::{Compiled, Config, Model, Outputs, Session, Tensor};
+use abreast::{Compiled, Config, Model, Outputs, Precision, Session, Tensor};
 
 use crate::stand_in::{StandIn, config};
 use crate::support::{Folder, layout, wavy};
@@ -161,4 +161,29 @@ fn only_compile_takes_a_range_on_the_command_line() {
         folder.refuses(&format!("bench {target}"), &["\"image\" has a range of shapes", "abreast compile"]);
     }
     folder.refuses("compile digits.onnx --shape image=4..2x1x8x8 --output d.abreast", &["is not a shape such as"]);
+}
+
+#[test]
+fn angles_from_positions_keep_their_precision_under_f16() {
+    let text = "shape = Shape x; length = Squeeze shape; counted = Range #0 length #1; positions = Cast counted to=1; \
+                column = Unsqueeze positions [1]; angles = MatMul column [0.7]; sines = Sin angles; y = Add sines x";
+    let mut config = config("cpu", &[]);
+    config.precision = Precision::F16;
+    let session = Session::with_config(&graph("x", nodes(text), "y").into_model(), &config).unwrap();
+    for length in [3000, 3001, 3002] {
+        let outputs = session.run([("x", Tensor::vector(vec![0f32; length]))]).unwrap();
+        let last = outputs.tensor("y").unwrap().as_slice::<f32>().unwrap()[length - 1];
+        assert!((last - ((length - 1) as f32 * 0.7).sin()).abs() < 2e-3, "{last} at {length}");
+    }
+}
+
+#[test]
+fn a_fraction_of_an_extent_does_not_tie_a_later_stage_to_it() {
+    let text = "size = Size x; real = Cast size to=1; root = Sqrt real; at = NonZero x; found = Cast at to=1; y = Div found root";
+    let session = Session::with_config(&graph("x", nodes(text), "y").into_model(), &config("cpu", &[])).unwrap();
+    for length in 20..50 {
+        let outputs = session.run([("x", Tensor::vector(vec![1f32; length]))]).unwrap();
+        assert_eq!(outputs.tensor("y").unwrap().as_slice::<f32>().unwrap()[7], 7.0 / (length as f32).sqrt());
+    }
+    assert!(session.statistics().planned <= 6, "{:?}", session.statistics());
 }

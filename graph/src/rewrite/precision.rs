@@ -1,6 +1,6 @@
 //! Running an `f32` graph in `f16`.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use half::f16;
 
@@ -19,6 +19,7 @@ use crate::tensor::DataType::{self, F16, F32};
 /// in `f32`:
 /// - what easily overflows: squares, powers, exponentials, sums, and products of quantised codes;
 /// - what never meets a heavy operator, such as masks and positions;
+/// - what follows from constants and symbolic extents alone, which a graph of fixed shapes would have folded;
 /// - a node with a constant that `f16` can't hold, and whatever its result then reaches.
 ///
 /// A mask saturates on its way to a softmax, so −3.4e38 becomes −65504. Any other value that is too large becomes an
@@ -52,6 +53,7 @@ impl HalfPrecision {
             builder: Builder::like(graph),
             copies: HashMap::new(),
             conversions: HashMap::new(),
+            from_constants: HashSet::new(),
             ranges: Ranges::new(graph, magnitudes),
             narrowed: Vec::new(),
         };
@@ -82,13 +84,19 @@ struct Pass<'a> {
     /// Each value of the old graph, in the type in which it was computed.
     copies: HashMap<ValueId, ValueId>,
     conversions: HashMap<(ValueId, DataType, bool), ValueId>,
+    /// The results that no input reaches.
+    from_constants: HashSet<ValueId>,
     ranges: Ranges<'a>,
     narrowed: Vec<Narrowed>,
 }
 
 impl Pass<'_> {
     fn copy(&mut self, node: &Node) -> Result<ValueId> {
-        let dtype = if self.ranges.fits_half(node)? && self.suits_half(node) { F16 } else { F32 };
+        let is_constant =
+            |input: &ValueId| self.graph.constant(*input).is_some() || self.from_constants.contains(input);
+        let is_from_constants = !self.graph.family().is_fixed() && node.inputs.iter().all(is_constant);
+        self.from_constants.extend(is_from_constants.then_some(node.output));
+        let dtype = if self.ranges.fits_half(node)? && !is_from_constants && self.suits_half(node) { F16 } else { F32 };
         let mut operands = Vec::with_capacity(node.inputs.len());
         for (position, &input) in node.inputs.iter().enumerate() {
             let mut copy = match self.graph.constant(input) {

@@ -424,7 +424,9 @@ impl<'a> Binder<'a> {
                 }
             }
             let mut task = Task::new(outline.rest.clone(), results.clone(), constants, outputs.to_vec());
-            task.known = (0..results.len()).filter(|&position| self.known(results[position]).is_some()).collect();
+            // Only whole numbers can be symbols there, so any others go as data.
+            let is_whole = |known: &ShapeValue| known.elements.iter().all(|number| number.whole().is_some());
+            task.known = (0..results.len()).filter(|&at| self.known(results[at]).is_some_and(is_whole)).collect();
             task.symbolic = results.iter().flat_map(|&slot| self.symbolic_places(slot)).collect();
             next = Some(Arc::new(task));
         }
