@@ -115,6 +115,8 @@ impl<P> Interpreter<P> {
     }
 }
 
+type StageOf<E> = Arc<Stage<<E as DeviceEngine>::Plan>>;
+
 /// One run's way through the stages.
 struct Run<'a, E: DeviceEngine> {
     interpreter: &'a Interpreter<E::Plan>,
@@ -251,7 +253,7 @@ impl<E: DeviceEngine> Run<'_, E> {
     }
 
     /// The stage for these arguments: one that is kept, or a new instance of a binding, or else a new binding.
-    fn stage(&mut self, task: &Arc<Task>, arguments: &[Value], is_main: bool) -> Result<Arc<Stage<E::Plan>>, E::Error> {
+    fn stage(&mut self, task: &Arc<Task>, arguments: &[Value], is_main: bool) -> Result<StageOf<E>, E::Error> {
         let program = &self.interpreter.program;
         let is_first = Arc::ptr_eq(task, &program.main.task);
         loop {
@@ -285,7 +287,7 @@ impl<E: DeviceEngine> Run<'_, E> {
         task: &Task,
         binding: &Arc<Binding<E::Plan>>,
         symbols: &[i64],
-    ) -> Result<Option<Arc<Stage<E::Plan>>>, E::Error> {
+    ) -> Result<Option<StageOf<E>>, E::Error> {
         let Some(instance) = binding.family.instance(symbols) else { return Ok(None) };
         let Some(plan) = self.engine.instantiate_stage(&binding.plan, symbols)? else { return Ok(None) };
         let stage = Arc::new(Stage::new(binding, &instance, Arc::new(plan), self.clash.clone())?);
@@ -296,12 +298,7 @@ impl<E: DeviceEngine> Run<'_, E> {
     }
 
     /// `None` if more of the arguments must be downloaded first.
-    fn bind(
-        &mut self,
-        task: &Arc<Task>,
-        arguments: &[Value],
-        is_main: bool,
-    ) -> Result<Option<Arc<Stage<E::Plan>>>, E::Error> {
+    fn bind(&mut self, task: &Arc<Task>, arguments: &[Value], is_main: bool) -> Result<Option<StageOf<E>>, E::Error> {
         let Interpreter { program, stages, timeout, .. } = self.interpreter;
         let latest = stages.lock().latest_plan(task.site());
         let allows_symbols = self.engine.generalizes(latest.as_deref());
