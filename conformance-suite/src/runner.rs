@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use abreast_graph::{Constant, Engine, Graph, Interpreter, Program, Source, Tensor, Value, rewrite};
-use abreast_hal::{Caveat, Device, Support};
+use abreast_hal::{Caveat, Device, Support, decompose_for};
 
 use crate::check::{Outcome, Precision, Verdict};
 use crate::{DataSet, Tolerance, caveats, guarded, half};
@@ -56,6 +56,7 @@ impl OnDevice<'_> {
         if self.precision == Precision::Half {
             graph = rewrite::to_half_precision(&graph)?;
         }
+        let graph = decompose_for(std::slice::from_ref(self.device), graph, &rewrite::standard())?;
         if self.results == Results::HalfReference {
             return Ok(half::evaluate(&graph, inputs)?);
         }

@@ -289,13 +289,15 @@ impl Graph {
     /// does. Repeating such an update in place changes nothing, so a run may be tuned or retried.
     pub fn aliased_input(&self, output: usize) -> Option<usize> {
         let node = &self[self.producer(*self.outputs.get(output)?)?];
-        let (Op::ScatterElements(ScatterElements { combine, .. }) | Op::ScatterNd(ScatterNd { combine })) = node.op
-        else {
-            return None;
+        let replaces = match node.op {
+            Op::ScatterElements(ScatterElements { combine, .. }) | Op::ScatterNd(ScatterNd { combine }) => {
+                combine == Combine::Replace
+            }
+            _ => matches!(node.op, Op::CacheAppend(_)),
         };
         let data = node.inputs[0];
         let position = self.inputs.iter().position(|&input| input == data)?;
-        (combine == Combine::Replace && self.consumers(data).len() == 1).then_some(position)
+        (replaces && self.consumers(data).len() == 1).then_some(position)
     }
 
     /// Whether the user asked for `f16`, so that a device which has nothing else may take `f32` nodes too.

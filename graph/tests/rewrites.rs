@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use abreast_graph::ops::{Attention, Binary, Conv, LayerNorm, Reduction, Softmax, Unary, Window};
+use abreast_graph::ops::{Attention, Binary, Conv, Dequantize, LayerNorm, Reduction, Softmax, Unary, Window};
 use abreast_graph::rewrite::{self, Rewrite, Site};
 use abreast_graph::{
     Builder, DataType, Extent, Family, Graph, Op, Origin, Result, Source, Tensor, TensorType, ValueId,
@@ -216,20 +216,39 @@ fn twins_are_computed_once_but_stay_distinct_outputs() {
     assert_eq!(operators(&simplified(&graph)), ["Exp", "Elu"]);
 }
 
-#[test]
-fn a_product_of_dequantised_bytes_becomes_an_integer_product() {
-    let graph = built(|b| {
+/// A product of dequantised bytes, whose weights have scales of this shape.
+fn product_of_dequantised_bytes(scales: &[usize]) -> Graph {
+    built(|b| {
         let codes = Tensor::new([32, 8], (0..=255u8).map(|code| code.wrapping_mul(37) as i8).collect())?;
         let operands =
-            [(b.input(TensorType::new(DataType::U8, [2, 3, 32]))?, 2.0, vec![]), (b.constant(codes), -5.0, vec![8])];
-        let [x, w] = operands.map(|(codes, zero, scale_shape)| {
-            let widened = b.cast(codes, DataType::F32)?;
-            let factors = [b.with_scalar(Binary::Sub, widened, zero)?, weights(b, &scale_shape)];
-            b.add(Binary::Mul, &factors)
+            [(b.input(TensorType::new(DataType::U8, [2, 3, 32]))?, 2.0, &[][..]), (b.constant(codes), -5.0, scales)];
+        let [x, w] = operands.map(|(codes, zero, scales)| {
+            let operands = [codes, weights(b, scales), b.scalar(b.dtype(codes), zero)?];
+            b.add(Dequantize::default(), &operands)
         });
         Ok(vec![b.matmul(x?, w?, false, false)?])
-    });
-    assert_eq!(operators(&simplified(&graph)), ["MatMulInteger", "Cast", "Mul"]);
+    })
+}
+
+#[test]
+fn a_product_of_dequantised_bytes_multiplies_their_codes_unless_a_scale_varies_in_depth() {
+    assert_eq!(operators(&simplified(&product_of_dequantised_bytes(&[8]))), ["QuantizedMatMul"]);
+    assert_eq!(operators(&simplified(&product_of_dequantised_bytes(&[32, 1]))), ["Dequantize", "MatMul"]);
+}
+
+#[test]
+fn a_slice_of_a_concatenation_is_its_part_only_if_it_takes_all_of_that() {
+    for (start, length, expected) in
+        [(2, 3, &["Exp"][..]), (2, 2, &["Concat", "Slice", "Exp"]), (1, 3, &["Concat", "Slice", "Exp"])]
+    {
+        let graph = built(|b| {
+            let parts = [input(b, &[4, 2])?, input(b, &[4, 3])?];
+            let whole = b.concat(&parts, 1)?;
+            let slice = b.narrow(whole, 1, start, length)?;
+            Ok(vec![b.add(Unary::Exp, &[slice])?])
+        });
+        assert_eq!(operators(&simplified(&graph)), expected);
+    }
 }
 
 #[test]

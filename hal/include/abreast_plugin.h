@@ -166,8 +166,8 @@ typedef struct AbreastPluginTable {
 
     /* Says which nodes `compile` takes: an array with one object for each of the graph's nodes, in order, as in
      * [{}, {"declined": "no float64"}, {"caveats": ["loses_nan"]}]. A caveat is "loses_nan", "finite_only",
-     * "order_of_ties", "order_of_updates", "cast_out_of_range", "sums_in_half", "computes_in_half", or your own words.
-     * It is asked for every new input shape, so it must be quick. If it fails, the device is lost. */
+     * "order_of_ties", "order_of_updates", "cast_out_of_range", "rounding_of_ties", "sums_in_half", "computes_in_half",
+     * or your own words. It is asked for every new input shape, so it must be quick. If it fails, the device is lost. */
     AbreastPluginStatus (*survey)(void *device, const AbreastPluginSubgraph *, AbreastPluginSink json,
                                   AbreastPluginFailure *);
     /* Compiles a subgraph of nodes that it takes. Several queues may run the executable at once. */

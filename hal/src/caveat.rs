@@ -22,6 +22,8 @@ pub enum Caveat {
     OrderOfUpdates,
     /// A cast to an integer may give any value for NaN, or for a number that is out of range.
     CastOutOfRange,
+    /// `Quantize` may give either code for a number that lies halfway between two, to the precision of `f16`.
+    RoundingOfTies,
     /// Sums may be kept in `f16`. It excuses no element: the tolerance still holds.
     SumsInHalf,
     /// `f32` is computed in `f16`, as the graph allows. It excuses no element.
@@ -47,6 +49,7 @@ impl fmt::Display for Caveat {
             Self::OrderOfTies => "the order of equal elements, and of NaN, is the device's own",
             Self::OrderOfUpdates => "of two updates to one element, either may stay",
             Self::CastOutOfRange => "what NaN, or a value out of range, becomes is the device's own",
+            Self::RoundingOfTies => "a number halfway between two codes may be given either",
             Self::SumsInHalf => "sums may be kept in float16",
             Self::ComputesInHalf => "float32 is computed in f16, which ends at 65504",
             Self::Other(words) => words,

@@ -1,6 +1,9 @@
 //! Asking a device which nodes it takes.
 
-use abreast_graph::{Builder, Graph, NodeId};
+use std::sync::Arc;
+
+use abreast_graph::rewrite::{self, Rewrite};
+use abreast_graph::{Builder, Family, Graph, NodeId};
 
 use crate::{Caveat, Device, Error, Result};
 
@@ -60,8 +63,33 @@ impl Device {
         if in_parts.is_empty() {
             return Ok(None);
         }
-        let parts = graph.decompose(|node| in_parts.binary_search(&node).is_ok())?;
+        let mut parts = graph.decompose(|node| in_parts.binary_search(&node).is_ok())?;
+        // Layers that are alike have some parts in common, such as a causal mask.
+        if in_parts.iter().any(|&node| graph[node].op.is_high_level()) {
+            parts = rewrite::simplify(parts, &[])?;
+        }
         Ok(self.decomposed(&parts)?.or(Some(parts)))
+    }
+}
+
+/// The graph with its [high-level](abreast_graph::Op::is_high_level) nodes decomposed, except for those that one of
+/// `devices` takes whole. If any is decomposed, the result is simplified with `rewrites`.
+pub fn decompose_for(
+    devices: &[Device],
+    mut graph: Graph,
+    rewrites: &[Arc<dyn Rewrite>],
+) -> abreast_graph::Result<Graph> {
+    let mut has_changed = false;
+    loop {
+        let is_taken = |node| devices.iter().any(|device| device.accelerator().supports(&graph, node) == Support::Yes);
+        let is_unwanted = |node: &NodeId| graph[*node].op.is_high_level() && !is_taken(*node);
+        // Either form is right for every shape, so what the devices ask of the extents must not narrow the family.
+        let (unwanted, _) = Family::default().trace(|| Vec::from_iter((0..graph.nodes().len()).filter(is_unwanted)));
+        if unwanted.is_empty() {
+            return if has_changed { rewrite::simplify(graph, rewrites) } else { Ok(graph) };
+        }
+        graph = graph.decompose(|node| unwanted.binary_search(&node).is_ok())?;
+        has_changed = true;
     }
 }
 

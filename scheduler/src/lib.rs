@@ -5,7 +5,7 @@
 //! - The scheduler names no back end. It learns what a device takes by asking it about each node,
 //!   and what that costs by running it.
 //! - For each set of input shapes, the steps are a straight line from value to value: pin, simplify,
-//!   lower the precision, place, partition, compile.
+//!   lower the precision, decompose what no device takes whole, place, partition, compile.
 //! - A prediction only nominates. A split is kept only if, timed whole, it beats every single device.
 //! - There is one executor. A value stays on the device that computed it until something needs it elsewhere, and then
 //!   takes the cheapest route there. Each run records what it handed over, so its report can say how and why.

@@ -11,14 +11,16 @@ const OVERHEAD: f64 = 10_000.0;
 /// The multiplications and additions of a product, a convolution or attention, as its definition has them.
 pub(crate) fn in_products(graph: &Graph, node: &Node) -> f64 {
     let (result, operand) = (graph.ty(node.output), |position: usize| graph.ty(node.inputs[position]));
-    let for_each_filter = || operand(1).elements() / operand(1).shape[0].max(1);
+    let for_each_filter = |weights| operand(weights).elements() / operand(weights).shape[0].max(1);
     let from_end = |axes: usize| operand(0).shape.iter().rev().nth(axes).copied().unwrap_or(1);
     let (sums, terms) = match &node.op {
         Op::MatMul(product) => (result.elements(), from_end(product.transpose_a.into())),
-        Op::MatMulInteger(_) => (result.elements(), from_end(0)),
-        Op::Conv(_) => (result.elements(), for_each_filter()),
-        Op::ConvTranspose(_) => (operand(0).elements(), for_each_filter()),
-        Op::Attention(_) => (operand(0).elements(), 2 * operand(1).shape[1]),
+        Op::MatMulInteger(_) | Op::QuantizedMatMul(_) | Op::DequantizeMatMul(_) => (result.elements(), from_end(0)),
+        Op::Conv(_) | Op::ConvInteger(_) => (result.elements(), for_each_filter(1)),
+        Op::QuantizedConv(_) => (result.elements(), for_each_filter(3)),
+        Op::ConvTranspose(_) => (operand(0).elements(), for_each_filter(1)),
+        Op::Recurrent(_) => (operand(0).elements(), operand(1).shape[1]),
+        Op::Attention(_) | Op::MaskedAttention(_) => (operand(0).elements(), 2 * operand(1).shape[1]),
         _ => (0, 0),
     };
     2.0 * sums as f64 * terms as f64

@@ -6,6 +6,7 @@
 //! - `ABREAST_REQUIRE_DRIVERS`: drivers whose absence is a failure.
 //! - `ABREAST_REWRITE_DOCS`: bring the lists in `tests/passing` up to date, for the cases that run.
 
+mod composites;
 mod families;
 mod models;
 mod one_card;
@@ -140,6 +141,6 @@ fn main() {
     all.extend(one_card::trials(&bench));
     let cpu: Arc<dyn Backend> = Arc::new(CpuBackend::default());
     all.extend(pairs::trials(&[&[cpu], &others[..]].concat(), &settings));
-    all.push(operator_page::trial(&bench));
+    all.extend([composites::trial(&bench), operator_page::trial(&bench)]);
     libtest_mimic::run(&Arguments::from_args(), all).exit();
 }

@@ -31,7 +31,8 @@ fn it_passes_the_suite() {
         let own: Vec<&Value> = cases.iter().filter(|case| is_own(case["name"].as_str().unwrap())).collect();
         assert!(!own.is_empty() && own.iter().all(|case| case["result"] == "passed"), "{own:?}");
     }
-    assert_eq!(tally["operators"], 5);
+    // DFT and DequantizeMatMul run too, since their parts are among those five.
+    assert_eq!(tally["operators"], 7);
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! Graphs as they cross to a plugin.
 
 use abreast::graph::onnx::{Incoming, Outgoing};
-use abreast::graph::{Error, Graph};
+use abreast::graph::{Error, Graph, Op};
 use abreast_conformance::GraphCase;
 
 use crate::support::Folder;
@@ -24,7 +24,8 @@ fn written() -> Vec<(String, Graph, Outgoing)> {
 fn heavy_operators_arrive_as_they_left() {
     let heavy = |graph: &Graph| {
         let names = ["Attention", "Conv", "Gelu", "MatMul", "Normalization", "Resample", "Silu", "Softmax"];
-        let nodes = graph.nodes().iter().filter(|node| names.iter().any(|name| node.op.name().contains(name)));
+        let is_heavy = |op: &Op| op.is_high_level() || names.iter().any(|name| op.name().contains(name));
+        let nodes = graph.nodes().iter().filter(|node| is_heavy(&node.op));
         Vec::from_iter(nodes.map(|node| (node.op.clone(), graph.ty(node.output).clone())))
     };
     let mut compared = 0;

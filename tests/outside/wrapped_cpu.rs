@@ -125,10 +125,10 @@ fn it_passes_what_it_passes_when_built_in() {
         "executes_on_host_tensors_in_place",
     ];
     assert_eq!(names, not_in_the_plugin_abi, "{lost:#?}");
-    // The export's own test lists what ONNX can't say. Ordinary float32 nodes are not among that.
+    // The export's own test lists what ONNX can't say. Of float32 nodes, only these are among that: the second gives int4.
     let is_ordinary = |name: &str| name.ends_with("/float32") && !name.contains("Cast/") && !name.contains("/product");
     let ordinary: Vec<&str> = lost.iter().map(|(name, _)| name.as_str()).filter(|name| is_ordinary(name)).collect();
-    assert_eq!(ordinary, ["op/SumPool/ceil/float32"]);
+    assert_eq!(ordinary, ["op/SumPool/ceil/float32", "op/Quantize/by_block/float32"]);
 }
 
 #[test]

@@ -1,11 +1,11 @@
 //! Placement by priority and by pins, on stand-in devices that decline some operators.
 
-use abreast::graph::ops::{Binary, Unary};
+use abreast::graph::ops::{Attention, Binary, MaskedAttention, Unary};
 use abreast::hal::Split;
 use abreast::{Config, DataType, Machine, Model, Report, Result, Selector, Session, Tensor};
 
 use crate::stand_in::{StandIn, config};
-use crate::support::{layout, model};
+use crate::support::{Example, layout, model};
 
 fn picky(declines: &'static [&'static str]) -> StandIn {
     StandIn { declines, uuid: Some(1), ..StandIn::named("picky") }
@@ -54,6 +54,26 @@ fn the_next_named_device_comes_before_the_cpu() {
 fn a_composite_runs_as_its_parts() {
     let plan = run(&config("picky", &[&picky(&["Silu"])])).unwrap();
     assert!(plan.partitions.len() == 1 && plan.nodes[5].reason.ends_with("as its parts"), "{plan:?}");
+}
+
+#[test]
+fn a_high_level_node_stays_whole_only_for_a_device_that_takes_it_so() {
+    // Two causal layers, at a position that is computed.
+    let example = Example::new(&[1, 3, 2, 4], |b, x| {
+        let op = MaskedAttention { after: Some(0), ..Attention { scale: 0.5, zero_nan_rows: true }.into() };
+        let flat = b.reshape(x, &[24])?;
+        let first = b.narrow(flat, 0, 0, 1)?;
+        let offset = b.cast(first, DataType::I64)?;
+        (0..2).try_fold(x, |x, _| b.add(op, &[x, x, x, offset]))
+    });
+    let layout_with = |declines| {
+        let session = Session::with_config(&example.model, &config("picky", &[&picky(declines)])).unwrap();
+        layout(&example.run(&session).unwrap().plan())
+    };
+    assert_eq!(layout_with(&[]), "picky:0 Reshape Slice Cast MaskedAttention MaskedAttention");
+    // The layers share one mask, and a device that can't compute that keeps the attention itself.
+    let in_parts = layout_with(&["MaskedAttention", "Where"]);
+    assert!(in_parts.ends_with("| cpu:0 Where | picky:0 Attention Attention"), "{in_parts}");
 }
 
 #[test]

@@ -68,8 +68,8 @@ impl Accelerator for CpuDevice {
         true
     }
 
-    fn supports(&self, _: &Graph, _: NodeId) -> Support {
-        Support::Yes
+    fn supports(&self, graph: &Graph, node: NodeId) -> Support {
+        if graph[node].op.is_high_level() { Support::AsParts } else { Support::Yes }
     }
 
     fn compile(&self, graph: &Graph) -> Result<Box<dyn RawExecutable>> {

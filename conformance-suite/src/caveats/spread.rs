@@ -1,6 +1,9 @@
 //! The elements of a node's result that depend on marked elements of its operands.
 
-use abreast_graph::ops::{ArgReduce, Attention, Expand, LayerNorm, MatMul, Pool, PoolKind, Reduce, Reduction, TopK};
+use abreast_graph::ops::{
+    ArgReduce, Attention, Dequantize, Expand, LayerNorm, MatMul, Pool, PoolKind, Quantize, Reduce, Reduction, Scheme,
+    TopK,
+};
 use abreast_graph::{Op, Result, Tensor};
 
 use super::{Marked, has_marks, marks, union};
@@ -14,9 +17,17 @@ pub(super) fn through(op: &Op, operands: &[Marked], shape: &[usize]) -> Result<T
     }
     // An operator that reads the same elements, and gives NaN if and only if one of them is NaN.
     let carrier: Op = match op {
-        Op::Unary(_) | Op::Binary(_) | Op::Where(_) | Op::Cast(_) | Op::Random(_) => {
+        Op::Unary(_)
+        | Op::Binary(_)
+        | Op::Where(_)
+        | Op::Cast(_)
+        | Op::Random(_)
+        | Op::Quantize(Quantize { blocks: None, .. })
+        | Op::Dequantize(Dequantize { scheme: Scheme { blocks: None, packing: None } }) => {
             return given.into_iter().try_fold(everywhere(false)?, union);
         }
+        // Any other, if a device takes it whole, is in doubt as a whole.
+        _ if op.is_high_level() => return everywhere(true),
         Op::GatherElements(_) => {
             return union(op.evaluate(&[given[0].clone(), operands[1].value.clone()])?, given[1].clone());
         }

@@ -1,7 +1,7 @@
 //! The elements of a node's result that a caveat is about.
 
-use abreast_graph::ops::{ArgReduce, Combine, ScatterElements, ScatterNd, TopK};
-use abreast_graph::{DataType, Op, Result, Tensor, TensorType};
+use abreast_graph::ops::{ArgReduce, Binary, Combine, Quantize, ScatterElements, ScatterNd, TopK};
+use abreast_graph::{DataType, Op, Result, Tensor, TensorType, f16};
 use abreast_hal::Caveat;
 
 use super::{Marked, marks, spread, union};
@@ -27,6 +27,12 @@ pub(super) fn of(caveat: &Caveat, op: &Op, operands: &[Tensor], result: &Tensor)
         (Caveat::CastOutOfRange, Op::Cast(cast)) if cast.to.is_integer() && operands[0].dtype().is_float() => {
             let fits = |(x, cast): (f64, i128)| x.is_finite() && x as i128 == cast;
             operands[0].to_wide()?.into_iter().zip(result.to_wide()?).map(|pair| !fits(pair)).collect()
+        }
+        (Caveat::RoundingOfTies, Op::Quantize(Quantize { blocks: None, .. })) => {
+            let quotients = Op::from(Binary::Div).evaluate(&operands[..2])?.to_wide::<f64>()?;
+            let is_tie =
+                |quotient: f64| (quotient.abs().fract() - 0.5).abs() <= quotient.abs() * f64::from(f16::EPSILON);
+            quotients.into_iter().map(is_tie).collect()
         }
         _ => return Ok(None),
     };

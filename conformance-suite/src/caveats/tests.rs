@@ -1,6 +1,6 @@
 use abreast_graph::Builder;
 use abreast_graph::ops::{
-    ArgReduce, Cast, Combine, Reduce, Reduction, ScatterElements, Softmax, TopK, Transpose, Unary,
+    ArgReduce, Cast, Combine, Quantize, Reduce, Reduction, ScatterElements, Softmax, TopK, Transpose, Unary,
 };
 
 use super::*;
@@ -65,6 +65,12 @@ fn only_casts_from_out_of_range_are_excused() {
     let x = [Tensor::vector(vec![127.9, 128.0, NAN, -128.5, f32::NEG_INFINITY])];
     let cast = Cast { to: DataType::I8, saturate: false };
     assert_eq!(excused(Caveat::CastOutOfRange, &[cast.into()], &x), [1, 2, 4]);
+}
+
+#[test]
+fn only_codes_of_numbers_that_lie_halfway_are_excused() {
+    let inputs = [Tensor::vector(vec![0.25f32, 0.26, -1.25, 1.0, 50.26]), Tensor::scalar(0.5f32)];
+    assert_eq!(excused(Caveat::RoundingOfTies, &[Quantize::new(DataType::I8).into()], &inputs), [0, 2, 4]);
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use abreast_graph::Op;
-use abreast_graph::ops::{Combine, Distribution, PadMode, PoolKind, Unary, Window};
+use abreast_graph::ops::{Cell, Combine, Distribution, PadMode, PoolKind, Unary, Window};
 
 #[derive(Clone, Copy)]
 pub struct Mistake {
@@ -33,6 +33,8 @@ fn window_of(op: &mut Op) -> &mut Window {
         Op::Conv(conv) => &mut conv.window,
         Op::ConvTranspose(conv) => &mut conv.window,
         Op::Pool(pool) => &mut pool.window,
+        Op::ConvInteger(op) => &mut op.conv.window,
+        Op::QuantizedConv(op) => &mut op.conv.window,
         other => panic!("{other:?} has no window"),
     }
 }
@@ -97,7 +99,7 @@ pub fn mistakes(op: &Op) -> Vec<Mistake> {
         }
         Op::MatMul(_) => each!(Op::MatMul(op) => op.transpose_a = false, op.transpose_b = false),
         // The weights' shape says how many groups there are.
-        Op::Conv(_) => of_windows(),
+        Op::Conv(_) | Op::ConvInteger(_) | Op::QuantizedConv(_) => of_windows(),
         Op::ConvTranspose(_) => {
             [of_windows(), each!(Op::ConvTranspose(op) => op.groups = 1, op.output_padding.fill(0))].concat()
         }
@@ -121,6 +123,43 @@ pub fn mistakes(op: &Op) -> Vec<Mistake> {
         Op::Attention(_) => {
             each!(Op::Attention(op) => op.scale = 0.125, op.zero_nan_rows = false, op.zero_nan_rows = true)
         }
+        // The attributes that say which operands there are can't be mistaken without an error.
+        Op::MaskedAttention(_) => each!(Op::MaskedAttention(op) =>
+            op.attention.scale = 0.125,
+            op.attention.zero_nan_rows = false,
+            op.attention.zero_nan_rows = true,
+            op.soft_cap = None,
+            op.before = None,
+            op.before = op.before.map(|keys| keys - 1),
+            op.after = op.after.map(|_| 0),
+            op.after = op.after.map(|_| i64::MAX),
+        ),
+        Op::RotaryEmbedding(_) => each!(Op::RotaryEmbedding(op) => op.interleaved = false, op.interleaved = true),
+        // Without `wraps`, a position past the end is an error.
+        Op::CacheAppend(_) => each!(Op::CacheAppend(op) => op.axis = 1),
+        Op::Quantize(_) => each!(Op::Quantize(op) =>
+            op.saturate = false,
+            op.saturate = true,
+            op.blocks.iter_mut().for_each(|blocks| blocks.size += 1),
+        ),
+        Op::Dequantize(_) => {
+            each!(Op::Dequantize(op) => op.scheme.blocks.iter_mut().for_each(|blocks| blocks.size += 1))
+        }
+        Op::DequantizeMatMul(_) => each!(Op::DequantizeMatMul(op) =>
+            op.scheme.blocks.iter_mut().for_each(|blocks| blocks.size = 32),
+            op.scheme.packing.iter_mut().for_each(|packing| packing.bits = 4),
+        ),
+        Op::QuantizedMatMul(_) => Vec::new(),
+        Op::GroupNorm(_) => each!(Op::GroupNorm(op) => op.groups = 1, op.epsilon = 1e-5),
+        Op::Recurrent(_) => each!(Op::Recurrent(op) =>
+            op.activations = op.cell.default_activations().into(),
+            op.clip = None,
+            op.reverse = false,
+            if let Cell::Gru { linear_before_reset } = &mut op.cell { *linear_before_reset = false },
+            if let Cell::Gru { linear_before_reset } = &mut op.cell { *linear_before_reset = true },
+            if let Cell::Lstm { input_forget, .. } = &mut op.cell { *input_forget = false },
+        ),
+        Op::Dft(_) => each!(Op::Dft(op) => op.length += 1, op.inverse = false, op.one_sided = false),
         Op::Random(_) => each!(Op::Random(op) => op.distribution = Distribution::Uniform),
         other => panic!("list the attributes of {} here", other.name()),
     }

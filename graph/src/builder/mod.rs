@@ -133,7 +133,7 @@ impl Builder {
         let constants: Option<Vec<Constant>> =
             operands.iter().map(|&operand| self.as_constant(operand).cloned()).collect();
         match constants.filter(|_| symbolic.is_none()).map(|constants| (constants, ty.fix())) {
-            Some((constants, ty)) if is_worth_folding(&constants, &ty) => {
+            Some((constants, ty)) if is_worth_folding(&op, &constants, &ty) => {
                 Ok(self.constant(Constant::derive(op, constants, ty)?))
             }
             _ => Ok(self.push(op, symbolic, operands, ty)),
@@ -274,7 +274,11 @@ fn split(mut op: SymbolicOp) -> (Op, Option<Box<SymbolicOp>>) {
     (op.at(&Instance::example()), is_symbolic.then(|| Box::new(op)))
 }
 
-fn is_worth_folding(operands: &[Constant], result: &TensorType) -> bool {
+fn is_worth_folding(op: &Op, operands: &[Constant], result: &TensorType) -> bool {
+    // Weights stay weights, however tightly they were packed. Their recipe still names the codes.
+    if let Op::Dequantize(_) = op {
+        return true;
+    }
     let sizes = || operands.iter().map(|operand| operand.ty().bytes());
     let limit = sizes().fold(0, usize::saturating_add).saturating_mul(FOLD_GROWTH);
     result.bytes() <= limit.max(FOLD_BYTES) || sizes().any(|size| size == 0)

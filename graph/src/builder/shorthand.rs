@@ -100,6 +100,11 @@ impl Builder {
         if dtype.is_float() && dtype.size() < 4 { self.cast(x, DataType::F32) } else { Ok(x) }
     }
 
+    /// Like [`widen`](Self::widen), for the products of a graph, which stay in `f16` if the user asked for that.
+    pub(crate) fn widen_unless_half_is_allowed(&mut self, x: ValueId) -> Result<ValueId> {
+        if self.allows_half && self.dtype(x) == DataType::F16 { Ok(x) } else { self.widen(x) }
+    }
+
     /// `x` converted to the element type of `like`.
     pub fn cast_like(&mut self, x: ValueId, like: ValueId) -> Result<ValueId> {
         self.cast(x, self.dtype(like))

@@ -1,6 +1,7 @@
 //! Activations that have attributes, or are made of others.
 
 use super::prelude::*;
+use crate::ops::Activation;
 
 pub(super) fn clip(b: &mut Builder, node: &Call) -> Result<ValueId> {
     let x = node.input(0)?;
@@ -69,9 +70,7 @@ pub(super) fn prelu(b: &mut Builder, node: &Call) -> Result<ValueId> {
 }
 
 pub(super) fn thresholded_relu(b: &mut Builder, node: &Call) -> Result<ValueId> {
-    let x = node.input(0)?;
-    let above = b.with_scalar(Binary::Greater, x, node.float_or("alpha", 1.0)?.into())?;
-    b.keep_where(above, x, 0.0)
+    Activation::ThresholdedRelu { alpha: node.float_or("alpha", 1.0)? }.apply(b, node.input(0)?)
 }
 
 pub(super) fn shrink(b: &mut Builder, node: &Call) -> Result<ValueId> {
@@ -86,13 +85,7 @@ pub(super) fn shrink(b: &mut Builder, node: &Call) -> Result<ValueId> {
 }
 
 pub(super) fn softsign(b: &mut Builder, node: &Call) -> Result<ValueId> {
-    softsign_of(b, node.input(0)?)
-}
-
-pub(super) fn softsign_of(b: &mut Builder, x: ValueId) -> Result<ValueId> {
-    let magnitude = b.add(Unary::Abs, &[x])?;
-    let divisor = b.with_scalar(Binary::Add, magnitude, 1.0)?;
-    b.add(Binary::Div, &[x, divisor])
+    Activation::Softsign.apply(b, node.input(0)?)
 }
 
 pub(super) fn mish(b: &mut Builder, node: &Call) -> Result<ValueId> {

@@ -1,8 +1,9 @@
 //! Operators that select or place elements by index.
 
+use super::attention::for_each_item;
 use super::prelude::*;
 use super::slice::strided;
-use crate::ops::{Combine, Gather, GatherElements, GatherNd, ScatterElements, ScatterNd};
+use crate::ops::{CacheAppend, Combine, Gather, GatherElements, GatherNd, ScatterElements, ScatterNd};
 
 pub(super) fn gather(b: &mut Builder, node: &Call) -> Result<ValueId> {
     let [data, indices] = node.inputs()?;
@@ -97,13 +98,7 @@ pub(super) fn reverse_sequence(b: &mut Builder, node: &Call) -> Result<ValueId> 
 }
 
 /// Reverses, for each item of the batch, its first `lengths[item]` steps.
-pub(super) fn reverse_each(
-    b: &mut Builder,
-    x: ValueId,
-    lengths: ValueId,
-    time_axis: usize,
-    batch_axis: usize,
-) -> Result<ValueId> {
+fn reverse_each(b: &mut Builder, x: ValueId, lengths: ValueId, time_axis: usize, batch_axis: usize) -> Result<ValueId> {
     let shape = b.dims(x);
     let lengths = b.cast(lengths, DataType::I64)?;
     let (lengths, time) =
@@ -117,22 +112,12 @@ pub(super) fn reverse_each(
 
 pub(super) fn tensor_scatter(b: &mut Builder, node: &Call) -> Result<ValueId> {
     let [cache, update] = node.inputs()?;
-    let shape = b.dims(update);
-    ensure!(
-        shape.len() == b.rank(cache),
-        "update {} doesn't suit cache {}",
-        b.symbolic_ty(update),
-        b.symbolic_ty(cache)
-    );
-    let axis = node.axis(-2, shape.len())?;
-    let steps = b.iota(shape[axis], axis, shape.len())?;
-    let starts = node.optional(2).map(|starts| b.along(starts, 0, shape.len())).transpose()?;
-    let mut targets = b.with_optional(Binary::Add, steps, starts)?;
-    match node.text_or("mode", "linear")? {
-        "linear" => {}
-        "circular" => targets = b.with_number(Binary::Mod, targets, b.dim(cache, axis))?,
+    let wraps = match node.text_or("mode", "linear")? {
+        "linear" => false,
+        "circular" => true,
         other => return Err(unsupported!("mode {other:?}")),
-    }
-    let targets = b.expand_to(targets, &shape)?;
-    scatter(b, ScatterElements { axis, combine: Combine::Replace }.into(), [cache, targets, update])
+    };
+    let starts = node.optional(2).map_or_else(|| b.scalar(DataType::I64, 0.0), Ok)?;
+    let operands = [cache, update, for_each_item(b, starts)?];
+    b.add(CacheAppend { axis: node.axis(-2, b.rank(cache))?, wraps }, &operands)
 }

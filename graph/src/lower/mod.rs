@@ -35,7 +35,7 @@ pub(crate) use self::call::{Call, HostCall, Known, axis_in, check_understood};
 use crate::builder::Builder;
 use crate::error::Result;
 use crate::graph::ValueId;
-use crate::onnx::composite;
+use crate::onnx::{calls, composite};
 use crate::ops::{Binary, Distribution, Reduction, Unary};
 use crate::program::Value;
 
@@ -73,7 +73,7 @@ pub(crate) fn semantics(domain: &str, op_type: &str) -> Option<Semantics> {
     match domain {
         "" => standard(op_type),
         "com.microsoft" => microsoft::semantics(op_type),
-        composite::DOMAIN => composite::semantics(op_type),
+        composite::DOMAIN => calls::semantics(op_type),
         _ => None,
     }
 }

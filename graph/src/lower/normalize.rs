@@ -3,7 +3,7 @@
 use super::prelude::*;
 use super::reduce;
 use super::shape::as_matrix;
-use crate::ops::{ArgReduce, LayerNorm, Pool, PoolKind, Softmax, Window};
+use crate::ops::{ArgReduce, GroupNorm, LayerNorm, Pool, PoolKind, Softmax, Window};
 use crate::tensor::broadcasts_to;
 
 /// Applies `function` along the node's axis. Before opset 13 all the axes from there on count as one.
@@ -165,26 +165,26 @@ pub(super) fn batch(b: &mut Builder, node: &Call) -> Result<Vec<ValueId>> {
 }
 
 pub(super) fn instance(b: &mut Builder, node: &Call) -> Result<ValueId> {
-    let [x, scale, bias] = node.inputs()?;
-    let normal = b.add(LayerNorm { axis: 2, epsilon: epsilon(node)?, rms: false }, &[x])?;
-    per_channel(b, normal, scale, bias)
+    let channels = b.elements(node.input(1)?).fix();
+    in_groups(b, node, channels.max(1), false)
 }
 
 pub(super) fn group(b: &mut Builder, node: &Call) -> Result<ValueId> {
-    let [x, scale, bias] = node.inputs()?;
-    let (shape, groups) = (b.dims(x), node.size("num_groups", None)?);
-    ensure!(
-        shape.len() >= 2 && groups > 0 && shape[1].is_multiple_of(groups),
-        "{shape:?} doesn't divide into {groups} groups"
-    );
-    let grouped = b.reshape_to(x, &[shape[0], groups.into(), shape[1..].iter().product::<Extent>() / groups])?;
-    let mut normal = b.add(LayerNorm { axis: 2, epsilon: epsilon(node)?, rms: false }, &[grouped])?;
     // Opset 18 has a scale and a bias for each group; 21, for each channel.
-    if node.opset() >= 21 {
-        normal = b.reshape_to(normal, &shape)?;
-    }
-    let result = per_channel(b, normal, scale, bias)?;
-    b.reshape_to(result, &shape)
+    in_groups(b, node, node.size("num_groups", None)?, node.opset() < 21)
+}
+
+fn in_groups(b: &mut Builder, node: &Call, groups: usize, has_parameters_by_group: bool) -> Result<ValueId> {
+    let [x, scale, bias] = node.inputs()?;
+    ensure!(b.rank(x) >= 2, "{} has no channels", b.symbolic_ty(x));
+    let repeats = if has_parameters_by_group { b.dim(x, 1) / groups.max(1) } else { Extent::ONE };
+    let [scale, bias] = [scale, bias].map(|parameter| {
+        let parameter = b.cast_like(parameter, x)?;
+        let column = b.along(parameter, 0, 2)?;
+        let repeated = b.expand_to(column, &[b.elements(parameter), repeats])?;
+        b.along(repeated, 0, 1)
+    });
+    b.add(GroupNorm { groups, epsilon: epsilon(node)? }, &[x, scale?, bias?])
 }
 
 pub(super) fn mean_variance(b: &mut Builder, node: &Call) -> Result<ValueId> {

@@ -1,76 +1,43 @@
 //! Quantised models: QuantizeLinear and DequantizeLinear, and the integer products.
 
-use super::elementwise::convert;
 use super::linear::as_matrices;
 use super::prelude::*;
-use super::window::convolve;
-use crate::ops::MatMulInteger;
+use super::window::convolution;
+use crate::ops::{Blocks, ConvInteger, Dequantize, MatMulInteger, Quantize, QuantizedConv, QuantizedMatMul, Scheme};
 
-/// A scale or zero point that is one for the tensor, for each slice along `axis`, or for each block, ready to broadcast.
-fn spread(b: &mut Builder, node: &Call, parameter: ValueId, x: ValueId) -> Result<ValueId> {
-    let (axis, block) = (node.int_or("axis", 1)?, node.size("block_size", Some(0))?);
-    if b.elements(parameter) == 1 {
-        return b.reshape(parameter, &[]);
+/// The node's blocks, and its operands: `x`, and then its scale and zero point, shaped as a [`Scheme`] has them.
+fn with_parameters(b: &mut Builder, node: &Call, x: ValueId, scale: ValueId) -> Result<(Option<Blocks>, Vec<ValueId>)> {
+    let (axis, size) = (node.int_or("axis", 1)?, node.size("block_size", Some(0))?);
+    let (mut blocks, mut operands) = (None, vec![x]);
+    for parameter in [scale].into_iter().chain(node.optional(2)) {
+        operands.push(if b.elements(parameter) == 1 {
+            b.reshape(parameter, &[])?
+        } else if size == 0 {
+            b.along(parameter, axis_in(axis, b.rank(x))?, b.rank(x))?
+        } else {
+            blocks = Some(Blocks { axis: axis_in(axis, b.rank(x))?, size });
+            parameter
+        });
     }
-    let axis = axis_in(axis, b.rank(x))?;
-    if block == 0 {
-        return b.along(parameter, axis, b.rank(x));
-    }
-    ensure!(
-        b.rank(parameter) == b.rank(x),
-        "{} doesn't have a value for each block of {}",
-        b.symbolic_ty(parameter),
-        b.symbolic_ty(x)
-    );
-    repeat_each(b, parameter, axis, block, b.symbolic_ty(x).shape[axis])
-}
-
-/// `x` with each element along `axis` repeated `times` times, cut to `extent`.
-fn repeat_each(b: &mut Builder, x: ValueId, axis: usize, times: usize, extent: Extent) -> Result<ValueId> {
-    let single = b.unsqueeze(x, axis + 1)?;
-    let mut shape = b.dims(single);
-    shape[axis + 1] = times.into();
-    let repeated = b.expand_to(single, &shape)?;
-    shape[axis] *= times;
-    shape.remove(axis + 1);
-    let flat = b.reshape_to(repeated, &shape)?;
-    b.narrow(flat, axis, 0, extent)
-}
-
-/// `x - zero`, in a type that holds it.
-fn centered(b: &mut Builder, x: ValueId, zero: Option<ValueId>, dtype: DataType) -> Result<ValueId> {
-    let (x, zero) = (b.cast(x, dtype)?, zero.map(|zero| b.cast(zero, dtype)).transpose()?);
-    b.with_optional(Binary::Sub, x, zero)
-}
-
-/// `x`, already divided by its scale, as the quantised type `to`.
-fn rounded(b: &mut Builder, x: ValueId, zero: Option<ValueId>, to: DataType, saturate: bool) -> Result<ValueId> {
-    let x = b.cast(x, DataType::F32)?;
-    let x = if to.is_integer() { b.add(Unary::Round, &[x])? } else { x };
-    let zero = zero.map(|zero| b.cast(zero, DataType::F32)).transpose()?;
-    let shifted = b.with_optional(Binary::Add, x, zero)?;
-    if to.is_integer() { b.cast(shifted, to) } else { convert(b, shifted, to, saturate) }
+    Ok((blocks, operands))
 }
 
 pub(super) fn quantize_linear(b: &mut Builder, node: &Call) -> Result<ValueId> {
     let [x, scale] = node.inputs()?;
     let to = node.optional(2).map(|zero| b.dtype(zero)).or(node.dtype("output_dtype")?).unwrap_or(DataType::U8);
-    let zero = node.optional(2).map(|zero| spread(b, node, zero, x)).transpose()?;
     let precision =
         node.dtype("precision")?.unwrap_or(if b.dtype(scale).is_float() { b.dtype(scale) } else { DataType::F32 });
-    let scale = spread(b, node, scale, x)?;
-    let operands = [b.cast(x, precision)?, b.cast(scale, precision)?];
-    let quotient = b.add(Binary::Div, &operands)?;
-    rounded(b, quotient, zero, to, node.flag("saturate", true)?)
+    let (x, scale) = (b.cast(x, precision)?, b.cast(scale, precision)?);
+    let (blocks, operands) = with_parameters(b, node, x, scale)?;
+    b.add(Quantize { to, blocks, saturate: node.flag("saturate", true)? }, &operands)
 }
 
 pub(super) fn dequantize_linear(b: &mut Builder, node: &Call) -> Result<ValueId> {
     let [x, scale] = node.inputs()?;
     let to = node.dtype("output_dtype")?.unwrap_or(b.dtype(scale));
-    let zero = node.optional(2).map(|zero| spread(b, node, zero, x)).transpose()?;
-    let scale = spread(b, node, scale, x)?;
-    let operands = [centered(b, x, zero, DataType::F32)?, b.cast(scale, DataType::F32)?];
-    let result = b.add(Binary::Mul, &operands)?;
+    let scale = if to == b.dtype(scale) { scale } else { b.cast(scale, DataType::F32)? };
+    let (blocks, operands) = with_parameters(b, node, x, scale)?;
+    let result = b.add(Dequantize { scheme: Scheme { blocks, packing: None } }, &operands)?;
     b.cast(result, to)
 }
 
@@ -86,11 +53,9 @@ pub(super) fn dynamic_quantize(b: &mut Builder, node: &Call) -> Result<Vec<Value
     let range = b.add(Binary::Sub, &[greatest, least])?;
     let (has_range, step) = (b.with_scalar(Binary::Greater, range, 0.0)?, b.with_scalar(Binary::Div, range, 255.0)?);
     let scale = b.keep_where(has_range, step, 1.0)?;
-    let offset = b.add(Binary::Div, &[least, scale])?;
-    let offset = b.add(Unary::Neg, &[offset])?;
-    let zero = rounded(b, offset, None, DataType::U8, true)?;
-    let quotient = b.add(Binary::Div, &[x, scale])?;
-    Ok(vec![rounded(b, quotient, Some(zero), DataType::U8, true)?, scale, zero])
+    let (below_zero, to_bytes) = (b.add(Unary::Neg, &[least])?, Quantize::new(DataType::U8));
+    let zero = b.add(to_bytes, &[below_zero, scale])?;
+    Ok(vec![b.add(to_bytes, &[x, scale, zero])?, scale, zero])
 }
 
 /// A parameter of a product's operand, of which a vector has an entry for each row on the left, or column on the right.
@@ -99,65 +64,65 @@ fn per_line(b: &mut Builder, parameter: ValueId, is_left: bool, rank: usize) -> 
     b.with_rank(column, rank)
 }
 
-pub(super) fn integer_product(b: &mut Builder, [x, y]: [ValueId; 2], zeros: [Option<ValueId>; 2]) -> Result<ValueId> {
-    let mut zero = |given: Option<ValueId>, operand, is_left| {
-        let zero = given.map_or_else(|| b.scalar(b.dtype(operand), 0.0), Ok)?;
-        per_line(b, zero, is_left, b.rank(operand))
-    };
-    let operands = [x, y, zero(zeros[0], x, true)?, zero(zeros[1], y, false)?];
-    b.add(MatMulInteger, &operands)
+/// The zero point of a product's operand, which is zero if there is none.
+fn zero_point(b: &mut Builder, given: Option<ValueId>, operand: ValueId, is_left: bool) -> Result<ValueId> {
+    let zero = given.map_or_else(|| b.scalar(b.dtype(operand), 0.0), Ok)?;
+    per_line(b, zero, is_left, b.rank(operand))
 }
 
 pub(super) fn matmul_integer(b: &mut Builder, node: &Call) -> Result<ValueId> {
     let [x, y] = node.inputs()?;
-    as_matrices(b, x, y, |b, x, y| integer_product(b, [x, y], [node.optional(2), node.optional(3)]))
+    as_matrices(b, x, y, |b, x, y| {
+        let operands = [x, y, zero_point(b, node.optional(2), x, true)?, zero_point(b, node.optional(3), y, false)?];
+        b.add(MatMulInteger, &operands)
+    })
 }
 
-/// `total * x_scale * y_scale / scale`, quantised.
-fn requantize(b: &mut Builder, total: ValueId, scales: [ValueId; 3], zero: ValueId) -> Result<ValueId> {
-    let [x_scale, y_scale, scale] = scales.map(|scale| b.cast(scale, DataType::F32));
-    let both = b.add(Binary::Mul, &[x_scale?, y_scale?])?;
-    let operands = [b.cast(total, DataType::F32)?, b.add(Binary::Div, &[both, scale?])?];
-    let scaled = b.add(Binary::Mul, &operands)?;
-    rounded(b, scaled, Some(zero), b.dtype(zero), true)
+/// The product of two quantised operands. `requantized` is empty, or a scale and a zero point for the result.
+pub(super) fn quantized_product(
+    b: &mut Builder,
+    [x, y]: [ValueId; 2],
+    scales: [ValueId; 2],
+    zeros: [Option<ValueId>; 2],
+    requantized: &[ValueId],
+) -> Result<ValueId> {
+    as_matrices(b, x, y, |b, x, y| {
+        let mut operands = Vec::new();
+        for (side, codes) in [x, y].into_iter().enumerate() {
+            let scale = b.cast(scales[side], DataType::F32)?;
+            operands.extend([codes, scale, zero_point(b, zeros[side], codes, side == 0)?]);
+        }
+        operands.extend(requantized);
+        b.add(QuantizedMatMul, &operands)
+    })
 }
 
 pub(super) fn qlinear_matmul(b: &mut Builder, node: &Call) -> Result<ValueId> {
     let [x, x_scale, x_zero, y, y_scale, y_zero, scale, zero] = node.inputs()?;
-    as_matrices(b, x, y, |b, x, y| {
-        let total = integer_product(b, [x, y], [Some(x_zero), Some(y_zero)])?;
-        let x_scale = per_line(b, x_scale, true, b.rank(x))?;
-        requantize(b, total, [x_scale, y_scale, scale], zero)
-    })
-}
-
-/// The convolution of `x` and `weights` less their zero points, computed in `dtype`.
-fn centered_conv(
-    b: &mut Builder,
-    node: &Call,
-    [x, weights]: [ValueId; 2],
-    zeros: [Option<ValueId>; 2],
-    dtype: DataType,
-) -> Result<ValueId> {
-    let weights_zero = zeros[1].map(|zero| b.along(zero, 0, b.rank(weights))).transpose()?;
-    let (x, weights) = (centered(b, x, zeros[0], dtype)?, centered(b, weights, weights_zero, dtype)?);
-    let bias = node.optional(8).map(|bias| b.cast(bias, dtype)).transpose()?;
-    convolve(b, node, x, weights, bias)
+    let x_scale = per_line(b, x_scale, true, 0)?;
+    let requantized = [b.cast(scale, DataType::F32)?, zero];
+    quantized_product(b, [x, y], [x_scale, y_scale], [Some(x_zero), Some(y_zero)], &requantized)
 }
 
 pub(super) fn conv_integer(b: &mut Builder, node: &Call) -> Result<ValueId> {
     let [x, weights] = node.inputs()?;
-    // `f32` has the fast kernels, and is exact while no sum can pass 2²⁴.
-    let terms: Extent = b.symbolic_ty(weights).shape.iter().skip(1).product();
-    let dtype = if terms <= (1 << 24) / (255 * 255) { DataType::F32 } else { DataType::I32 };
-    let total = centered_conv(b, node, [x, weights], [node.optional(2), node.optional(3)], dtype)?;
-    b.cast(total, DataType::I32)
+    let [x_zero, weights_zero] = [(2, x), (3, weights)]
+        .map(|(input, codes)| node.optional(input).map_or_else(|| b.scalar(b.dtype(codes), 0.0), Ok));
+    let operands = [x, weights, b.reshape(x_zero?, &[])?, b.along(weights_zero?, 0, 1)?];
+    b.add(ConvInteger { conv: convolution(b, node, x, weights)? }, &operands)
 }
 
 pub(super) fn qlinear_conv(b: &mut Builder, node: &Call) -> Result<ValueId> {
-    let [x, x_scale, x_zero, weights, weights_scale, weights_zero, scale, zero] = node.inputs()?;
-    // The total is about to be rounded to `f32` anyway.
-    let total = centered_conv(b, node, [x, weights], [Some(x_zero), Some(weights_zero)], DataType::F32)?;
-    let weights_scale = b.along(weights_scale, 1, b.rank(total))?;
-    requantize(b, total, [x_scale, weights_scale, scale], zero)
+    let mut operands = node.inputs::<8>()?;
+    for scale in [1, 4, 6] {
+        operands[scale] = b.cast(operands[scale], DataType::F32)?;
+    }
+    for single in [1, 2, 6, 7] {
+        operands[single] = b.reshape(operands[single], &[])?;
+    }
+    for by_filter in [4, 5] {
+        operands[by_filter] = b.along(operands[by_filter], 0, 1)?;
+    }
+    let op = QuantizedConv { conv: convolution(b, node, operands[0], operands[3])? };
+    b.add(op, &operands.into_iter().chain(node.optional(8)).collect::<Vec<_>>())
 }

@@ -2,8 +2,7 @@
 
 use super::attention::{as_given, by_token};
 use super::prelude::*;
-use super::slice::strided;
-use crate::ops::Gather;
+use crate::ops::{Gather, RotaryEmbedding};
 
 pub(super) fn rotary_embedding(b: &mut Builder, node: &Call) -> Result<ValueId> {
     let [input, cosines, sines] = node.inputs()?;
@@ -30,23 +29,9 @@ pub(super) fn rotate(
     positions: Option<ValueId>,
     interleaved: bool,
 ) -> Result<ValueId> {
-    let [batch, tokens, heads, depth] = b.dims_of_rank(x)?;
-    let [cosine, sine] = tables.map(|table| {
+    let [cosines, sines] = tables.map(|table| {
         let rows = positions.map_or(Ok(table), |positions| b.add(Gather { axis: 0 }, &[table, positions]))?;
-        b.unsqueeze(rows, 2)
+        b.with_rank(rows, 3)
     });
-    let (cosine, sine) = (cosine?, sine?);
-    let [_, _, _, half] = b.dims_of_rank(cosine)?;
-    let (second_start, step, pair_axis) = if interleaved { (Extent::ONE, 2, 4) } else { (half, 1, 3) };
-    let (first, second) = (strided(b, x, 3, 0, step, half)?, strided(b, x, 3, second_start, step, half)?);
-    let mut combined = |op, first_factor, second_factor| {
-        let terms = [b.add(Binary::Mul, &[first, first_factor])?, b.add(Binary::Mul, &[second, second_factor])?];
-        let total = b.add(op, &terms)?;
-        b.unsqueeze(total, pair_axis)
-    };
-    let pairs = [combined(Binary::Sub, cosine, sine)?, combined(Binary::Add, sine, cosine)?];
-    let pairs = b.concat(&pairs, pair_axis)?;
-    let turned = b.reshape_to(pairs, &[batch, tokens, heads, half * 2])?;
-    let rest = b.narrow(x, 3, half * 2, depth.saturating_sub(half * 2))?;
-    b.concat(&[turned, rest], 3)
+    b.add(RotaryEmbedding { interleaved }, &[x, cosines?, sines?])
 }

@@ -3,7 +3,7 @@
 use std::f64::consts::TAU;
 
 use super::prelude::*;
-use crate::ops::Gather;
+use crate::ops::{Dft, Gather};
 use crate::tensor::try_filled;
 
 /// A constant matrix whose entries `entry(row, column)` gives.
@@ -57,61 +57,21 @@ pub(super) fn mel_weight_matrix(b: &mut Builder, node: &Call) -> Result<ValueId>
     })
 }
 
-/// A discrete Fourier transform.
-#[derive(Clone, Copy)]
-struct Transform {
-    length: usize,
-    inverse: bool,
-    /// Whether the spectrum, be it the result or the input, leaves out its mirrored half.
-    one_sided: bool,
-}
-
-impl Transform {
-    /// Transforms `x [..., samples, 1 or 2]`, as one matrix product.
-    fn apply(self, b: &mut Builder, input: ValueId) -> Result<ValueId> {
-        let x = b.widen(input)?;
-        let mut shape = b.shape(x);
-        let [.., samples, parts @ (1 | 2)] = shape[..] else { return Err(invalid!("{} is not a signal", b.ty(x))) };
-        ensure!(self.length > 0, "the transform's length is zero");
-        let (half, to_real) = (self.length / 2 + 1, self.one_sided && self.inverse);
-        let bins = if self.one_sided && !self.inverse { half } else { self.length };
-        let new_parts = if to_real { 1 } else { 2 };
-        let matrix = table(b, b.dtype(x), [samples * parts, bins.saturating_mul(new_parts)], |row, column| {
-            let (sample, bin) = (row / parts, column / new_parts);
-            let turns = (sample * bin % self.length) as f64 / self.length as f64;
-            let (sine, cosine) = (if self.inverse { TAU * turns } else { -TAU * turns }).sin_cos();
-            let weight = match () {
-                _ if sample >= if to_real { half } else { self.length } => 0.0,
-                // Each of these bins stands for its mirror image too.
-                _ if to_real && sample > 0 && 2 * sample < self.length => 2.0,
-                _ => 1.0,
-            };
-            let scale = if self.inverse { weight / self.length as f64 } else { weight };
-            scale * [[cosine, sine], [-sine, cosine]][row % parts][column % new_parts]
-        })?;
-        shape.truncate(shape.len() - 2);
-        let rows = b.reshape(x, &[shape.iter().product(), samples * parts])?;
-        let result = b.matmul(rows, matrix, false, false)?;
-        let result = b.reshape(result, &[shape, vec![bins, new_parts]].concat())?;
-        b.cast_like(result, input)
-    }
-}
-
 pub(super) fn dft(b: &mut Builder, node: &Call) -> Result<ValueId> {
     let x = node.input(0)?;
     let rank = b.rank(x);
     let axis = if node.opset() < 20 { node.axis(1, rank)? } else { axis_in(node.known_int(2)?.unwrap_or(-2), rank)? };
     ensure!(axis + 1 < rank, "the last axis holds the real and imaginary parts, and can't be transformed");
     let (inverse, one_sided) = (node.flag("inverse", false)?, node.flag("onesided", false)?);
-    let length = match (node.optional(1), b.ty(x).shape[axis]) {
+    let length = match (node.optional(1), b.dim(x, axis)) {
         (Some(_), _) => node.known_size(1)?,
-        (None, samples) if inverse && one_sided => 2 * samples.saturating_sub(1),
-        (None, samples) => samples,
+        (None, samples) if inverse && one_sided => 2 * samples.fix().saturating_sub(1),
+        (None, samples) => samples.fix(),
     };
     let mut swap: Vec<usize> = (0..rank).collect();
     swap.swap(axis, rank - 2);
     let x = b.transpose(x, &swap)?;
-    let result = Transform { length, inverse, one_sided }.apply(b, x)?;
+    let result = b.add(Dft { length, inverse, one_sided }, &[x])?;
     b.transpose(result, &swap)
 }
 
@@ -131,5 +91,5 @@ pub(super) fn stft(b: &mut Builder, node: &Call) -> Result<ValueId> {
     let frames = b.add(Gather { axis: 1 }, &[signal, indices])?;
     let window = node.optional(2).map(|window| b.along(window, 0, 2)).transpose()?;
     let frames = b.with_optional(Binary::Mul, frames, window)?;
-    Transform { length, inverse: false, one_sided: node.flag("onesided", true)? }.apply(b, frames)
+    b.add(Dft { length, inverse: false, one_sided: node.flag("onesided", true)? }, &[frames])
 }

@@ -48,22 +48,15 @@ fn kernel_of(weights: &SymbolicType) -> Vec<usize> {
 }
 
 pub(super) fn conv(b: &mut Builder, node: &Call) -> Result<ValueId> {
-    convolve(b, node, node.input(0)?, node.input(1)?, node.optional(2))
+    let [x, weights] = node.inputs()?;
+    let op = convolution(b, node, x, weights)?;
+    b.add(op, &[x, weights].into_iter().chain(node.optional(2)).collect::<Vec<_>>())
 }
 
-/// A convolution with the node's attributes.
-pub(super) fn convolve(
-    b: &mut Builder,
-    node: &Call,
-    x: ValueId,
-    weights: ValueId,
-    bias: Option<ValueId>,
-) -> Result<ValueId> {
-    let op = Conv {
-        window: sliding_window(node, b.symbolic_ty(x), kernel_of(b.symbolic_ty(weights)))?,
-        groups: node.size("group", Some(1))?,
-    };
-    b.add(op, &[x, weights].into_iter().chain(bias).collect::<Vec<_>>())
+/// The convolution that the node's attributes describe.
+pub(super) fn convolution(b: &Builder, node: &Call, x: ValueId, weights: ValueId) -> Result<Conv> {
+    let window = sliding_window(node, b.symbolic_ty(x), kernel_of(b.symbolic_ty(weights)))?;
+    Ok(Conv { window, groups: node.size("group", Some(1))? })
 }
 
 pub(super) fn conv_transpose(b: &mut Builder, node: &Call) -> Result<ValueId> {

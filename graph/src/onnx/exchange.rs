@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use prost::Message;
 
+use super::calls;
 use super::composite::{self, DOMAIN};
 use super::export::{Writer, spell};
 use super::proto::ModelProto;
@@ -59,7 +60,7 @@ impl Incoming {
         W: FnOnce(TensorType) -> Constant,
     {
         let mut model = ModelProto::decode(onnx).map_err(|cause| invalid!("the subgraph is not ONNX: {cause}"))?;
-        model.functions.retain(|function| function.domain != DOMAIN || composite::semantics(&function.name).is_none());
+        model.functions.retain(|function| function.domain != DOMAIN || calls::semantics(&function.name).is_none());
         let program = Program::from_bytes(model.encode_to_vec())?;
         let types = program.inputs().iter().map(fixed_type).collect::<Result<Vec<_>>>()?;
         ensure!(weights.len() <= types.len(), "the subgraph has more weights than inputs");

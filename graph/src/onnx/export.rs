@@ -174,7 +174,12 @@ impl Spelling {
         self.with(name, attribute_kind::FLOATS, AttributeProto { floats: values.into(), ..AttributeProto::default() })
     }
 
-    fn text(self, name: &str, value: &str) -> Self {
+    pub fn texts(self, name: &str, values: &[&str]) -> Self {
+        let strings = values.iter().map(|&value| value.into()).collect();
+        self.with(name, attribute_kind::STRINGS, AttributeProto { strings, ..AttributeProto::default() })
+    }
+
+    pub fn text(self, name: &str, value: &str) -> Self {
         self.with(name, attribute_kind::STRING, AttributeProto { s: Some(value.into()), ..AttributeProto::default() })
     }
 
@@ -183,7 +188,7 @@ impl Spelling {
         self
     }
 
-    fn window(self, window: &Window) -> Self {
+    pub fn window(self, window: &Window) -> Self {
         self.ints("kernel_shape", &window.kernel)
             .ints("strides", &window.strides)
             .ints("dilations", &window.dilations)

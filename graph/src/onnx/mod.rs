@@ -1,5 +1,6 @@
 //! ONNX's file formats, in and out.
 
+pub(crate) mod calls;
 mod census;
 pub(crate) mod composite;
 mod data_files;

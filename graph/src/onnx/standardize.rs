@@ -10,9 +10,13 @@ pub(super) fn standardize(graph: &Graph) -> Result<Graph> {
     let is_foreign = |op: &Op| match op {
         Op::Unary(op) => matches!(op, Unary::Gelu | Unary::GeluTanh | Unary::Silu),
         Op::LayerNorm(norm) => norm.rms,
-        _ => matches!(op, Op::Attention(_) | Op::Resample(_) | Op::MatMulInteger(_)),
+        _ => op.is_high_level() || matches!(op, Op::Attention(_) | Op::Resample(_) | Op::MatMulInteger(_)),
     };
-    let parts = graph.decompose(|node| is_foreign(&graph[node].op))?;
+    let mut parts = graph.decompose(|node| is_foreign(&graph[node].op))?;
+    // The parts of a composite may be composites too.
+    while parts.nodes().iter().any(|node| is_foreign(&node.op)) {
+        parts = parts.decompose(|node| is_foreign(&parts[node].op))?;
+    }
     parts.rebuild(&[], |b, node, operands| respell(b, &parts[node].op, operands))
 }
 

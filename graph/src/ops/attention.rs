@@ -1,5 +1,6 @@
 //! Scaled dot-product attention.
 
+use super::lanes::broadcast;
 use super::{Binary, Operator, Softmax, Unary, Where, check_float, check_same_dtype, operands_and_optional};
 use crate::builder::Builder;
 use crate::error::{Result, ensure, invalid};
@@ -41,26 +42,51 @@ impl Operator for Attention {
     }
 
     fn evaluate(&self, inputs: &[Tensor], output: TensorType) -> Result<Tensor> {
-        let [batch, queries, heads, depth] = four_axes(inputs[0].shape())?;
-        let [_, keys, groups, width] = four_axes(inputs[2].shape())?;
-        let (q, k, v) = (inputs[0].to_wide::<f64>()?, inputs[1].to_wide::<f64>()?, inputs[2].to_wide::<f64>()?);
-        let mask =
-            inputs.get(3).map(|mask| super::lanes::broadcast(mask, &[batch, heads, queries, keys])?.to_wide::<f64>());
-        let mask = mask.transpose()?;
+        self.reference([0, 1, 2].map(|operand| &inputs[operand]), inputs.get(3), None, None, |_, _, _| true, output)
+    }
+
+    fn decompose(&self, b: &mut Builder, inputs: &[ValueId]) -> Result<Option<ValueId>> {
+        let qkv = [b.widen(inputs[0])?, b.widen(inputs[1])?, b.widen(inputs[2])?];
+        let (result, _) = self.spell_out(b, qkv, inputs.get(3).copied(), None)?;
+        b.cast_like(result, inputs[0]).map(Some)
+    }
+}
+
+/// The scores `[B, H, S, T]`: scaled, then capped, then masked, and then as weights.
+pub(crate) type Stages = [ValueId; 4];
+
+impl Attention {
+    /// The reference's result. `sees` says whether an item's query sees a key.
+    pub(super) fn reference(
+        &self,
+        [q, k, v]: [&Tensor; 3],
+        mask: Option<&Tensor>,
+        soft_cap: Option<f32>,
+        sinks: Option<&[f64]>,
+        sees: impl Fn(usize, usize, usize) -> bool,
+        output: TensorType,
+    ) -> Result<Tensor> {
+        let ([batch, queries, heads, depth], [_, keys, groups, width]) = (four_axes(q.shape())?, four_axes(v.shape())?);
+        let (q, k, v) = (q.to_wide::<f64>()?, k.to_wide::<f64>()?, v.to_wide::<f64>()?);
+        let mask = mask.map(|mask| broadcast(mask, &[batch, heads, queries, keys])?.to_wide::<f64>()).transpose()?;
         let mut results = try_filled(0.0, output.elements())?;
-        let (mut scores, mut weights) = (try_filled(0.0, keys)?, try_filled(0.0, keys)?);
+        // The last score is the sink's.
+        let (mut scores, mut weights) = (try_filled(0.0, keys + 1)?, try_filled(0.0, keys + 1)?);
         for (row, result) in results.chunks_exact_mut(width).enumerate() {
             let (image, query, head) = (row / heads / queries, row / heads % queries, row % heads);
             let key_row = |key: usize| (image * keys + key) * groups + head / (heads / groups);
-            for (key, score) in scores.iter_mut().enumerate() {
+            for (key, score) in scores[..keys].iter_mut().enumerate() {
                 let dot: f64 =
                     q[row * depth..][..depth].iter().zip(&k[key_row(key) * depth..]).map(|(q, k)| q * k).sum();
+                let scaled = dot * f64::from(self.scale);
+                let capped = soft_cap.map(f64::from).map_or(scaled, |cap| cap * (scaled / cap).tanh());
                 let masking =
                     mask.as_ref().map_or(0.0, |mask| mask[((image * heads + head) * queries + query) * keys + key]);
-                *score = dot * f64::from(self.scale) + masking;
+                *score = capped + if sees(image, query, key) { masking } else { f64::NEG_INFINITY };
             }
+            scores[keys] = sinks.map_or(f64::NEG_INFINITY, |sinks| sinks[head % sinks.len()]);
             Softmax { axis: 0, log: false }.of_line(&scores, &mut weights);
-            for (key, &weight) in weights.iter().enumerate() {
+            for (key, &weight) in weights[..keys].iter().enumerate() {
                 let weight = if self.zero_nan_rows && weight.is_nan() { 0.0 } else { weight };
                 result.iter_mut().zip(&v[key_row(key) * width..]).for_each(|(total, value)| *total += weight * value);
             }
@@ -68,33 +94,41 @@ impl Operator for Attention {
         Tensor::from_wide(output, &results)
     }
 
-    fn decompose(&self, b: &mut Builder, inputs: &[ValueId]) -> Result<Option<ValueId>> {
-        let [batch, queries, heads, _] = four_axes(&b.dims(inputs[0]))?;
-        let [_, keys, groups, width] = four_axes(&b.dims(inputs[2]))?;
+    /// Builds the result from products and a softmax, in the type of the queries.
+    pub(super) fn spell_out(
+        &self,
+        b: &mut Builder,
+        [q, k, v]: [ValueId; 3],
+        mask: Option<ValueId>,
+        soft_cap: Option<f32>,
+    ) -> Result<(ValueId, Stages)> {
+        let ([batch, queries, heads, _], [_, keys, groups, width]) = (b.dims_of_rank(q)?, b.dims_of_rank(v)?);
         // Heads that share keys and values become more rows of one matrix.
         let mut by_group = |x: ValueId, rows| {
-            let x = b.widen(x)?;
             let x = b.transpose(x, &[0, 2, 1, 3])?;
             b.reshape_to(x, &[batch, groups, rows, b.dim(x, 3)])
         };
         let rows = heads / groups * queries;
-        let (q, k, v) = (by_group(inputs[0], rows)?, by_group(inputs[1], keys)?, by_group(inputs[2], keys)?);
-        let scores = b.matmul(q, k, false, true)?;
-        let scores = b.reshape_to(scores, &[batch, heads, queries, keys])?;
-        let mut scores = b.with_scalar(Binary::Mul, scores, self.scale.into())?;
-        if let Some(&mask) = inputs.get(3) {
-            let mask = b.widen(mask)?;
-            scores = b.add(Binary::Add, &[scores, mask])?;
+        let (q, k, v) = (by_group(q, rows)?, by_group(k, keys)?, by_group(v, keys)?);
+        let product = b.matmul(q, k, false, true)?;
+        let product = b.reshape_to(product, &[batch, heads, queries, keys])?;
+        let scaled = b.with_scalar(Binary::Mul, product, self.scale.into())?;
+        let mut capped = scaled;
+        if let Some(cap) = soft_cap {
+            let shrunk = b.with_scalar(Binary::Div, scaled, cap.into())?;
+            let squashed = b.add(Unary::Tanh, &[shrunk])?;
+            capped = b.scaled(squashed, cap.into())?;
         }
-        let mut weights = b.add(Softmax { axis: 3, log: false }, &[scores])?;
+        let mask = mask.map(|mask| b.cast_like(mask, capped)).transpose()?;
+        let masked = b.with_optional(Binary::Add, capped, mask)?;
+        let mut weights = b.add(Softmax { axis: 3, log: false }, &[masked])?;
         if self.zero_nan_rows {
             let (is_nan, zero) = (b.add(Unary::IsNan, &[weights])?, b.scalar(b.dtype(weights), 0.0)?);
             weights = b.add(Where, &[is_nan, zero, weights])?;
         }
-        let weights = b.reshape_to(weights, &[batch, groups, rows, keys])?;
-        let result = b.matmul(weights, v, false, false)?;
+        let grouped = b.reshape_to(weights, &[batch, groups, rows, keys])?;
+        let result = b.matmul(grouped, v, false, false)?;
         let result = b.reshape_to(result, &[batch, heads, queries, width])?;
-        let result = b.transpose(result, &[0, 2, 1, 3])?;
-        b.cast_like(result, inputs[0]).map(Some)
+        Ok((b.transpose(result, &[0, 2, 1, 3])?, [scaled, capped, masked, weights]))
     }
 }

@@ -21,7 +21,7 @@ pub(super) fn map<W: Wide, const N: usize>(
     function: impl Fn([W; N]) -> W,
 ) -> Result<Tensor> {
     let inputs = inputs.iter().map(|input| broadcast(input, &output.shape)).collect::<Result<Vec<_>>>()?;
-    let (dtype, chunk) = (output.dtype, output.elements().min(CHUNK));
+    let (dtype, chunk) = (output.dtype, output.elements().clamp(1, CHUNK));
     let mut operands: [Vec<W>; N] = std::array::from_fn(|_| vec![W::default(); chunk]);
     let mut results = vec![W::default(); chunk];
     Tensor::build(output, |bytes| {

@@ -24,38 +24,58 @@ macro_rules! kinds {
 
 mod attention;
 mod binary;
+mod cache;
 mod cast;
 mod conv;
+mod dft;
 mod gather;
+mod group_norm;
 mod lanes;
 mod layout;
+mod mask;
+mod masked_attention;
 mod matmul;
 mod normalize;
 mod pad;
 mod pool;
+mod quantize;
+mod quantized_product;
 mod random;
+mod recurrent;
 mod reduce;
 mod resample;
+mod rotary;
 mod scatter;
+mod scheme;
 mod symbolic;
 mod unary;
 mod window;
 
 pub use self::attention::Attention;
 pub use self::binary::{Binary, Where};
+pub use self::cache::CacheAppend;
 pub use self::cast::Cast;
 pub use self::conv::{Conv, ConvTranspose};
+pub use self::dft::Dft;
 pub use self::gather::{Gather, GatherElements, GatherNd};
+pub use self::group_norm::GroupNorm;
 pub use self::layout::{Concat, Expand, Reshape, Slice, Transpose};
+pub(crate) use self::mask::Mask;
+pub use self::masked_attention::{AttentionOperands, MaskedAttention};
 pub use self::matmul::{MatMul, MatMulInteger};
 pub use self::normalize::{LayerNorm, Softmax};
 pub use self::pad::{Pad, PadMode};
 pub use self::pool::{Pool, PoolKind};
+pub use self::quantize::{Dequantize, Quantize};
+pub use self::quantized_product::{ConvInteger, DequantizeMatMul, QuantizedConv, QuantizedMatMul};
 pub(crate) use self::random::mix_bits;
 pub use self::random::{Distribution, Random};
+pub use self::recurrent::{Activation, Cell, Recurrent, RecurrentOperands};
 pub use self::reduce::{ArgReduce, Cumulative, Reduce, Reduction, TopK};
 pub use self::resample::{Resample, Resizing};
+pub use self::rotary::RotaryEmbedding;
 pub use self::scatter::{Combine, ScatterElements, ScatterNd};
+pub use self::scheme::{Blocks, Packing, Scheme};
 pub use self::symbolic::SymbolicOp;
 pub(crate) use self::unary::GELU_TANH;
 pub use self::unary::Unary;
@@ -63,8 +83,8 @@ pub use self::window::Window;
 use crate::builder::Builder;
 use crate::error::{Result, ensure, invalid};
 use crate::graph::ValueId;
-use crate::symbolic::SymbolicType;
-use crate::tensor::{Tensor, TensorType};
+use crate::symbolic::{Extent, SymbolicType};
+use crate::tensor::{DataType, Tensor, TensorType, broadcasts_to};
 
 /// What one operator means.
 trait Operator {
@@ -129,6 +149,9 @@ operators! {
     MatMul, MatMulInteger, Conv, ConvTranspose, Pool, Resample,
     Softmax, LayerNorm, Attention,
     Random,
+    MaskedAttention, RotaryEmbedding, CacheAppend,
+    Quantize, Dequantize, QuantizedMatMul, DequantizeMatMul, ConvInteger, QuantizedConv,
+    GroupNorm, Recurrent, Dft,
 }
 
 impl Op {
@@ -141,6 +164,8 @@ impl Op {
             Self::Pool(op) => op.kind.name(),
             Self::GatherNd(_) => "GatherND",
             Self::ScatterNd(_) => "ScatterND",
+            Self::Dft(_) => "DFT",
+            Self::GroupNorm(_) => "GroupNormalization",
             Self::Softmax(Softmax { log: true, .. }) => "LogSoftmax",
             Self::LayerNorm(LayerNorm { rms: true, .. }) => "RMSNormalization",
             Self::LayerNorm(_) => "LayerNormalization",
@@ -157,6 +182,8 @@ impl Op {
             "Pool" => PoolKind::NAMES,
             "GatherNd" => &["GatherND"],
             "ScatterNd" => &["ScatterND"],
+            "Dft" => &["DFT"],
+            "GroupNorm" => &["GroupNormalization"],
             "Softmax" => &["Softmax", "LogSoftmax"],
             "LayerNorm" => &["LayerNormalization", "RMSNormalization"],
             _ => std::slice::from_ref(variant),
@@ -189,6 +216,28 @@ impl Op {
     pub fn decompose(&self, builder: &mut Builder, inputs: &[ValueId]) -> Result<Option<ValueId>> {
         self.infer_symbolic(&inputs.iter().map(|&input| builder.symbolic_ty(input)).collect::<Vec<_>>())?;
         self.operator().decompose(builder, inputs)
+    }
+
+    /// Whether it is a composite that is kept whole only for a device that has a kernel for it.
+    ///
+    /// Where no device has, it is decomposed before nodes are placed. Its parts are then simplified with their neighbours,
+    /// and each goes to any device that takes it. No rewrite turns such parts back into the composite.
+    pub fn is_high_level(&self) -> bool {
+        matches!(
+            self,
+            Self::MaskedAttention(_)
+                | Self::RotaryEmbedding(_)
+                | Self::CacheAppend(_)
+                | Self::Quantize(_)
+                | Self::Dequantize(_)
+                | Self::QuantizedMatMul(_)
+                | Self::DequantizeMatMul(_)
+                | Self::ConvInteger(_)
+                | Self::QuantizedConv(_)
+                | Self::GroupNorm(_)
+                | Self::Recurrent(_)
+                | Self::Dft(_)
+        )
     }
 
     /// Whether a result of the same type as the first operand is that operand.
@@ -231,5 +280,12 @@ fn check_float(ty: &SymbolicType) -> Result<()> {
 
 fn check_axis(axis: usize, ty: &SymbolicType) -> Result<()> {
     ensure!(axis < ty.rank(), "axis {axis} is out of range for {ty}");
+    Ok(())
+}
+
+/// Checks positions or lengths that have an entry for each item of a batch, or one for all.
+fn check_for_each_item(name: &str, ty: &SymbolicType, batch: Extent) -> Result<()> {
+    let fits = ty.dtype == DataType::I64 && ty.rank() == 1 && broadcasts_to(&ty.shape, &[batch]);
+    ensure!(fits, "the {name} must be int64, one for each of {batch} items or one for all, not {ty}");
     Ok(())
 }

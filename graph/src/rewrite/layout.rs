@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::Site;
 use crate::error::Result;
 use crate::graph::ValueId;
-use crate::ops::{MatMul, Op};
+use crate::ops::{MatMul, Op, SymbolicOp};
 use crate::symbolic::Extent;
 
 pub(super) fn merge_reshapes(site: &mut Site) -> Result<Option<ValueId>> {
@@ -56,6 +56,29 @@ pub(super) fn merge_transposes(site: &mut Site) -> Result<Option<ValueId>> {
     let moves_nothing = outer.perm.iter().filter(|&&axis| !site.dim(input, axis).is_always(1)).is_sorted();
     let shape = site.dims(site.root().output);
     moves_nothing.then(|| site.reshape_to(input, &shape)).transpose()
+}
+
+/// A slice of a concatenation that is just one of its parts.
+pub(super) fn take_part_of_concat(site: &mut Site) -> Result<Option<ValueId>> {
+    let Op::Slice(_) = site.root().op else { return Ok(None) };
+    let Some(node) = site.producer(site.root().inputs[0]) else { return Ok(None) };
+    let (Op::Concat(concat), Some(op)) = (&node.op, site.root().symbolic_op()) else { return Ok(None) };
+    let SymbolicOp::Slice(slice) = &*op else { return Ok(None) };
+    // A guard is worth recording only against a constant, which is what an unrolled layer's length has become.
+    let is_same = |part: Extent, taken: Extent| part.is_always(taken) || (!part.is_symbolic() && part == taken);
+    let mut start = Extent::ZERO;
+    for &part in node.inputs.iter().filter(|_| slice.steps.iter().all(|&step| step == 1)) {
+        let shape = &site.symbolic_ty(part).shape;
+        let is_taken = |axis: usize| {
+            let own_start = if axis == concat.axis { start } else { Extent::ZERO };
+            is_same(own_start, slice.starts[axis]) && is_same(shape[axis], slice.shape[axis])
+        };
+        if (0..shape.len()).all(is_taken) {
+            return Ok(Some(part));
+        }
+        start += shape[concat.axis];
+    }
+    Ok(None)
 }
 
 pub(super) fn transpose_into_matmul(site: &mut Site) -> Result<Option<ValueId>> {

@@ -64,10 +64,11 @@ pub fn standard() -> Vec<Arc<dyn Rewrite>> {
     vec![
         Arc::new(Standard(layout::merge_reshapes)),
         Arc::new(Standard(layout::merge_transposes)),
+        Arc::new(Standard(layout::take_part_of_concat)),
         Arc::new(Standard(layout::drop_neutral_operand)),
         Arc::new(Standard(comparison::decide)),
         Arc::new(Standard(attention::recognize)),
-        Arc::new(Standard(quantized::integer_matmul)),
+        Arc::new(Standard(quantized::quantized_matmul)),
         Arc::new(Standard(layout::transpose_into_matmul)),
         Arc::new(Standard(conv::fold_channel_arithmetic)),
         Arc::new(Standard(conv::fold_padding)),

@@ -15,9 +15,10 @@ use crate::tensor::DataType::{self, F16, F32};
 
 /// A graph with its heavy `f32` arithmetic in `f16`. Inputs and outputs keep their types.
 ///
-/// Products, convolutions, attention and embedding tables become `f16`, and what follows them stays so. These stay
+/// Products, convolutions, attention, recurrent layers, Fourier transforms and embedding tables become `f16`, and what follows them stays so. These stay
 /// in `f32`:
 /// - what easily overflows: squares, powers, exponentials, sums, and products of quantised codes;
+/// - quantising and dequantising, and the scales of quantised weights;
 /// - what never meets a heavy operator, such as masks and positions;
 /// - what follows from constants and symbolic extents alone, which a graph of fixed shapes would have folded;
 /// - a node with a constant that `f16` can't hold, and whatever its result then reaches.
@@ -103,7 +104,8 @@ impl Pass<'_> {
                 Some(constant) => self.builder.constant(constant.clone()),
                 None => self.copies[&input],
             };
-            if self.graph.dtype(input) == F32 {
+            let describes_weights = matches!(node.op, Op::DequantizeMatMul(_)) && position > 0;
+            if self.graph.dtype(input) == F32 && !describes_weights {
                 let is_masked = self.ranges.takes_scores(node, position);
                 if (self.builder.dtype(copy), dtype) == (F32, F16) && self.graph.constant(input).is_none() {
                     self.narrowed.push(Narrowed { value: input, is_masked });
@@ -139,6 +141,8 @@ impl Pass<'_> {
         let half = match &node.op {
             Op::MatMul(_) | Op::Conv(_) if node.inputs[..2].iter().all(|&input| self.holds_codes(input)) => false,
             Op::MatMul(_) | Op::Conv(_) | Op::ConvTranspose(_) | Op::Attention(_) => true,
+            Op::MaskedAttention(_) | Op::DequantizeMatMul(_) | Op::Recurrent(_) | Op::Dft(_) => true,
+            Op::Quantize(_) | Op::Dequantize(_) | Op::QuantizedMatMul(_) | Op::QuantizedConv(_) => false,
             Op::Gather(_) if types.is_empty() => self.graph.rank(node.inputs[0]) > 1,
             Op::Unary(Unary::Exp | Unary::Reciprocal | Unary::Sinh | Unary::Cosh)
             | Op::Binary(Binary::Pow)
@@ -147,7 +151,9 @@ impl Pass<'_> {
             Op::Reduce(reduce) if matches!(reduce.kind, Reduction::Sum | Reduction::Product) => false,
             Op::Pool(pool) if pool.kind == PoolKind::Sum => false,
             // A residual or a bias joins the `f16` side; a factor or a divisor may be out of its range.
-            Op::Binary(Binary::Add | Binary::Sub) | Op::Concat(_) | Op::LayerNorm(_) => types.contains(&F16),
+            Op::Binary(Binary::Add | Binary::Sub) | Op::Concat(_) | Op::LayerNorm(_) | Op::GroupNorm(_) => {
+                types.contains(&F16)
+            }
             _ => types.contains(&F16) && !types.contains(&F32),
         };
         half && !node.inputs.iter().any(|&input| self.underflows(node, input))

@@ -113,12 +113,14 @@ enum Role {
 impl Role {
     fn of(op: &Op, position: usize) -> Self {
         match (op, position) {
-            (Op::Attention(_), 3) => Self::Mask,
+            (Op::Attention(_) | Op::MaskedAttention(_), 3..) => Self::Mask,
             (Op::Binary(Binary::Div), 1) | (Op::Unary(Unary::Reciprocal), _) => Self::Divisor,
             (Op::Binary(Binary::Mul | Binary::Div), _) => Self::Factor,
             (Op::Binary(_) | Op::Where(_), _) => Self::Term,
             // A bias.
-            (Op::Conv(_) | Op::ConvTranspose(_) | Op::LayerNorm(_), 2) => Self::Term,
+            (Op::Conv(_) | Op::ConvTranspose(_) | Op::LayerNorm(_) | Op::GroupNorm(_), 2) => Self::Term,
+            // A bias, a state or peepholes.
+            (Op::Recurrent(_), 2..) => Self::Term,
             _ => Self::Factor,
         }
     }
@@ -150,7 +152,7 @@ fn scores(graph: &Graph) -> Vec<bool> {
 fn takes_scores(node: &Node, position: usize, is_score: &[bool]) -> bool {
     match &node.op {
         Op::Softmax(softmax) => !softmax.log,
-        Op::Attention(_) => position == 3,
+        Op::Attention(_) | Op::MaskedAttention(_) => position >= 3,
         Op::Binary(Binary::Add | Binary::Mul | Binary::Max | Binary::Min)
         | Op::Where(_)
         | Op::Cast(_)

@@ -38,7 +38,8 @@ impl Engine for Comparer<'_> {
     type Error = Error;
 
     fn prepare(&mut self, graph: Graph, _on_host: &[Arc<Source>]) -> Result<Graph> {
-        self.core.simplify(graph)
+        // The oracle pairs each node with its twin in `f16`, so the parts of composites must be there in both.
+        self.core.for_devices(self.core.simplify(graph)?)
     }
 
     fn execute(&mut self, exact: &Arc<Graph>, inputs: &[Tensor]) -> Result<Vec<Tensor>> {

@@ -94,16 +94,26 @@ impl Core {
         values.iter().map(copy).collect()
     }
 
-    /// The graph that is placed.
+    /// The graph with its pins and its rewrites, in the model's own precision.
     pub fn simplify(&self, mut graph: Graph) -> Result<Graph> {
         graph.pin(|node| self.devices().pin_of(&node.origin.sources));
         Ok(interrupt::within(self.options.timeout, || rewrite::simplify(graph, &self.options.rewrites))?)
     }
 
+    /// The graph that is placed: one without the high-level nodes that no device takes whole.
+    pub fn for_devices(&self, graph: Graph) -> Result<Graph> {
+        let decompose = || hal::decompose_for(&self.devices().all, graph, &self.options.rewrites);
+        Ok(interrupt::within(self.options.timeout, decompose)?)
+    }
+
     pub fn stage(&self, graph: Graph, on_host: &[Arc<Source>]) -> Result<Stage> {
         let graph = Graph::traced(&graph.family().clone(), || {
             let graph = self.simplify(graph)?;
-            if self.options.precision == Precision::F16 { self.to_half_precision(&graph) } else { Ok(graph) }
+            self.for_devices(if self.options.precision == Precision::F16 {
+                self.to_half_precision(&graph)?
+            } else {
+                graph
+            })
         })?;
         Ok(Stage::new(self.devices(), StageGraph::new(graph, on_host), self.options.policy))
     }

@@ -1,10 +1,8 @@
 //! Quantised models, in the form that the compiler runs in 8 bits: a `FakeQuantize` on each activation,
 //! and weights as 8-bit constants followed by `Convert`, `Subtract` and `Multiply`.
-//!
-//! A graph spells quantisation out as plain arithmetic, so it is recognised here.
 
 use abreast_graph::DataType::{self, F16, I8, U8};
-use abreast_graph::ops::{Binary, MatMul, Unary};
+use abreast_graph::ops::{Binary, Dequantize, MatMul};
 use abreast_graph::{Constant, Graph, Node, Op, Tensor, TensorType, ValueId};
 use abreast_hal::Result;
 
@@ -60,34 +58,29 @@ fn unconverted(graph: &Graph, mut value: ValueId) -> ValueId {
     value
 }
 
-/// `value` as `op(rest, number)`. Simplifying drops an operand that changes nothing, so `neutral` stands for none.
-fn peel(graph: &Graph, value: ValueId, op: Binary, neutral: f64) -> (ValueId, f64) {
-    let value = unconverted(graph, value);
-    let split = producer(graph, value).filter(|node| node.op == Op::Binary(op)).and_then(|node| {
-        let number = graph.constant(node.inputs[1])?.scalar()?;
-        (graph.ty(node.inputs[0]).shape == graph.ty(value).shape).then(|| (unconverted(graph, node.inputs[0]), number))
-    });
-    split.unwrap_or((value, neutral))
+/// The grid of a Quantize or a Dequantize of 8-bit `codes`, if it has one constant scale and zero point that `f16` holds.
+fn grid_of(graph: &Graph, node: &Node, codes: ValueId) -> Option<Grid> {
+    let number = |&value: &ValueId| graph.constant(value)?.scalar();
+    let (scale, zero) = (number(&node.inputs[1])?, node.inputs.get(2).map_or(Some(0.0), number)?);
+    Some(Grid { codes: graph.dtype(codes), scale, zero }).filter(|grid| is_byte(grid.codes) && grid.fits_half())
 }
 
 /// The floats from which `codes` are quantised.
 fn quantization(graph: &Graph, codes: ValueId) -> Option<(ValueId, Grid)> {
-    let cast = producer(graph, codes).filter(|node| matches!(node.op, Op::Cast(cast) if is_byte(cast.to)))?;
-    let (rounded, zero) = peel(graph, cast.inputs[0], Binary::Add, 0.0);
-    let round = producer(graph, rounded).filter(|node| node.op == Op::Unary(Unary::Round))?;
-    let (floats, scale) = peel(graph, round.inputs[0], Binary::Div, 1.0);
-    let grid = Grid { codes: graph.ty(codes).dtype, scale, zero };
-    grid.fits_half().then_some((floats, grid))
+    let node = producer(graph, codes).filter(|node| matches!(node.op, Op::Quantize(_)))?;
+    Some((unconverted(graph, node.inputs[0]), grid_of(graph, node, codes)?))
 }
 
-/// The floats that `value` is, after being quantised and dequantised alike.
-fn round_trip(graph: &Graph, value: ValueId) -> Option<(ValueId, Grid)> {
-    let (centered, scale) = peel(graph, value, Binary::Mul, 1.0);
-    let (widened, zero) = peel(graph, centered, Binary::Sub, 0.0);
-    let cast = producer(graph, widened).filter(|node| matches!(node.op, Op::Cast(cast) if cast.to.is_float()))?;
-    let (floats, there) = quantization(graph, cast.inputs[0])?;
-    let back = Grid { scale, zero, ..there };
-    (back.matches(there) && back.fits_half()).then_some((floats, back))
+/// The floats that a node dequantises again, if they were quantised alike.
+fn round_trip(graph: &Graph, node: &Node) -> Option<(ValueId, Grid)> {
+    let codes = Some(node.inputs[0]).filter(|_| node.op == Dequantize::default().into())?;
+    let ((floats, there), back) = (quantization(graph, codes)?, grid_of(graph, node, codes)?);
+    back.matches(there).then_some((floats, back))
+}
+
+/// Whether a Quantize or a Dequantize is one `FakeQuantize`. Any other is taken as its parts.
+pub(super) fn is_fake_quantize(graph: &Graph, node: &Node) -> bool {
+    quantization(graph, node.output).or_else(|| round_trip(graph, node)).is_some()
 }
 
 /// An integer product with constant weights, converted and scaled. `f16` can't hold the 32-bit totals
@@ -143,14 +136,10 @@ pub(super) fn is_inside_product(graph: &Graph, node: &Node) -> bool {
 
 /// The codes, the zero point and the scale of weights that are dequantised by tensor or by channel.
 fn dequantization(weights: &Constant) -> Option<(&Constant, Option<&Constant>, &Constant)> {
-    let (Op::Binary(Binary::Mul), [centered, scale]) = weights.recipe()? else { return None };
-    let (widened, zero) = match centered.recipe()? {
-        (Op::Binary(Binary::Sub), [widened, zero]) => (widened, Some(zero)),
-        _ => (centered, None),
-    };
-    let (Op::Cast(_), [codes]) = widened.recipe()? else { return None };
+    let (op, [codes, scale, zero @ ..]) = weights.recipe()? else { return None };
+    let zero = zero.first();
     let by_channel = |parameter: &Constant| parameter.ty().shape.iter().filter(|&&extent| extent > 1).count() <= 1;
-    let suits = is_byte(codes.ty().dtype) && codes.ty().shape == weights.ty().shape && weights.ty().dtype.is_float();
+    let suits = *op == Dequantize::default().into() && is_byte(codes.ty().dtype);
     (suits && by_channel(scale) && zero.is_none_or(by_channel)).then_some((codes, zero, scale))
 }
 
@@ -165,10 +154,7 @@ impl Lowering<'_> {
             let codes = self.fake_quantize(floats, grid, [least, greatest])?;
             return Ok(Some(self.net.convert(codes, grid.codes)));
         }
-        // A conversion after the pattern shares the layer of the node before it.
-        let is_last = unconverted(self.graph, node.output) == node.output;
-        let found = round_trip(self.graph, node.output).filter(|_| is_last);
-        found.map(|(floats, grid)| self.fake_quantize(floats, grid, grid.range())).transpose()
+        round_trip(self.graph, node).map(|(floats, grid)| self.fake_quantize(floats, grid, grid.range())).transpose()
     }
 
     fn fake_quantize(&mut self, floats: ValueId, grid: Grid, output_range: [f64; 2]) -> Result<Port> {

@@ -8,7 +8,7 @@ use abreast_graph::{Graph, Node, Op, f16};
 use abreast_hal::Caveat;
 
 use super::elementwise::{binary_layer, has_unary};
-use super::quantized::{ScaledProduct, integer_product_behind};
+use super::quantized::{ScaledProduct, integer_product_behind, is_fake_quantize};
 use super::{Bounds, MAX_RANK};
 
 /// The compiler unrolls a batch of products, and doesn't finish a very long one.
@@ -95,6 +95,9 @@ fn check_operator(graph: &Graph, node: &Node) -> Answer {
             takes(dtype.is_float()).and(check_batch(if is_dense { 1 } else { output.iter().rev().skip(2).product() }))
         }
         Op::Attention(_) => check_batch(output[0] * output[2]),
+        Op::Quantize(_) | Op::Dequantize(_) => {
+            require(is_fake_quantize(graph, node), "its scale and zero point are not two constants that f16 holds")
+        }
         Op::Softmax(_) | Op::LayerNorm(_) => Ok(()),
         other => Err(format!("no {}", other.name())),
     }
@@ -143,6 +146,7 @@ pub fn caveats(graph: &Graph, node: &Node) -> Vec<Caveat> {
         | Op::Binary(Binary::Mod | Binary::Rem | Binary::Greater | Binary::GreaterOrEqual) => {
             caveats.push(Caveat::FiniteOnly);
         }
+        Op::Quantize(_) => caveats.extend([Caveat::FiniteOnly, Caveat::RoundingOfTies]),
         Op::Cast(cast) if cast.to.is_integer() => caveats.push(Caveat::CastOutOfRange),
         Op::ArgReduce(_) | Op::TopK(_) => caveats.push(Caveat::OrderOfTies),
         Op::Unary(Unary::Relu | Unary::Clip { .. } | Unary::HardSigmoid { .. } | Unary::Sign)

@@ -42,17 +42,17 @@ fn integer_products() -> Vec<Variant> {
 }
 
 /// A window with the same padding at both ends of every axis.
-fn window(kernel: &[usize], stride: usize, padding: usize) -> Window {
+pub(super) fn window(kernel: &[usize], stride: usize, padding: usize) -> Window {
     let each = |value| vec![value; kernel.len()];
     Window { strides: each(stride), pads_before: each(padding), pads_after: each(padding), ..Window::new(kernel) }
 }
 
-fn dilated() -> Window {
+pub(super) fn dilated() -> Window {
     Window { dilations: vec![2, 3], ..Window::new(&[3, 2]) }
 }
 
 /// Its strides and its padding differ between the axes, and between their ends.
-fn uneven() -> Window {
+pub(super) fn uneven() -> Window {
     Window { strides: vec![2, 1], pads_before: vec![0, 2], pads_after: vec![1, 0], ..Window::new(&[2, 3]) }
 }
 

@@ -8,7 +8,9 @@ mod indexing;
 mod layers;
 mod movement;
 mod operand;
+mod quantized;
 mod rows;
+mod sequences;
 
 use abreast_graph::DataType::{self, BF16, Bool, F16, F32, F64, I8, I16, I32, I64, U8, U16, U32, U64};
 use abreast_graph::{Op, Result, TensorType, ValueId};
@@ -116,7 +118,14 @@ impl Variant {
 }
 
 pub(super) fn cases() -> Vec<GraphCase> {
-    let families =
-        [elementwise::variants(), movement::variants(), indexing::variants(), rows::variants(), layers::variants()];
+    let families = [
+        elementwise::variants(),
+        movement::variants(),
+        indexing::variants(),
+        rows::variants(),
+        layers::variants(),
+        sequences::variants(),
+        quantized::variants(),
+    ];
     families.into_iter().flatten().flat_map(Variant::cases).collect()
 }

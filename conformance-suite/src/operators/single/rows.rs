@@ -1,6 +1,6 @@
 //! Operators that work along axes: reductions, ranking, running totals and normalisation.
 
-use abreast_graph::ops::{ArgReduce, Cumulative, LayerNorm, Reduce, Reduction, Softmax, TopK};
+use abreast_graph::ops::{ArgReduce, Cumulative, GroupNorm, LayerNorm, Reduce, Reduction, Softmax, TopK};
 
 use super::operand::{Fill, Operand};
 use super::{Types, Variant};
@@ -96,5 +96,16 @@ fn normalization() -> Vec<Variant> {
             variant("large_epsilon_no_scale", 2, 0.5, BLOCK, 0),
         ]);
     }
+    let variant = |name, groups, epsilon, shape: &[usize]| {
+        let parameter = Operand::of(&shape[1..2]).filled(Fill::Within(-1.0, 1.0));
+        Variant::new(name, GroupNorm { groups, epsilon }, [Operand::of(shape), parameter.clone(), parameter])
+    };
+    let [plain, nan, ..] = variant("groups", 3, 1e-5, &[1, 9, 5, 7]).with_special_values(0);
+    variants.extend([
+        plain,
+        nan,
+        variant("instances", 4, 1e-5, &[2, 4, 19]),
+        variant("large_epsilon", 2, 0.5, &[3, 10]),
+    ]);
     variants
 }

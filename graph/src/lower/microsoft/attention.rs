@@ -1,10 +1,11 @@
 //! Attention and MultiHeadAttention: the fused attention of optimised encoders and decoders.
 
 use super::{ignore, is_on, refuse_features, refuse_inputs, refuse_past_without_present};
-use crate::lower::attention::{Mask, after_past, as_given, attend, by_token};
+use crate::lower::attention::{Visibility, after_past, as_given, attend, by_token};
 use crate::lower::linear;
 use crate::lower::prelude::*;
 use crate::lower::slice::pieces;
+use crate::ops::Mask;
 
 /// The number by which [`attend`] knows the scores after masking.
 const MASKED_SCORES: usize = 2;
@@ -73,11 +74,17 @@ fn masked(
     if let Some(bias) = node.optional(5) {
         mask.add(b, bias)?;
     }
-    if is_on(node, "unidirectional")? && queries > 1 {
-        let visible = causal(b, queries, mask.keys, mask.keys - new_keys)?;
-        mask.allow(b, visible, f64::NEG_INFINITY)?;
+    let (mut visibility, past) = (Visibility::default(), mask.keys - new_keys);
+    if is_on(node, "unidirectional")? && !queries.is_always(1) {
+        if queries == new_keys {
+            (visibility.offsets, visibility.after) = (Some(b.number(DataType::I64, past)?), Some(0));
+        } else {
+            let visible = causal(b, queries, mask.keys, past)?;
+            mask.allow(b, visible, f64::NEG_INFINITY)?;
+        }
     }
-    let (result, scores) = attend(b, node, [q, k, v], &mask, node.wants_output(3).then_some(MASKED_SCORES))?;
+    let (result, scores) =
+        attend(b, node, [q, k, v], &mask, visibility, node.wants_output(3).then_some(MASKED_SCORES))?;
     let mut results = vec![as_given(b, result, 3)?, present_key, present_value];
     if let Some(scores) = scores {
         // ONNX Runtime shows a later key's score as the least finite number.

@@ -2,12 +2,12 @@
 
 use super::rotary::{counting_from_first, leading};
 use super::{ignore, is_on, refuse_features, refuse_inputs, refuse_past_without_present};
-use crate::lower::attention::{Mask, SWAP_TOKENS_AND_HEADS, as_given, attend, by_token};
+use crate::lower::attention::{SWAP_TOKENS_AND_HEADS, Visibility, as_given, attend, by_token, for_each_item};
 use crate::lower::pad;
 use crate::lower::prelude::*;
 use crate::lower::rotary::rotate;
 use crate::lower::slice::pieces;
-use crate::ops::{Combine, ScatterElements};
+use crate::ops::{CacheAppend, Mask};
 
 /// Each item of the batch has its own length, at which its new tokens join the cache.
 pub(super) fn group_query(b: &mut Builder, node: &Call) -> Result<Vec<ValueId>> {
@@ -24,32 +24,32 @@ pub(super) fn group_query(b: &mut Builder, node: &Call) -> Result<Vec<ValueId>> 
         true => b.scalar(DataType::I64, 0.0)?,
         false => b.with_number(Binary::Sub, last, tokens - 1)?,
     };
+    let start = for_each_item(b, start)?;
     let operands = [b.along(start, 0, 2)?, b.iota(tokens, 1, 2)?];
     let positions = b.add(Binary::Add, &operands)?;
     let [q, k] = rotated(b, node, [q, k], positions, is_first_prompt)?;
 
     let present =
-        [into_cache(b, k, node.optional(3), positions, total)?, into_cache(b, v, node.optional(4), positions, total)?];
+        [into_cache(b, k, node.optional(3), start, total)?, into_cache(b, v, node.optional(4), start, total)?];
     let [k, v] = present.map(|cache| {
         let used = b.narrow(cache, 2, 0, total)?;
         b.transpose(used, &SWAP_TOKENS_AND_HEADS)
     });
-    let mut qkv = [q, k?, v?];
+    let qkv = [q, k?, v?];
 
     let mut mask = Mask::new(b, q, qkv[1])?;
     if let Some(bias) = node.optional(10) {
         mask.add(b, bias)?;
     }
-    let lengths = b.with_scalar(Binary::Add, last, 1.0)?;
-    let valid = mask.within(b, lengths)?;
-    mask.allow(b, valid, f64::NEG_INFINITY)?;
-    // The window's size counts the query's own token.
-    let before = node.int("local_window_size")?.filter(|&size| size >= 0).map(|size| size - 1);
-    mask.window(b, start, before, node.flag("causal", true)?.then_some(0))?;
-    if let Some(sinks) = sinks(b, node)? {
-        add_sinks(b, &mut qkv, &mut mask, sinks)?;
-    }
-    let (result, _) = attend(b, node, qkv, &mask, None)?;
+    let visibility = Visibility {
+        offsets: Some(start),
+        // The window's size counts the query's own token.
+        before: node.int("local_window_size")?.filter(|&size| size >= 0).map(|size| size - 1),
+        after: node.flag("causal", true)?.then_some(0),
+        key_lengths: Some(b.with_scalar(Binary::Add, last, 1.0)?),
+        sinks: sinks(b, node)?,
+    };
+    let (result, _) = attend(b, node, qkv, &mask, visibility, None)?;
     Ok(vec![as_given(b, result, 3)?, present[0], present[1]])
 }
 
@@ -105,25 +105,17 @@ fn rotated(
     Ok(queries_and_keys)
 }
 
-/// The cache `[B, G, at least total, D]` with `new [B, S, G, D]` written at `positions [B or 1, S]`.
-fn into_cache(
-    b: &mut Builder,
-    new: ValueId,
-    past: Option<ValueId>,
-    positions: ValueId,
-    total: Extent,
-) -> Result<ValueId> {
+/// The cache `[B, G, at least total, D]` with `new [B, S, G, D]` written from each item's `start` on.
+fn into_cache(b: &mut Builder, new: ValueId, past: Option<ValueId>, start: ValueId, total: Extent) -> Result<ValueId> {
     let new = b.transpose(new, &SWAP_TOKENS_AND_HEADS)?;
-    let past = past.map_or_else(|| b.narrow(new, 2, 0, 0), Ok)?;
+    let [batch, groups, _, depth] = b.dims_of_rank(new)?;
+    let past = past.map_or_else(|| b.filled(b.dtype(new), &[batch, groups, total, depth], 0.0), Ok)?;
     let roomy = if total > b.dims_of_rank::<4>(past)?[2] { pad::to_extent(b, past, 2, total, 0.0)? } else { past };
     // A layer that shares another layer's cache brings no keys or values of its own.
     if b.elements(new) == 0 {
         return Ok(roomy);
     }
-    let [items, tokens] = b.dims_of_rank(positions)?;
-    let targets = b.reshape_to(positions, &[items, Extent::ONE, tokens, Extent::ONE])?;
-    let targets = b.expand_to(targets, &b.dims(new))?;
-    b.add(ScatterElements { axis: 2, combine: Combine::Replace }, &[roomy, targets, new])
+    b.add(CacheAppend { axis: 2, wraps: false }, &[roomy, new, start])
 }
 
 /// The scores, one for each head or one for all, that join the softmax's denominator and weigh no value.
@@ -133,13 +125,4 @@ fn sinks(b: &mut Builder, node: &Call) -> Result<Option<ValueId>> {
         None if is_smooth => b.scalar(b.dtype(node.input(0)?), 0.0).map(Some),
         given => Ok(given),
     }
-}
-
-/// A sink is one more key. It and its value are zeros, so its score is what the mask gives it.
-fn add_sinks(b: &mut Builder, qkv: &mut [ValueId; 3], mask: &mut Mask, sinks: ValueId) -> Result<()> {
-    for x in &mut qkv[1..] {
-        *x = pad::along(b, *x, 1, 0, 1, 0.0)?;
-    }
-    let sinks = b.along(sinks, 1, 4)?;
-    mask.append_key(b, sinks)
 }

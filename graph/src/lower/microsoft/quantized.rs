@@ -1,8 +1,12 @@
 //! Products with quantised weights.
 
-use super::{ignore, refuse_features, refuse_inputs};
+use super::{refuse_features, refuse_inputs};
 use crate::lower::prelude::*;
-use crate::lower::{linear, quantize};
+use crate::lower::quantize;
+use crate::ops::{Blocks, Dequantize, DequantizeMatMul, Packing, Scheme};
+
+/// The `accuracy_level` at which the activations may be 8-bit integers.
+const INT8_ACCURACY: i64 = 4;
 
 pub(super) fn dynamic_quantize_matmul(b: &mut Builder, node: &Call) -> Result<ValueId> {
     let [_, weights, weights_scale] = node.inputs()?;
@@ -23,62 +27,46 @@ fn rescaled_product(
     scales: [ValueId; 2],
     bias: Option<ValueId>,
 ) -> Result<ValueId> {
-    let total = linear::as_matrices(b, x, y, |b, x, y| quantize::integer_product(b, [x, y], zeros))?;
-    let [x_scale, y_scale] = scales.map(|scale| b.widen(scale));
-    let factors = [b.cast(total, DataType::F32)?, b.add(Binary::Mul, &[x_scale?, y_scale?])?];
-    let product = b.add(Binary::Mul, &factors)?;
+    let product = quantize::quantized_product(b, [x, y], scales, zeros, &[])?;
     let product = b.cast_like(product, scales[0])?;
     b.with_optional(Binary::Add, product, bias)
 }
 
-/// A product with weights of a few bits each, which are dequantised once, when a device packs them.
+/// A product with weights of a few bits each.
 pub(super) fn matmul_n_bits(b: &mut Builder, node: &Call) -> Result<ValueId> {
     refuse_features(node, &["weight_prepacked"])?;
     refuse_inputs(node, 4, &["g_idx"])?;
-    // It allows less accuracy than this lowering has.
-    ignore(node, &["accuracy_level"]);
     let [x, packed, scales] = node.inputs()?;
     let (depth, columns) = (node.size("K", None)?, node.size("N", None)?);
     let (bits, block) = (node.size("bits", Some(4))?, node.size("block_size", None)?);
     if ![2, 4, 8].contains(&bits) {
         return Err(unsupported!("a width of {bits} bits"));
     }
-    if b.ty(packed).elements() == 0 {
+    if b.elements(packed) == 0 {
         return Err(unsupported!("an empty input \"B\""));
     }
     ensure!(block > 0 && columns > 0, "the block size and N must be above zero");
     let blocks = depth.div_ceil(block);
-    let in_blocks = |b: &mut Builder, values, each: usize| {
-        let values = b.cast(values, DataType::F32)?;
-        b.reshape(values, &[columns, blocks, each])
-    };
-    let codes = unpack(b, packed, bits, columns, blocks.saturating_mul(block))?;
-    let codes = in_blocks(b, codes, block)?;
+    let in_rows = |b: &mut Builder, x: ValueId| b.reshape_to(x, &[columns.into(), b.elements(x) / columns]);
     let zero = match node.optional(3) {
+        // They are packed as the codes are, and are few enough to be given a byte each.
         Some(zeros) if b.dtype(zeros) == DataType::U8 => {
-            let zeros = unpack(b, zeros, bits, columns, blocks)?;
-            in_blocks(b, zeros, 1)?
+            let scheme = Scheme { blocks: None, packing: Some(Packing { bits, length: blocks }) };
+            let operands = [in_rows(b, zeros)?, b.scalar(DataType::F32, 1.0)?];
+            let unpacked = b.add(Dequantize { scheme }, &operands)?;
+            b.cast(unpacked, DataType::U8)?
         }
-        Some(zeros) => in_blocks(b, zeros, 1)?,
-        None => b.scalar(DataType::F32, f64::from(1 << (bits - 1)))?,
+        Some(zeros) => b.reshape(zeros, &[columns, blocks])?,
+        None => b.scalar(DataType::U8, f64::from(1 << (bits - 1)))?,
     };
-    let factors = [b.add(Binary::Sub, &[codes, zero])?, in_blocks(b, scales, 1)?];
-    let weights = b.add(Binary::Mul, &factors)?;
-    let weights = b.reshape(weights, &[columns, blocks * block])?;
-    let weights = b.narrow(weights, 1, 0, depth)?;
-    let weights = b.cast_like(weights, x)?;
-    let weights = b.transpose(weights, &[1, 0])?;
-    let product = linear::numpy_matmul(b, x, weights)?;
+    let op = DequantizeMatMul {
+        scheme: Scheme {
+            blocks: Some(Blocks { axis: 1, size: block }),
+            packing: Some(Packing { bits, length: depth }),
+        },
+        allows_8_bit_activations: node.int_or("accuracy_level", 0)? == INT8_ACCURACY,
+    };
+    let operands = [x, in_rows(b, packed)?, b.reshape(scales, &[columns, blocks])?, zero];
+    let product = b.add(op, &operands)?;
     b.with_optional(Binary::Add, product, node.optional(5))
-}
-
-/// `[rows, count]` codes from bytes that hold them lowest bits first, each row starting a new byte.
-fn unpack(b: &mut Builder, packed: ValueId, bits: usize, rows: usize, count: usize) -> Result<ValueId> {
-    let bytes = b.ty(packed).elements() / rows;
-    let packed = b.reshape(packed, &[rows, bytes, 1])?;
-    let shifts = b.constant(Tensor::vector((0..8).step_by(bits).collect::<Vec<u8>>()));
-    let shifted = b.add(Binary::ShiftRight, &[packed, shifts])?;
-    let codes = b.with_scalar(Binary::And, shifted, f64::from((1 << bits) - 1))?;
-    let codes = b.reshape(codes, &[rows, bytes * 8 / bits])?;
-    b.narrow(codes, 1, 0, count)
 }

@@ -99,10 +99,10 @@ fn a_convolution_with_no_channels_is_its_bias_however_wide() {
 }
 
 #[test]
-fn an_endless_recurrent_layer_is_refused_at_once() {
+fn an_endless_recurrent_layer_of_no_units_is_empty_at_once() {
     let empty = |shape: [usize; 3]| Tensor::new(shape, Vec::<f32>::new()).unwrap();
     let program = load(&model(graph("x w", [with(node("y = GRU x w w"), "hidden_size", int(0))], "y"))).unwrap();
-    assert_refused(run(program, &[empty([1 << 31, 1, 0]), empty([1, 0, 0])]), "2147483648 steps");
+    assert_eq!(run(program, &[empty([1 << 31, 1, 0]), empty([1, 0, 0])]).unwrap()[0].shape(), [1 << 31, 1, 1, 0]);
 }
 
 #[test]
