@@ -143,6 +143,13 @@ DEVICE void produce_b(const Product& p, const TensorMap& map, Ring ring) {
             ring.advance();
         }
     }
+
+    // A block must outlive its partner's arrivals on its barriers, so it waits for them.
+    // A relaxed cluster barrier would not do: it does not order them before itself.
+    _Pragma("unroll 1") for (int stage = 0; PAIRED && stage < ring.stages; stage++) {
+        barrier_wait(ring.empty(), ring.parity ^ 1);
+        ring.advance();
+    }
 }
 
 // Tells every producer that fills a stage that this warp has done with it.
@@ -217,14 +224,6 @@ DEVICE void consume(const Product& p, Ring ring, int warp, const char* inbox) {
     }
 }
 
-// A block must outlive its partner's last arrival on its barriers.
-DEVICE void leave() {
-    if (PAIRED) {
-        cluster_arrive();
-        cluster_wait();
-    }
-}
-
 extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)
 product_hopper(const __grid_constant__ Product p, const __grid_constant__ TensorMap a_map,
                const __grid_constant__ TensorMap b_map) {
@@ -259,11 +258,8 @@ product_hopper(const __grid_constant__ Product p, const __grid_constant__ Tensor
         if constexpr (TRADES_REGISTERS) asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
         if (warp == CONSUMER_WARPS && elected()) produce_a(p, a_map, ring);
         if (warp == CONSUMER_WARPS + 1 && elected()) produce_b(p, b_map, ring);
-        __syncwarp();
-        leave();
     } else {
         if constexpr (TRADES_REGISTERS) asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
         consume(p, ring, warp, inbox);
-        leave();
     }
 }
