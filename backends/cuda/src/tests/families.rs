@@ -93,3 +93,14 @@ fn unfolded_depthwise_and_plain_convolutions() -> Result<()> {
     };
     check(network, 5, &[[32, 48], [5, 9], [640, 480], [33, 1001]])
 }
+
+#[test]
+fn products_whose_depth_is_padded() -> Result<()> {
+    let attention: Build = |builder, [batch, length]| {
+        let x = builder.input(SymbolicType::new(DataType::F32, &[batch, 2.into(), length, 24.into()]))?;
+        let scores = builder.matmul(x, x, false, true)?;
+        let weights = builder.add(ops::Softmax { axis: 3, log: false }, &[scores])?;
+        builder.matmul(weights, x, false, false)
+    };
+    check(attention, 2, &[[2, 20], [2, 21], [1, 33]])
+}

@@ -1,6 +1,6 @@
 //! How a kernel's few flat indices cover an expression's axes.
 
-use abreast_graph::Extent;
+use abreast_graph::{Extent, Instance};
 
 use crate::expr::{Address, Expr};
 use crate::extents::agree;
@@ -58,8 +58,13 @@ impl Space {
             for &axis in axes.iter().filter(|&&axis| !shape[axis].is_always(1)) {
                 let mut run = Run { extent: shape[axis], axis: Some(axis) };
                 let continues = |outer: &mut Run| {
-                    let mut addresses = expressions.iter().flat_map(|expression| expression.addresses());
-                    addresses.all(|address| are_equal(outer.stride(address), run.stride(address) * run.extent))
+                    let addresses = expressions.iter().flat_map(|expression| expression.addresses());
+                    let steps: Vec<_> =
+                        addresses.map(|address| (outer.stride(address), run.stride(address) * run.extent)).collect();
+                    // Comparing may record a guard, which is wasted unless every address continues.
+                    let example = Instance::example();
+                    steps.iter().all(|&(a, b)| example.value(a) == example.value(b))
+                        && steps.iter().all(|&(a, b)| are_equal(a, b))
                 };
                 if let Some(outer) = runs.pop_if(continues) {
                     run.extent *= outer.extent;

@@ -2,11 +2,13 @@
 
 use std::cmp::Reverse;
 
+use abreast_graph::Instance;
+
 use super::{GROUP_SIZE, vector_width};
 use crate::View;
 use crate::codegen::{Kernel, Space, source};
 use crate::expr::Expr;
-use crate::extents::{agree, extent_of, magnitude};
+use crate::extents::{extent_of, magnitude};
 use crate::plan::Plan;
 
 /// Below this many elements a launch's latency decides, and one kernel should serve every size.
@@ -47,7 +49,10 @@ fn transposed_axes<'a>(expr: &Expr, order: &'a [usize]) -> Option<[&'a [usize]; 
     let (_, main) = expr.main_load()?;
     let end = order.iter().rposition(|&axis| main.strides[axis].is_always(1))? + 1;
     let mut start = end - 1;
-    while start > 0 && agree(main.strides[order[start - 1]], extent_of(&expr.shape, &order[start..end])) {
+    // Any grouping of the axes is correct, so the example may decide without a guard.
+    while start > 0
+        && Instance::example().value(main.strides[order[start - 1]] - extent_of(&expr.shape, &order[start..end])) == 0
+    {
         start -= 1;
     }
     let (read, written) = (&order[start..end], &order[end..]);
