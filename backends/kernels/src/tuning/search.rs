@@ -26,9 +26,12 @@ const ROUNDS_ALONE: [usize; 2] = [2, 5];
 /// The most candidates of one problem that are timed in place.
 const SHORTLIST: usize = 8;
 
-/// How much a kernel's neighbours can change its time, and so how far behind the best a shortlisted one may be:
-/// this long, and this fraction more.
-const NEIGHBOURS_EFFECT: (Duration, f64) = (Duration::from_micros(3), 0.05);
+/// How much a kernel's neighbours can change its time, and so how far behind the best a shortlisted one may be.
+const NEIGHBOURS_EFFECT: Duration = Duration::from_micros(3);
+
+/// What they leave in the cache can change it by this factor more. Few are let through where each costs runs of its own.
+const CACHE_EFFECT: f64 = 1.3;
+const CACHE_EFFECT_FOR_WHOLE_LISTS: f64 = 1.05;
 
 /// Each shortlisted candidate is timed in place for about this long, within these numbers of rounds.
 const TIME_IN_PLACE: Duration = Duration::from_millis(15);
@@ -89,18 +92,24 @@ impl<'a, D: Driver> Search<'a, D> {
             }
         }
 
-        if pace.is_explicit() || !search.stopwatch.is_disturbed() {
-            if device.driver.overlaps_launches() || !device.driver.info().aspects.contains(&Aspect::Timers) {
+        if !search.stopwatch.is_disturbed() {
+            if search.can_time_steps() {
+                search.time_steps_in_place(&mut subjects)?;
+            } else {
                 subjects.sort_by_key(|subject| std::cmp::Reverse(steps(subject)));
                 search.time_whole_lists(&mut subjects)?;
-            } else {
-                search.time_steps_in_place(&mut subjects)?;
             }
             let quality = if pace.is_explicit() { Quality::Explicit } else { Quality::Background };
             subjects.iter().for_each(|subject| search.publish(subject, quality));
         }
         tracing::info!(problems = subjects.len(), time = ?start.elapsed(), "tuned kernels");
         Ok(())
+    }
+
+    /// Whether the device can time each step of a list without changing how long that takes.
+    fn can_time_steps(&self) -> bool {
+        let driver = &self.workload.executable.device.driver;
+        driver.info().aspects.contains(&Aspect::Timers) && !driver.overlaps_launches()
     }
 
     fn build(&self, subjects: &[Subject]) -> Result<(), Halt> {
@@ -191,7 +200,8 @@ impl<'a, D: Driver> Search<'a, D> {
         subject.candidates = timed.iter().map(|&(_, method)| method).collect();
         let Some(&(best_time, best)) = timed.first() else { return Ok(()) };
         self.adopt(subject, best);
-        let slowest = best_time.mul_f64(1.0 + NEIGHBOURS_EFFECT.1) + NEIGHBOURS_EFFECT.0;
+        let cache_effect = if self.can_time_steps() { CACHE_EFFECT } else { CACHE_EFFECT_FOR_WHOLE_LISTS };
+        let slowest = best_time.mul_f64(cache_effect) + NEIGHBOURS_EFFECT;
         subject.shortlist = timed.iter().take(SHORTLIST).take_while(|&&(time, _)| time <= slowest).count();
         Ok(())
     }
@@ -261,8 +271,7 @@ impl<'a, D: Driver> Search<'a, D> {
 
     fn publish(&self, subject: &Subject, quality: Quality) {
         let Some(&best) = subject.candidates.first() else { return };
-        let is_spoilt = quality == Quality::Background && self.stopwatch.is_disturbed();
-        let quality = if is_spoilt { Quality::Rough } else { quality };
+        let quality = if self.stopwatch.is_disturbed() { Quality::Rough } else { quality };
         tracing::debug!(step = self.label(subject), method = self.describe(subject, best), ?quality, "chose");
         let methods = subject.candidates.iter().copied().take(SHORTLIST).collect();
         let tuner = &self.workload.executable.device.tuner;
