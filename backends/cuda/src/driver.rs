@@ -9,7 +9,7 @@ use abreast_hal::backend::RawSemaphore;
 use abreast_hal::{self as hal, DeviceInfo, ExternalMemory, Language, OsHandle, Result};
 use abreast_kernels::{Command, Driver, Placement, Planner, Region, Source, Target, Task};
 
-use crate::api::{Context, Kernel, Limits, Memory, Nvrtc, Semaphore};
+use crate::api::{self, Context, Kernel, Limits, Memory, Nvrtc, Semaphore};
 use crate::command::{Recording, Submission, address};
 use crate::memory::Transfers;
 use crate::operation::{CudaDriver, Operation};
@@ -183,6 +183,10 @@ impl Driver for Gpu {
     /// That of the widest load.
     fn argument_alignment(&self) -> usize {
         16
+    }
+
+    fn enter_background(&self) {
+        api::ignore_other_captures();
     }
 
     fn stream(&self) -> Result<Queue> {

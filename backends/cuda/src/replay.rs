@@ -10,7 +10,7 @@ use abreast_hal::Result;
 use abreast_hal::worker::{Signals, Worker};
 use parking_lot::Mutex;
 
-use crate::api::{Context, Graph, Stream, Template};
+use crate::api::{self, Context, Graph, Stream, Template};
 use crate::step::Step;
 
 /// The most steps in all of a GPU's graphs, unless one graph alone has more.
@@ -108,6 +108,7 @@ impl Replays {
 }
 
 fn serve(context: &Arc<Context>, chores: &Mutex<Vec<Chore>>, signals: &Signals) {
+    api::ignore_other_captures();
     let stream = Stream::new(context);
     let instantiate = |template: &Template| -> Result<Graph> {
         let stream = stream.as_ref().map_err(Clone::clone)?;

@@ -192,6 +192,9 @@ pub trait Driver: Send + Sync + Sized + 'static {
         Err(Error::Unsupported("images".into()))
     }
 
+    /// Tells the driver that the calling thread is one of the tuner's, and runs beside whatever the application is doing.
+    fn enter_background(&self) {}
+
     /// Makes a stream.
     fn stream(&self) -> Result<Self::Stream>;
 

@@ -8,6 +8,16 @@ use cudarc::driver::sys;
 
 use super::{Context, Handle, Launch, Stream};
 
+/// By default, a thread that allocates or waits while the application captures a graph of its own ruins that capture. This
+/// exempts the calling thread, which must use none of the application's streams.
+pub(crate) fn ignore_other_captures() {
+    let mut mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
+    // SAFETY: `mode` outlives the call.
+    if let Err(error) = unsafe { call!(cuThreadExchangeStreamCaptureMode(&mut mode)) } {
+        tracing::debug!(%error, "a background thread's capture mode could not be set");
+    }
+}
+
 /// The description of a graph. Like a stream's work, it names memory by bare address.
 pub(crate) struct Template {
     context: Arc<Context>,

@@ -106,7 +106,10 @@ impl<D: Driver> Tuner<D> {
         if has_repeated && !self.is_woken.swap(true, Ordering::SeqCst) {
             let start = || {
                 let device = workload.executable.device.clone();
-                Worker::start("abreast-tuner", move |signals| device.tuner.serve(signals))
+                Worker::start("abreast-tuner", move |signals| {
+                    device.driver.enter_background();
+                    device.tuner.serve(signals);
+                })
             };
             self.worker.get_or_init(start).iter().for_each(Worker::wake);
         }

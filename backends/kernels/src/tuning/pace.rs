@@ -103,6 +103,9 @@ impl<'a> Pace<'a> {
         let threads = if self.is_explicit() { usize::MAX } else { cores.div_ceil(CORES_PER_COMPILER) };
         let before_loading = || self.wait_to_load(&device.tuner.activity);
         in_parallel(threads, missing.iter(), |program| {
+            if !self.is_explicit() {
+                device.driver.enter_background();
+            }
             if self.check().is_ok()
                 && let Err(error) = device.compiler.program(&device.driver, program, &before_loading)
             {
