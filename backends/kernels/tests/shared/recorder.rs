@@ -1,5 +1,8 @@
 //! A driver that runs nothing, and only notes the sources and the commands that it is given.
 
+#[path = "target.rs"]
+mod target;
+
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,8 +10,10 @@ use std::time::Duration;
 use abreast_graph::Graph;
 use abreast_hal::backend::Settings;
 use abreast_hal::{Device, DeviceId, DeviceInfo, DeviceKind, Result};
-use abreast_kernels::{Command, Dialect, Driver, KernelDevice, Operation, Placement, Planner, Source, Target, Task};
+use abreast_kernels::{Command, Driver, KernelDevice, Operation, Placement, Planner, Source, Target, Task};
 use parking_lot::Mutex;
+
+pub use self::target::large_gpu;
 
 /// Stands for [`Driver::take`].
 pub type Take<N> = fn(&Task, &mut Planner<'_, Recorder<N>>) -> Result<bool>;
@@ -25,21 +30,6 @@ pub struct Recorder<N: Operation> {
     target: Target,
     take: Take<N>,
     notes: Arc<Mutex<Notes<N>>>,
-}
-
-pub fn large_gpu(dialect: Dialect) -> Target {
-    Target {
-        dialect,
-        fingerprint: String::new(),
-        compute_units: 128,
-        max_group_size: 1024,
-        max_groups: [65535; 3],
-        shared_bytes: 48 << 10,
-        max_binding_bytes: usize::MAX,
-        subgroup_size: (dialect != Dialect::OpenCl).then_some(32),
-        f64: !matches!(dialect, Dialect::Glsl(_)),
-        cpu: false,
-    }
 }
 
 pub fn device<N: Operation>(target: Target, take: Take<N>) -> (Device, Arc<Mutex<Notes<N>>>) {

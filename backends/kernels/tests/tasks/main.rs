@@ -1,6 +1,8 @@
 //! What fuses, and that the tasks offered to a driver mean what the graph does. No device is needed.
 
 mod stand_in;
+#[path = "../shared/target.rs"]
+mod target;
 
 use abreast_graph::ops::{self, Binary, Unary, Window};
 use abreast_graph::{

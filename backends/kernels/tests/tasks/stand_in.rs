@@ -13,6 +13,8 @@ use abreast_kernels::{
 };
 use parking_lot::Mutex;
 
+use crate::target::large_gpu;
+
 pub struct StandIn {
     info: DeviceInfo,
     target: Target,
@@ -30,18 +32,7 @@ pub struct Call {
 }
 
 pub fn device(takes_tasks: bool) -> Device {
-    let target = Target {
-        dialect: Dialect::Cuda,
-        fingerprint: String::new(),
-        compute_units: 132,
-        max_group_size: 1024,
-        max_groups: [65535; 3],
-        shared_bytes: 48 << 10,
-        max_binding_bytes: 128 << 20,
-        subgroup_size: Some(32),
-        f64: false,
-        cpu: false,
-    };
+    let target = Target { max_binding_bytes: 128 << 20, f64: false, ..large_gpu(Dialect::Cuda) };
     let driver = StandIn { info: DeviceInfo::new("stand-in", DeviceKind::Gpu), target, takes_tasks };
     let id = DeviceId::new("stand-in", 0);
     Device::new(id, Arc::new(KernelDevice::new(driver, &Settings::default())))

@@ -1,6 +1,8 @@
 //! The tuner's decisions, on a stand-in driver whose clock is exact.
 
 mod stand_in;
+#[path = "../shared/target.rs"]
+mod target;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;

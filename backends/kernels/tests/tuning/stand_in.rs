@@ -12,6 +12,8 @@ use abreast_kernels::{
 };
 use parking_lot::{Mutex, RwLock};
 
+use crate::target::large_gpu;
+
 /// The usual method at any size.
 pub const GENERAL: Method = kernel(0);
 /// The usual method from [`MANY_ROWS`] on.
@@ -75,18 +77,7 @@ pub struct StandIn {
 
 impl StandIn {
     pub fn new(log: &Arc<Log>) -> Self {
-        let target = Target {
-            dialect: Dialect::Cuda,
-            fingerprint: String::new(),
-            compute_units: 132,
-            max_group_size: 1024,
-            max_groups: [65535; 3],
-            shared_bytes: 48 << 10,
-            max_binding_bytes: 128 << 20,
-            subgroup_size: Some(32),
-            f64: false,
-            cpu: false,
-        };
+        let target = Target { max_binding_bytes: 128 << 20, f64: false, ..large_gpu(Dialect::Cuda) };
         let mut info = DeviceInfo::new("stand-in", DeviceKind::Gpu);
         info.aspects.insert(Aspect::Timers);
         Self { info, target, log: log.clone() }
