@@ -2,6 +2,7 @@
 
 use super::{Cell, Recurrent, RecurrentOperands};
 use crate::builder::Builder;
+use crate::constant::Constant;
 use crate::error::{Result, ensure};
 use crate::graph::ValueId;
 use crate::limits::MAX_VALUES;
@@ -12,13 +13,18 @@ struct Layer<'a> {
     op: &'a Recurrent,
     operands: &'a RecurrentOperands<ValueId>,
     units: Extent,
+    /// Unless it is known to be zeros, which is how a model without one is given.
+    bias: Option<ValueId>,
 }
 
 impl Recurrent {
     pub(super) fn unroll(&self, b: &mut Builder, operands: &RecurrentOperands<ValueId>) -> Result<ValueId> {
         let steps = b.dim(operands.x, 0).fix();
         ensure!(steps < MAX_VALUES, "a layer of {steps} steps has more than {MAX_VALUES} tensors once it is unrolled");
-        let layer = Layer { op: self, operands, units: b.dim(operands.weights, 1) };
+        let known_bias = b.as_constant(operands.bias).map(Constant::tensor).transpose()?;
+        let is_zero = known_bias.is_some_and(|bias| bias.bytes().iter().all(|&byte| byte == 0));
+        let layer =
+            Layer { op: self, operands, units: b.dim(operands.weights, 1), bias: (!is_zero).then_some(operands.bias) };
         let lengths = operands.lengths.map(|lengths| b.along(lengths, 0, 2)).transpose()?;
         let (mut state, mut outputs) = (operands.state.clone(), Vec::new());
         for count in 0..steps {
@@ -115,8 +121,9 @@ impl Layer<'_> {
     /// `state` through the recurrent weights of some gates, with their bias.
     fn recur(&self, b: &mut Builder, state: ValueId, first: usize, count: usize) -> Result<ValueId> {
         let weights = self.gates(b, self.operands.weights, 0, first, count)?;
-        let terms = [b.matmul(state, weights, false, true)?, self.gates(b, self.operands.bias, 0, first, count)?];
-        b.add(Binary::Add, &terms)
+        let product = b.matmul(state, weights, false, true)?;
+        let bias = self.bias.map(|bias| self.gates(b, bias, 0, first, count)).transpose()?;
+        b.with_optional(Binary::Add, product, bias)
     }
 
     fn activate(&self, b: &mut Builder, number: usize, x: ValueId) -> Result<ValueId> {
