@@ -28,7 +28,8 @@ Engine = Callable[[Feeds], Any]
 # The mix is judged once it has run for this many requests, and its slowest request after this many.
 SETTLED, STARTED = 2000, 100
 CHECKED_REQUESTS = 8
-REPEATS = 6
+REPEATS = 16
+PIXELS = np.random.default_rng(0).random((1, 3, 960, 960), np.float32)
 MAX_ERRORS = {"model": 1e-4, "f16": 2e-2}
 
 
@@ -61,9 +62,8 @@ def shapes_of(case: Case) -> list[tuple[int, int]]:
 
 
 def request(case: Case, shape: tuple[int, int]) -> Feeds:
-    if case.workload == "images":
-        return {"x": np.random.default_rng(shape).random((1, 3, *shape), np.float32)}
-    return text(*shape)
+    """Made just before each run, so that every run finds its input as warm in the caches."""
+    return {"x": PIXELS[..., : shape[0], : shape[1]].copy()} if case.workload == "images" else text(*shape)
 
 
 def export_bert(path: Path) -> None:
@@ -113,8 +113,7 @@ def milliseconds(engine: Engine, feeds: Feeds) -> float:
 
 
 def each_once(case: Case, engine: Engine) -> list[float]:
-    requests = [request(case, shape) for shape in shapes_of(case)]
-    return [milliseconds(engine, feeds) for feeds in requests][1:]
+    return [milliseconds(engine, request(case, shape)) for shape in shapes_of(case)][1:]
 
 
 def time_peer(case: Case, name: str) -> list[float] | None:
@@ -142,9 +141,8 @@ def time_repeated(case: Case) -> list[float]:
     """Each request's time once its own shape has been tuned and has repeated."""
     session, times = open_abreast(case), {}
     for shape in dict.fromkeys(shapes_of(case)):
-        feeds = request(case, shape)
-        session.prepare(feeds)
-        samples = [milliseconds(lambda feeds: session.run(None, feeds), feeds) for _ in range(REPEATS)]
+        session.prepare(request(case, shape))
+        samples = [milliseconds(lambda feeds: session.run(None, feeds), request(case, shape)) for _ in range(REPEATS)]
         times[shape] = statistics.median(samples[REPEATS // 2 :])
     return [times[shape] for shape in shapes_of(case)][1:]
 

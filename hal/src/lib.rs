@@ -65,7 +65,7 @@ pub use crate::in_place::Operand;
 pub use crate::info::{Aspect, CacheKind, CompileStatistics, DeviceInfo, DeviceKind, ImageLimits, VectorWidths};
 pub use crate::interrupt::{ExitGuard, clean_up_for_exit};
 pub use crate::kernel::{Argument, Kernel, Language, Launch};
-pub use crate::parallel::{copy_in_parallel, in_parallel, try_in_parallel};
+pub use crate::parallel::{alongside, copy_in_parallel, in_parallel, try_in_parallel};
 pub use crate::pool::BufferPool;
 pub use crate::queue::{CommandList, Queue};
 pub use crate::selector::Selector;

@@ -82,6 +82,18 @@ pub fn copy_in_parallel<Job, E: Send>(
     failure.into_inner().map_or(Ok(()), Err)
 }
 
+/// Does `job` on one of [`copy_in_parallel`]'s threads while the caller does `work`, and waits for both.
+pub fn alongside<T>(job: &(dyn Fn() + Sync), work: impl FnOnce() -> T) -> T {
+    let Some(pool) = copy_threads() else {
+        job();
+        return work();
+    };
+    pool.in_place_scope(|scope| {
+        scope.spawn(|_| job());
+        work()
+    })
+}
+
 /// `None` with one core, if the threads can't start, or after a fork, which leaves them behind.
 fn copy_threads() -> Option<&'static rayon_core::ThreadPool> {
     /// With the caller's, enough to fill a PCIe 5 link.

@@ -64,7 +64,7 @@ pub(crate) struct Pass<'a> {
     /// Where the outputs that are kept get their buffers, if not from the lane.
     pub kept_in: Option<&'a mut Pools>,
     /// Work for the host to do while a device computes. It may be left undone.
-    pub meanwhile: Option<&'a dyn Fn()>,
+    pub meanwhile: Option<&'a (dyn Fn() + Sync)>,
     /// The command list of a plan that has just one step, once it has run.
     pub only_list: Option<CommandList>,
     running: Vec<Running>,
@@ -248,19 +248,16 @@ impl<'a> Pass<'a> {
             Mode::TimeSteps => step.is_asynchronous && self.plan.placement.layout.concurrent,
             Mode::TimeKernels => false,
         };
-        let meanwhile = self.meanwhile.take_if(|_| !self.runtime.devices.uses_host_cores(step.device));
-        if !is_asynchronous && meanwhile.is_none() {
-            let _turn = self.runtime.core_locks[step.device].as_ref().map(Mutex::lock);
-            return run_within(list, self.timeout(step));
-        }
-        let fence = list.submit(&[])?;
         if is_asynchronous {
-            self.meanwhile = meanwhile.or(self.meanwhile);
-            self.running.push(Running { position, fence, list: list.clone() });
+            self.running.push(Running { position, fence: list.submit(&[])?, list: list.clone() });
             return Ok(());
         }
-        meanwhile.into_iter().for_each(|work| work());
-        wait_within(&fence, list, self.timeout(step))
+        let (_turn, timeout) = (self.runtime.core_locks[step.device].as_ref().map(Mutex::lock), self.timeout(step));
+        match self.meanwhile.take_if(|_| !self.runtime.devices.uses_host_cores(step.device)) {
+            // On another thread, since this one may spend the whole run launching kernels.
+            Some(work) => hal::alongside(work, || run_within(list, timeout)),
+            None => run_within(list, timeout),
+        }
     }
 
     /// Waits for the chosen ones among the steps that are running.

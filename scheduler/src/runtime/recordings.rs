@@ -1,6 +1,6 @@
 //! One partition's command lists, by the queue and the buffers that each was recorded on.
 //!
-//! A list that repeats is tuned and captured by its back end. Pools give a run the same buffers as the run before, so
+//! A back end may replay a list that repeats as one graph. Pools give a run the same buffers as the run before, so
 //! there is usually one list for each lane, or two for each state, whose buffers alternate.
 
 use std::collections::HashMap;

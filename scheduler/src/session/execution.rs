@@ -1,9 +1,8 @@
 //! The one executor: a whole run of a model, through its stages and loops, around whatever fails.
 
 use std::any::Any;
-use std::cell::OnceCell;
 use std::mem::take;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use abreast_graph::{DeviceEngine, DeviceValue, Graph, Interpreter, Need, Roles, Source, Value};
@@ -62,7 +61,7 @@ pub(super) struct Execution<'a> {
     pub whole: Option<&'a Stage>,
     /// The run's inputs, if it may need them again: to start over, or to be checked for `f16`.
     inputs: Vec<Value>,
-    input_extremes: OnceCell<Vec<abreast_graph::Extremes>>,
+    input_extremes: OnceLock<Vec<abreast_graph::Extremes>>,
     stages: Vec<Arc<Placement>>,
     transfers: Transfers,
     events: Vec<Event>,
@@ -85,7 +84,7 @@ impl<'a> Execution<'a> {
             observer: None,
             whole: None,
             inputs: Vec::new(),
-            input_extremes: OnceCell::new(),
+            input_extremes: OnceLock::new(),
             stages: Vec::new(),
             transfers: Transfers::default(),
             events: Vec::new(),
