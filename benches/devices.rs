@@ -114,7 +114,7 @@ fn planning(criterion: &mut Criterion) {
         let images: Vec<_> = (1..200).map(|batch| noise(DataType::F32, &[batch, 1, 8, 8])).collect();
         let (session, mut images) = (session(&model, &device), images.iter().cycle());
         group.bench_function(device.id().to_string(), |bencher| {
-            bencher.iter(|| session.prepare(images.next().map(|image| ("image", image.clone()))).unwrap());
+            bencher.iter(|| session.place(images.next().map(|image| ("image", image.clone()))).unwrap());
         });
     }
 }

@@ -181,6 +181,11 @@ impl Session {
         Ok(self.scheduler.prepare(&self.arrange_ranges(inputs)?)?)
     }
 
+    /// Places and compiles as much of the model as inputs of these shapes decide. It tunes nothing, so it is quick.
+    pub fn place(&self, inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Value>)>) -> Result<()> {
+        Ok(self.scheduler.place(self.model.arrange(inputs)?)?)
+    }
+
     fn arrange_ranges(
         &self,
         inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<ValueRange>)>,

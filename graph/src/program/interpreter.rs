@@ -23,9 +23,8 @@ use crate::tensor::Tensor;
 /// The default for [`Interpreter::with_loop_limit`].
 pub const LOOP_LIMIT: u64 = 1_000_000;
 
-/// Binding new shapes takes about as long as this many passes through a small body.
-const PASSES_IN_A_BINDING: u64 = 32;
-const PASSES_IN_AN_INSTANCE: u64 = 4;
+/// New shapes take about as long as this many passes through a small body.
+const PASSES_FOR_NEW_SHAPES: u64 = 32;
 
 /// Runs a [`Program`] on any number of threads, keeping plans of type `P` for recent input shapes.
 ///
@@ -49,7 +48,7 @@ impl<P> Interpreter<P> {
     }
 
     /// Sets how many passes one run may make through the bodies of all its loops, so that every run ends.
-    /// A pass with shapes that the interpreter hasn't kept counts as 4 more, or 32 if it must bind them.
+    /// A pass with shapes that the interpreter hasn't kept counts as 32 more.
     pub fn with_loop_limit(self, loop_limit: u64) -> Self {
         Self { loop_limit, ..self }
     }
@@ -291,7 +290,7 @@ impl<E: DeviceEngine> Run<'_, E> {
         let Some(instance) = binding.family.instance(symbols) else { return Ok(None) };
         let Some(plan) = self.engine.instantiate_stage(&binding.plan, symbols)? else { return Ok(None) };
         let stage = Arc::new(Stage::new(binding, &instance, Arc::new(plan), self.clash.clone())?);
-        self.passes += PASSES_IN_AN_INSTANCE;
+        self.passes += PASSES_FOR_NEW_SHAPES;
         // Freeing a plan can wait on its device, so it happens after the lock is released.
         let _evicted = self.interpreter.stages.lock().insert_instance(task.site(), symbols, &stage);
         Ok(Some(stage))
@@ -323,7 +322,7 @@ impl<E: DeviceEngine> Run<'_, E> {
         };
         graph.family = family.clone();
         stages.lock().history(task.site()).learn(task, arguments, &wiring.decided_by, &places, &family);
-        self.passes += PASSES_IN_A_BINDING;
+        self.passes += PASSES_FOR_NEW_SHAPES;
         let computed = wiring.steps.iter().filter(|step| matches!(step.statement.semantics, Semantics::Host(_)));
         let on_host: Vec<_> = computed.map(|step| step.statement.source().clone()).collect();
         let roles = match is_main && wiring.next.is_none() {

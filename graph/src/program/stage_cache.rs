@@ -79,6 +79,7 @@ fn constant_bytes(graph: &Graph) -> HashMap<ConstantId, usize> {
 
 /// A binding, as the stage for its example, and its other instances.
 pub(super) struct Kept<P> {
+    number: u64,
     example: Arc<Stage<P>>,
     instances: HashMap<Symbols, KeptInstance<P>>,
     footprint: Footprint,
@@ -88,8 +89,12 @@ pub(super) struct Kept<P> {
 
 struct KeptInstance<P> {
     stage: Arc<Stage<P>>,
-    last_used: u64,
+    /// Whether it has been used again since it joined the queue.
+    was_reused: bool,
 }
+
+/// An instance's site, its binding's number and its symbols.
+type InstanceKey = (Site, u64, Symbols);
 
 pub(super) enum Lookup<P> {
     Kept(Arc<Stage<P>>),
@@ -105,14 +110,16 @@ pub(super) struct StageCache<P> {
     /// How many bindings hold each constant, and what it was counted as.
     holders: HashMap<ConstantId, (usize, usize)>,
     bytes: u128,
+    /// Every instance, the oldest first. One that has been reused goes to the back rather than away.
+    queue: VecDeque<InstanceKey>,
     instance_bytes: usize,
     clock: u64,
 }
 
 impl<P> Default for StageCache<P> {
     fn default() -> Self {
-        let (sites, histories, holders) = Default::default();
-        Self { sites, histories, holders, bytes: 0, instance_bytes: 0, clock: 0 }
+        let (sites, histories, holders, queue) = Default::default();
+        Self { sites, histories, holders, queue, bytes: 0, instance_bytes: 0, clock: 0 }
     }
 }
 
@@ -127,7 +134,7 @@ impl<P> StageCache<P> {
             let stage = if symbols[..] == *binding.family.example() {
                 kept.example.clone()
             } else if let Some(instance) = kept.instances.get_mut(&symbols) {
-                instance.last_used = self.clock;
+                instance.was_reused = true;
                 instance.stage.clone()
             } else {
                 candidates.push((binding.clone(), symbols));
@@ -156,11 +163,12 @@ impl<P> StageCache<P> {
         all.make_contiguous()[..=position].rotate_right(1);
         let kept = &mut all[0];
         kept.last_used = self.clock;
-        let instance = KeptInstance { stage: stage.clone(), last_used: self.clock };
+        let instance = KeptInstance { stage: stage.clone(), was_reused: false };
         if let Some(twin) = kept.instances.insert(symbols.into(), instance) {
             return vec![twin.stage];
         }
         self.instance_bytes += kept.footprint.instance_bytes;
+        self.queue.push_back((site, kept.number, symbols.into()));
         let mut evicted = Vec::new();
         while self.instance_bytes > MAX_INSTANCE_BYTES
             && let Some(oldest) = self.evict_oldest_instance()
@@ -171,12 +179,16 @@ impl<P> StageCache<P> {
     }
 
     fn evict_oldest_instance(&mut self) -> Option<Arc<Stage<P>>> {
-        let oldest_of = |kept: &Kept<P>| kept.instances.values().map(|instance| instance.last_used).min();
-        let all = self.sites.values_mut().flatten().filter_map(|kept| Some((oldest_of(kept)?, kept)));
-        let (oldest, kept) = all.min_by_key(|(oldest, _)| *oldest)?;
-        let (_, instance) = kept.instances.extract_if(|_, instance| instance.last_used == oldest).next()?;
-        self.instance_bytes -= kept.footprint.instance_bytes;
-        Some(instance.stage)
+        loop {
+            let (site, number, symbols) = self.queue.pop_front()?;
+            let kept = self.sites.get_mut(&site)?.iter_mut().find(|kept| kept.number == number)?;
+            if std::mem::take(&mut kept.instances.get_mut(&symbols)?.was_reused) {
+                self.queue.push_back((site, number, symbols));
+                continue;
+            }
+            self.instance_bytes -= kept.footprint.instance_bytes;
+            return kept.instances.remove(&symbols).map(|instance| instance.stage);
+        }
     }
 
     /// Keeps a new binding. Returns those that had to go.
@@ -192,6 +204,7 @@ impl<P> StageCache<P> {
         self.clock += 1;
         let kept = self.sites.entry(site).or_default();
         kept.push_front(Kept {
+            number: self.clock,
             example,
             instances: HashMap::new(),
             total_bytes: footprint.total(),
@@ -219,6 +232,7 @@ impl<P> StageCache<P> {
 
     fn evict_oldest_of(&mut self, site: Site) -> Option<Kept<P>> {
         let kept = self.sites.get_mut(&site)?.pop_back()?;
+        self.queue.retain(|(_, number, _)| *number != kept.number);
         let footprint = &kept.footprint;
         self.instance_bytes -= kept.instances.len() * footprint.instance_bytes;
         self.bytes -= footprint.own_bytes as u128;
@@ -269,7 +283,6 @@ mod tests {
         let mut insert = |number: u8| {
             let instance =
                 Stage { binding: example.binding.clone(), known: Vec::new(), clash: None, plan: number.into() };
-            cache.clock += 1;
             Vec::from_iter(
                 cache.insert_instance((0, 0), &[number.into()], &instance.into()).iter().map(|old| *old.plan),
             )

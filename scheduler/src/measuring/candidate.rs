@@ -11,7 +11,7 @@ use crate::devices::DeviceIndex;
 use crate::placement::{Choice, Link, Partition};
 use crate::runtime::{Lane, Pass, Plan, Runtime, StepTimes, Transfers};
 
-/// Back ends tune a shape, and capture it, over its first few runs.
+/// Back ends capture a shape over its first few runs.
 const WARM_UP_RUNS: usize = 5;
 /// Runs this long gain little from that, and are steady enough to time once.
 const SLOW_SECONDS: f64 = 0.5;

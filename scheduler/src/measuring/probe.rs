@@ -42,7 +42,7 @@ pub(super) fn rate(
     Ok((seconds >= LEAST_SECONDS).then(|| seconds / done))
 }
 
-/// The first run may load code, and a third may set off tuning, so there are two.
+/// The first run may load code, so there are two.
 fn time(answers: &Answers, device: DeviceIndex, node: NodeId, timeout: Option<Duration>) -> Result<f64> {
     let device = &answers.devices.all[device];
     let executable = device.compile(&answers.graph.subgraph(&[node])?.graph)?;

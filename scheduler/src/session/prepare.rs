@@ -1,5 +1,7 @@
 //! Doing ahead of time what first runs would have to.
 
+use std::sync::Arc;
+
 use abreast_graph::Error::{AtNode, Invalid};
 use abreast_graph::{Value, ValueRange};
 
@@ -9,6 +11,14 @@ use super::execution::Execution;
 use super::stage::Replicas;
 use crate::runtime::{Pass, Plan, Target, Transfers};
 use crate::{Error, Report, Result};
+
+/// How far a model can be made ready without running it.
+enum Rehearsal {
+    Ready(Arc<Replicas>),
+    HasLaterStages,
+    /// It must be measured, or something has failed.
+    NeedsRun,
+}
 
 impl Scheduler {
     /// Places, compiles and tunes the model for such inputs, and waits. It is run only to be measured, or if shapes
@@ -20,18 +30,35 @@ impl Scheduler {
     }
 
     fn prepare_for(&self, inputs: Vec<Value>) -> Result<()> {
-        let (core, home) = (&*self.core, self.core.home_of(&inputs));
-        let whole = Execution::new(core).prepare(&inputs)?;
-        let replicas = whole.and_then(|stage| core.replicas(&stage, home, Urgency::Preparation, None).ok()?);
-        if replicas.is_some_and(|replicas| self.rehearse(&replicas).is_ok() && tune(&replicas).is_ok()) {
+        if let Rehearsal::Ready(replicas) = self.rehearsed(&inputs)?
+            && tune(&replicas).is_ok()
+        {
             return Ok(());
         }
         // A run finds the later stages. It also gets round what a rehearsal has failed on, or says why it can't.
         let mut tune_stage = |replicas: &Replicas, _, _: &[Value], _: &[Target]| tune(replicas);
-        let mut execution = Execution::new(core);
+        let mut execution = Execution::new(&self.core);
         execution.urgency = Urgency::Preparation;
         execution.observer = Some(&mut tune_stage);
         execution.run(inputs).map(drop)
+    }
+
+    /// Places and compiles as much of the model as such inputs decide, and tunes nothing. It is run only to be measured.
+    pub fn place(&self, inputs: Vec<Value>) -> Result<()> {
+        match self.rehearsed(&inputs)? {
+            Rehearsal::NeedsRun => Execution::new(&self.core).run(inputs).map(drop),
+            Rehearsal::Ready(_) | Rehearsal::HasLaterStages => Ok(()),
+        }
+    }
+
+    /// Plans the first stage, and rehearses it if it is the only one.
+    fn rehearsed(&self, inputs: &[Value]) -> Result<Rehearsal> {
+        let (core, home) = (&*self.core, self.core.home_of(inputs));
+        let Some(stage) = Execution::new(core).prepare(inputs)? else { return Ok(Rehearsal::HasLaterStages) };
+        Ok(match core.replicas(&stage, home, Urgency::Preparation, None) {
+            Ok(Some(replicas)) if self.rehearse(&replicas).is_ok() => Rehearsal::Ready(replicas),
+            _ => Rehearsal::NeedsRun,
+        })
     }
 
     /// Has the first of a stage's plans allocate and record as a run would, and gives the transfers of such a run.

@@ -87,13 +87,13 @@ impl Draft {
         let mut draft =
             Self { random: Rng::with_seed(seed), nodes: Vec::new(), weights: Vec::new(), text: String::new() };
         let mut sequences = vec!["a".to_owned(), "b".to_owned()];
-        if seed % 3 == 0 {
+        if seed.is_multiple_of(3) {
             let mut images = vec!["c".to_owned()];
             (0..3).for_each(|_| draft.extend(&mut images, IMAGE_STEPS, &[WIDTH, WIDTH, 3, 3]));
             let flatten = "$r = Reshape $x [0,8,-1]; $s = Slice $r [0] [40] [2]; $y = Transpose $s perm=0,2,1";
             sequences.push(draft.step(flatten, [&images[3]; 2], &[1]));
         }
-        for _ in 0..if seed % 3 == 0 { 1 } else { 4 } {
+        for _ in 0..if seed.is_multiple_of(3) { 1 } else { 4 } {
             draft.extend(&mut sequences, SEQUENCE_STEPS, &[WIDTH; 2]);
         }
         let last = &sequences[sequences.len() - 1];

@@ -32,7 +32,7 @@ pub fn time(job: &Job, timing: Timing, output: Option<PathBuf>, console: &mut Co
     let trace_file = Destination::choose("trace", timing.trace, job.timing.trace.as_deref());
     let trace_file = trace_file.map(|file| destinations.file(&file, &["json"])).transpose()?;
     let (session, inputs) = (&job.session, job.inputs.completed()?);
-    let load = job.load_time + timed(|| session.plan(inputs.clone()).map(drop))?;
+    let load = job.load_time + timed(|| session.place(inputs.clone()))?;
     let outputs = session.run(inputs.clone())?;
     let (first_run, plan) = (outputs.elapsed(), outputs.plan());
     drop(outputs);
