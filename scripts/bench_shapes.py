@@ -28,7 +28,8 @@ Engine = Callable[[Feeds], Any]
 # The mix is judged once it has run for this many requests, and its slowest request after this many.
 SETTLED, STARTED = 2000, 100
 CHECKED_REQUESTS = 8
-REPEATS = 16
+# A GPU replays a graph only after a few runs.
+REPEATS = {"cpu": 2, "gpu": 16}
 PIXELS = np.random.default_rng(0).random((1, 3, 960, 960), np.float32)
 MAX_ERRORS = {"model": 1e-4, "f16": 2e-2}
 
@@ -126,13 +127,17 @@ def time_peer(case: Case, name: str) -> list[float] | None:
     return each_once(case, engine)
 
 
+def prepare_range(case: Case, session: Any) -> None:
+    rows, columns = zip(*shapes_of(case), strict=True)
+    least, greatest = (min(rows), min(columns)), (max(rows), max(columns))
+    session.prepare(request(case, least), up_to=request(case, greatest))
+
+
 def time_abreast(case: Case, prepares: bool) -> tuple[list[float], list[NDArray[Any]]]:
     """The time of each request, and the results of the last few."""
     session, shapes = open_abreast(case), shapes_of(case)
     if prepares:
-        rows, columns = zip(*shapes, strict=True)
-        least, greatest = (min(rows), min(columns)), (max(rows), max(columns))
-        session.prepare(request(case, least), up_to=request(case, greatest))
+        prepare_range(case, session)
     times = each_once(case, lambda feeds: session.run(None, feeds))
     return times, [session.run(None, request(case, shape))[0] for shape in shapes[-CHECKED_REQUESTS:]]
 
@@ -140,10 +145,14 @@ def time_abreast(case: Case, prepares: bool) -> tuple[list[float], list[NDArray[
 def time_repeated(case: Case) -> list[float]:
     """Each request's time once its own shape has been tuned and has repeated."""
     session, times = open_abreast(case), {}
+    prepare_range(case, session)
+    repeats = REPEATS["cpu" if case.device == "cpu" else "gpu"]
     for shape in dict.fromkeys(shapes_of(case)):
-        session.prepare(request(case, shape))
-        samples = [milliseconds(lambda feeds: session.run(None, feeds), request(case, shape)) for _ in range(REPEATS)]
-        times[shape] = statistics.median(samples[REPEATS // 2 :])
+        # Tuning the detector for one size takes seconds, and gains little on tuning for the range.
+        if case.workload != "images":
+            session.prepare(request(case, shape))
+        samples = [milliseconds(lambda feeds: session.run(None, feeds), request(case, shape)) for _ in range(repeats)]
+        times[shape] = statistics.median(samples[repeats // 2 :])
     return [times[shape] for shape in shapes_of(case)][1:]
 
 

@@ -26,8 +26,8 @@ impl Templates {
     /// The plans that suit an instance best, if any do, and how well.
     pub fn find(&self, stage: &StageGraph, home: Home, losses: usize) -> Option<(Arc<Replicas>, Fit)> {
         let mut templates = self.kept.lock().clone();
-        // A compiled file's plan for these very shapes repeats its results bit for bit.
-        templates.sort_by_key(|(_, replicas)| replicas.symbols() != stage.symbols());
+        // The nearest is the likeliest to fit. A compiled file's plan for these very shapes also repeats its results.
+        templates.sort_by_cached_key(|(_, replicas)| distance(replicas.symbols(), stage.symbols()).to_bits());
         let mut best = None;
         for (_, replicas) in templates.into_iter().filter(|(own, replicas)| *own == home && replicas.losses == losses) {
             let fits = replicas.plans.iter().map(|plan| fit(plan, stage));
@@ -80,11 +80,16 @@ impl Templates {
     }
 }
 
+/// The product of the factors by which the symbols differ. Positive floats sort as their bits do.
+fn distance(first: &[i64], second: &[i64]) -> f64 {
+    let size = |symbol: i64| (symbol as f64).abs().max(0.5);
+    first.iter().zip(second).map(|(&a, &b)| (size(a) / size(b)).max(size(b) / size(a))).product()
+}
+
 /// A placement that was measured is trusted only as far as its measurements are.
 fn fit(plan: &Plan, stage: &StageGraph) -> Option<Fit> {
-    let size = |stage: &StageGraph| stage.symbols().iter().map(|&symbol| (symbol as f64).abs().max(1.0)).product();
-    let (own, wanted): (f64, f64) = (size(&plan.placement.stage), size(stage));
-    let is_in_reach = plan.placement.measurements.is_none() || (own / wanted).max(wanted / own) <= REACH;
+    let is_in_reach =
+        plan.placement.measurements.is_none() || distance(plan.placement.stage.symbols(), stage.symbols()) <= REACH;
     plan.fit(stage.symbols()).filter(|_| is_in_reach)
 }
 
