@@ -23,9 +23,9 @@ fn write_and_copy(claims_to_read: bool) -> Result<()> {
     let device = crate::open(VulkanBackend::default(), &[], ArtifactCache::default())?;
     let (from, to) = (device.allocate(4, MemoryKind::Device)?, device.allocate(4, MemoryKind::Device)?);
     let argument = if claims_to_read { Argument::Read(from.clone()) } else { Argument::Write(from.clone()) };
-    // SAFETY: the kernel stays inside its buffer, and the list with the false claim is recorded but never run.
+    // SAFETY: the kernel stays inside its buffer. The false claim only leaves `to` undefined, and nothing reads that.
     let launch = unsafe { device.compile_kernel(WRITER, "main")?.launch([1; 3], [1; 3], vec![argument]) }?;
-    device.queue()?.record(vec![launch, Command::Copy { from, to }]).map(drop)
+    device.queue()?.record(vec![launch, Command::Copy { from, to }])?.run()
 }
 
 pub fn plant_a_fault() -> ExitCode {
