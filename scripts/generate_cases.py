@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx_case
-from cases import attention, coverage, microsoft, standard
+from cases import attention, caches, coverage, microsoft, standard
 from onnx_case import Feeds
 from onnxruntime import quantization
 
@@ -59,9 +59,9 @@ def main() -> None:
         folder.mkdir(parents=True)
         return folder
 
-    cases = [*microsoft.cases(), *attention.cases(), *standard.cases()]
+    cases = [*microsoft.cases(), *attention.cases(), *caches.cases(), *standard.cases()]
     if gaps := coverage.gaps(cases):
-        sys.exit(f"ONNX Runtime has these, which no case uses and Abreast is not known to refuse: {', '.join(gaps)}")
+        sys.exit(f"ONNX Runtime has these, which no case uses: {', '.join(gaps)}")
     for case in cases:
         case.write(fresh(case.name))
     for form in ["QDQ", "QOperator", "dynamic"]:

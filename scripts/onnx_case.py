@@ -1,7 +1,7 @@
 """Writes folders in ONNX's test layout, with ONNX Runtime's outputs as the expected ones."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,7 @@ def is_complete(folder: Path) -> bool:
     return (folder / "data.json").exists()
 
 
-def run(model: Path, feeds: Feeds) -> list[NDArray[Any]]:
+def run(model: Path | bytes, feeds: Feeds) -> list[NDArray[Any]]:
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 3
     session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
@@ -31,9 +31,9 @@ def write(
     folder: Path,
     input_sets: Iterable[Feeds],
     relative_error: float = RELATIVE_ERROR,
-    reference: Path | None = None,
+    reference: Path | Callable[[], list[NDArray[Any]]] | None = None,
 ) -> None:
-    """Adds data sets to `folder`/model.onnx. `reference` is the model that gives the outputs, if it is another."""
+    """Adds data sets to `folder`/model.onnx. `reference` gives the outputs, if that model doesn't."""
     model = folder / "model.onnx"
     graph = onnx.load(model, load_external_data=False).graph
     for number, feeds in enumerate(input_sets):
@@ -42,7 +42,8 @@ def write(
         names = [value.name for value in graph.input if value.name in feeds]
         for index, name in enumerate(names):
             onnx.save_tensor(onnx.numpy_helper.from_array(feeds[name], name), data / f"input_{index}.pb")
-        for index, output in enumerate(run(reference or model, feeds)):
+        outputs = reference() if callable(reference) else run(reference or model, feeds)
+        for index, output in enumerate(outputs):
             tensor = onnx.numpy_helper.from_array(output, graph.output[index].name)
             onnx.save_tensor(tensor, data / f"output_{index}.pb")
     # Written last, so that an interrupted export is done again.

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -77,24 +78,32 @@ def multi_head() -> Iterator[Case]:
     scores = case("scores", [*qkv(), None, FLAGS, floats(1, 2, 5, 5)], MILD_MASK, "y,k,v,scores")
     yield replace(scores, output_type=TensorProto.FLOAT)
     yield replace(case("causal_scores", qkv(), CAUSAL, "y,k,v,scores"), output_type=TensorProto.FLOAT)
+    for name, first in [("packed_queries", 0), ("packed_keys", 1)]:
+        apart, bias = [floats(2, 5, 16) for _ in range(3)], floats(48)
+        packed = np.stack([x.reshape(2, 5, 2, 8) for x in apart[first:]], axis=3)
+        operands: Operands = [*apart[:first], packed, *[None] * (2 - first), bias, LENGTHS]
+        yield replace(case(name, operands, {}), equivalent=case(name, [*apart, bias, LENGTHS], {}).run)
     for queries, keys in [(1, 5), (3, 5), (5, 3)]:
         yield case(f"causal_{queries}_by_{keys}", qkv(queries, keys), CAUSAL)
 
 
+def group_query_case(name: str, operands: Operands, attributes: Attributes) -> Case:
+    op, heads = f"{MICROSOFT}.GroupQueryAttention", {"num_heads": 4, "kv_num_heads": 2}
+    return Case(f"group_query_{name}", op, operands, heads | attributes, "y,k,v")
+
+
+def step(tokens: int, seen: list[int], room: int, packed: bool = False) -> Operands:
+    """New tokens, after as many as each item has `seen`, in a cache with `room` for so many."""
+    batch, before = len(seen), int32s(*seen)
+    new = [floats(batch, tokens, width) for width in (64, 32, 32)]
+    qkv: Operands = [np.concatenate(new, axis=2), None, None] if packed else [*new]
+    is_filled = np.arange(room)[:, None] < before.reshape(batch, 1, 1, 1)
+    cache = [floats(batch, 2, room, 16) * is_filled for _ in range(2)]
+    return [*qkv, *cache, before + tokens - 1, np.array(max(seen) + tokens, np.int32)]
+
+
 def group_query() -> Iterator[Case]:
-    def case(name: str, operands: Operands, attributes: Attributes) -> Case:
-        op, heads = f"{MICROSOFT}.GroupQueryAttention", {"num_heads": 4, "kv_num_heads": 2}
-        return Case(f"group_query_{name}", op, operands, heads | attributes, "y,k,v")
-
-    def step(tokens: int, seen: list[int], room: int, packed: bool = False) -> Operands:
-        """New tokens, after as many as each item has `seen`, in a cache with `room` for so many."""
-        batch, before = len(seen), int32s(*seen)
-        new = [floats(batch, tokens, width) for width in (64, 32, 32)]
-        qkv: Operands = [np.concatenate(new, axis=2), None, None] if packed else [*new]
-        is_filled = np.arange(room)[:, None] < before.reshape(batch, 1, 1, 1)
-        cache = [floats(batch, 2, room, 16) * is_filled for _ in range(2)]
-        return [*qkv, *cache, before + tokens - 1, np.array(max(seen) + tokens, np.int32)]
-
+    case = group_query_case
     tables, rotating, no_rotary = angle_tables(8), {"do_rotary": 1}, [None, None, None]
     yield case("prompt", [*step(5, [0, 0], 0), *tables], rotating)
     yield case("prompt", [*step(5, [0, 0], 0), *tables], rotating).in_half_precision()
@@ -130,6 +139,12 @@ def group_query() -> Iterator[Case]:
         shared: Operands = [query, empty, empty, *cache, int32s(3), np.array(4, np.int32), *tables]
         yield replace(case(f"shared_cache_{name}", shared, rotating), outputs=outputs)
 
+    scores = [*step(3, [4], 9), *no_rotary, floats(1, 4, 3, 7), floats(4)]
+    for name, stage in [("scores", 1), ("weights", 2)]:
+        shown = case(name, scores, {"qk_output": stage, "local_window_size": 4, "softcap": 2.0})
+        yield replace(shown, outputs="y,k,v,scores")
+    yield from normalised_heads()
+
     switched_off = {
         "smooth_softmax": -1,
         "qk_output": 0,
@@ -142,6 +157,19 @@ def group_query() -> Iterator[Case]:
         "k_norm_epsilon": 0.1,
     }
     yield case("features_switched_off", step(3, [4], 4), switched_off)
+
+
+def normalised_heads() -> Iterator[Case]:
+    def normalised(x: NDArray[Any] | None, gain: NDArray[Any], epsilon: float) -> NDArray[Any]:
+        assert x is not None
+        heads = x.reshape(-1, 16)
+        return np.reshape(heads / np.sqrt(np.mean(heads**2, axis=1, keepdims=True) + epsilon) * gain, x.shape)
+
+    (q, k, *others), gains, rotating = [*step(3, [4], 9), *angle_tables(8)], floats(2, 16), {"do_rotary": 1}
+    apart = group_query_case("", [normalised(q, gains[0], 0.5), normalised(k, gains[1], 0.1), *others], rotating)
+    epsilons = {"qk_norm_epsilon": 0.5, "k_norm_epsilon": 0.1}
+    fused = group_query_case("normalised_heads", [q, k, *others, *[None] * 5, *gains], rotating | epsilons)
+    yield replace(fused, equivalent=apart.run)
 
 
 def rotary() -> Iterator[Case]:

@@ -1,5 +1,6 @@
 """A case of one node, and seeded values for its operands."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -42,7 +43,7 @@ def float32s(*values: float) -> NDArray[np.float32]:
 
 @dataclass
 class Case:
-    """One node. Its first operand is the model's input, the rest are initializers, and None leaves one out.
+    """One node. One operand is the model's input, the rest are initializers, and None leaves one out.
 
     `outputs` names the node's outputs. The model returns all but those whose names start with an underscore.
     """
@@ -54,8 +55,12 @@ class Case:
     outputs: str = "y"
     opset: int = 21
     relative_error: float = onnx_case.RELATIVE_ERROR
+    # Which operand is the model's input.
+    fed: int = 0
     # Needed only where ONNX Runtime can't infer the outputs' type.
     output_type: int | None = None
+    # For what ONNX Runtime has no CPU kernel for: the outputs, from an equivalent case that it does run.
+    equivalent: Callable[[], list[NDArray[Any]]] | None = None
 
     def in_half_precision(self) -> "Case":
         """The same case, with float16 in place of float32."""
@@ -67,19 +72,32 @@ class Case:
             return helper.make_empty_tensor_value_info(output)
         return helper.make_tensor_value_info(output, self.output_type, None)
 
-    def write(self, folder: Path) -> None:
+    def model(self) -> onnx.ModelProto:
         given = {f"x{index}": value for index, value in enumerate(self.operands) if value is not None}
         names = [f"x{index}" if value is not None else "" for index, value in enumerate(self.operands)]
         domain, _, op = self.op.rpartition(".")
         outputs = self.outputs.split(",")
-        first = given.pop("x0")
+        ((name, fed),) = self.feeds().items()
+        del given[name]
         graph = helper.make_graph(
             [helper.make_node(op, names, outputs, domain=domain, **self.attributes)],
             self.name,
-            [helper.make_tensor_value_info("x0", helper.np_dtype_to_tensor_dtype(first.dtype), first.shape)],
+            [helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(fed.dtype), fed.shape)],
             [self.describe(name) for name in outputs if name and not name.startswith("_")],
             [onnx.numpy_helper.from_array(value, name) for name, value in given.items()],
         )
         opsets = [helper.make_opsetid("", self.opset), helper.make_opsetid(MICROSOFT, 1)]
-        onnx.save(helper.make_model(graph, opset_imports=opsets, ir_version=10), folder / "model.onnx")
-        onnx_case.write(folder, [{"x0": first}], self.relative_error)
+        return helper.make_model(graph, opset_imports=opsets, ir_version=10)
+
+    def feeds(self) -> onnx_case.Feeds:
+        value = self.operands[self.fed]
+        assert value is not None
+        return {f"x{self.fed}": value}
+
+    def run(self) -> list[NDArray[Any]]:
+        """ONNX Runtime's outputs."""
+        return onnx_case.run(self.model().SerializeToString(), self.feeds())
+
+    def write(self, folder: Path) -> None:
+        onnx.save(self.model(), folder / "model.onnx")
+        onnx_case.write(folder, [self.feeds()], self.relative_error, self.equivalent)

@@ -7,17 +7,9 @@ from onnxruntime.capi.onnxruntime_pybind11_state import get_all_operator_schema
 
 from .case import MICROSOFT, Case
 
-# Abreast refuses these by name, which graph/src/onnx/tests/microsoft.rs tests.
-REFUSED = {
-    "Attention": {"past_sequence_length"},
-    "GroupQueryAttention": {"k_scale", "v_scale", "q_norm_weight", "k_norm_weight", "query_seqlens", "output_qk"},
-    "MatMulNBits": {"g_idx"},
-    "MultiHeadAttention": {"past_sequence_length", "cache_indirection"},
-}
-
 
 def gaps(cases: Iterable[Case]) -> list[str]:
-    """What ONNX Runtime's schemas have that is neither used by a case nor refused, as `Operator.name`."""
+    """What ONNX Runtime's schemas have that no case uses, as `Operator.name`."""
     schemas = {
         f"{MICROSOFT}.{schema.name}": schema for schema in get_all_operator_schema() if schema.domain == MICROSOFT
     }
@@ -33,5 +25,5 @@ def gaps(cases: Iterable[Case]) -> list[str]:
     for op, names in used.items():
         schema = schemas[op]
         declared = {port.name for port in [*schema.inputs, *schema.outputs]} | set(schema.attributes)
-        missing += (f"{schema.name}.{name}" for name in declared - names - REFUSED.get(schema.name, set()))
+        missing += (f"{schema.name}.{name}" for name in declared - names)
     return sorted(missing)

@@ -1,10 +1,12 @@
 """The `com.microsoft` activations, normalisations and products."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
+import ml_dtypes
 import numpy as np
 
-from .case import MICROSOFT, RANDOM, Attributes, Case, Operands, float32s, floats, int32s, octets
+from .case import MICROSOFT, RANDOM, Attributes, Case, Operands, float32s, floats, int32s, ints, octets
 
 
 def cases() -> Iterator[Case]:
@@ -13,6 +15,7 @@ def cases() -> Iterator[Case]:
     yield from embeddings()
     yield from fused_products()
     yield from block_quantised_products()
+    yield from block_quantised_tables()
     yield from integer_products()
     yield from quantisers()
 
@@ -85,6 +88,40 @@ def block_quantised_products() -> Iterator[Case]:
     yield product("uint8", 8, [octets(6, 3), None, bias], {})
     yield product("float32", 4, [floats(6, 3) + 8, None, bias], {})
     yield product("uint8", 4, [octets(12), None, bias], {}).in_half_precision()
+    whole_groups = RANDOM.permutation(np.arange(40, dtype=np.int32) // 16)
+    zeros = octets(6, 2)
+    as_floats = np.stack([zeros % 16, zeros // 16], axis=2).reshape(6, 4)[:, :3].astype(np.float32)
+    shuffled = product("shuffled_groups", 4, [as_floats, whole_groups, bias], {})
+    yield shuffled
+    # With a group index, ONNX Runtime ignores zero points that are packed.
+    operands = [*shuffled.operands[:3], zeros, whole_groups, bias]
+    yield replace(shuffled, name=f"{shuffled.name}_uint8", operands=operands, equivalent=shuffled.run)
+    yield product("groups_in_order", 4, [None, np.sort(whole_groups)], {})
+    yield product("uneven_groups", 4, [as_floats, RANDOM.integers(0, 3, 40, np.int32)], {})
+    left_out = product("empty", 4, [None, None, bias], {})
+    left_out.operands[1:3] = [octets(0, 3, 8), floats(0, 3)]
+    yield replace(left_out, fed=5)
+
+
+def block_quantised_tables() -> Iterator[Case]:
+    def case(name: str, table: Operands, indices: Operands, attributes: Attributes) -> Case:
+        operands = [table[0], *indices, *table[1:]]
+        op = f"{MICROSOFT}.GatherBlockQuantized"
+        return Case(f"gather_quantized_{name}", op, operands, {"block_size": 16, **attributes}, fed=1)
+
+    # Those out of range give zeros.
+    ids: Operands = [ints(4, -1, 0, 5, 2, -6).reshape(2, 3)]
+    for bits in [2, 4, 8]:
+        codes, zeros = octets(5, 6 * bits), octets(5, -(-3 * bits // 8))
+        yield case(f"{bits}_bits", [codes, floats(5, 3), zeros], ids, {"bits": bits})
+    symmetric = case("symmetric", [octets(5, 16), floats(5, 2)], ids, {})
+    yield from [symmetric, symmetric.in_half_precision()]
+
+    signed, zeros = (RANDOM.integers(-8, 8, (rows, 5, 3)).astype(ml_dtypes.int4) for rows in (40, 3))
+    yield case("int4", [signed, floats(3, 5, 3), zeros], ids, {"gather_axis": -2, "quantize_axis": 0})
+    yield case("along_blocks", [signed, floats(3, 5, 3), zeros], [int32s(17, -1, 3, 40)], {"quantize_axis": 0})
+    yield case("uint4", [(octets(5, 32) // 16).astype(ml_dtypes.uint4), floats(5, 2)], [np.array(3)], {})
+    yield case("float8", [floats(5, 7).astype(ml_dtypes.float8_e4m3fn), floats(1, 1)], ids, {"block_size": 0})
 
 
 def integer_products() -> Iterator[Case]:

@@ -121,6 +121,13 @@ impl Builder {
         if self.symbolic_ty(operands[0]).is_always(&ty) && op.is_identity_when_type_is_kept() {
             return Ok(operands[0]);
         }
+        // One recipe for each shape of a weight, however it was reached, so that tied tables have one id.
+        if let (Op::Reshape(_), None) = (&op, &symbolic)
+            && let Some((Op::Reshape(_), [source])) = self.as_constant(operands[0]).and_then(Constant::recipe)
+        {
+            let source = self.constant(source.clone());
+            return self.apply(op, None, &[source]);
+        }
         if operands.iter().any(|operand| self.known.contains_key(operand)) {
             if symbolic.is_none()
                 && !ty.is_symbolic()

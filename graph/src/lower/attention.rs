@@ -5,6 +5,10 @@ use crate::ops::{Attention, AttentionOperands, Mask, MaskedAttention};
 
 pub(super) const SWAP_TOKENS_AND_HEADS: [usize; 4] = [0, 2, 1, 3];
 
+/// The numbers by which [`attend`] knows the scores after masking, and after the softmax.
+pub(super) const MASKED_SCORES: usize = 2;
+pub(super) const WEIGHTS: usize = 3;
+
 /// `[B, heads, S, D]` or `[B, S, heads * D]` as `[B, S, heads, D]`.
 pub(super) fn by_token(b: &mut Builder, x: ValueId, heads: impl FnOnce() -> Result<usize>) -> Result<ValueId> {
     if b.rank(x) == 4 {

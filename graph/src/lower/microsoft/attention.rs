@@ -1,19 +1,17 @@
 //! Attention and MultiHeadAttention: the fused attention of optimised encoders and decoders.
 
-use super::{ignore, is_on, refuse_features, refuse_inputs, refuse_past_without_present};
-use crate::lower::attention::{Visibility, after_past, as_given, attend, by_token};
+use super::{ignore, is_on, refuse_features, refuse_past_without_present};
+use crate::lower::attention::{
+    MASKED_SCORES, SWAP_TOKENS_AND_HEADS, Visibility, after_past, as_given, attend, by_token,
+};
 use crate::lower::linear;
 use crate::lower::prelude::*;
 use crate::lower::slice::pieces;
-use crate::ops::Mask;
-
-/// The number by which [`attend`] knows the scores after masking.
-const MASKED_SCORES: usize = 2;
+use crate::ops::{CacheAppend, GatherElements, Mask};
 
 /// Attention with its own projections.
 pub(super) fn attention(b: &mut Builder, node: &Call) -> Result<Vec<ValueId>> {
-    refuse_features(node, &["do_rotary", "past_present_share_buffer"])?;
-    refuse_inputs(node, 6, &["past_sequence_length"])?;
+    refuse_features(node, &["do_rotary"])?;
     // It applies only with `do_rotary`.
     ignore(node, &["rotary_embedding_dim"]);
     let [x, weights] = node.inputs()?;
@@ -24,18 +22,54 @@ pub(super) fn attention(b: &mut Builder, node: &Call) -> Result<Vec<ValueId>> {
         return Err(invalid!("qkv_hidden_sizes must have three entries"));
     };
     let [q, k, v] = [q, k, v].map(|x| split_heads(b, node, x));
-    let [past_key, past_value] = [0, 1].map(|half| node.optional(4).map(|past| b.select(past, 0, half)).transpose());
-    let results = masked(b, node, [q?, k?, v?], [past_key?, past_value?], node.optional(3))?;
-    if !node.wants_output(1) {
-        return Ok(vec![results[0]]);
+    let (q, mut joined) = (q?, [k?, v?]);
+    let (new_keys, shares_buffer) = (b.dim(joined[0], 1), node.flag("past_present_share_buffer", false)?);
+    let present = match node.optional(4) {
+        Some(past) if shares_buffer => {
+            let new = stacked_by_head(b, joined)?;
+            let (present, used) = write_after(b, past, new, 3, node.known_dim(6)?)?;
+            for (half, x) in joined.iter_mut().enumerate() {
+                let by_head = b.select(used, 0, half)?;
+                *x = b.transpose(by_head, &SWAP_TOKENS_AND_HEADS)?;
+            }
+            Some(present)
+        }
+        past => {
+            for (half, x) in joined.iter_mut().enumerate() {
+                let past = past.map(|past| b.select(past, 0, half)).transpose()?;
+                *x = after_past(b, *x, past)?.0;
+            }
+            node.wants_output(1).then(|| stacked_by_head(b, joined)).transpose()?
+        }
+    };
+    let (result, _) = masked(b, node, [q, joined[0], joined[1]], new_keys, node.optional(3))?;
+    Ok([result].into_iter().chain(present).collect())
+}
+
+/// Keys and values by token, as one cache `[2, B, H, T, D]`.
+fn stacked_by_head(b: &mut Builder, mut halves: [ValueId; 2]) -> Result<ValueId> {
+    for half in &mut halves {
+        let by_head = b.transpose(*half, &SWAP_TOKENS_AND_HEADS)?;
+        *half = b.unsqueeze(by_head, 0)?;
     }
-    let halves = [b.unsqueeze(results[1], 0)?, b.unsqueeze(results[2], 0)?];
-    Ok(vec![results[0], b.concat(&halves, 0)?])
+    b.concat(&halves, 0)
+}
+
+/// Writes new tokens into a buffer that holds `past` ones along `axis`. Gives the buffer, and the part that is in use.
+fn write_after(
+    b: &mut Builder,
+    buffer: ValueId,
+    new: ValueId,
+    axis: usize,
+    past: Extent,
+) -> Result<(ValueId, ValueId)> {
+    let start = b.counting(past, Extent::ONE)?;
+    let present = b.add(CacheAppend { axis, wraps: false }, &[buffer, new, start])?;
+    Ok((present, b.narrow(present, axis, 0, past + b.dim(new, axis))?))
 }
 
 pub(super) fn multi_head(b: &mut Builder, node: &Call) -> Result<Vec<ValueId>> {
-    refuse_inputs(node, 8, &["past_sequence_length", "cache_indirection"])?;
-    let mut qkv = node.inputs::<3>().map_err(|_| unsupported!("packing queries, keys and values together"))?;
+    let mut qkv = unpacked(b, node)?;
     refuse_past_without_present(b, node, 6)?;
     let mut bias_start = Extent::ZERO;
     for x in &mut qkv {
@@ -46,7 +80,47 @@ pub(super) fn multi_head(b: &mut Builder, node: &Call) -> Result<Vec<ValueId>> {
         }
         *x = split_heads(b, node, *x)?;
     }
-    masked(b, node, qkv, [node.optional(6), node.optional(7)], node.optional(4))
+    let [q, k, v] = qkv;
+    let mut join = |new: ValueId, past: usize| match node.optional(past) {
+        Some(buffer) if node.optional(8).is_some() => in_shared_buffer(b, node, buffer, new),
+        past => after_past(b, new, past),
+    };
+    let ((keys, present_key), (values, present_value)) = (join(k, 6)?, join(v, 7)?);
+    let (result, scores) = masked(b, node, [q, keys, values], b.dim(k, 1), node.optional(4))?;
+    Ok([result, present_key, present_value].into_iter().chain(scores).collect())
+}
+
+/// Queries, keys and values apart. The last two, or all three, may come in one input `[B, S, H, 2 or 3, D]`.
+fn unpacked(b: &mut Builder, node: &Call) -> Result<[ValueId; 3]> {
+    let is_packed = |&input: &usize| node.optional(input).is_some_and(|x| b.rank(x) == 5);
+    let Some(first) = (0..2).find(is_packed) else { return node.inputs() };
+    let (packed, mut qkv) = (node.input(first)?, [node.input(0)?; 3]);
+    ensure!(b.dim(packed, 3) == 3 - first, "{} doesn't pack {} tensors", b.symbolic_ty(packed), 3 - first);
+    for (part, x) in qkv[first..].iter_mut().enumerate() {
+        let by_token = b.select(packed, 3, part)?;
+        *x = as_given(b, by_token, 3)?;
+    }
+    Ok(qkv)
+}
+
+/// Like [`after_past`], for a cache of fixed capacity that holds as many tokens as `past_sequence_length` says.
+fn in_shared_buffer(b: &mut Builder, node: &Call, buffer: ValueId, new: ValueId) -> Result<(ValueId, ValueId)> {
+    let (new, past) = (b.transpose(new, &SWAP_TOKENS_AND_HEADS)?, node.known_dim(8)?);
+    let (present, mut used) = write_after(b, buffer, new, 2, past)?;
+    // In a beam search, each earlier token of a beam is in the cache of the beam that chose it.
+    let [_, heads, tokens, depth] = b.dims_of_rank(new)?;
+    if let Some(beams_of_tokens) = node.optional(9).filter(|_| tokens == 1 && past > 0) {
+        let [items, beams, _] = b.dims_of_rank(beams_of_tokens)?;
+        let shape = [items, beams, heads, past, depth];
+        let sources = b.narrow(beams_of_tokens, 2, 0, past)?;
+        let sources = b.reshape_to(sources, &[items, beams, Extent::ONE, past, Extent::ONE])?;
+        let earlier = b.narrow(used, 2, 0, past)?;
+        let operands = [b.reshape_to(earlier, &shape)?, b.expand_to(sources, &shape)?];
+        let chosen = b.add(GatherElements { axis: 1 }, &operands)?;
+        let parts = [b.reshape_to(chosen, &b.dims(earlier))?, new];
+        used = b.concat(&parts, 2)?;
+    }
+    Ok((b.transpose(used, &SWAP_TOKENS_AND_HEADS)?, present))
 }
 
 fn split_heads(b: &mut Builder, node: &Call, x: ValueId) -> Result<ValueId> {
@@ -54,17 +128,16 @@ fn split_heads(b: &mut Builder, node: &Call, x: ValueId) -> Result<ValueId> {
     by_token(b, x, || Ok(heads))
 }
 
-/// What both operators do alike, from `[q, k, v]` by token.
-/// Gives the result, the next cache's keys and values, and the scores if the node has a fourth output.
+/// What both operators do alike, from `[q, k, v]` by token, of which the last `new_keys` are not from a cache.
+/// Gives the result, and the scores if the node has a fourth output.
 fn masked(
     b: &mut Builder,
     node: &Call,
     [q, k, v]: [ValueId; 3],
-    past: [Option<ValueId>; 2],
+    new_keys: Extent,
     padding: Option<ValueId>,
-) -> Result<Vec<ValueId>> {
-    let ([batch, queries, _, _], [_, new_keys, _, _]) = (b.dims_of_rank(q)?, b.dims_of_rank(k)?);
-    let ((k, present_key), (v, present_value)) = (after_past(b, k, past[0])?, after_past(b, v, past[1])?);
+) -> Result<(ValueId, Option<ValueId>)> {
+    let [batch, queries, _, _] = b.dims_of_rank(q)?;
     let mut mask = Mask::new(b, q, k)?;
     let padding_score = node.float_or("mask_filter_value", -10000.0)?;
     if let Some(padding) = padding {
@@ -85,12 +158,9 @@ fn masked(
     }
     let (result, scores) =
         attend(b, node, [q, k, v], &mask, visibility, node.wants_output(3).then_some(MASKED_SCORES))?;
-    let mut results = vec![as_given(b, result, 3)?, present_key, present_value];
-    if let Some(scores) = scores {
-        // ONNX Runtime shows a later key's score as the least finite number.
-        results.push(b.with_scalar(Binary::Max, scores, b.dtype(scores).finite_range().0)?);
-    }
-    Ok(results)
+    // ONNX Runtime shows a later key's score as the least finite number.
+    let scores = scores.map(|scores| b.with_scalar(Binary::Max, scores, b.dtype(scores).finite_range().0));
+    Ok((as_given(b, result, 3)?, scores.transpose()?))
 }
 
 /// Which keys are not padding, from any of the forms that the mask can take.

@@ -1,69 +1,86 @@
 //! GroupQueryAttention: a decoder's attention, with its KV cache and its rotary embedding.
 
+use super::kv_cache::{KEYS, Slots, VALUES};
 use super::rotary::{counting_from_first, leading};
-use super::{ignore, is_on, refuse_features, refuse_inputs, refuse_past_without_present};
-use crate::lower::attention::{SWAP_TOKENS_AND_HEADS, Visibility, as_given, attend, by_token, for_each_item};
-use crate::lower::pad;
+use super::{is_on, refuse_past_without_present};
+use crate::lower::attention::{MASKED_SCORES, Visibility, WEIGHTS, as_given, attend, by_token, for_each_item};
+use crate::lower::normalize::layer_norm;
 use crate::lower::prelude::*;
 use crate::lower::rotary::rotate;
 use crate::lower::slice::pieces;
-use crate::ops::{CacheAppend, Mask};
+use crate::ops::{LayerNorm, Mask};
 
 /// Each item of the batch has its own length, at which its new tokens join the cache.
 pub(super) fn group_query(b: &mut Builder, node: &Call) -> Result<Vec<ValueId>> {
-    refuse_unsupported(node)?;
     let [q, k, v] = queries_keys_and_values(b, node)?;
     if b.elements(k) > 0 {
         refuse_past_without_present(b, node, 3)?;
     }
     let (tokens, total) = (b.dims_of_rank::<4>(q)?[1], node.known_dim(6)?);
+    let counts = node.optional(16).map(|counts| for_each_item(b, counts)).transpose()?;
     // A first prompt starts at zero, and is padded on the right.
-    let is_first_prompt = tokens == total;
-    let last = b.cast(node.input(5)?, DataType::I64)?;
-    let start = match is_first_prompt {
-        true => b.scalar(DataType::I64, 0.0)?,
-        false => b.with_number(Binary::Sub, last, tokens - 1)?,
+    let is_first_prompt = counts.is_none() && tokens == total;
+    let last = for_each_item(b, node.input(5)?)?;
+    let lengths = b.with_scalar(Binary::Add, last, 1.0)?;
+    let start = match counts {
+        Some(counts) => b.add(Binary::Sub, &[lengths, counts])?,
+        None if is_first_prompt => b.full(DataType::I64, &[1], 0.0)?,
+        None if tokens.is_always(1) => last,
+        None => b.with_number(Binary::Sub, lengths, tokens)?,
     };
-    let start = for_each_item(b, start)?;
     let operands = [b.along(start, 0, 2)?, b.iota(tokens, 1, 2)?];
-    let positions = b.add(Binary::Add, &operands)?;
-    let [q, k] = rotated(b, node, [q, k], positions, is_first_prompt)?;
+    let mut positions = b.add(Binary::Add, &operands)?;
+    if counts.is_some() {
+        // The padding may reach past the rotary tables.
+        let last = b.along(last, 0, 2)?;
+        positions = b.add(Binary::Min, &[positions, last])?;
+    }
+    let normal = [normalized(b, node, q, 14, "q_norm_epsilon")?, normalized(b, node, k, 15, "k_norm_epsilon")?];
+    let [q, k] = rotated(b, node, normal, positions, is_first_prompt)?;
 
-    let present =
-        [into_cache(b, k, node.optional(3), start, total)?, into_cache(b, v, node.optional(4), start, total)?];
-    let [k, v] = present.map(|cache| {
-        let used = b.narrow(cache, 2, 0, total)?;
-        b.transpose(used, &SWAP_TOKENS_AND_HEADS)
-    });
-    let qkv = [q, k?, v?];
-
-    let mut mask = Mask::new(b, q, qkv[1])?;
+    let slots = Slots::new(b, node, [start, lengths], tokens, total)?;
+    let ((k, present_key), (v, present_value)) = (slots.append(b, node, KEYS, k)?, slots.append(b, node, VALUES, v)?);
+    let mut mask = Mask::new(b, q, k)?;
     if let Some(bias) = node.optional(10) {
+        let bias = slots.by_slot(b, bias)?;
         mask.add(b, bias)?;
     }
     let visibility = Visibility {
-        offsets: Some(start),
+        offsets: Some(slots.start),
         // The window's size counts the query's own token.
         before: node.int("local_window_size")?.filter(|&size| size >= 0).map(|size| size - 1),
         after: node.flag("causal", true)?.then_some(0),
-        key_lengths: Some(b.with_scalar(Binary::Add, last, 1.0)?),
+        key_lengths: Some(slots.filled),
         sinks: sinks(b, node)?,
     };
-    let (result, _) = attend(b, node, qkv, &mask, visibility, None)?;
-    Ok(vec![as_given(b, result, 3)?, present[0], present[1]])
+    let shown = match node.int_or("qk_output", 0)? {
+        0 => None,
+        _ if slots.is_windowed() => return Err(unsupported!("attribute \"qk_output\" with a windowed cache")),
+        1 => Some(MASKED_SCORES),
+        2 => Some(WEIGHTS),
+        other => return Err(unsupported!("qk_output {other}")),
+    };
+    let (result, scores) = attend(b, node, [q, k, v], &mask, visibility, shown.filter(|_| node.wants_output(3)))?;
+    let mut results = vec![as_given(b, result, 3)?, present_key, present_value];
+    if let Some(counts) = counts {
+        let operands = [b.iota(tokens, 1, 3)?, b.along(counts, 0, 3)?];
+        let is_token = b.add(Binary::Less, &operands)?;
+        results[0] = b.keep_where(is_token, results[0], 0.0)?;
+    }
+    if let Some(scores) = scores {
+        // A sink's score comes after the keys'. ONNX Runtime shows a key that a query doesn't see as zero.
+        let scores = b.narrow(scores, 3, 0, total)?;
+        let is_seen = b.with_scalar(Binary::Greater, scores, f64::NEG_INFINITY)?;
+        results.push(b.keep_where(is_seen, scores, 0.0)?);
+    }
+    Ok(results)
 }
 
-fn refuse_unsupported(node: &Call) -> Result<()> {
-    for name in ["k_quant_type", "v_quant_type"] {
-        if node.text_or(name, "NONE")? != "NONE" {
-            return Err(unsupported!("attribute {name:?}"));
-        }
-    }
-    refuse_features(node, &["kv_cache_bit_width", "sliding_window_cache", "qk_output"])?;
-    refuse_inputs(node, 12, &["k_scale", "v_scale", "q_norm_weight", "k_norm_weight", "query_seqlens"])?;
-    // They apply only with the weights that were just refused.
-    ignore(node, &["qk_norm_epsilon", "q_norm_epsilon", "k_norm_epsilon"]);
-    if node.wants_output(3) { Err(unsupported!("output \"output_qk\"")) } else { Ok(()) }
+/// The RMS normalisation of each head, if the node has the input with its weights.
+fn normalized(b: &mut Builder, node: &Call, x: ValueId, weights: usize, own_epsilon: &str) -> Result<ValueId> {
+    let epsilon = node.float_or(own_epsilon, node.float_or("qk_norm_epsilon", 1e-6)?)?;
+    let Some(weights) = node.optional(weights) else { return Ok(x) };
+    layer_norm(b, LayerNorm { axis: 3, epsilon, rms: true }, x, weights, None)
 }
 
 /// All three by token, whether they are given apart or packed into the first input.
@@ -103,19 +120,6 @@ fn rotated(
         }
     }
     Ok(queries_and_keys)
-}
-
-/// The cache `[B, G, at least total, D]` with `new [B, S, G, D]` written from each item's `start` on.
-fn into_cache(b: &mut Builder, new: ValueId, past: Option<ValueId>, start: ValueId, total: Extent) -> Result<ValueId> {
-    let new = b.transpose(new, &SWAP_TOKENS_AND_HEADS)?;
-    let [batch, groups, _, depth] = b.dims_of_rank(new)?;
-    let past = past.map_or_else(|| b.filled(b.dtype(new), &[batch, groups, total, depth], 0.0), Ok)?;
-    let roomy = if total > b.dims_of_rank::<4>(past)?[2] { pad::to_extent(b, past, 2, total, 0.0)? } else { past };
-    // A layer that shares another layer's cache brings no keys or values of its own.
-    if b.elements(new) == 0 {
-        return Ok(roomy);
-    }
-    b.add(CacheAppend { axis: 2, wraps: false }, &[roomy, new, start])
 }
 
 /// The scores, one for each head or one for all, that join the softmax's denominator and weigh no value.

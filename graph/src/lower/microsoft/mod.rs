@@ -4,7 +4,9 @@
 //! every input, output and attribute with those.
 
 mod attention;
+mod block_quantized;
 mod group_query;
+mod kv_cache;
 mod normalize;
 mod quantized;
 mod rotary;
@@ -27,10 +29,11 @@ pub(super) fn semantics(op_type: &str) -> Option<Semantics> {
         "EmbedLayerNormalization" => strict!(Many, 9, normalize::embed_layer_norm),
         "FastGelu" => strict!(One, 2, |b, node| biased(b, node, Unary::GeluTanh)),
         "FusedMatMul" => strict!(One, 2, fused_matmul),
+        "GatherBlockQuantized" => strict!(One, 4, block_quantized::gather_block_quantized),
         "Gelu" => strict!(One, 1, |b, node| biased(b, node, Unary::Gelu)),
         "GroupQueryAttention" => strict!(Many, 17, group_query::group_query),
         "MatMulIntegerToFloat" => strict!(One, 7, quantized::matmul_integer_to_float),
-        "MatMulNBits" => strict!(One, 6, quantized::matmul_n_bits),
+        "MatMulNBits" => strict!(One, 6, block_quantized::matmul_n_bits),
         "MultiHeadAttention" => strict!(Many, 10, attention::multi_head),
         "QuantizeLinear" => strict!(One, 3, quantize::quantize_linear),
         "QuickGelu" => strict!(One, 1, quick_gelu),
@@ -58,14 +61,6 @@ fn strictly<T>(
     match node.unread().next() {
         Some(name) => Err(unsupported!("attribute {name:?}")),
         None => Ok(results),
-    }
-}
-
-/// Refuses the inputs that have these names, of which the first is input number `first`.
-fn refuse_inputs(node: &Call, first: usize, names: &[&str]) -> Result<()> {
-    match names.iter().zip(first..).find(|&(_, index)| node.optional(index).is_some()) {
-        Some((name, _)) => Err(unsupported!("input {name:?}")),
-        None => Ok(()),
     }
 }
 
