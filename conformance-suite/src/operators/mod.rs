@@ -1,5 +1,6 @@
 //! Graphs that the suite builds itself, checked against the reference.
 
+mod decoder;
 mod draft;
 mod random;
 mod single;
@@ -45,13 +46,14 @@ impl GraphCase {
         Self { name: name.into(), is_quick: true, build: Box::new(build) }
     }
 
-    /// Each operator alone, the traps, and the seeded random operators and graphs.
+    /// Each operator alone, the traps, steps of a decoder, and the seeded random operators and graphs.
     pub fn all() -> Vec<Self> {
         let operators = (0..RANDOM_OPERATORS)
             .map(|seed| Self::new(format!("random/operator_{seed}"), move |d| random::operator(d, seed)));
         single::cases()
             .into_iter()
             .chain(traps::cases())
+            .chain(decoder::cases())
             .chain(operators)
             .chain((0..RANDOM_GRAPHS).map(Self::random_graph))
             .collect()

@@ -20,6 +20,8 @@ pub(super) enum Fill {
     Within(f64, f64),
     /// Whole numbers from so few that many are equal.
     Ties,
+    /// −1, 0 and 1, which quantising leaves as they are.
+    Signs,
     /// Numbers of either sign whose product stays in range, and never becomes zero.
     Factors,
     /// Weights for a sum of this many products, scaled so that it keeps its operand's size.
@@ -94,6 +96,7 @@ impl Fill {
             Self::Modest | Self::WholeRange => within(-2.0, 2.0),
             Self::Within(low, high) => within(low, high),
             Self::Ties => within(-2.0, 3.0).floor(),
+            Self::Signs => within(-1.0, 2.0).floor(),
             Self::Factors => sign * within(0.8, 1.25),
             Self::Weights(terms) => sign * within(0.0, (3.0 / terms as f64).sqrt()),
             Self::Edges(repeats) => FLOAT_EDGES[position / repeats % EDGES],
@@ -107,6 +110,7 @@ impl Fill {
             Self::Modest => within(-11, 11),
             Self::Within(low, high) => within(low.ceil() as i128, high.floor() as i128),
             Self::Ties | Self::Weights(_) => within(-2, 2),
+            Self::Signs => within(-1, 1),
             // One in eight is three, so that a product of dozens fits in 32 bits.
             Self::Factors => (within(-1, 1) | 1) * if random.u8(..8) == 0 { 3 } else { 1 },
             Self::WholeRange => within(least, greatest),

@@ -2,7 +2,8 @@
 //!
 //! Where the result is integers, which must match exactly, the scales are powers of two.
 
-use abreast_graph::DataType::{self, F8E4M3, F32, I4, I8, I32, U8};
+use abreast_graph::DataType::{self, BF16, F8E4M3, F16, F32, I4, I8, I32, U8};
+use abreast_graph::Op;
 use abreast_graph::ops::{
     Blocks, Conv, ConvInteger, Dequantize, DequantizeMatMul, Packing, Quantize, QuantizedConv, QuantizedMatMul, Scheme,
     Window,
@@ -15,7 +16,8 @@ use super::{Types, Variant};
 const BLOCKS: Option<Blocks> = Some(Blocks { axis: 1, size: 4 });
 
 pub(super) fn variants() -> Vec<Variant> {
-    [quantizers(), dequantizers(), products(), products_with_packed_weights(), convolutions()].concat()
+    [quantizers(), dequantizers(), products(), products_with_packed_weights(), products_of_decoders(), convolutions()]
+        .concat()
 }
 
 fn codes(shape: &[usize]) -> Operand {
@@ -99,6 +101,69 @@ fn products_with_packed_weights() -> Vec<Variant> {
     };
     let [plain, nan, ..] = variant("4_bits", 4, &[1, 5], &[7, 2]).with_special_values(0);
     vec![plain, nan, variant("2_bits_one_zero", 2, &[3], &[]), variant("8_bits_vector", 8, &[], &[7, 2])]
+}
+
+/// The zero points of packed weights.
+#[derive(Clone, Copy)]
+enum Zeros {
+    /// One for all, in the middle of the codes' range.
+    Symmetric,
+    Codes,
+    Floats,
+}
+
+/// Sizes at which back ends change between their kernels for a token, a few tokens and a prompt.
+fn products_of_decoders() -> Vec<Variant> {
+    let variant = |name: &str, bits: usize, block: usize, [rows, length, columns]: [usize; 3], zeros: Zeros| {
+        let scheme = Scheme { blocks: Some(Blocks { axis: 1, size: block }), packing: Some(Packing { bits, length }) };
+        let (blocks, levels) = (length.div_ceil(block), 1usize << bits);
+        let (middle, any_code) = ((levels / 2) as f64, Fill::Within(0.0, (levels - 1) as f64));
+        let operands = [
+            Operand::of(&[1, rows, length]).filled(Fill::Within(-1.0, 1.0)),
+            codes(&[columns, blocks * block * bits / 8]).typed(U8),
+            Operand::of(&[columns, blocks]).filled(Fill::Weights(length * levels * levels / 8)),
+            match zeros {
+                Zeros::Symmetric => Operand::of(&[]).typed(U8).filled(Fill::Within(middle, middle)),
+                Zeros::Codes => Operand::of(&[columns, blocks]).typed(U8).filled(any_code),
+                Zeros::Floats => Operand::of(&[columns, blocks]).filled(any_code),
+            },
+        ];
+        let name = format!("{bits}_bits_block_{block}_{rows}_rows{name}");
+        Variant::new(name, DequantizeMatMul { scheme, allows_8_bit_activations: false }, operands)
+            .in_types(Types::Floats)
+    };
+    let with_8_bit_activations = |rows: usize, zeros: Zeros| {
+        let mut variant = variant("_8_bit_activations", 4, 32, [rows, 288, 52], zeros);
+        if let Op::DequantizeMatMul(op) = &mut variant.op {
+            op.allows_8_bit_activations = true;
+        }
+        variant.operands[0] = variant.operands[0].clone().filled(Fill::Signs);
+        variant.in_types(Types::Only(F32))
+    };
+    // As `--precision` leaves a model's `f32` weights.
+    let with_f32_scales = |rows: usize, dtype: DataType| {
+        let mut variant = variant("_f32_scales", 4, 32, [rows, 256, 48], Zeros::Symmetric);
+        variant.operands[2] = variant.operands[2].clone().typed(F32);
+        variant.in_types(Types::Only(dtype))
+    };
+    vec![
+        variant("", 4, 32, [1, 1024, 136], Zeros::Symmetric),
+        variant("", 4, 32, [3, 576, 64], Zeros::Codes),
+        variant("", 4, 32, [16, 512, 128], Zeros::Symmetric),
+        variant("", 4, 32, [70, 256, 136], Zeros::Symmetric),
+        variant("_odd", 4, 16, [1, 203, 37], Zeros::Floats),
+        variant("_odd", 4, 64, [70, 203, 37], Zeros::Codes),
+        variant("", 4, 128, [1, 640, 72], Zeros::Codes),
+        variant("", 4, 256, [16, 640, 24], Zeros::Floats),
+        variant("", 8, 32, [1, 544, 40], Zeros::Symmetric),
+        variant("", 8, 128, [70, 256, 40], Zeros::Codes),
+        variant("", 2, 64, [1, 576, 40], Zeros::Codes),
+        variant("_odd", 2, 16, [16, 131, 19], Zeros::Symmetric),
+        with_8_bit_activations(1, Zeros::Symmetric),
+        with_8_bit_activations(70, Zeros::Codes),
+        with_f32_scales(1, F16),
+        with_f32_scales(70, BF16),
+    ]
 }
 
 fn convolutions() -> Vec<Variant> {
