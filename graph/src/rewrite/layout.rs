@@ -98,7 +98,9 @@ pub(super) fn transpose_into_matmul(site: &mut Site) -> Result<Option<ValueId>> 
     (op != product).then(|| site.add(op, &[plain_a.unwrap_or(a), plain_b.unwrap_or(b)])).transpose()
 }
 
-/// `x * 1` and `x / 1`. Not `x + 0`, which turns −0 into 0.
+/// `x * 1`, `x / 1`, and an integer plus zero. Not a float plus zero, which turns −0 into 0.
 pub(super) fn drop_neutral_operand(site: &mut Site) -> Result<Option<ValueId>> {
-    Ok(site.multiple(site.root().output).filter(|(_, factor)| *factor == 1.0).map(|(x, _)| x))
+    let result = site.root().output;
+    let sum = site.offset(result).filter(|&(x, term)| term == 0.0 && site.dtype(x).is_integer());
+    Ok(sum.or_else(|| site.multiple(result).filter(|(_, factor)| *factor == 1.0)).map(|(x, _)| x))
 }

@@ -13,6 +13,7 @@ mod normalize;
 mod precision;
 mod quantized;
 mod ranges;
+mod rows;
 mod site;
 
 use std::collections::HashMap;
@@ -75,6 +76,7 @@ pub fn standard() -> Vec<Arc<dyn Rewrite>> {
         Arc::new(Standard(normalize::recognize)),
         Arc::new(Standard(normalize::fold_scale_and_bias)),
         Arc::new(Standard(activation::recognize)),
+        Arc::new(Standard(rows::select_early)),
     ]
 }
 
@@ -193,12 +195,16 @@ impl Pass {
         }
         let mut gone = self.release(root);
         gone.sort_unstable();
-        let heirs = match self.builder.producer(new) {
-            Some(earlier) if earlier < root => earlier..earlier + 1,
-            _ => root + 1..self.builder.nodes.len(),
-        };
+        if let Some(earlier) = self.builder.producer(new).filter(|&earlier| earlier < root) {
+            return self.inherit(earlier, &gone, true);
+        }
+        // A rewrite that builds an old node again gives the copy that node's origin, which then needs no heir.
+        let nodes = &self.builder.nodes;
+        let has_same_sources = |a: NodeId, b: NodeId| Arc::ptr_eq(&nodes[a].origin.sources, &nodes[b].origin.sources);
+        let (heirs, copies): (Vec<_>, Vec<_>) = (root + 1..nodes.len()).partition(|&node| has_same_sources(node, root));
+        gone.retain(|&old| !copies.iter().any(|&copy| has_same_sources(copy, old)));
         for heir in heirs {
-            self.inherit(heir, &gone, heir < root);
+            self.inherit(heir, &gone, false);
         }
     }
 

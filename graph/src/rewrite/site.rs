@@ -32,6 +32,11 @@ impl<'a> Site<'a> {
         (node.origin.pin == self.root().origin.pin).then_some(node)
     }
 
+    /// Where the node that computes a value comes among the others.
+    pub(super) fn position(&self, value: ValueId) -> Option<NodeId> {
+        self.builder.producer(value)
+    }
+
     /// How many operands and graph outputs a value is.
     pub fn uses(&self, value: ValueId) -> usize {
         self.uses.get(value.index()).copied().unwrap_or(0)
