@@ -5,6 +5,7 @@ use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::Duration;
 
+use abreast_graph::DataType;
 use abreast_graph::Source;
 use abreast_graph::rewrite::{self, Rewrite};
 use abreast_hal::{ArtifactCache, Device};
@@ -129,6 +130,19 @@ pub enum Precision {
     Model,
     /// `f16` for the heavy operators, with sums in `f32`. Inputs and outputs keep their types.
     F16,
+    /// The same with `bf16`, which has the range of `f32` and an eighth of the precision of `f16`.
+    Bf16,
+}
+
+impl Precision {
+    /// The type that the heavy operators take in place of `f32`.
+    pub(crate) fn half(self) -> Option<DataType> {
+        match self {
+            Self::Model => None,
+            Self::F16 => Some(DataType::F16),
+            Self::Bf16 => Some(DataType::BF16),
+        }
+    }
 }
 
 /// Forces some of the model's nodes onto one device.

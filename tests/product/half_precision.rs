@@ -100,3 +100,16 @@ fn a_models_own_infinities_pass() {
     let outputs = session.run([("input_0", wavy(&[1, WIDTH], 1.0))]).unwrap();
     assert_eq!(outputs.values()[0].tensor().unwrap().as_slice::<f32>().unwrap(), [f32::NEG_INFINITY; WIDTH]);
 }
+
+#[test]
+fn bf16_holds_what_is_beyond_the_range_of_f16() {
+    let bytes = model(&[(DataType::F32, &[4, WIDTH])], |b, x| Ok(vec![layer(b, x[0], 1e7)?]));
+    let [exact, narrow] = [Precision::Model, Precision::Bf16].map(|precision| {
+        let mut config = config("cpu", &[]);
+        config.precision = precision;
+        let session = Session::with_config(&Model::from_bytes(bytes.clone()).unwrap(), &config).unwrap();
+        session.run([("input_0", wavy(&[4, WIDTH], 1e9))]).unwrap().into_values()
+    });
+    assert_eq!(Tolerance::norm(2f64.powi(-7)).compare(&narrow, &exact), Ok(()));
+    assert!(Tolerance::norm(2f64.powi(-12)).compare(&narrow, &exact).is_err(), "it ran in f32");
+}

@@ -260,6 +260,8 @@ enum {
     ABREAST_PRECISION_MODEL = 0,
     /** `float16` for the heavy operators, with sums in `float32`. Inputs and outputs keep their types. */
     ABREAST_PRECISION_F16 = 1,
+    /** The same with `bfloat16`, which has the range of `float32`. */
+    ABREAST_PRECISION_BF16 = 2,
 };
 
 /** The defaults: whichever of the CPU and the real accelerators run the model soonest, in its own precision. */

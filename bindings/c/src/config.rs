@@ -31,6 +31,8 @@ pub type AbreastPrecision = u32;
 pub const ABREAST_PRECISION_MODEL: AbreastPrecision = 0;
 /// `float16` for the heavy operators, with sums in `float32`. Inputs and outputs keep their types.
 pub const ABREAST_PRECISION_F16: AbreastPrecision = 1;
+/// The same with `bfloat16`, which has the range of `float32`.
+pub const ABREAST_PRECISION_BF16: AbreastPrecision = 2;
 
 impl Change<'_, AbreastConfig> {
     /// Applies a change that can't fail, once its arguments have been read.
@@ -105,6 +107,7 @@ pub extern "C" fn abreast_config_set_precision(config: Change<AbreastConfig>, pr
     let known = || match precision {
         ABREAST_PRECISION_MODEL => Ok(Precision::Model),
         ABREAST_PRECISION_F16 => Ok(Precision::F16),
+        ABREAST_PRECISION_BF16 => Ok(Precision::Bf16),
         _ => Err(AbreastError::invalid(format!("there is no precision {precision}"))),
     };
     config.set(known, |config, precision| config.precision = precision)

@@ -34,7 +34,7 @@ class Settings(MachineSettings, total=False):
     """Whether the CPU takes what the named devices don't, and a run goes on after one fails. True by default."""
     policy: Literal["priority", "latency", "throughput"] | None
     """How nodes are shared. By default, by priority if any device is named, and else by measured latency."""
-    precision: Literal["model", "f16"]
+    precision: Literal["model", "f16", "bf16"]
     """The precision of float32 arithmetic. The model's own by default."""
     pins: Mapping[str, str | Device]
     """Forced placements, by a node's name or ``op:TYPE``."""

@@ -1,7 +1,7 @@
 //! Conversion between element types.
 
-use half::f16;
 use half::slice::HalfFloatSliceExt;
+use half::{bf16, f16};
 
 use super::lanes::map;
 use super::{Operator, operands};
@@ -35,6 +35,13 @@ impl Operator for Cast {
         }
         if (from, self.to) == (DataType::F32, DataType::F16) {
             return self.halve(inputs[0].as_slice()?, output);
+        }
+        if (from, self.to) == (DataType::F32, DataType::BF16) && !self.saturate {
+            let singles = inputs[0].as_slice()?;
+            return Tensor::build(output, |bytes| {
+                bytemuck::cast_slice_mut::<_, bf16>(bytes).convert_from_f32_slice(singles);
+                Ok(())
+            });
         }
         let (least, greatest) = self.to.finite_range();
         let saturate = self.saturate && self.to.is_float();

@@ -33,6 +33,7 @@ impl<'a> Oracle<'a> {
             done += work;
         }
         let mut oracle = Self { graph, values: given(graph), exact: given(graph) };
+        let is_narrowed = options.precision.half().is_some();
         let mut twins = exact.nodes().iter().filter(|node| !matches!(node.op, Op::Cast(_))).peekable();
         for (id, node) in graph.nodes().iter().enumerate() {
             let twin = twins.next_if(|twin| twin.op == node.op).map(|twin| known[&twin.output].clone());
@@ -40,8 +41,7 @@ impl<'a> Oracle<'a> {
                 Some(exact) => (converted(&exact, Cast { to: graph.ty(node.output).dtype, saturate: false })?, exact),
                 None => {
                     let own = evaluate(graph, id, &oracle.values)?;
-                    let is_rounding =
-                        |from: &&Tensor| graph.allows_half() && from.dtype().is_float() && own.dtype().is_float();
+                    let is_rounding = |from: &&Tensor| is_narrowed && from.dtype().is_float() && own.dtype().is_float();
                     let exact = oracle
                         .exact
                         .get(&node.inputs[0])

@@ -8,7 +8,7 @@ use abreast_graph::{Engine, Graph, Interpreter, Source, Tensor, Value};
 use super::Scheduler;
 use super::core::Core;
 use crate::comparing::{Examiner, Oracle};
-use crate::{Comparison, Error, Precision, Progress, Result};
+use crate::{Comparison, Error, Progress, Result};
 
 impl Scheduler {
     /// Runs the model on the reference and on each listed device, and finds where each first departs.
@@ -38,7 +38,7 @@ impl Engine for Comparer<'_> {
     type Error = Error;
 
     fn prepare(&mut self, graph: Graph, _on_host: &[Arc<Source>]) -> Result<Graph> {
-        // The oracle pairs each node with its twin in `f16`, so the parts of composites must be there in both.
+        // The oracle pairs each node with its twin in 16 bits, so the parts of composites must be there in both.
         self.core.for_devices(self.core.simplify(graph)?)
     }
 
@@ -48,9 +48,8 @@ impl Engine for Comparer<'_> {
         }
         self.seen.push(exact.clone());
         let options = &self.core.options;
-        let half = (options.precision == Precision::F16)
-            .then(|| HalfPrecision::of(exact, &self.core.magnitudes).map(|half| half.graph))
-            .transpose()?;
+        let half = options.precision.half().map(|half| HalfPrecision::of(exact, half, &self.core.magnitudes));
+        let half = half.transpose()?.map(|half| half.graph);
         let oracle = Oracle::new(half.as_ref().unwrap_or(exact), exact, inputs, options)?;
         for (device, comparison) in self.core.devices().all.iter().zip(&mut self.comparisons) {
             if comparison.first_difference.is_none() {

@@ -109,10 +109,9 @@ impl Core {
     pub fn stage(&self, graph: Graph, on_host: &[Arc<Source>]) -> Result<Stage> {
         let graph = Graph::traced(&graph.family().clone(), || {
             let graph = self.simplify(graph)?;
-            self.for_devices(if self.options.precision == Precision::F16 {
-                self.to_half_precision(&graph)?
-            } else {
-                graph
+            self.for_devices(match self.options.precision.half() {
+                Some(half) => self.to_half_precision(&graph, half)?,
+                None => graph,
             })
         })?;
         Ok(Stage::new(self.devices(), StageGraph::new(graph, on_host), self.options.policy))
@@ -134,16 +133,17 @@ impl Core {
         stage.current(self.devices(), home).filter(|replicas| replicas.provisional_since.is_none_or(may_stay))
     }
 
-    fn to_half_precision(&self, graph: &Graph) -> Result<Graph> {
+    fn to_half_precision(&self, graph: &Graph, half: DataType) -> Result<Graph> {
         const WORTH_A_THREAD_BYTES: usize = 64 << 10;
         let operands = graph.nodes().iter().flat_map(|node| &node.inputs);
         let mut unread: Vec<_> = operands.filter_map(|&operand| graph.constant(operand)).collect();
         unread.retain(|constant| {
             let ty = constant.ty();
-            ty.dtype == DataType::F32 && ty.bytes() >= WORTH_A_THREAD_BYTES && !self.magnitudes.knows(constant)
+            let needs_range = half == DataType::F16 && ty.dtype == DataType::F32;
+            needs_range && ty.bytes() >= WORTH_A_THREAD_BYTES && !self.magnitudes.knows(constant)
         });
         hal::try_in_parallel(usize::MAX, unread.into_iter(), |constant| self.magnitudes.of(constant))?;
-        Ok(HalfPrecision::of(graph, &self.magnitudes)?.graph)
+        Ok(HalfPrecision::of(graph, half, &self.magnitudes)?.graph)
     }
 
     /// A stage's plans, made if need be. `None` if that takes measuring, and there are no inputs to measure with.

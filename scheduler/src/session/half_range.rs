@@ -121,7 +121,7 @@ impl Engine for RangeFinder<'_> {
 
     fn prepare(&mut self, graph: Graph, _on_host: &[Arc<Source>]) -> Result<Probe> {
         let exact = self.core.simplify(graph)?;
-        let narrowed = HalfPrecision::of(&exact, &self.core.magnitudes)?.narrowed;
+        let narrowed = HalfPrecision::of(&exact, DataType::F16, &self.core.magnitudes)?.narrowed;
         Ok(Probe { with_extremes: with_extremes(&exact, &narrowed)?, exact, narrowed })
     }
 

@@ -222,4 +222,6 @@ pub enum Precision {
     Model,
     /// Half precision for the heavy operators, with sums in float32
     F16,
+    /// The same with bfloat16, which has the range of float32
+    Bf16,
 }

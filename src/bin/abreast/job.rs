@@ -221,6 +221,7 @@ impl Placing {
         };
         config.precision = match self.precision {
             Some(Precision::F16) => abreast::Precision::F16,
+            Some(Precision::Bf16) => abreast::Precision::Bf16,
             Some(Precision::Model) => abreast::Precision::Model,
             None => config.precision,
         };

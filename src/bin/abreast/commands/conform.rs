@@ -52,8 +52,12 @@ impl Selection {
                 refuse!("no check has {text:?} in its name");
             }
         }
-        if matches!(self.precision, Some(Precision::F16)) {
-            checks = checks.into_iter().map(Check::in_half_precision).collect();
+        match self.precision {
+            Some(Precision::F16) => checks = checks.into_iter().map(Check::in_half_precision).collect(),
+            Some(Precision::Bf16) => {
+                refuse!("the suite has bfloat16 cases of its own: run those with `--filter bfloat16`")
+            }
+            Some(Precision::Model) | None => {}
         }
         Ok(checks.into_iter().map(|check| check.with_timeout(Duration::from_secs(self.timeout))).collect())
     }
