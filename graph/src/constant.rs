@@ -130,6 +130,46 @@ impl Constant {
         }
     }
 
+    /// Whether [`read_part`](Self::read_part) reads only the part: the constant is held or in a file, or is a reshape or
+    /// a cast of one that is.
+    pub fn is_readable_in_parts(&self) -> bool {
+        let stored = self.stored();
+        matches!(stored.0.value, Value::Held(_)) || stored.is_in_file()
+    }
+
+    /// Whether its elements come from a file, in their order and perhaps cast, whenever they are wanted.
+    pub fn is_in_file(&self) -> bool {
+        let stored = self.stored();
+        matches!(stored.0.value, Value::InFile { .. }) && stored.ty().dtype != DataType::Bool
+    }
+
+    /// The constant under any reshapes and casts.
+    fn stored(&self) -> &Self {
+        match self.recipe() {
+            Some((Op::Reshape(_) | Op::Cast(_), [operand])) => operand.stored(),
+            _ => self,
+        }
+    }
+
+    /// Writes whole elements of the value into `bytes`, from the byte at `offset` on.
+    pub fn read_part(&self, offset: usize, bytes: &mut [u8]) -> Result<()> {
+        let (size, len) = (self.ty().dtype.size(), bytes.len());
+        let is_inside = offset.checked_add(len).is_some_and(|end| end <= self.ty().bytes());
+        let is_whole = offset.is_multiple_of(size) && len.is_multiple_of(size);
+        ensure!(is_inside && is_whole, "{} has no elements in {len} bytes at {offset}", self.ty());
+        match (&self.0.value, self.recipe()) {
+            (Value::InFile { file, offset: start }, _) if self.is_in_file() => file.read(start + offset as u64, bytes),
+            (_, Some((Op::Reshape(_), [operand]))) => operand.read_part(offset, bytes),
+            (_, Some((cast @ Op::Cast(_), [operand]))) => {
+                let from = operand.ty().dtype;
+                let read = |part: &mut [u8]| operand.read_part(offset / size * from.size(), part);
+                let part = Tensor::build(TensorType::new(from, [len / size]), read)?;
+                cast.evaluate(&[part]).map(|part| bytes.copy_from_slice(part.bytes()))
+            }
+            _ => self.tensor().map(|tensor| bytes.copy_from_slice(&tensor.bytes()[offset..][..len])),
+        }
+    }
+
     /// Gives `visit` all the elements, in tensors that are small if the constant is in a file.
     pub(crate) fn read_in_pieces(&self, mut visit: impl FnMut(&Tensor) -> Result<()>) -> Result<()> {
         const PIECE_BYTES: usize = 256 << 10;

@@ -12,6 +12,7 @@ use crate::command::Queue;
 use crate::graph::Executable;
 use crate::host::Host;
 use crate::info;
+use crate::lower::takes_whole;
 use crate::memory::Pages;
 use crate::simd::Isa;
 use crate::split::Share;
@@ -69,7 +70,7 @@ impl Accelerator for CpuDevice {
     }
 
     fn supports(&self, graph: &Graph, node: NodeId) -> Support {
-        if graph[node].op.is_high_level() { Support::AsParts } else { Support::Yes }
+        if takes_whole(graph, &graph[node], self.host.machine) { Support::Yes } else { Support::AsParts }
     }
 
     fn compile(&self, graph: &Graph) -> Result<Box<dyn RawExecutable>> {

@@ -23,7 +23,7 @@ pub struct CpuBackend {
 
 impl Default for CpuBackend {
     fn default() -> Self {
-        Self::capped_at(InstructionSet::Avx512Vnni)
+        Self::capped_at(InstructionSet::Amx)
     }
 }
 

@@ -12,8 +12,10 @@ pub fn describe(isa: Isa, share: &Share) -> DeviceInfo {
     let architecture = match isa.set() {
         InstructionSet::Portable => "portable",
         InstructionSet::Avx2 => "AVX2",
+        InstructionSet::Avx2Vnni => "AVX2 VNNI",
         InstructionSet::Avx512 => "AVX-512",
         InstructionSet::Avx512Vnni => "AVX-512 VNNI",
+        InstructionSet::Amx => "AVX-512 AMX",
     };
     info.vendor = vendor;
     info.platform = Some("Abreast".into());

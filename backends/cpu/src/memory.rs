@@ -20,6 +20,12 @@ const HUGE_PAGE: usize = 2 << 20;
 #[repr(transparent)]
 pub struct Address(pub *mut u8);
 
+impl Address {
+    pub fn at(self, offset: usize) -> *mut u8 {
+        self.0.wrapping_add(offset)
+    }
+}
+
 // SAFETY: an address is only a number; whoever reads or writes through it answers for that.
 unsafe impl Send for Address {}
 // SAFETY: as above.
@@ -52,6 +58,16 @@ pub struct Pages {
 
 impl Pages {
     pub fn new(bytes: usize, meter: &Meter) -> Result<Self> {
+        Self::allocate(bytes, meter, false)
+    }
+
+    /// For memory of which only scattered parts may ever be written. It lies in small pages.
+    pub fn sparse(bytes: usize, meter: &Meter) -> Result<Self> {
+        Self::allocate(bytes, meter, true)
+    }
+
+    #[cfg_attr(not(target_os = "linux"), expect(unused_variables, reason = "only Linux takes the advice"))]
+    fn allocate(bytes: usize, meter: &Meter, is_sparse: bool) -> Result<Self> {
         let exhausted = || Error::OutOfMemory { requested: bytes };
         let (base, alignment, owner) = if bytes < HUGE_PAGE {
             let mut heap = bytemuck::try_zeroed_vec::<u8>(bytes + CACHE_LINE).map_err(|()| exhausted())?;
@@ -59,9 +75,12 @@ impl Pages {
         } else {
             let map = MmapMut::map_anon(bytes.checked_add(HUGE_PAGE).ok_or_else(exhausted)?);
             let map = MmapRaw::from(map.map_err(|_| exhausted())?);
-            // Only advice: without it, the pages are small.
             #[cfg(target_os = "linux")]
-            let _ = map.advise_range(memmap2::Advice::HugePage, map.as_ptr().align_offset(HUGE_PAGE), bytes);
+            {
+                let advice = if is_sparse { memmap2::Advice::NoHugePage } else { memmap2::Advice::HugePage };
+                // It is only advice, and pages of either size work.
+                let _ = map.advise_range(advice, map.as_ptr().align_offset(HUGE_PAGE), bytes);
+            }
             (map.as_mut_ptr(), HUGE_PAGE, Owner::Mapped(map))
         };
         let start = Address(base.map_addr(|address| address.next_multiple_of(alignment)));

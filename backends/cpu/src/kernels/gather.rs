@@ -9,6 +9,7 @@ use super::copy::by_size;
 use super::row::for_each_vector;
 use super::{Frame, Kernel, Machine, Outcome, Place, STREAMED, share};
 use crate::simd::{Vector, vectorized};
+use crate::weights::Table;
 
 /// Where a [`Lookup`]'s runs start, before the indices move them.
 pub enum Rows<S = usize> {
@@ -51,6 +52,10 @@ impl Lookup {
             Rows::Repeated { blocks, .. } => blocks * self.count,
             Rows::Placed(_) => self.count,
         }
+    }
+
+    fn tasks(&self, machine: Machine) -> usize {
+        machine.tasks_for(self.runs() * self.length.max(4), STREAMED).min(self.runs())
     }
 
     /// Gives `visit` the number of each of these runs and its position in the data, until an index is out of range.
@@ -119,13 +124,48 @@ impl Kernel for Gather {
     }
 
     fn tasks(&self) -> usize {
-        let runs = self.lookup.runs();
-        self.machine.tasks_for(runs * self.lookup.length.max(4), STREAMED).min(runs)
+        self.lookup.tasks(self.machine)
     }
 
     unsafe fn run(&self, frame: &Frame, task: usize, _: *mut u8) -> Outcome {
         // SAFETY: the caller's.
         unsafe { by_size!(self.element_size, T => self.copy::<T>(frame, task)) }
+    }
+}
+
+/// Copies rows of a [`Table`] to a dense result.
+pub struct GatherRows {
+    pub machine: Machine,
+    /// Its runs are the table's rows.
+    pub lookup: Lookup,
+    pub table: Arc<Table>,
+    pub output: Place,
+}
+
+impl Kernel for GatherRows {
+    fn name(&self) -> &'static str {
+        "gather from a file"
+    }
+
+    fn tasks(&self) -> usize {
+        self.lookup.tasks(self.machine)
+    }
+
+    unsafe fn run(&self, frame: &Frame, task: usize, _: *mut u8) -> Outcome {
+        let (mut reader, mut outcome) = (self.table.reader(), Ok(()));
+        let (output, row_bytes) = (frame.write::<u8>(self.output), self.table.row_bytes());
+        // SAFETY: the frame is the one planned, and tasks write distinct rows.
+        unsafe {
+            self.lookup.for_each_run(
+                frame,
+                share(self.lookup.runs(), self.tasks(), task),
+                |run, position| match reader.row(position / self.lookup.length) {
+                    Ok(row) => output.add(run * row_bytes).copy_from_nonoverlapping(row.as_ptr(), row_bytes),
+                    Err(error) => outcome = Err(error),
+                },
+            )?;
+        }
+        outcome
     }
 }
 

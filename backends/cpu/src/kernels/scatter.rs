@@ -1,4 +1,6 @@
-//! Replacing elements by index. The result starts as a copy of the data, unless it is the data's own memory.
+//! Replacing elements by index or by position. The result starts as a copy of the data, unless it is the data's own memory.
+
+use abreast_graph::{Error, Strided};
 
 use super::copy::by_size;
 use super::gather::Lookup;
@@ -68,5 +70,71 @@ impl Kernel for Scatter {
     unsafe fn run(&self, frame: &Frame, _: usize, _: *mut u8) -> Outcome {
         // SAFETY: the caller's.
         unsafe { by_size!(self.element_size, T => self.replace::<T>(frame)) }
+    }
+}
+
+/// Copies new tokens into a dense cache, from each batch entry's start on.
+pub struct Append {
+    pub machine: Machine,
+    pub new: Place,
+    /// The layout of the new tokens' axes up to and including the tokens' own. Their offset is in the place.
+    pub layout: Strided,
+    pub element_size: usize,
+    /// Bytes in one token's slice, which is contiguous.
+    pub slice_bytes: usize,
+    /// Dense `i64`.
+    pub starts: Place,
+    pub start_count: usize,
+    pub cache: Place,
+    /// The cache's extent along the tokens.
+    pub capacity: usize,
+    pub wraps: bool,
+}
+
+impl Append {
+    /// The runs of tokens, such as one for each head of each batch entry.
+    fn runs(&self) -> usize {
+        self.layout.shape[..self.layout.shape.len() - 1].iter().product()
+    }
+}
+
+impl Kernel for Append {
+    fn name(&self) -> &'static str {
+        "append"
+    }
+
+    fn tasks(&self) -> usize {
+        let bytes = self.layout.shape.iter().product::<usize>() * self.slice_bytes;
+        self.machine.tasks_for(bytes / size_of::<f32>(), STREAMED).min(self.runs())
+    }
+
+    unsafe fn run(&self, frame: &Frame, task: usize, _: *mut u8) -> Outcome {
+        let (Strided { shape, strides, .. }, capacity) = (&self.layout, self.capacity as i64);
+        let axis = shape.len() - 1;
+        for run in share(self.runs(), self.tasks(), task) {
+            let (mut rest, mut offset) = (run, 0);
+            for outer in (0..axis).rev() {
+                offset += (rest % shape[outer]) as isize * strides[outer];
+                rest /= shape[outer];
+            }
+            // SAFETY: there is one start, or one for each index of the first axis.
+            let start = unsafe { *frame.read::<i64>(self.starts).add(run / (self.runs() / self.start_count)) };
+            if !self.wraps && !(-capacity..=capacity - shape[axis] as i64).contains(&start) {
+                return Err(Error::IndexOutOfRange);
+            }
+            let mut position = start.rem_euclid(capacity) as usize;
+            for token in 0..shape[axis] as isize {
+                // SAFETY: the position is within this run's part of the cache, which no other task writes.
+                unsafe {
+                    let from = frame
+                        .read::<u8>(self.new)
+                        .offset((offset + token * strides[axis]) * self.element_size as isize);
+                    let to = frame.write::<u8>(self.cache).add((run * self.capacity + position) * self.slice_bytes);
+                    to.copy_from_nonoverlapping(from, self.slice_bytes);
+                }
+                position = if position + 1 == self.capacity { 0 } else { position + 1 };
+            }
+        }
+        Ok(())
     }
 }

@@ -127,7 +127,7 @@ impl Lowering<'_> {
     }
 
     /// Indices as dense `i64`.
-    fn indices(&mut self, view: View) -> Option<Place> {
+    pub fn indices(&mut self, view: View) -> Option<Place> {
         let order = row_major(view.shape().len());
         let dense = match view.dtype {
             DataType::I64 => self.arranged(view, &order),

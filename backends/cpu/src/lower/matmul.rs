@@ -1,19 +1,18 @@
-//! Matrix products and attention.
+//! Matrix products.
 
-use abreast_graph::ops::{Attention, MatMul};
-use abreast_graph::{Constant, DataType, Extent, Instance, Node, Op, Strided, ValueId, extents};
+use abreast_graph::ops::MatMul;
+use abreast_graph::{Constant, Extent, Instance, Node, Op, Size, Strided, ValueId, extents};
 
 use super::Lowering;
 use super::view::{View, row_major};
 use crate::kernels::Place;
-use crate::kernels::attention::{self, Heads};
 use crate::kernels::gemm::element::Element;
 use crate::kernels::gemm::pack::{Pack, Stack};
 use crate::kernels::gemm::{Batch, Batches, Epilogue, Gemm, Product, Rows};
 use crate::weights::Form;
 
 /// The layout with its last two axes exchanged, if `condition` holds.
-fn turned_if(condition: bool, mut layout: Strided<Extent>) -> Strided<Extent> {
+pub fn turned_if<S: Size>(condition: bool, mut layout: Strided<S>) -> Strided<S> {
     if condition {
         let rank = layout.shape.len();
         layout.shape.swap(rank - 2, rank - 1);
@@ -23,13 +22,13 @@ fn turned_if(condition: bool, mut layout: Strided<Extent>) -> Strided<Extent> {
 }
 
 /// The layout of the first `count` axes.
-fn leading(layout: &Strided<Extent>, count: usize) -> Strided<Extent> {
+pub fn leading(layout: &Strided<Extent>, count: usize) -> Strided<Extent> {
     Strided { offset: layout.offset, shape: layout.shape[..count].to_vec(), strides: layout.strides[..count].to_vec() }
 }
 
 /// The constant under any reshapes and transposes, and the view of it that they make. Packing can
 /// read that directly.
-fn peeled(constant: &Constant) -> (&Constant, Strided) {
+pub fn peeled(constant: &Constant) -> (&Constant, Strided) {
     if let Some((op @ (Op::Reshape(_) | Op::Transpose(_)), [operand])) = constant.recipe() {
         let (base, layout) = peeled(operand);
         if let Some(layout) = layout.apply(op) {
@@ -141,63 +140,5 @@ impl Lowering<'_> {
             let epilogue = epilogue.clone();
             Gemm::new(machine, Product { element, left, rows, depth, right, columns, batches, output, epilogue })
         });
-    }
-
-    pub fn attention(&mut self, node: &Node, op: &Attention) -> View {
-        let graph = self.graph;
-        let extent = |operand: usize, axis: usize| graph.dims(node.inputs[operand])[axis];
-        let (batch, queries, heads, keys) = (extent(0, 0), extent(0, 1), extent(0, 2), extent(1, 1));
-
-        let mut by_head = |operand: usize| {
-            let view = self.view(node.inputs[operand]);
-            view.with(view.layout.transposed(&[0, 2, 1, 3]))
-        };
-        let (q, k, v) = (by_head(0), by_head(1), by_head(2));
-        let q = self.with_contiguous_rows(q);
-        let mask = node.inputs.get(3).map(|&mask| {
-            let mask = self.view(mask);
-            let whole_rows = [&mask.shape()[..3], &[keys]].concat();
-            let mask = self.with_contiguous_rows(mask.with(mask.layout.broadcast_to(&whole_rows)));
-            self.heads(&mask.with(mask.layout.broadcast_to(&[batch, heads, queries, keys])))
-        });
-
-        let result = self.allocate(DataType::F32, graph.dims(node.output), &row_major(4));
-        let [q, k, v] = [q, k, v].map(|view| self.heads(&view));
-        let (groups, depth, width) = (extent(1, 2), extent(0, 3), extent(2, 3));
-        let (machine, output, Attention { scale, zero_nan_rows }) = (self.machine, self.place(&result), *op);
-        self.emit(move |instance| {
-            let size = |extent| instance.size(extent);
-            let operand = |(place, strides): (Place, [Extent; 4])| Heads {
-                place,
-                strides: strides.map(|stride| instance.signed(stride)),
-            };
-            attention::Attention {
-                machine,
-                q: operand(q),
-                k: operand(k),
-                v: operand(v),
-                mask: mask.map(operand),
-                output,
-                batch: size(batch),
-                heads: size(heads),
-                group_size: size(heads) / size(groups),
-                queries: size(queries),
-                keys: size(keys),
-                depth: size(depth),
-                width: size(width),
-                scale,
-                zero_nan_rows,
-            }
-        });
-        result
-    }
-
-    fn with_contiguous_rows(&mut self, view: View) -> View {
-        let order = row_major(view.shape().len());
-        if view.has_contiguous_rows() { view } else { self.arranged(view, &order) }
-    }
-
-    fn heads(&mut self, view: &View) -> (Place, [Extent; 4]) {
-        (self.place(view), std::array::from_fn(|axis| view.layout.strides[axis]))
     }
 }

@@ -3,31 +3,38 @@
 //! All of it is done over symbolic extents, and records as few guards as it can. A symbolic axis is treated as a long
 //! one, which is right for any length. What depends on the numbers themselves is left to each step's recipe.
 
+mod attention;
 mod buffer;
 mod conv;
 mod elementwise;
 mod epilogue;
 mod indexing;
 mod matmul;
+mod packed;
 mod plan;
 mod quantized;
 mod rows;
 mod scatter;
 mod sizes;
+mod table;
 mod view;
 mod winograd;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use abreast_graph::ops::{Combine, ScatterElements, ScatterNd};
-use abreast_graph::{DataType, Graph, Instance, Node, NodeId, Op, Source, Strided, ValueId, interrupt};
+use abreast_graph::{
+    ConstantId, DataType, Extent, Graph, Instance, Node, NodeId, Op, Source, Strided, ValueId, interrupt,
+};
 use abreast_hal::Result;
 
 use self::buffer::Buffer;
+use self::packed::QuantizedWeights;
 pub use self::sizes::ResultSizes;
 use self::view::{View, row_major};
 use crate::host::Host;
+use crate::kernels::packed::activations::Grouping;
 use crate::kernels::reference::{Operand, Reference};
 use crate::kernels::{Kernel, Machine, computed_as};
 use crate::program::{Recipe, Template};
@@ -49,6 +56,16 @@ pub struct Label {
     pub sources: Vec<Arc<Source>>,
 }
 
+/// Whether a node is lowered as it is, rather than as its parts.
+pub fn takes_whole(graph: &Graph, node: &Node, machine: Machine) -> bool {
+    match &node.op {
+        Op::DequantizeMatMul(op) => QuantizedWeights::of(graph, node, op, machine.isa).is_some(),
+        Op::MaskedAttention(_) | Op::RotaryEmbedding(_) => computed_as(graph.dtype(node.output)) == DataType::F32,
+        Op::CacheAppend(_) => true,
+        op => !op.is_high_level(),
+    }
+}
+
 pub fn lower(graph: &Graph, host: &Host) -> Result<Lowered> {
     let mut lowering = Lowering {
         graph,
@@ -58,6 +75,8 @@ pub fn lower(graph: &Graph, host: &Host) -> Result<Lowered> {
         deferred: elementwise::deferred_nodes(graph),
         absorbed: vec![false; graph.nodes().len()],
         delivered: vec![false; graph.outputs().len()],
+        quantized: HashMap::new(),
+        tied: table::multiplied_constants(graph),
         buffers: Vec::new(),
         weight_buffers: HashMap::new(),
         weights: Vec::new(),
@@ -93,6 +112,10 @@ struct Lowering<'a> {
     absorbed: Vec<bool>,
     /// For each output, whether its node has written it straight to its argument.
     delivered: Vec<bool>,
+    /// The values whose rows have been quantised for a product, and the number of those rows.
+    quantized: HashMap<(ValueId, Grouping), (View, Extent)>,
+    /// The stored constants that products hold, so that a gather from one needs no second copy of it.
+    tied: HashSet<ConstantId>,
     buffers: Vec<Buffer>,
     weight_buffers: HashMap<*const Weight, usize>,
     weights: Vec<Arc<Weight>>,
@@ -139,7 +162,8 @@ impl Lowering<'_> {
             return;
         }
         let has_empty_operand = node.inputs.iter().any(|&input| self.is_empty(input));
-        if (has_empty_operand && !replaces(&node.op)) || self.natively(node).is_none() {
+        let updates = replaces(&node.op) || matches!(node.op, Op::CacheAppend(_));
+        if (has_empty_operand && !updates) || self.natively(node).is_none() {
             self.on_the_reference(node);
         }
     }
@@ -157,8 +181,12 @@ impl Lowering<'_> {
             op if is_view(op) => self.rearrange(node)?,
             Op::Concat(op) => self.concat(node, op.axis),
             Op::Pad(_) => self.pad(node)?,
+            Op::Gather(op) if let Some(rows) = self.gather_from_file(node, op) => rows,
             Op::Gather(_) | Op::GatherElements(_) | Op::GatherNd(_) => self.gather(node)?,
             op if replaces(op) => self.scatter(node)?,
+            Op::CacheAppend(op) => self.cache_append(node, op)?,
+            Op::DequantizeMatMul(op) => self.dequantize_matmul(node, op)?,
+            Op::MatMul(op) if let Some(product) = self.half_matmul(node, op) => product,
             Op::MatMulInteger(_) => self.matmul_integer(node)?,
             Op::MatMul(op) if is_f32 || is_i32 => self.matmul(node, op),
             Op::Conv(op) if is_f32 || is_i32 => self.conv(node, op)?,
@@ -167,7 +195,9 @@ impl Lowering<'_> {
             Op::Reduce(op) => self.reduce(node, op)?,
             Op::Softmax(op) => self.softmax(node, op),
             Op::LayerNorm(op) => self.layer_norm(node, op),
-            Op::Attention(op) => self.attention(node, op),
+            Op::Attention(op) => self.attention(node, (*op).into())?,
+            Op::MaskedAttention(op) => self.attention(node, *op)?,
+            Op::RotaryEmbedding(op) => self.rotary(node, op)?,
             Op::ConvTranspose(op) => self.conv_transpose(node, op)?,
             Op::Pool(op) => self.pool(node, op)?,
             _ => return None,

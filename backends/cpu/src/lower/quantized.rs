@@ -29,7 +29,7 @@ impl Lowering<'_> {
             known_zeros.as_ref().is_some_and(|zeros| zeros.bytes().iter().all(|zero| zero ^ flip == 0x80));
         let has_one_left_zero = left.dtype == DataType::U8 && graph.symbolic_ty(a_zero).elements().is_always(1);
         let suits_vnni = depth.is_always_multiple_of(4) && is_symmetric && count.is_always(1) && has_one_left_zero;
-        let uses_vnni = suits_vnni && machine.isa.set() == InstructionSet::Avx512Vnni;
+        let uses_vnni = suits_vnni && machine.isa.set() >= InstructionSet::Avx512Vnni;
         let element = if uses_vnni { Element::Quad } else { Element::Pair };
         let matrices = IntegerMatrices { element, flip, count, depth, columns };
         let (packed_depth, packed_stride) = (matrices.packed_depth(), matrices.packed_stride(machine.isa));

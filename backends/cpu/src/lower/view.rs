@@ -149,7 +149,12 @@ impl Lowering<'_> {
     }
 
     pub fn weight(&mut self, constant: &Constant, form: Form) -> Place {
-        let weight = self.host.weights.get(constant, form);
+        self.weight_of(constant, Vec::new(), form)
+    }
+
+    /// A weight whose form is made from several constants.
+    pub fn weight_of(&mut self, constant: &Constant, parameters: Vec<Constant>, form: Form) -> Place {
+        let weight = self.host.weights.get(constant, parameters, form);
         let buffer = *self.weight_buffers.entry(Arc::as_ptr(&weight)).or_insert_with(|| {
             self.buffers.push(Buffer::Weight(self.weights.len()));
             self.weights.push(weight);
@@ -191,6 +196,11 @@ impl Lowering<'_> {
         let arranged = self.allocate(view.dtype, view.shape(), order);
         self.copy(&[(view, arranged.clone())]);
         arranged
+    }
+
+    pub fn with_contiguous_rows(&mut self, view: View) -> View {
+        let order = row_major(view.shape().len());
+        if view.has_contiguous_rows() { view } else { self.arranged(view, &order) }
     }
 
     /// The same values, dense and row-major in `dtype`, which is their type in the graph.

@@ -5,9 +5,12 @@ use std::arch::x86_64::*;
 use super::{BLOCK, Lanes, Vector, arithmetic, intrinsics};
 
 #[derive(Clone, Copy)]
-pub(crate) struct Avx2(__m256);
+pub(crate) struct Narrow<const VNNI: bool>(pub(super) __m256);
 
-arithmetic!([] Avx2:
+pub(crate) type Avx2 = Narrow<false>;
+pub(crate) type Avx2Vnni = Narrow<true>;
+
+arithmetic!([const VNNI: bool] Narrow<VNNI>:
     Add::add = _mm256_add_ps,
     Sub::sub = _mm256_sub_ps,
     Mul::mul = _mm256_mul_ps,
@@ -20,12 +23,18 @@ fn enter<R>(body: impl FnOnce() -> R) -> R {
     body()
 }
 
-impl Avx2 {
+#[target_feature(enable = "avx2,fma,f16c,avxvnni")]
+#[inline(never)]
+fn enter_with_vnni<R>(body: impl FnOnce() -> R) -> R {
+    body()
+}
+
+impl<const VNNI: bool> Narrow<VNNI> {
     intrinsics! {
-        fn integers(self) -> __m256i {
+        pub(super) fn integers(self) -> __m256i {
             _mm256_castps_si256(self.0)
         }
-        fn from_integers(lanes: __m256i) -> Self {
+        pub(super) fn from_integers(lanes: __m256i) -> Self {
             Self(_mm256_castsi256_ps(lanes))
         }
         fn first_lanes(count: usize) -> __m256i {
@@ -35,7 +44,7 @@ impl Avx2 {
     }
 }
 
-impl Lanes for Avx2 {
+impl<const VNNI: bool> Lanes for Narrow<VNNI> {
     type Mask = __m256;
 
     intrinsics! {
@@ -79,14 +88,14 @@ impl Lanes for Avx2 {
     }
 }
 
-impl Vector for Avx2 {
+impl<const VNNI: bool> Vector for Narrow<VNNI> {
     const LANES: usize = 8;
     const TILE_VECTORS: usize = 2;
 
     #[inline(always)]
     fn outline<R>(body: impl FnOnce() -> R) -> R {
         // SAFETY: `vectorized!` names this type only once its instructions were detected.
-        unsafe { enter(body) }
+        unsafe { if VNNI { enter_with_vnni(body) } else { enter(body) } }
     }
 
     #[inline(always)]
@@ -158,7 +167,46 @@ impl Vector for Avx2 {
         }
     }
 
+    #[inline(always)]
+    unsafe fn load_f16(source: *const u16) -> Self {
+        // SAFETY: the caller's.
+        Self(unsafe { _mm256_cvtph_ps(_mm_loadu_si128(source.cast())) })
+    }
+
+    #[inline(always)]
+    unsafe fn load_bf16(source: *const u16) -> Self {
+        // SAFETY: the caller's.
+        Self::from_integers(unsafe { _mm256_slli_epi32::<16>(_mm256_cvtepu16_epi32(_mm_loadu_si128(source.cast()))) })
+    }
+
+    #[inline(always)]
+    unsafe fn load_u8(source: *const u8) -> Self {
+        // SAFETY: the caller's.
+        Self(unsafe { _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(_mm_loadu_si64(source))) })
+    }
+
+    #[inline(always)]
+    unsafe fn store_low_bytes(self, target: *mut u8) {
+        // SAFETY: the caller's.
+        unsafe {
+            let halves = _mm256_shuffle_epi8(self.integers(), _mm256_set1_epi32(i32::from_le_bytes([0, 4, 8, 12])));
+            let bytes = _mm_unpacklo_epi32(_mm256_castsi256_si128(halves), _mm256_extracti128_si256::<1>(halves));
+            _mm_storeu_si64(target, bytes);
+        }
+    }
+
     intrinsics! {
+        fn sums(vectors: [Self; 4]) -> [f32; 4] {
+            let [a, b, c, d] = vectors;
+            let halves = _mm256_hadd_ps(_mm256_hadd_ps(a.0, b.0), _mm256_hadd_ps(c.0, d.0));
+            bytemuck::cast(_mm_add_ps(_mm256_castps256_ps128(halves), _mm256_extractf128_ps::<1>(halves)))
+        }
+        fn integers_to_floats(self) -> Self {
+            Self(_mm256_cvtepi32_ps(self.integers()))
+        }
+        fn shift_right(self, bits: usize) -> Self {
+            Self::from_integers(_mm256_srl_epi32(self.integers(), _mm_cvtsi32_si128(bits as i32)))
+        }
         fn sum(self) -> f32 {
             let four = _mm_add_ps(_mm256_castps256_ps128(self.0), _mm256_extractf128_ps::<1>(self.0));
             let two = _mm_add_ps(four, _mm_movehl_ps(four, four));

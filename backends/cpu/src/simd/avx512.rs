@@ -2,7 +2,7 @@
 
 use std::arch::x86_64::*;
 
-use super::avx2::Avx2;
+use super::avx2::{Avx2, Narrow};
 use super::{Lanes, Vector, arithmetic, intrinsics};
 
 #[derive(Clone, Copy)]
@@ -37,21 +37,15 @@ fn first_lanes(count: usize) -> __mmask16 {
 
 impl<const VNNI: bool> Wide<VNNI> {
     intrinsics! {
-        fn integers(self) -> __m512i {
+        pub(super) fn integers(self) -> __m512i {
             _mm512_castps_si512(self.0)
         }
-        fn from_integers(lanes: __m512i) -> Self {
+        pub(super) fn from_integers(lanes: __m512i) -> Self {
             Self(_mm512_castsi512_ps(lanes))
         }
-    }
-}
-
-impl Avx512Vnni {
-    /// Adds to lanes of `i32` the dot products of four `u8` on the left and four `i8` on the right.
-    #[inline(always)]
-    pub fn add_quad_products(self, left: Self, right: Self) -> Self {
-        // SAFETY: this type is named only once its instructions were detected.
-        Self::from_integers(unsafe { _mm512_dpbusd_epi32(self.integers(), left.integers(), right.integers()) })
+        fn sum_of_halves(self) -> Avx2 {
+            Narrow(_mm256_add_ps(_mm512_castps512_ps256(self.0), _mm512_extractf32x8_ps::<1>(self.0)))
+        }
     }
 }
 
@@ -139,7 +133,44 @@ impl<const VNNI: bool> Vector for Wide<VNNI> {
         unsafe { Avx2::transpose_block(from, from_stride, to, to_stride) }
     }
 
+    #[inline(always)]
+    unsafe fn load_f16(source: *const u16) -> Self {
+        // SAFETY: the caller's.
+        Self(unsafe { _mm512_cvtph_ps(_mm256_loadu_si256(source.cast())) })
+    }
+
+    #[inline(always)]
+    unsafe fn load_bf16(source: *const u16) -> Self {
+        // SAFETY: the caller's.
+        Self::from_integers(unsafe {
+            _mm512_slli_epi32::<16>(_mm512_cvtepu16_epi32(_mm256_loadu_si256(source.cast())))
+        })
+    }
+
+    #[inline(always)]
+    unsafe fn load_u8(source: *const u8) -> Self {
+        // SAFETY: the caller's.
+        Self(unsafe { _mm512_cvtepi32_ps(_mm512_cvtepu8_epi32(_mm_loadu_si128(source.cast()))) })
+    }
+
+    #[inline(always)]
+    unsafe fn store_low_bytes(self, target: *mut u8) {
+        // SAFETY: the caller's.
+        unsafe { _mm_storeu_si128(target.cast(), _mm512_cvtepi32_epi8(self.integers())) }
+    }
+
+    #[inline(always)]
+    fn sums([a, b, c, d]: [Self; 4]) -> [f32; 4] {
+        Avx2::sums([a.sum_of_halves(), b.sum_of_halves(), c.sum_of_halves(), d.sum_of_halves()])
+    }
+
     intrinsics! {
+        fn integers_to_floats(self) -> Self {
+            Self(_mm512_cvtepi32_ps(self.integers()))
+        }
+        fn shift_right(self, bits: usize) -> Self {
+            Self::from_integers(_mm512_srl_epi32(self.integers(), _mm_cvtsi32_si128(bits as i32)))
+        }
         fn sum(self) -> f32 {
             _mm512_reduce_add_ps(self.0)
         }

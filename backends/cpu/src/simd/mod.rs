@@ -5,15 +5,20 @@
 //! compiled without those instructions, so kernels use plain loops.
 #![allow(unsafe_code)]
 
+pub(crate) mod amx;
 #[cfg(target_arch = "x86_64")]
 pub(crate) mod avx2;
 #[cfg(target_arch = "x86_64")]
 pub(crate) mod avx512;
+mod dot;
+mod format;
 pub(crate) mod math;
 pub(crate) mod portable;
 mod twin;
 mod vector;
 
+pub(crate) use self::dot::Dot;
+pub(crate) use self::format::Format;
 pub(crate) use self::twin::Twin;
 pub(crate) use self::vector::{BLOCK, Lanes, Vector};
 use crate::memory::CACHE_LINE;
@@ -26,19 +31,23 @@ pub enum InstructionSet {
     Portable,
     /// AVX2 with FMA and F16C.
     Avx2,
+    /// AVX2 with the integer dot products of AVX-VNNI.
+    Avx2Vnni,
     /// AVX-512 F, BW, DQ and VL.
     Avx512,
     /// AVX-512 with the integer dot products of VNNI.
     Avx512Vnni,
+    /// AVX-512 with VNNI, and the 8-bit tile products of AMX. Only on Linux.
+    Amx,
 }
 
 impl InstructionSet {
+    /// Every instruction set, narrowest first.
+    pub const ALL: &[Self] = &[Self::Portable, Self::Avx2, Self::Avx2Vnni, Self::Avx512, Self::Avx512Vnni, Self::Amx];
+
     /// Every instruction set that this processor runs, narrowest first.
     pub fn available() -> Vec<Self> {
-        [Self::Portable, Self::Avx2, Self::Avx512, Self::Avx512Vnni]
-            .into_iter()
-            .filter(|set| set.is_available())
-            .collect()
+        Self::ALL.iter().copied().filter(|set| set.is_available()).collect()
     }
 
     #[cfg(target_arch = "x86_64")]
@@ -47,10 +56,12 @@ impl InstructionSet {
         match self {
             Self::Portable => true,
             Self::Avx2 => has!("avx2") && has!("fma") && has!("f16c"),
+            Self::Avx2Vnni => Self::Avx2.is_available() && has!("avxvnni"),
             Self::Avx512 => {
                 Self::Avx2.is_available() && has!("avx512f") && has!("avx512bw") && has!("avx512dq") && has!("avx512vl")
             }
             Self::Avx512Vnni => Self::Avx512.is_available() && has!("avx512vnni"),
+            Self::Amx => Self::Avx512Vnni.is_available() && amx::is_usable(),
         }
     }
 
@@ -67,7 +78,7 @@ pub(crate) struct Isa(InstructionSet);
 impl Isa {
     /// The widest available set that is no wider than `cap`.
     pub fn best(cap: InstructionSet) -> Self {
-        let widest = InstructionSet::available().into_iter().rfind(|&set| set <= cap);
+        let widest = InstructionSet::ALL.iter().copied().rfind(|&set| set <= cap && set.is_available());
         Self(widest.unwrap_or(InstructionSet::Portable))
     }
 
@@ -101,11 +112,11 @@ macro_rules! vectorized {
     ($isa:expr, $function:ident($($argument:expr),* $(,)?)) => {
         match $isa.set() {
             #[cfg(target_arch = "x86_64")]
-            $crate::simd::InstructionSet::Avx512 | $crate::simd::InstructionSet::Avx512Vnni => {
+            $crate::simd::InstructionSet::Avx512 | $crate::simd::InstructionSet::Avx512Vnni | $crate::simd::InstructionSet::Amx => {
                 vectorized!(@with $crate::simd::avx512::Avx512, $function($($argument),*))
             }
             #[cfg(target_arch = "x86_64")]
-            $crate::simd::InstructionSet::Avx2 => {
+            $crate::simd::InstructionSet::Avx2 | $crate::simd::InstructionSet::Avx2Vnni => {
                 vectorized!(@with $crate::simd::avx2::Avx2, $function($($argument),*))
             }
             _ => vectorized!(@with $crate::simd::portable::Portable, $function($($argument),*)),
@@ -120,6 +131,24 @@ macro_rules! vectorized {
 }
 pub(crate) use vectorized;
 
+/// Like [`vectorized!`], for a function of [`Dot`] products: it also tells apart the sets that have VNNI.
+macro_rules! with_dot_products {
+    ($isa:expr, $function:ident($($argument:expr),* $(,)?)) => {
+        match $isa.set() {
+            #[cfg(target_arch = "x86_64")]
+            $crate::simd::InstructionSet::Avx512Vnni | $crate::simd::InstructionSet::Amx => {
+                vectorized!(@with $crate::simd::avx512::Avx512Vnni, $function($($argument),*))
+            }
+            #[cfg(target_arch = "x86_64")]
+            $crate::simd::InstructionSet::Avx2Vnni => {
+                vectorized!(@with $crate::simd::avx2::Avx2Vnni, $function($($argument),*))
+            }
+            _ => vectorized!($isa, $function($($argument),*)),
+        }
+    };
+}
+pub(crate) use with_dot_products;
+
 /// Asks for the cache line at `address`, which need not be valid, to be brought near.
 #[inline(always)]
 pub(crate) fn prefetch<T>(address: *const T) {
@@ -128,6 +157,19 @@ pub(crate) fn prefetch<T>(address: *const T) {
     unsafe {
         use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
         _mm_prefetch::<_MM_HINT_T1>(address.cast());
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = address;
+}
+
+/// Like [`prefetch`], into the first-level cache, for data that is about to be used.
+#[inline(always)]
+pub(crate) fn prefetch_nearest<T>(address: *const T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: SSE is part of x86-64, and a prefetch never faults.
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_T0>(address.cast());
     }
     #[cfg(not(target_arch = "x86_64"))]
     let _ = address;
@@ -143,9 +185,9 @@ pub(crate) fn prefetch_value<T: ?Sized>(value: &T) {
 /// Defines methods whose bodies are intrinsics of the implementing type's instruction set.
 #[cfg(target_arch = "x86_64")]
 macro_rules! intrinsics {
-    ($(fn $name:ident $parameters:tt -> $result:ty $body:block)*) => {$(
+    ($($visibility:vis fn $name:ident $parameters:tt -> $result:ty $body:block)*) => {$(
         #[inline(always)]
-        fn $name $parameters -> $result {
+        $visibility fn $name $parameters -> $result {
             // SAFETY: `vectorized!` names this type only once its instructions were detected.
             unsafe { $body }
         }

@@ -2,6 +2,8 @@
 
 use std::array::from_fn;
 
+use half::f16;
+
 use super::{BLOCK, Lanes, Vector};
 
 const LANES: usize = 4;
@@ -16,7 +18,7 @@ impl Portable {
     }
 
     #[inline(always)]
-    fn zip_bits(self, other: Self, combine: impl Fn(u32, u32) -> u32) -> Self {
+    pub(super) fn zip_bits(self, other: Self, combine: impl Fn(u32, u32) -> u32) -> Self {
         self.zip(other, |a, b| f32::from_bits(combine(a.to_bits(), b.to_bits())))
     }
 }
@@ -149,6 +151,45 @@ impl Vector for Portable {
                 unsafe { *to.offset(row * to_stride + column) = *from.offset(column * from_stride + row) };
             }
         }
+    }
+
+    #[inline(always)]
+    unsafe fn load_f16(source: *const u16) -> Self {
+        // SAFETY: the caller's.
+        Self(unsafe { source.cast::<[f16; LANES]>().read() }.map(f16::to_f32))
+    }
+
+    #[inline(always)]
+    unsafe fn load_bf16(source: *const u16) -> Self {
+        // SAFETY: the caller's.
+        Self(unsafe { source.cast::<[u16; LANES]>().read() }.map(|bits| f32::from_bits(u32::from(bits) << 16)))
+    }
+
+    #[inline(always)]
+    unsafe fn load_u8(source: *const u8) -> Self {
+        // SAFETY: the caller's.
+        Self(unsafe { source.cast::<[u8; LANES]>().read() }.map(f32::from))
+    }
+
+    #[inline(always)]
+    unsafe fn store_low_bytes(self, target: *mut u8) {
+        // SAFETY: the caller's.
+        unsafe { target.cast::<[u8; LANES]>().write(self.0.map(|lane| lane.to_bits() as u8)) }
+    }
+
+    #[inline(always)]
+    fn sums(vectors: [Self; 4]) -> [f32; 4] {
+        vectors.map(Self::sum)
+    }
+
+    #[inline(always)]
+    fn integers_to_floats(self) -> Self {
+        Self(from_fn(|lane| self.0[lane].to_bits() as i32 as f32))
+    }
+
+    #[inline(always)]
+    fn shift_right(self, bits: usize) -> Self {
+        Self(from_fn(|lane| f32::from_bits(self.0[lane].to_bits() >> bits)))
     }
 
     #[inline(always)]

@@ -94,13 +94,36 @@ pub(crate) trait Vector: Lanes {
     /// Both squares are valid and distinct.
     unsafe fn transpose_block(from: *const f32, from_stride: isize, to: *mut f32, to_stride: isize);
 
+    /// Loads `f16` values as `f32`.
+    /// # Safety
+    /// `LANES` values are readable.
+    unsafe fn load_f16(source: *const u16) -> Self;
+    /// Loads `bf16` values as `f32`.
+    /// # Safety
+    /// `LANES` values are readable.
+    unsafe fn load_bf16(source: *const u16) -> Self;
+    /// Loads `u8` values as `f32`.
+    /// # Safety
+    /// `LANES` values are readable.
+    unsafe fn load_u8(source: *const u8) -> Self;
+    /// Stores the lowest byte of each lane.
+    /// # Safety
+    /// `LANES` bytes are writable.
+    unsafe fn store_low_bytes(self, target: *mut u8);
+
     fn sum(self) -> f32;
+    /// The sum of each of four vectors, which is quicker than four sums.
+    fn sums(vectors: [Self; 4]) -> [f32; 4];
     /// The greatest lane; none may be NaN.
     fn greatest(self) -> f32;
 
     /// Gives each lane the value of the one that its integer in `indices` numbers, modulo `LANES`.
     fn permute(self, indices: Self) -> Self;
 
+    /// Converts lanes of `i32` to `f32`.
+    fn integers_to_floats(self) -> Self;
+    /// Shifts lanes of `u32` by fewer than 32 bits.
+    fn shift_right(self, bits: usize) -> Self;
     /// Adds lanes of `i32`, wrapping.
     fn add_integers(self, other: Self) -> Self;
     /// Multiplies lanes of `i32`, wrapping.

@@ -2,7 +2,9 @@
 #![allow(unsafe_code)]
 
 mod slab;
+mod streamed;
 mod subnormals;
+mod table;
 mod values;
 
 use std::ptr::null_mut;
@@ -15,7 +17,9 @@ use abreast_hal::{Result, WeightCache};
 use bytemuck::cast_slice_mut;
 use parking_lot::Mutex;
 
+pub use self::streamed::Streamed;
 use self::subnormals::Subnormals;
+pub use self::table::Table;
 use crate::kernels::gemm::pack::{Pack, Stack};
 use crate::kernels::quantized::{IntegerMatrices, PackIntegers, Zeros};
 use crate::kernels::winograd::POINTS;
@@ -24,7 +28,7 @@ use crate::kernels::{Base, Frame, Kernel, Machine, Place, Storage, computed_as};
 use crate::memory::{Address, Meter, Pages};
 use crate::pool::Pool;
 
-/// What is made of a constant. Half-precision values become `f32` first.
+/// What is made of a constant. Unless it is streamed, half-precision values become `f32` first.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Form {
     Dense,
@@ -37,6 +41,7 @@ pub enum Form {
     },
     /// With a zero point for each column of each matrix.
     Integers(IntegerMatrices, Vec<u8>),
+    Streamed(Streamed),
 }
 
 impl Form {
@@ -44,6 +49,7 @@ impl Form {
     fn packed_bytes(&self, machine: Machine) -> Option<usize> {
         let elements = match self {
             Self::Dense | Self::Bias => return None,
+            Self::Streamed(streamed) => return Some(streamed.bytes()),
             Self::Panels(stack) => stack.packed_len(machine.isa),
             Self::Winograd { channels, filters } => POINTS * channels * filters.next_multiple_of(machine.isa.lanes()),
             Self::Integers(matrices, _) => matrices.packed_len(machine.isa),
@@ -55,7 +61,7 @@ impl Form {
     fn packer(&self, machine: Machine) -> Option<Box<dyn Kernel>> {
         let [source, target] = [0, 1].map(|buffer| Place { buffer, byte: 0 });
         Some(match self.clone() {
-            Self::Dense | Self::Bias => return None,
+            Self::Dense | Self::Bias | Self::Streamed(_) => return None,
             Self::Panels(stack) => Box::new(Pack { machine, source, stack, target }),
             Self::Winograd { channels, filters } => {
                 Box::new(PackFilters { machine, source, target, channels, filters })
@@ -69,6 +75,8 @@ impl Form {
 
 pub struct Weight {
     constant: Constant,
+    /// The other constants that its form is made from.
+    parameters: Vec<Constant>,
     form: Form,
     subnormals: Subnormals,
     was_flushed: AtomicBool,
@@ -100,7 +108,21 @@ impl Weight {
         self.form.packed_bytes(machine).unwrap_or_else(|| self.dense_bytes())
     }
 
-    /// Puts the data at `offset` in `slab`, by way of `staging` if it has to be packed.
+    /// Packs a streamed form at `offset` in `slab`.
+    ///
+    /// # Safety
+    /// The [`Self::bytes`] there are zeros, and nothing else uses them.
+    unsafe fn stream(&self, form: &Streamed, slab: &Arc<Pages>, offset: usize, pool: &Pool) -> Result<()> {
+        let mut prepared = self.prepared.lock();
+        if prepared.is_none() {
+            // SAFETY: the caller's.
+            unsafe { form.pack(&self.constant, &self.parameters, slab.at(offset), pool)? };
+            *prepared = Some((slab.clone(), offset));
+        }
+        Ok(())
+    }
+
+    /// Puts the data of any other form at `offset` in `slab`, by way of `staging` if it has to be packed.
     ///
     /// # Safety
     /// Nothing else uses the [`Self::bytes`] there.
@@ -159,20 +181,28 @@ impl Prepared {
 
 /// All of a device's weights.
 pub struct Weights {
-    cache: WeightCache<(ConstantId, Form, Subnormals), Weight>,
+    cache: WeightCache<(Vec<ConstantId>, Form, Subnormals), Weight>,
+    tables: WeightCache<(ConstantId, bool), Table>,
     machine: Machine,
     meter: Meter,
 }
 
 impl Weights {
     pub fn new(machine: Machine, meter: Meter) -> Self {
-        Self { cache: WeightCache::default(), machine, meter }
+        Self { cache: WeightCache::default(), tables: WeightCache::default(), machine, meter }
     }
 
     /// The weight for this constant in this form, which may not have been prepared yet.
-    pub fn get(&self, constant: &Constant, form: Form) -> Arc<Weight> {
-        let is_in_a_product = form != Form::Dense && computed_as(constant.ty().dtype) == DataType::F32;
-        self.find(constant, form, if is_in_a_product { Subnormals::Flush } else { Subnormals::Keep })
+    pub fn get(&self, constant: &Constant, parameters: Vec<Constant>, form: Form) -> Arc<Weight> {
+        let is_in_a_product =
+            !matches!(form, Form::Dense | Form::Streamed(_)) && computed_as(constant.ty().dtype) == DataType::F32;
+        self.find(constant, &parameters, form, if is_in_a_product { Subnormals::Flush } else { Subnormals::Keep })
+    }
+
+    /// The table whose rows lie along this constant's first axis.
+    pub fn table(&self, constant: &Constant, is_tied: bool) -> Result<Arc<Table>> {
+        let row_bytes = constant.ty().bytes() / constant.ty().shape[0];
+        self.tables.get_or_make((constant.id(), is_tied), || Table::new(constant, row_bytes, is_tied, &self.meter))
     }
 
     /// Prepares those of `weights` that need it. None is listed twice.
@@ -185,23 +215,25 @@ impl Weights {
     /// The same weights, with their subnormal elements as they are in the model.
     pub fn prepare_exact(&self, flushed: &Prepared, pool: &Pool) -> Result<Prepared> {
         let exact = |weight: &Arc<Weight>| match weight.was_flushed() {
-            true => self.find(&weight.constant, weight.form.clone(), Subnormals::Keep),
+            true => self.find(&weight.constant, &weight.parameters, weight.form.clone(), Subnormals::Keep),
             false => weight.clone(),
         };
         self.prepare(flushed.weights.iter().map(exact).collect(), pool)
     }
 
-    fn find(&self, constant: &Constant, form: Form, subnormals: Subnormals) -> Arc<Weight> {
+    fn find(&self, constant: &Constant, parameters: &[Constant], form: Form, subnormals: Subnormals) -> Arc<Weight> {
         let make = || {
             Ok::<_, std::convert::Infallible>(Weight {
                 constant: constant.clone(),
+                parameters: parameters.to_vec(),
                 form: form.clone(),
                 subnormals,
                 was_flushed: AtomicBool::new(false),
                 prepared: Mutex::default(),
             })
         };
-        let Ok(weight) = self.cache.get_or_make((constant.id(), form.clone(), subnormals), make);
+        let ids = [constant].into_iter().chain(parameters).map(Constant::id).collect();
+        let Ok(weight) = self.cache.get_or_make((ids, form.clone(), subnormals), make);
         weight
     }
 }

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 
 use abreast_hal::Result;
 
-use super::{Weight, Weights};
+use super::{Form, Weight, Weights};
 use crate::memory::{CACHE_LINE, Pages};
 use crate::pool::Pool;
 
@@ -22,10 +22,13 @@ struct Slot<'a> {
 
 /// Prepares those of `weights` that need it, and lays them out in that order. None is listed twice.
 pub fn prepare(all: &Weights, pool: &Pool, weights: &[Arc<Weight>]) -> Result<()> {
-    let (mut slots, mut total) = (Vec::new(), 0usize);
+    let (mut slots, mut streamed, mut total) = (Vec::new(), Vec::new(), 0usize);
     for weight in weights.iter().filter(|weight| weight.address().is_none()) {
         let bytes = weight.bytes(all.machine).next_multiple_of(CACHE_LINE);
-        slots.push(Slot { weight, offset: total, bytes });
+        match &weight.form {
+            Form::Streamed(form) => streamed.push((weight, form, total)),
+            _ => slots.push(Slot { weight, offset: total, bytes }),
+        }
         total = total.saturating_add(bytes);
     }
     let slab = Arc::new(Pages::new(total, &all.meter)?);
@@ -45,6 +48,10 @@ pub fn prepare(all: &Weights, pool: &Pool, weights: &[Arc<Weight>]) -> Result<()
         }
         fill(all, pool, &slab, &left[..count], threads)?;
         left = &left[count..];
+    }
+    for (weight, form, offset) in streamed {
+        // SAFETY: the slab is new, and this part of it is the weight's own.
+        unsafe { weight.stream(form, &slab, offset, pool)? };
     }
     Ok(())
 }

@@ -29,7 +29,7 @@ pub fn family(set: InstructionSet, family: Family, cases: u64) -> Result<(), Fai
 
 /// Each case is compiled once with symbolic extents, and is checked at other values of them.
 pub fn instances(family: Family, cases: u64) -> Result<(), Failed> {
-    let queues = [queue(InstructionSet::Portable, 1)?, queue(InstructionSet::Avx512Vnni, 3)?];
+    let queues = [queue(InstructionSet::Portable, 1)?, queue(InstructionSet::Amx, 3)?];
     let (mut served, mut refused) = (0, 0);
     for seed in 0..cases {
         let (mut case, graph) = build(family, seed)?;

@@ -2,6 +2,7 @@
 
 mod case;
 mod check;
+mod decoders;
 mod graphs;
 mod products;
 mod streams;
@@ -19,6 +20,13 @@ const FAMILIES: &[(&str, Family, u64)] = &[
     ("large_matmul", products::large_matmul, 10),
     ("matmul_integer", products::matmul_integer, 100),
     ("attention", products::attention, 150),
+    ("dequantize_matmul", decoders::dequantize_matmul, 120),
+    ("matmul_in_8_bits", decoders::matmul_in_8_bits, 150),
+    ("matmul_rounded_to_8_bits", decoders::matmul_rounded_to_8_bits, 60),
+    ("half_matmul", decoders::half_matmul, 80),
+    ("masked_attention", decoders::masked_attention, 200),
+    ("rotary", decoders::rotary, 50),
+    ("cache_append", decoders::cache_append, 150),
     ("conv", windows::conv, 250),
     ("depthwise", windows::depthwise, 30),
     ("integer_conv", windows::integer_conv, 40),
@@ -38,10 +46,13 @@ const FAMILIES: &[(&str, Family, u64)] = &[
 ];
 
 fn main() {
-    let sets = [InstructionSet::Portable, InstructionSet::Avx2, InstructionSet::Avx512, InstructionSet::Avx512Vnni];
     let mut trials = Vec::new();
-    for set in sets {
-        for &(name, family, cases) in FAMILIES {
+    for &set in InstructionSet::ALL {
+        // These two sets differ from the ones before them only in products with 8-bit activations.
+        let only_adds_products = matches!(set, InstructionSet::Avx2Vnni | InstructionSet::Amx);
+        for &(name, family, cases) in
+            FAMILIES.iter().filter(|(name, ..)| !only_adds_products || name.ends_with("8_bits"))
+        {
             let trial = Trial::test(format!("{set:?}::{name}"), move || check::family(set, family, cases));
             trials.push(trial.with_ignored_flag(!InstructionSet::available().contains(&set)));
         }

@@ -162,6 +162,7 @@ impl Function {
             },
             DataType::I64 => integer_binary!(op, i64),
             DataType::I32 => integer_binary!(op, i32),
+            DataType::U8 if op == Binary::ShiftRight => each!(|a: u8, b: u8| a.unbounded_shr(b.into())),
             DataType::U8 | DataType::Bool => integer_binary!(op, u8),
             _ => return None,
         })

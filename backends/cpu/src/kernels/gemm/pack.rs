@@ -21,6 +21,10 @@ pub struct Matrix {
 }
 
 impl Matrix {
+    pub fn transposed(self) -> Self {
+        Self { rows: self.columns, columns: self.rows, row_stride: self.column_stride, column_stride: self.row_stride }
+    }
+
     /// Packs the panel that starts at `column`, and returns where it ends.
     ///
     /// # Safety
