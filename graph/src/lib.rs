@@ -42,8 +42,8 @@ pub use crate::graph::{Graph, Node, NodeId, Origin, Source, Subgraph, ValueId};
 pub use crate::magnitudes::{Extremes, Magnitudes};
 pub use crate::ops::Op;
 pub use crate::program::{
-    DeviceEngine, DeviceValue, Dim, Engine, Given, Interpreter, LOOP_LIMIT, Need, Port, Program, Reference, Roles,
-    Value, ValueRange,
+    Composer, DeviceEngine, DeviceValue, Dim, Engine, Given, Interpreter, LOOP_LIMIT, Need, Port, Program, Reference,
+    Roles, Value, ValueRange, Variable,
 };
 pub use crate::symbolic::{Extent, Family, Instance, Shape, Size, SymbolicType, extents};
 pub use crate::tensor::{

@@ -3,6 +3,7 @@
 mod attribute;
 mod bind;
 mod block;
+mod compose;
 mod control;
 mod engine;
 mod from_graph;
@@ -23,6 +24,7 @@ use std::sync::Arc;
 pub(crate) use self::attribute::{Attribute, Attributes, required};
 pub use self::bind::Given;
 pub(crate) use self::block::{Block, Slot, Statement};
+pub use self::compose::{Composer, Variable};
 pub use self::engine::{DeviceEngine, Engine, Need, Reference, Roles};
 pub use self::interpreter::{Interpreter, LOOP_LIMIT};
 pub use self::port::{Dim, Port};
