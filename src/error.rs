@@ -36,6 +36,10 @@ pub enum Error {
     #[cfg(feature = "io")]
     #[error(transparent)]
     Io(abreast_io::Error),
+    /// A language model's files, or a prompt or a setting for it, can't be used.
+    #[cfg(feature = "generate")]
+    #[error(transparent)]
+    Generate(abreast_generate::Error),
 }
 
 impl From<abreast_scheduler::Error> for Error {
@@ -57,6 +61,17 @@ impl From<abreast_io::Error> for Error {
     }
 }
 
+#[cfg(feature = "generate")]
+impl From<abreast_generate::Error> for Error {
+    fn from(error: abreast_generate::Error) -> Self {
+        match error {
+            abreast_generate::Error::Io(error) => error.into(),
+            abreast_generate::Error::Run(error) => error.into(),
+            other => Self::Generate(other),
+        }
+    }
+}
+
 impl Error {
     /// Whether the request was sound, and a device or the host failed to carry it out.
     pub fn is_run_failure(&self) -> bool {
@@ -74,6 +89,8 @@ impl Error {
             },
             #[cfg(feature = "io")]
             Self::Io(error) => matches!(error, abreast_io::Error::Write { .. }),
+            #[cfg(feature = "generate")]
+            Self::Generate(_) => false,
             Self::NoDevice { .. } | Self::Name(_) | Self::CompiledFile(_) => false,
         }
     }

@@ -18,6 +18,8 @@ mod bound;
 mod compiled;
 mod config;
 mod error;
+#[cfg(feature = "generate")]
+pub mod generate;
 #[cfg(feature = "io")]
 pub mod io;
 mod machine;

@@ -45,25 +45,7 @@ impl Session {
     /// Like [`with_config`](Self::with_config), on devices that other sessions may share: they
     /// then have one thread pool, and one copy of each kernel and of a model's weights.
     pub fn on_machine(model: &Model, config: &Config, machine: &Machine) -> Result<Self> {
-        let mut options = Options::new(devices(config, machine)?, machine.host()?);
-        for (nodes, selector) in &config.pins {
-            options.pins.push(Pin { nodes: nodes.clone(), device: machine.select(selector)?.swap_remove(0) });
-        }
-        for (selector, bytes) in &config.memory_limits {
-            options.memory_limits.extend(machine.select(selector)?.into_iter().map(|device| (device, *bytes)));
-        }
-        options.fallback = config.fallback;
-        options.policy = policy(config);
-        options.precision = config.precision;
-        options.rewrites = config.rewrites.clone();
-        options.timeout = config.timeout;
-        options.loop_limit = config.loop_limit;
-        options.seed = config.seed;
-        options.measuring_budget = config.measuring_budget;
-        options.queue_depth = config.queue_depth;
-        options.cache = config.cache_dir.as_ref().map(ArtifactCache::at).unwrap_or_default();
-        options.device_settings = machine.device_settings();
-        options.progress = config.progress.clone();
+        let options = scheduler_options(config, machine)?;
         let scheduler = Scheduler::new(model.program.clone(), options, model.saved.clone())?;
         Ok(Self { model: model.clone(), scheduler, settings: Settings::of(config, machine)? })
     }
@@ -243,6 +225,30 @@ impl Session {
         let first: Vec<_> = samples.iter().take(1).flatten().map(ValueRange::greatest).collect();
         compiled::write(file, &self.model, &self.settings, &first, &self.scheduler.save(&samples)?)
     }
+}
+
+/// What a scheduler needs of these settings, with their selectors resolved.
+pub(crate) fn scheduler_options(config: &Config, machine: &Machine) -> Result<Options> {
+    let mut options = Options::new(devices(config, machine)?, machine.host()?);
+    for (nodes, selector) in &config.pins {
+        options.pins.push(Pin { nodes: nodes.clone(), device: machine.select(selector)?.swap_remove(0) });
+    }
+    for (selector, bytes) in &config.memory_limits {
+        options.memory_limits.extend(machine.select(selector)?.into_iter().map(|device| (device, *bytes)));
+    }
+    options.fallback = config.fallback;
+    options.policy = policy(config);
+    options.precision = config.precision;
+    options.rewrites = config.rewrites.clone();
+    options.timeout = config.timeout;
+    options.loop_limit = config.loop_limit;
+    options.seed = config.seed;
+    options.measuring_budget = config.measuring_budget;
+    options.queue_depth = config.queue_depth;
+    options.cache = config.cache_dir.as_ref().map(ArtifactCache::at).unwrap_or_default();
+    options.device_settings = machine.device_settings();
+    options.progress = config.progress.clone();
+    Ok(options)
 }
 
 fn policy(config: &Config) -> Policy {

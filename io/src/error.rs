@@ -58,6 +58,9 @@ pub enum Error {
         /// The first such value.
         value: String,
     },
+    /// A recording is empty, or has a rate or a sample that sound can't have.
+    #[error("{0}")]
+    Audio(String),
     /// A tensor could not be made, as when it is too large for memory.
     #[error(transparent)]
     Tensor(#[from] abreast_graph::Error),

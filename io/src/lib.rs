@@ -1,4 +1,4 @@
-//! Tensors from and to files, images as tensors, and models from the Hugging Face Hub.
+//! Tensors from and to files, images as tensors, sound from WAV files, and models from the Hugging Face Hub.
 //!
 //! ```
 //! use abreast_graph::Tensor;
@@ -18,6 +18,7 @@
 //! - A file is written whole or not at all, and a destination can be checked before the work that fills it.
 //! - Nothing is printed. Progress and notes go to a callback, or to `tracing`.
 
+mod audio;
 mod conversion;
 mod error;
 #[cfg(feature = "hub")]
@@ -33,6 +34,7 @@ mod text;
 
 use std::path::Path;
 
+pub use crate::audio::{Audio, read_audio};
 pub use crate::conversion::convert_input;
 pub use crate::error::{Error, Result};
 pub use crate::image::{Color, IMAGE_EXTENSIONS, ImageOptions, Layout, read_image};
@@ -41,7 +43,7 @@ pub use crate::pending::PendingFile;
 pub use crate::protected::ProtectedFiles;
 pub use crate::requests::{Listing, Request, Skipped, list_requests};
 pub use crate::tensor_file::{TENSOR_EXTENSIONS, TensorFile, read_tensor, read_tensors, write_tensor, write_tensors};
-pub use crate::text::{read_labels, read_text};
+pub use crate::text::{read_json, read_labels, read_text};
 
 /// A path's extension in lower case, or nothing if it has none.
 pub fn extension(path: &Path) -> String {

@@ -4,9 +4,12 @@ use std::fs::File;
 use std::io::{self, ErrorKind, Read};
 use std::path::Path;
 
+use serde::de::DeserializeOwned;
+
 use crate::{Error, Result};
 
 const MAX_LABEL_MEBIBYTES: u32 = 64;
+const MAX_JSON_MEBIBYTES: u32 = 64;
 
 /// Reads a UTF-8 file of limited size, without the byte order mark that Windows editors add.
 pub fn read_text(path: impl AsRef<Path>, max_mebibytes: u32) -> Result<String> {
@@ -27,4 +30,10 @@ pub fn read_text(path: impl AsRef<Path>, max_mebibytes: u32) -> Result<String> {
 pub fn read_labels(path: impl AsRef<Path>) -> Result<Vec<String>> {
     let text = read_text(path, MAX_LABEL_MEBIBYTES)?;
     Ok(text.trim_end().lines().map(|label| label.trim().into()).collect())
+}
+
+/// Reads a JSON file, such as a model's configuration. An error gives the line and column of the fault.
+pub fn read_json<T: DeserializeOwned>(path: impl AsRef<Path>) -> Result<T> {
+    let path = path.as_ref();
+    serde_json::from_str(&read_text(path, MAX_JSON_MEBIBYTES)?).map_err(|cause| Error::invalid(path, cause))
 }

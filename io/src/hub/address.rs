@@ -31,6 +31,15 @@ impl Address {
         Ok(Self { owner: owner.into(), name: name.into(), revision, path: inside("path", path)? })
     }
 
+    /// The address of some file in a folder, which may be a whole repository, for [`beside`](Self::beside).
+    pub fn in_folder(text: &str) -> Result<Self, String> {
+        let folder = text.trim_end_matches('/');
+        if !folder.strip_prefix(SCHEME).unwrap_or_default().contains('/') {
+            return Err(format!("name a repository, as in {SCHEME}OWNER/REPO"));
+        }
+        Self::parse(&format!("{folder}/file"))
+    }
+
     /// The file that a model at this address knows as `location`.
     pub fn beside(&self, location: &str) -> Result<Self, String> {
         let location = inside("data file", location)?;

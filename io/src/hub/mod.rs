@@ -7,6 +7,7 @@ mod address;
 mod cache;
 mod client;
 mod error;
+mod folder;
 mod settings;
 
 use std::ops::ControlFlow;
@@ -18,6 +19,7 @@ use self::address::{Address, SCHEME, is_commit};
 use self::cache::Repository;
 use self::client::Client;
 pub use self::error::HubError;
+pub use self::folder::RemoteFolder;
 use self::settings::Settings;
 use crate::{Error, Result, extension};
 
@@ -49,12 +51,15 @@ pub fn as_address(path: &Path) -> Option<&str> {
 ///
 /// Notes are logged as `tracing` warnings.
 pub fn fetch(address: &str) -> Result<PathBuf> {
-    fetch_with(address, |event| {
-        if let Event::Note(note) = event {
-            tracing::warn!("{note}");
-        }
-        ControlFlow::Continue(())
-    })
+    fetch_with(address, log_notes)
+}
+
+/// A listener that logs notes as `tracing` warnings, and shows no progress.
+pub fn log_notes(event: Event<'_>) -> ControlFlow<()> {
+    if let Event::Note(note) = event {
+        tracing::warn!("{note}");
+    }
+    ControlFlow::Continue(())
 }
 
 /// Like [`fetch`], and tells `listener` what happens. It can return `Break` to cancel.
@@ -77,6 +82,14 @@ struct Fetcher<'a> {
 
 impl Fetcher<'_> {
     fn model(&mut self, address: &Address) -> Result<PathBuf, HubError> {
+        let commit = self.with_data_files(address)?;
+        // This comes last, so that a run with no network finds a whole model.
+        self.repository.remember(&address.revision, &commit);
+        Ok(self.repository.file(&commit, &address.path))
+    }
+
+    /// Like [`file`](Self::file), for a model and its data files.
+    fn with_data_files(&mut self, address: &Address) -> Result<String, HubError> {
         let commit = self.file(address)?;
         let path = self.repository.file(&commit, &address.path);
         // Its weights must be those of the same commit, though the branch may move meanwhile.
@@ -88,9 +101,7 @@ impl Fetcher<'_> {
                 self.file(&data_file).map_err(|cause| HubError::DataFile { name, cause: Box::new(cause) })?;
             }
         }
-        // This comes last, so that a run with no network finds a whole model.
-        self.repository.remember(&address.revision, &pinned.revision);
-        Ok(path)
+        Ok(pinned.revision)
     }
 
     /// Puts one file in the cache, and returns the commit in whose snapshot it is.

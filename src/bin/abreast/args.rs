@@ -10,6 +10,8 @@ use serde::Deserialize;
 
 use crate::spelling::{Named, Seconds, Shape, Size};
 
+const LANGUAGE_TARGET: &str = "A model's folder, an .onnx file in it, hf://OWNER/REPO[/PATH], or a YAML run";
+
 /// Runs one ONNX model across every accelerator in a machine.
 #[derive(Parser)]
 #[command(name = "abreast", version)]
@@ -22,7 +24,7 @@ pub struct Cli {
     /// Say more: on standard error, and for `devices` all that each reports
     #[arg(short, long, global = true)]
     pub verbose: bool,
-    /// Fix the numbers of the random operators that have no seed of their own [default: new ones each time]
+    /// Fix sampling, and the random operators that have no seed of their own [default: new numbers each time]
     #[arg(long, global = true, value_name = "N")]
     pub seed: Option<u64>,
 }
@@ -44,13 +46,32 @@ pub enum Command {
         #[arg(long, value_name = "FILE.npz")]
         output: Option<PathBuf>,
     },
-    /// Show where each node would run, and why
+    /// Decode with a language or speech model, and stream the text. With no prompt, chat on standard input
+    #[command(mut_arg("path", |path| path.help(LANGUAGE_TARGET)))]
+    #[command(mut_arg("inputs", |inputs| inputs.value_name("FILE.wav").help("A recording for Whisper to transcribe")))]
+    #[command(mut_arg("shapes", |shapes| shapes.hide(true)))]
+    #[command(mut_arg("policy", |policy| policy.help("How nodes are placed [default: priority]")))]
+    Generate {
+        #[command(flatten)]
+        target: Target,
+        /// Write the new tokens to an .npz file, or those of one sequence to .npy or .pb
+        #[arg(long, value_name = "FILE.npz")]
+        output: Option<PathBuf>,
+        /// Also time the kernels of the prompt and of a token, with the devices' clocks
+        #[arg(long)]
+        profile: bool,
+        #[command(flatten)]
+        decoding: Decoding,
+    },
+    /// Show where each node would run, and why. For a language model, the prompt and a token are shown apart
     Plan {
         #[command(flatten)]
         target: Target,
         /// Also run it once, and write a page with the partitions, the transfers and a timeline
         #[arg(long, value_name = "FILE.html")]
         html: Option<PathBuf>,
+        #[command(flatten)]
+        decoding: Decoding,
     },
     /// Time a model
     Bench {
@@ -106,7 +127,7 @@ pub enum Command {
 }
 
 /// Which devices, and what they may use.
-#[derive(Args)]
+#[derive(Args, Default)]
 pub struct MachineOptions {
     /// Devices to use, in order of preference
     #[arg(long = "device", value_name = "SEL", value_delimiter = ',')]
@@ -122,7 +143,7 @@ pub struct MachineOptions {
 }
 
 /// What changes which devices there are.
-#[derive(Args)]
+#[derive(Args, Default)]
 pub struct DeviceSetup {
     /// Divide a device into sub-devices such as cpu:0.1, by equally:UNITS, counts:UNITS+UNITS or affinity:numa
     #[arg(long = "split", value_name = "SEL=HOW")]
@@ -157,7 +178,7 @@ pub struct Target {
 }
 
 /// How nodes are shared among the devices.
-#[derive(Args)]
+#[derive(Args, Default)]
 pub struct Placing {
     /// Fail if no named device takes a node, instead of running it on the CPU
     #[arg(long)]
@@ -186,6 +207,61 @@ pub struct Placing {
     /// How many requests of a stream may be under way [default: 64]
     #[arg(long, value_name = "N")]
     pub queue_depth: Option<NonZeroUsize>,
+}
+
+// The prompts of a language model. Several are decoded at once.
+#[derive(Args)]
+pub struct Prompts {
+    /// A message for the model's chat template, or if it has none, the text to continue. It may be repeated
+    #[arg(long = "prompt", value_name = "TEXT", allow_hyphen_values = true)]
+    pub texts: Vec<String>,
+    /// The same, from a UTF-8 file
+    #[arg(long = "prompt-file", value_name = "FILE")]
+    pub text_files: Vec<PathBuf>,
+    /// Token ids, used as they are: a vector, or a matrix with one prompt in each row
+    #[arg(long = "tokens", value_name = "FILE.npy")]
+    pub token_files: Vec<PathBuf>,
+}
+
+impl Prompts {
+    pub fn is_empty(&self) -> bool {
+        self.texts.is_empty() && self.text_files.is_empty() && self.token_files.is_empty()
+    }
+}
+
+// What a language model generates, and how it chooses tokens.
+#[derive(Args)]
+#[command(next_help_heading = "Language models")]
+pub struct Decoding {
+    #[command(flatten)]
+    pub prompts: Prompts,
+    /// Leave out the chat template
+    #[arg(long)]
+    pub raw: bool,
+    /// The system message of a chat [default: the template's own]
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    pub system: Option<String>,
+    /// Stop after this many new tokens [default: at the end token, or the end of the context]
+    #[arg(long, value_name = "N")]
+    pub max_tokens: Option<usize>,
+    /// Go on past the end token, for timing
+    #[arg(long)]
+    pub ignore_end: bool,
+    /// Divide the logits by this before sampling; 0 takes the likeliest token [default: the model's own]
+    #[arg(long, value_name = "T", allow_negative_numbers = true)]
+    pub temperature: Option<f32>,
+    /// Sample from only this many of the likeliest tokens; 0 is all [default: the model's own]
+    #[arg(long, value_name = "K")]
+    pub top_k: Option<usize>,
+    /// Sample from only the likeliest tokens that make up this probability [default: the model's own]
+    #[arg(long, value_name = "P", allow_negative_numbers = true)]
+    pub top_p: Option<f32>,
+    /// Lower the logits of tokens that have occurred by this factor; 1 is none [default: the model's own]
+    #[arg(long, value_name = "X", allow_negative_numbers = true)]
+    pub repetition_penalty: Option<f32>,
+    /// The language of a recording, as in `en` [default: Whisper detects it]
+    #[arg(long, value_name = "CODE")]
+    pub language: Option<String>,
 }
 
 #[derive(Args)]

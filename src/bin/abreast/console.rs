@@ -1,6 +1,7 @@
 //! Standard output, kept for the command's own result.
 
 use std::io::{self, Write};
+use std::ops::ControlFlow;
 use std::process::ExitCode;
 
 use serde_json::json;
@@ -12,11 +13,35 @@ pub struct Console {
     pub json: bool,
     out: Box<dyn Write>,
     text: String,
+    is_closed: bool,
 }
 
 impl Console {
     pub fn new(json: bool) -> Self {
-        Self { json, out: private_stdout().unwrap_or_else(|_| Box::new(io::stdout())), text: String::new() }
+        let out = private_stdout().unwrap_or_else(|_| Box::new(io::stdout()));
+        Self { json, out, text: String::new(), is_closed: false }
+    }
+
+    /// Writes a model's text at once. Its line breaks and tabs are kept. Breaks if the reader has gone, as `head` does.
+    pub fn stream(&mut self, text: &str) -> Result<ControlFlow<()>> {
+        let escaped =
+            |letter: char| if matches!(letter, '\n' | '\t') { letter.into() } else { printable_letter(letter) };
+        self.write(&text.chars().map(escaped).collect::<String>())?;
+        Ok(if self.is_closed { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+    }
+
+    /// Whether the reader has gone.
+    pub fn is_closed(&self) -> bool {
+        self.is_closed
+    }
+
+    fn write(&mut self, text: &str) -> Result<()> {
+        match self.out.write_all(text.as_bytes()).and_then(|()| self.out.flush()) {
+            Err(cause) if cause.kind() == io::ErrorKind::BrokenPipe => self.is_closed = true,
+            Err(cause) => return Err(Failure::Run(format!("cannot write the result: {cause}"))),
+            Ok(()) => {}
+        }
+        Ok(())
     }
 
     /// Adds a line to the text result.
@@ -57,12 +82,8 @@ impl Console {
         {
             self.document(&json!({"error": failure.message()}));
         }
-        let written = match self.out.write_all(self.text.as_bytes()).and_then(|()| self.out.flush()) {
-            Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => {
-                Err(Failure::Run(format!("cannot write the result: {cause}")))
-            }
-            _ => Ok(()),
-        };
+        let text = std::mem::take(&mut self.text);
+        let written = self.write(&text);
         let Err(failure) = outcome.and(written) else { return ExitCode::SUCCESS };
         note(&format!("error: {}", failure.message()));
         ExitCode::from(failure.exit_code())
@@ -77,9 +98,11 @@ pub fn note(message: &str) {
 
 /// Names come from models, which must not be able to drive the terminal.
 fn printable(text: &str) -> String {
-    text.chars()
-        .map(|letter| if letter.is_control() { letter.escape_default().to_string() } else { letter.into() })
-        .collect()
+    text.chars().map(printable_letter).collect()
+}
+
+fn printable_letter(letter: char) -> String {
+    if letter.is_control() { letter.escape_default().to_string() } else { letter.into() }
 }
 
 /// Takes standard output for ourselves, and sends what drivers print there to standard error.

@@ -12,7 +12,7 @@ use crate::job::{COMPILED_EXTENSION, Job};
 /// A path to write, from the option `--KEY` or a YAML run's `KEY`.
 pub struct Destination {
     key: &'static str,
-    path: PathBuf,
+    pub path: PathBuf,
     is_from_run_file: bool,
 }
 
@@ -27,6 +27,29 @@ impl Destination {
             Some(path) => Some(Self::option(key, path)),
             None => in_run_file.map(|path| Self { key, path: path.into(), is_from_run_file: true }),
         }
+    }
+
+    /// Checks that writing it would replace none of the `protected` files, and then protects it too.
+    pub fn claim(&self, protected: &mut ProtectedFiles, extensions: &[&str]) -> Result<()> {
+        let Destination { key, path, is_from_run_file } = self;
+        protected.claim(path, &format!("also the {key} file"))?;
+        // A run file from elsewhere must not write over a script or a key, which may have no extension.
+        if let Some(target) = other_kind_of_file(path, extensions).filter(|_| *is_from_run_file) {
+            refuse!(
+                "in a run file, `{key}` must name a {} file, not {}",
+                list_extensions(extensions),
+                target.display()
+            );
+        }
+        Ok(())
+    }
+
+    /// Claims a file whose name must have one of these extensions, or none.
+    pub fn create(&self, protected: &mut ProtectedFiles, extensions: &[&str]) -> Result<PendingFile> {
+        self.claim(protected, extensions)?;
+        let file = PendingFile::create(&self.path)?;
+        file.format(extensions)?;
+        Ok(file)
     }
 }
 
@@ -44,15 +67,12 @@ impl<'a> Destinations<'a> {
 
     /// A file whose name must have one of these extensions, or none.
     pub fn file(&mut self, destination: &Destination, extensions: &[&str]) -> Result<PendingFile> {
-        self.claim(destination, extensions)?;
-        let file = PendingFile::create(&destination.path)?;
-        file.format(extensions)?;
-        Ok(file)
+        destination.create(self.protected()?, extensions)
     }
 
     /// A file for the model's outputs.
     pub fn tensors(&mut self, destination: &Destination) -> Result<TensorFile> {
-        self.claim(destination, &TENSOR_EXTENSIONS)?;
+        destination.claim(self.protected()?, &TENSOR_EXTENSIONS)?;
         let (file, outputs) = (TensorFile::create(&destination.path)?, self.job.session.model().outputs());
         if !file.is_archive() && !matches!(outputs, [only] if !only.sequence) {
             let outputs = Vec::from_iter(outputs.iter().map(ToString::to_string)).join(", ");
@@ -84,20 +104,6 @@ impl<'a> Destinations<'a> {
             paths.push(path);
         }
         Ok(paths)
-    }
-
-    fn claim(&mut self, destination: &Destination, extensions: &[&str]) -> Result<()> {
-        let Destination { key, path, is_from_run_file } = destination;
-        self.protected()?.claim(path, &format!("also the {key} file"))?;
-        // A run file from elsewhere must not write over a script or a key, which may have no extension.
-        if let Some(target) = other_kind_of_file(path, extensions).filter(|_| *is_from_run_file) {
-            refuse!(
-                "in a run file, `{key}` must name a {} file, not {}",
-                list_extensions(extensions),
-                target.display()
-            );
-        }
-        Ok(())
     }
 
     fn protected(&mut self) -> Result<&mut ProtectedFiles> {

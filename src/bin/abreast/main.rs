@@ -10,11 +10,13 @@ mod html;
 mod inputs;
 mod interrupt;
 mod job;
+mod language_job;
 mod plugins;
 mod private_folder;
 mod probe;
 mod progress;
 mod run_file;
+mod setup;
 mod spelling;
 mod trace;
 
@@ -27,6 +29,8 @@ use crate::args::{Cli, Command};
 use crate::console::Console;
 use crate::failure::Result;
 use crate::job::Job;
+use crate::language_job::LanguageJob;
+use crate::setup::Setup;
 
 fn main() -> ExitCode {
     let cli = Cli::parse();
@@ -46,18 +50,25 @@ fn main() -> ExitCode {
 }
 
 fn execute(Cli { command, verbose, seed, .. }: Cli, console: &mut Console) -> Result<()> {
+    let job = |target, console: &mut Console| Job::new(Setup::new(target, seed, console)?);
     match command {
         Command::Devices { selector, setup } => commands::devices::list(selector.as_ref(), setup, verbose, console),
-        Command::Run { target, output } => commands::run::run(&Job::new(target, seed, console)?, output, console),
-        Command::Plan { target, html } => commands::plan::show(&Job::new(target, seed, console)?, html, console),
-        Command::Compare { target, output } => {
-            commands::compare::compare(&Job::new(target, seed, console)?, output, console)
+        Command::Run { target, output } => commands::run::run(&job(target, console)?, output, console),
+        Command::Generate { target, output, profile, decoding } => {
+            let job = LanguageJob::new(Setup::new(target, seed, console)?, decoding)?;
+            commands::generate::generate(job, output, profile, console)
         }
-        Command::Compile { target, output } => {
-            commands::compile::save(&Job::new(target, seed, console)?, &output, console)
+        Command::Plan { target, html, decoding } => {
+            let setup = Setup::new(target, seed, console)?;
+            match setup.is_for_generation() || !decoding.prompts.is_empty() {
+                true => commands::generate::plan(LanguageJob::new(setup, decoding)?, html, console),
+                false => commands::plan::show(&Job::new(setup)?, html, console),
+            }
         }
+        Command::Compare { target, output } => commands::compare::compare(&job(target, console)?, output, console),
+        Command::Compile { target, output } => commands::compile::save(&job(target, console)?, &output, console),
         Command::Bench { target, timing, output } => {
-            commands::bench::time(&Job::new(target, seed, console)?, timing, output, console)
+            commands::bench::time(&job(target, console)?, timing, output, console)
         }
         Command::Cache { cache_dir, clear } => commands::cache::show(cache_dir, clear, console),
         Command::Completions { shell } => commands::completions::print(shell, console),

@@ -63,6 +63,25 @@ pub struct RunFile {
     pub profile: Option<bool>,
     pub trace: Option<PathBuf>,
     pub html: Option<PathBuf>,
+    #[serde(alias = "prompts")]
+    pub prompt: Option<Yaml<Vec<String>>>,
+    #[serde(alias = "prompt-file")]
+    pub prompt_file: Option<Yaml<Vec<PathBuf>>>,
+    pub tokens: Option<Yaml<Vec<PathBuf>>>,
+    pub raw: Option<bool>,
+    pub system: Option<String>,
+    #[serde(alias = "max-tokens")]
+    pub max_tokens: Option<usize>,
+    #[serde(alias = "ignore-end")]
+    pub ignore_end: Option<bool>,
+    pub temperature: Option<f32>,
+    #[serde(alias = "top-k")]
+    pub top_k: Option<usize>,
+    #[serde(alias = "top-p")]
+    pub top_p: Option<f32>,
+    #[serde(alias = "repetition-penalty")]
+    pub repetition_penalty: Option<f32>,
+    pub language: Option<String>,
 }
 
 impl RunFile {

@@ -283,6 +283,18 @@ impl Spelled for Vec<abreast::Selector> {
     }
 }
 
+impl Spelled for Vec<String> {
+    const EXPECTED: &str = "text, or a list of texts; quote any that has a colon in it";
+
+    fn from_text(text: &str) -> Result<Self, String> {
+        Ok(vec![text.into()])
+    }
+
+    fn from_list<'de, A: SeqAccess<'de>>(list: A) -> Result<Self, A::Error> {
+        joined(list)
+    }
+}
+
 impl Spelled for Vec<PathBuf> {
     const EXPECTED: &str = "a file, or a list of files";
 

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use abreast::{NodeTime, Policy, Session, Value};
 use serde_json::json;
 
+use super::milliseconds;
 use crate::args::Timing;
 use crate::console::Console;
 use crate::destinations::{Destination, Destinations};
@@ -75,7 +76,7 @@ pub fn time(job: &Job, timing: Timing, output: Option<PathBuf>, console: &mut Co
             "operations": plan.operations,
             "fallback_nodes": plan.fallback_nodes,
             "timings": plan.timings,
-            "statistics": super::plan::statistics(&plan, session),
+            "statistics": super::plan::statistics(&plan, &session.statistics()),
         });
         if let Some((nodes, profile)) = nodes.as_ref().zip(profile) {
             document["profile"] = nodes.iter().map(describe).collect();
@@ -102,16 +103,12 @@ pub fn time(job: &Job, timing: Timing, output: Option<PathBuf>, console: &mut Co
     if nodes.is_some() {
         super::plan::print_statistics(&plan, session, console);
     }
-    super::plan::summarize("Ran", &plan, session, console);
+    super::plan::summarize("Ran", &plan, session.devices(), console);
     Ok(())
 }
 
 fn borrowed(inputs: &[(String, Value)]) -> impl Iterator<Item = (&str, Value)> {
     inputs.iter().map(|(name, value)| (name.as_str(), value.clone()))
-}
-
-fn milliseconds(duration: Duration) -> f64 {
-    duration.as_nanos() as f64 / 1e6
 }
 
 fn timed(run: impl FnOnce() -> abreast::Result<()>) -> Result<Duration> {
@@ -160,7 +157,7 @@ fn as_a_stream(runs: Option<NonZeroUsize>, session: &Session, inputs: &[(String,
     stream(&|done, started| wants_more(runs, done, started))
 }
 
-fn describe(time: &NodeTime) -> serde_json::Value {
+pub fn describe(time: &NodeTime) -> serde_json::Value {
     json!({
         "node": time.node.as_ref().map(|node| &node.name),
         "op": time.node.as_ref().map(|node| &node.op_type),

@@ -21,13 +21,13 @@ pub fn save(job: &Job, output: &Path, console: &mut Console) -> Result<()> {
     let greatest = inputs.iter().map(|(name, range)| (name, range.greatest()));
     let (plan, bytes) = (job.session.plan(greatest)?, output.metadata().map_or(0, |file| file.len()));
     if console.json {
-        let statistics = super::plan::statistics(&plan, &job.session);
+        let statistics = super::plan::statistics(&plan, &job.session.statistics());
         console.document(
             &json!({"file": output.display().to_string(), "bytes": bytes, "plan": plan, "statistics": statistics}),
         );
         return Ok(());
     }
     console.line(format!("Wrote {} ({}).", output.display(), super::size(bytes)));
-    super::plan::summarize("It runs", &plan, &job.session, console);
+    super::plan::summarize("It runs", &plan, job.session.devices(), console);
     Ok(())
 }

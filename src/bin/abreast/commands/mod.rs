@@ -7,6 +7,7 @@ pub mod compile;
 pub mod completions;
 pub mod conform;
 pub mod devices;
+pub mod generate;
 pub mod plan;
 pub mod run;
 mod stream;
@@ -27,4 +28,8 @@ fn size(bytes: u64) -> String {
 /// A count such as `1 node` or `2 nodes`.
 fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+fn milliseconds(duration: std::time::Duration) -> f64 {
+    duration.as_nanos() as f64 / 1e6
 }

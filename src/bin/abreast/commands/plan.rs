@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use abreast::{Report, Session};
+use abreast::{Device, Report, Session, Statistics};
 use serde_json::{Value, json};
 
 use super::{count, size};
@@ -30,6 +30,12 @@ pub fn show(job: &Job, page: Option<PathBuf>, console: &mut Console) -> Result<(
         console.document(&json!(report));
         return Ok(());
     }
+    print(&report, session.devices(), console);
+    Ok(())
+}
+
+/// Lists the nodes, the transfers and the measurements.
+pub fn print(report: &Report, devices: &[Device], console: &mut Console) {
     let rows = report.nodes.iter().map(|node| {
         let caveat = node.caveat.iter().map(|caveat| format!(", but {caveat}"));
         let declined = node.declined.iter().map(|(device, why)| format!(" ({device}: {why})"));
@@ -38,7 +44,7 @@ pub fn show(job: &Job, page: Option<PathBuf>, console: &mut Console) -> Result<(
     });
     console.table([["NODE", "OPERATOR", "DEVICE", "WHY"].map(String::from)].into_iter().chain(rows));
     console.line("");
-    print_transfers(&report, console);
+    print_transfers(report, console);
     if !report.timings.is_empty() {
         let is_staged = report.timings.iter().any(|timing| timing.stage > 0);
         let rows = report.timings.iter().map(|timing| {
@@ -48,8 +54,7 @@ pub fn show(job: &Job, page: Option<PathBuf>, console: &mut Console) -> Result<(
         console.table([["       MS", "TIMED WHOLE", ""].map(String::from)].into_iter().chain(rows));
         console.line("");
     }
-    summarize("Runs", &report, session, console);
-    Ok(())
+    summarize("Runs", report, devices, console);
 }
 
 /// Lists each tensor that is handed over, with its route, and its time if the model ran.
@@ -76,8 +81,8 @@ pub fn and_more(first: &str, more: usize) -> String {
     if more > 0 { format!("{first} +{more}") } else { first.into() }
 }
 
-pub fn statistics(report: &Report, session: &Session) -> Value {
-    let mut statistics = json!(session.statistics());
+pub fn statistics(report: &Report, of_session: &Statistics) -> Value {
+    let mut statistics = json!(of_session);
     statistics["fused"] = report.fused_nodes.into();
     statistics
 }
@@ -98,9 +103,9 @@ pub fn print_statistics(report: &Report, session: &Session, console: &mut Consol
 }
 
 /// Where the nodes are, what crosses between devices, and what fell back.
-pub fn summarize(verb: &str, report: &Report, session: &Session, console: &mut Console) {
+pub fn summarize(verb: &str, report: &Report, devices: &[Device], console: &mut Console) {
     for (id, nodes) in report.nodes_by_device() {
-        let name = session.devices().iter().find(|device| device.id() == id).map_or("", |device| &device.info().name);
+        let name = devices.iter().find(|device| device.id() == id).map_or("", |device| &device.info().name);
         console.line(format!("{verb} {} on {id} ({name}).", count(nodes, "node")));
     }
     if report.nodes.is_empty() {

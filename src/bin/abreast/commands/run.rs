@@ -24,14 +24,14 @@ pub fn run(job: &Job, output: Option<PathBuf>, console: &mut Console) -> Result<
     let summaries = rankings.summaries(&tensors)?;
     if console.json {
         console.document(
-            &json!({"outputs": summaries, "plan": plan, "statistics": super::plan::statistics(&plan, &job.session)}),
+            &json!({"outputs": summaries, "plan": plan, "statistics": super::plan::statistics(&plan, &job.session.statistics())}),
         );
         return Ok(());
     }
     for (summary, (_, tensor)) in summaries.iter().zip(&tensors) {
         print(summary, tensor, console)?;
     }
-    super::plan::summarize("Ran", &plan, &job.session, console);
+    super::plan::summarize("Ran", &plan, job.session.devices(), console);
     Ok(())
 }
 

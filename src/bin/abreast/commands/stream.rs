@@ -116,7 +116,7 @@ fn answer(outputs: &Outputs, rankings: &Rankings) -> Result<Answer> {
 fn report(job: &Job, answers: &[Answer], plan: Option<Report>, seconds: f64, console: &mut Console) {
     let done = answers.iter().filter(|answer| answer.error.is_none()).count();
     if console.json {
-        let statistics = plan.as_ref().map(|plan| super::plan::statistics(plan, &job.session));
+        let statistics = plan.as_ref().map(|plan| super::plan::statistics(plan, &job.session.statistics()));
         let describe =
             |skipped: &Skipped| json!({"file": skipped.path.display().to_string(), "reason": skipped.reason});
         console.document(&json!({

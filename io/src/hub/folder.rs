@@ -1,0 +1,74 @@
+//! A folder of a repository, whose files are fetched as they are asked for.
+
+use std::ops::ControlFlow;
+use std::path::PathBuf;
+
+use super::address::Address;
+use super::cache::Repository;
+use super::client::Client;
+use super::settings::Settings;
+use super::{Event, Fetcher, HubError};
+use crate::{Error, Result};
+
+/// The folder `hf://OWNER/REPO[@REVISION][/PATH]`. All the files that it gives are from one commit.
+pub struct RemoteFolder {
+    text: String,
+    /// Of a file in it. Its revision becomes a commit with the first file.
+    address: Address,
+    settings: Settings,
+    /// Why the hub gave no answer. After that only the cache is used, so that each file doesn't wait for it again.
+    unavailable: Option<HubError>,
+    /// The revision that was asked for.
+    revision: String,
+}
+
+impl RemoteFolder {
+    /// Checks the address, and fetches nothing yet.
+    pub fn open(text: &str) -> Result<Self> {
+        let invalid = |reason| Error::Hub { address: text.into(), cause: HubError::Invalid(reason) };
+        let address = Address::in_folder(text).map_err(invalid)?;
+        let (revision, settings) = (address.revision.clone(), Settings::from_environment().map_err(invalid)?);
+        Ok(Self { text: text.into(), address, settings, unavailable: None, revision })
+    }
+
+    /// Puts a file in the cache, with its data files if it is an ONNX model, and returns its path.
+    ///
+    /// `None` means that the folder has no such file, or that the hub is [unavailable](Self::unavailable) and the
+    /// cache has none.
+    pub fn fetch(
+        &mut self,
+        name: &str,
+        mut listener: impl FnMut(Event<'_>) -> ControlFlow<()>,
+    ) -> Result<Option<PathBuf>> {
+        match self.fetch_file(name, &mut listener) {
+            Ok(path) => Ok(Some(path)),
+            Err(HubError::Absent(_)) => Ok(None),
+            Err(cause @ HubError::Unavailable(_)) => {
+                self.unavailable.get_or_insert(cause);
+                Ok(None)
+            }
+            Err(cause) => Err(Error::Hub { address: format!("{}/{name}", self.text), cause }),
+        }
+    }
+
+    /// Why a file may have been missed: the hub could not be reached, denied access, or is switched off.
+    pub fn unavailable(&self) -> Option<Error> {
+        self.unavailable.clone().map(|cause| Error::Hub { address: self.text.clone(), cause })
+    }
+
+    fn fetch_file(&mut self, name: &str, listener: super::Listener<'_>) -> Result<PathBuf, HubError> {
+        let address = self.address.beside(name).map_err(HubError::Invalid)?;
+        let (client, repository) = (Client::new(&self.settings)?, Repository::new(&self.settings.cache, &address));
+        let offline = self.settings.offline || self.unavailable.is_some();
+        let mut fetcher = Fetcher { client, repository, offline, listener };
+        let is_model = crate::extension(name.as_ref()) == "onnx";
+        let commit = if is_model { fetcher.with_data_files(&address)? } else { fetcher.file(&address)? };
+        // Only with a model, so that a run with no network finds a commit that has one.
+        if is_model {
+            fetcher.repository.remember(&self.revision, &commit);
+        }
+        let path = fetcher.repository.file(&commit, &address.path);
+        self.address.revision = commit;
+        Ok(path)
+    }
+}
