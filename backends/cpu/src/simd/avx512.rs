@@ -49,6 +49,15 @@ impl<const VNNI: bool> Wide<VNNI> {
     }
 }
 
+impl Avx512Vnni {
+    /// Adds to lanes of `i32` the dot products of four `u8` on the left and four `i8` on the right.
+    #[inline(always)]
+    pub fn add_quad_products(self, left: Self, right: Self) -> Self {
+        // SAFETY: this type is named only once its instructions were detected.
+        Self::from_integers(unsafe { _mm512_dpbusd_epi32(self.integers(), left.integers(), right.integers()) })
+    }
+}
+
 impl<const VNNI: bool> Lanes for Wide<VNNI> {
     type Mask = __mmask16;
 

@@ -38,6 +38,7 @@ impl Dot for Portable {
 /// pair with whole bytes, once those are centred and their signs are moved to the values.
 #[cfg(target_arch = "x86_64")]
 mod x86 {
+    use std::arch::asm;
     use std::arch::x86_64::*;
 
     use super::{Dot, Vector};
@@ -45,59 +46,81 @@ mod x86 {
     use crate::simd::avx512::{Avx512, Avx512Vnni};
     use crate::simd::intrinsics;
 
+    /// Gives a sum back unchanged, having made the compiler compute it at this point. Left to itself, the compiler
+    /// reorders a tile's many integer additions until they no longer fit in the registers.
+    #[target_feature(enable = "avx2")]
+    #[inline]
+    fn settle_256(mut sum: __m256i) -> __m256i {
+        // SAFETY: there are no instructions.
+        unsafe { asm!("/* {} */", inout(ymm_reg) sum, options(nostack, nomem, preserves_flags)) };
+        sum
+    }
+
+    /// As [`settle_256`].
+    #[target_feature(enable = "avx512f")]
+    #[inline]
+    fn settle_512(mut sum: __m512i) -> __m512i {
+        // SAFETY: there are no instructions.
+        unsafe { asm!("/* {} */", inout(zmm_reg) sum, options(nostack, nomem, preserves_flags)) };
+        sum
+    }
+
     impl Dot for Avx2 {
         const BYTE_CENTER: u8 = 128;
 
         intrinsics! {
-            fn add_byte_products(self, codes: Self, values: Self) -> Self {
-                let centered = _mm256_xor_si256(codes.integers(), _mm256_set1_epi8(i8::MIN));
-                let values = _mm256_sign_epi8(values.integers(), centered);
-                let pairs = _mm256_maddubs_epi16(_mm256_abs_epi8(centered), values);
-                self.add_integers(Self::from_integers(pairs).nibble_total())
-            }
-            fn add_nibble_products(self, codes: Self, values: Self) -> Self {
-                let pairs = _mm256_maddubs_epi16(codes.integers(), values.integers());
-                Self::from_integers(_mm256_add_epi16(self.integers(), pairs))
-            }
-            fn nibble_total(self) -> Self {
-                Self::from_integers(_mm256_madd_epi16(self.integers(), _mm256_set1_epi16(1)))
-            }
-        }
+                    fn add_byte_products(self, codes: Self, values: Self) -> Self {
+                        let centered = _mm256_xor_si256(codes.integers(), _mm256_set1_epi8(i8::MIN));
+                        let values = _mm256_sign_epi8(values.integers(), centered);
+                        let pairs = _mm256_maddubs_epi16(_mm256_abs_epi8(centered), values);
+                        let sum = self.add_integers(Self::from_integers(pairs).nibble_total());
+        Self::from_integers(settle_256(sum.integers()))
+                    }
+                    fn add_nibble_products(self, codes: Self, values: Self) -> Self {
+                        let pairs = _mm256_maddubs_epi16(codes.integers(), values.integers());
+                        Self::from_integers(settle_256(_mm256_add_epi16(self.integers(), pairs)))
+                    }
+                    fn nibble_total(self) -> Self {
+                        Self::from_integers(_mm256_madd_epi16(self.integers(), _mm256_set1_epi16(1)))
+                    }
+                }
     }
 
     impl Dot for Avx512 {
         const BYTE_CENTER: u8 = 128;
 
         intrinsics! {
-            fn add_byte_products(self, codes: Self, values: Self) -> Self {
-                let centered = _mm512_xor_si512(codes.integers(), _mm512_set1_epi8(i8::MIN));
-                let (is_negative, values) = (_mm512_movepi8_mask(centered), values.integers());
-                let values = _mm512_mask_sub_epi8(values, is_negative, _mm512_setzero_si512(), values);
-                let pairs = _mm512_maddubs_epi16(_mm512_abs_epi8(centered), values);
-                self.add_integers(Self::from_integers(pairs).nibble_total())
-            }
-            fn add_nibble_products(self, codes: Self, values: Self) -> Self {
-                let pairs = _mm512_maddubs_epi16(codes.integers(), values.integers());
-                Self::from_integers(_mm512_add_epi16(self.integers(), pairs))
-            }
-            fn nibble_total(self) -> Self {
-                Self::from_integers(_mm512_madd_epi16(self.integers(), _mm512_set1_epi16(1)))
-            }
-        }
+                    fn add_byte_products(self, codes: Self, values: Self) -> Self {
+                        let centered = _mm512_xor_si512(codes.integers(), _mm512_set1_epi8(i8::MIN));
+                        let (is_negative, values) = (_mm512_movepi8_mask(centered), values.integers());
+                        let values = _mm512_mask_sub_epi8(values, is_negative, _mm512_setzero_si512(), values);
+                        let pairs = _mm512_maddubs_epi16(_mm512_abs_epi8(centered), values);
+        let sum = self.add_integers(Self::from_integers(pairs).nibble_total());
+        Self::from_integers(settle_512(sum.integers()))
+                    }
+                    fn add_nibble_products(self, codes: Self, values: Self) -> Self {
+                        let pairs = _mm512_maddubs_epi16(codes.integers(), values.integers());
+                        Self::from_integers(settle_512(_mm512_add_epi16(self.integers(), pairs)))
+                    }
+                    fn nibble_total(self) -> Self {
+                        Self::from_integers(_mm512_madd_epi16(self.integers(), _mm512_set1_epi16(1)))
+                    }
+                }
     }
 
     impl Dot for Avx2Vnni {
         intrinsics! {
-            fn add_byte_products(self, codes: Self, values: Self) -> Self {
-                Self::from_integers(_mm256_dpbusd_avx_epi32(self.integers(), codes.integers(), values.integers()))
-            }
-        }
+                    fn add_byte_products(self, codes: Self, values: Self) -> Self {
+                        let sum = _mm256_dpbusd_avx_epi32(self.integers(), codes.integers(), values.integers());
+        Self::from_integers(settle_256(sum))
+                    }
+                }
     }
 
     impl Dot for Avx512Vnni {
         intrinsics! {
             fn add_byte_products(self, codes: Self, values: Self) -> Self {
-                Self::from_integers(_mm512_dpbusd_epi32(self.integers(), codes.integers(), values.integers()))
+                Self::from_integers(settle_512(self.add_quad_products(codes, values).integers()))
             }
         }
     }

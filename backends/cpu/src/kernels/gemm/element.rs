@@ -62,8 +62,8 @@ unsafe fn pairs<V: Vector>(block: &Block) {
 mod quads {
     use super::{Block, Isa, Vector};
     use crate::kernels::gemm::arithmetic::Arithmetic;
+    use crate::simd::InstructionSet;
     use crate::simd::avx512::Avx512Vnni;
-    use crate::simd::{Dot, InstructionSet};
 
     struct Quads;
 
@@ -72,7 +72,7 @@ mod quads {
 
         #[inline(always)]
         fn multiply_add(sum: Avx512Vnni, left: Avx512Vnni, right: Avx512Vnni) -> Avx512Vnni {
-            sum.add_byte_products(left, right)
+            sum.add_quad_products(left, right)
         }
 
         #[inline(always)]

@@ -4,11 +4,9 @@
 //! That is done one pair of groups behind, while the tile unit works on the next pair.
 #![cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
 
-use std::ops::Range;
-
 use super::activations::Factors;
-use super::blocks::BlockMatrix;
-use super::integer::{Lookahead, Scaling};
+use super::blocks::{BlockMatrix, Zeros};
+use super::tile::{Lookahead, Scaling};
 use super::{PANEL_VECTORS, Sums};
 use crate::memory::CACHE_LINE;
 use crate::simd::amx::{Config, TILE_ROWS, Tiles};
@@ -66,7 +64,13 @@ impl<V: Vector, T: Tiles> Multiplier<V, T> {
                 }
                 // Each step of a pair scales one band of the pair before.
                 if let Some(first) = (step - step % 2).checked_sub(2) {
-                    self.scale(panel, bands[step % 2], step % 2 * TILE_ROWS, first..groups.min(first + 2));
+                    let (band, first_row) = (bands[step % 2], step % 2 * TILE_ROWS);
+                    match (self.matrix.zeros, groups - first) {
+                        (Zeros::Uniform(_), 1) => self.scale::<1, false>(panel, band, first_row, first),
+                        (Zeros::Uniform(_), _) => self.scale::<2, false>(panel, band, first_row, first),
+                        (Zeros::ForEachBlock(_), 1) => self.scale::<1, true>(panel, band, first_row, first),
+                        (Zeros::ForEachBlock(_), _) => self.scale::<2, true>(panel, band, first_row, first),
+                    }
                 }
                 if step < groups {
                     self.store_products(step);
@@ -115,23 +119,28 @@ impl<V: Vector, T: Tiles> Multiplier<V, T> {
         }
     }
 
-    /// Adds one band's stored dot products, for one or two groups, to its sums.
+    /// Adds one band's stored dot products, for some groups from `first` on, to its sums.
     #[inline(always)]
-    unsafe fn scale(&mut self, panel: *const u8, band: *const u8, first_row: usize, groups: Range<usize>) {
-        let (first, last) = (groups.start, groups.end - 1);
+    unsafe fn scale<const GROUPS: usize, const HAS_ZEROS: bool>(
+        &mut self,
+        panel: *const u8,
+        band: *const u8,
+        first_row: usize,
+        first: usize,
+    ) {
+        let (block_bytes, band_step) = (self.matrix.block_bytes(), self.band_step());
         // SAFETY: the panel and the band have these groups.
         unsafe {
-            let first_scaling = Scaling::<V>::new(&self.matrix, panel.add(first * self.matrix.block_bytes()), 0.0);
-            let last_scaling = Scaling::<V>::new(&self.matrix, panel.add(last * self.matrix.block_bytes()), 0.0);
-            let factors = [first, last].map(|group| band.add(group * self.band_step() + TILE_ROWS * self.matrix.block));
+            let mut scalings = [Scaling::<V>::unpacked(panel.add(first * block_bytes), HAS_ZEROS, 0.0); GROUPS];
+            scalings[GROUPS - 1] = Scaling::unpacked(panel.add((first + GROUPS - 1) * block_bytes), HAS_ZEROS, 0.0);
+            let factors = band.add(first * band_step + TILE_ROWS * self.matrix.block).cast::<Factors>();
             for within in 0..TILE_ROWS {
-                let (row, factors) = (first_row + within, factors.map(|all| *all.cast::<Factors>().add(within)));
-                let mut sums = self.sums[row];
-                first_scaling.add(&mut sums, self.dots[first % 4][row], factors[0]);
-                if last > first {
-                    last_scaling.add(&mut sums, self.dots[last % 4][row], factors[1]);
+                let mut sums = self.sums[first_row + within];
+                for (index, scaling) in scalings.iter().enumerate() {
+                    let dots = self.dots[(first + index) % 4][first_row + within];
+                    scaling.add(&mut sums, dots, *factors.byte_add(index * band_step).add(within));
                 }
-                self.sums[row] = sums;
+                self.sums[first_row + within] = sums;
             }
         }
     }
@@ -141,8 +150,7 @@ impl<V: Vector, T: Tiles> Multiplier<V, T> {
 mod tests {
     use std::ptr::null;
 
-    use super::super::blocks::Zeros;
-    use super::super::integer::Tile;
+    use super::super::tile::Tile;
     use super::*;
     use crate::simd::Format;
     use crate::simd::portable::Portable;
@@ -219,7 +227,7 @@ mod tests {
         unsafe {
             let bits = |sums: &Sums<Portable>| std::mem::transmute::<Sums<Portable>, [u32; 8]>(*sums);
             let tile = |band| Tile { matrix: &matrix, panel, band, lookahead: lookahead() };
-            let expected = bands.map(|band| tile(band).multiply::<Portable, 8, 8, TILE_ROWS>());
+            let expected = bands.map(|band| tile(band).multiply::<Portable, 8, TILE_ROWS>());
             let mut multiplier = Multiplier::<Portable, Emulated>::new(matrix);
             // The second product meets what the first left behind.
             for _ in 0..2 {

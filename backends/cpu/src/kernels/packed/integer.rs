@@ -2,14 +2,15 @@
 
 use std::ops::Range;
 
-use super::activations::{Factors, Grouping};
-use super::blocks::{BlockMatrix, LONG_GROUP, SHORT_GROUP, Zeros, by_bits, load_words, plane};
+use super::activations::Grouping;
+use super::blocks::{BlockMatrix, Zeros, by_bits, load_words, plane};
 use super::float::FloatPanels;
-use super::{Grid, PANEL_VECTORS, Product, Sums, amx, stream};
+use super::tile::{Lookahead, Tile, center, multiply_row};
+use super::{Grid, Product, Sums, amx};
 use crate::kernels::{Frame, Kernel, Outcome};
 use crate::memory::CACHE_LINE;
 use crate::simd::amx::TILE_ROWS;
-use crate::simd::{Dot, Format, InstructionSet, Isa, Vector, prefetch, vectorized, with_dot_products};
+use crate::simd::{Dot, Format, InstructionSet, Isa, Vector, vectorized, with_dot_products};
 
 /// Rows in a task. They stay in the second-level cache while the weights pass.
 const BLOCK_ROWS: usize = 128;
@@ -55,12 +56,6 @@ impl Method {
 #[inline(always)]
 fn tile_rows<V: Vector>() -> usize {
     2 * V::TILE_VECTORS
-}
-
-/// What the dot products subtract from codes of this width, and so from their zero points.
-#[inline(always)]
-fn center<V: Dot>(bits: usize) -> f32 {
-    if bits == 8 { V::BYTE_CENTER.into() } else { 0.0 }
 }
 
 /// How the rows that multiply `matrix` must be quantised.
@@ -113,22 +108,6 @@ impl IntegerProduct {
     }
 }
 
-/// Packed weights that a tile prefetches while it works, some cache lines for each group.
-pub(super) struct Lookahead {
-    pub next: *const u8,
-    pub lines: usize,
-}
-
-impl Lookahead {
-    #[inline(always)]
-    pub fn advance(&mut self) {
-        for _ in 0..self.lines {
-            prefetch(self.next);
-            self.next = self.next.wrapping_add(CACHE_LINE);
-        }
-    }
-}
-
 impl Kernel for IntegerProduct {
     fn name(&self) -> &'static str {
         if self.method == Method::Amx { "8-bit matmul on AMX" } else { "8-bit matmul" }
@@ -164,10 +143,12 @@ unsafe fn multiply_directly<V: Dot>(kernel: &IntegerProduct, frame: &Frame, pane
     let (output, matrix) = (kernel.product.output(frame), &kernel.matrix);
     for panel in panels {
         for row in 0..kernel.product.rows {
-            let lookahead = Lookahead { next: std::ptr::null(), lines: 0 };
-            let tile = Tile { matrix, panel: kernel.panel(frame, panel), band: kernel.band(frame, row), lookahead };
+            let (weights, values) = (kernel.panel(frame, panel), kernel.band(frame, row));
             // SAFETY: the caller's.
-            unsafe { output.store(&by_bits!(matrix.bits, BITS => tile.multiply::<V, BITS, BITS, 1>()), row, panel) };
+            unsafe {
+                let sums = by_bits!(matrix.bits, BITS => multiply_row::<V, BITS>(matrix, weights, values));
+                output.store(&[sums], row, panel);
+            }
         }
     }
 }
@@ -189,10 +170,10 @@ unsafe fn multiply_in_tiles<V: Dot>(
                 let lookahead = kernel.lookahead(frame, panel, &rows, row);
                 let tile = Tile { matrix: &kernel.unpacked, panel: scratch, band: kernel.band(frame, row), lookahead };
                 let sums: &[Sums<V>] = match (V::TILE_VECTORS, kernel.matrix.bits) {
-                    (2, 8) => &tile.multiply::<V, 8, 8, 4>(),
-                    (2, _) => &tile.multiply::<V, 4, 8, 4>(),
-                    (_, 8) => &tile.multiply::<V, 8, 8, 8>(),
-                    (_, _) => &tile.multiply::<V, 4, 8, 8>(),
+                    (2, 8) => &tile.multiply::<V, 8, 4>(),
+                    (2, _) => &tile.multiply::<V, 4, 4>(),
+                    (_, 8) => &tile.multiply::<V, 8, 8>(),
+                    (_, _) => &tile.multiply::<V, 4, 8>(),
                 };
                 output.store(&sums[..sums.len().min(rows.end - row)], row, panel);
             }
@@ -249,135 +230,6 @@ unsafe fn unpack<V: Vector>(kernel: &IntegerProduct, mut block: *const u8, targe
                 }
             }
             block = block.add(matrix.block_bytes());
-        }
-    }
-}
-
-/// One band of rows and one panel.
-pub(super) struct Tile<'a> {
-    pub matrix: &'a BlockMatrix,
-    pub panel: *const u8,
-    pub band: *const u8,
-    pub lookahead: Lookahead,
-}
-
-impl Tile<'_> {
-    /// The codes have up to `BITS` bits, and each takes `STORED` in the panel. A single row is taken to read its panel
-    /// from main memory.
-    ///
-    /// # Safety
-    /// The panel is laid out for `V`, and the band has `ROWS` rows that were quantised for it.
-    #[inline(always)]
-    pub unsafe fn multiply<V: Dot, const BITS: usize, const STORED: usize, const ROWS: usize>(self) -> [Sums<V>; ROWS] {
-        V::outline(
-            #[inline(always)]
-            // SAFETY: the caller's.
-            || unsafe {
-                match self.matrix.group() {
-                    SHORT_GROUP => self.by_groups::<V, BITS, STORED, ROWS, SHORT_GROUP>(),
-                    _ => self.by_groups::<V, BITS, STORED, ROWS, LONG_GROUP>(),
-                }
-            },
-        )
-    }
-
-    #[inline(always)]
-    unsafe fn by_groups<V: Dot, const BITS: usize, const STORED: usize, const ROWS: usize, const GROUP: usize>(
-        self,
-    ) -> [Sums<V>; ROWS] {
-        let Self { matrix, panel: mut block, mut band, mut lookahead } = self;
-        // Saying what an unpacked panel is like lets the compiler drop the choices that don't apply to it.
-        let matrix = &if ROWS == 1 { *matrix } else { BlockMatrix { scales: Format::F32, ..*matrix } };
-        let groups = if ROWS == 1 { matrix.groups_per_block() } else { 1 };
-        let (codes_offset, group_bytes) = (matrix.codes_offset(), GROUP * STORED / 32 * size_of::<Sums<V>>());
-        let mut sums = [[V::zero(); PANEL_VECTORS]; ROWS];
-        // SAFETY: the caller's.
-        unsafe {
-            for _ in 0..matrix.blocks() {
-                let mut codes = block.add(codes_offset);
-                for _ in 0..groups {
-                    if ROWS == 1 {
-                        // The scales before the codes are fetched with them.
-                        stream(codes, group_bytes + size_of::<Sums<V>>());
-                    } else {
-                        lookahead.advance();
-                    }
-                    let dots = dot_products::<V, BITS, STORED, ROWS, GROUP>(codes, band);
-                    let factors = band.add(ROWS * GROUP).cast::<Factors>();
-                    let scaling = Scaling::new(matrix, block, center::<V>(BITS));
-                    for row in 0..ROWS {
-                        scaling.add(&mut sums[row], dots[row], *factors.add(row));
-                    }
-                    (codes, band) = (codes.add(group_bytes), factors.add(ROWS).cast());
-                }
-                block = codes;
-            }
-        }
-        sums
-    }
-}
-
-/// The `i32` dot products of one group's codes and values.
-#[inline(always)]
-unsafe fn dot_products<V: Dot, const BITS: usize, const STORED: usize, const ROWS: usize, const GROUP: usize>(
-    codes: *const u8,
-    values: *const u8,
-) -> [Sums<V>; ROWS] {
-    let mut dots = [[V::zero(); PANEL_VECTORS]; ROWS];
-    for quad in 0..GROUP / 4 {
-        // SAFETY: the panel and the band hold a whole group.
-        let [low, high] = unsafe { load_words::<V>(codes, quad * STORED / 8) };
-        let planes = [plane::<V, STORED>(low, quad % (8 / STORED)), plane::<V, STORED>(high, quad % (8 / STORED))];
-        for (row, dots) in dots.iter_mut().enumerate() {
-            // SAFETY: as above.
-            let values = V::splat(unsafe { values.add(row * GROUP).cast::<f32>().add(quad).read() });
-            for (dot, codes) in dots.iter_mut().zip(planes) {
-                *dot = if BITS == 8 {
-                    dot.add_byte_products(codes, values)
-                } else {
-                    dot.add_nibble_products(codes, values)
-                };
-            }
-        }
-    }
-    if BITS < 8 {
-        for dots in &mut dots {
-            *dots = [dots[0].nibble_total(), dots[1].nibble_total()];
-        }
-    }
-    dots
-}
-
-/// A block's scales and zero points, in registers.
-#[derive(Clone, Copy)]
-pub(super) struct Scaling<V> {
-    scales: Sums<V>,
-    zeros: Option<Sums<V>>,
-}
-
-impl<V: Vector> Scaling<V> {
-    /// # Safety
-    /// `block` is one of a panel's.
-    #[inline(always)]
-    pub unsafe fn new(matrix: &BlockMatrix, block: *const u8, center: f32) -> Self {
-        // SAFETY: the caller's.
-        let scales = unsafe { matrix.scales_of(block) };
-        let Zeros::ForEachBlock(_) = matrix.zeros else { return Self { scales, zeros: None } };
-        // SAFETY: the caller's.
-        let [low, high] = unsafe { matrix.zeros_of::<V>(block) };
-        Self { scales, zeros: Some([low - V::splat(center), high - V::splat(center)]) }
-    }
-
-    /// Adds what one row's integer dot products stand for to its sums.
-    #[inline(always)]
-    pub fn add(&self, sums: &mut Sums<V>, dots: Sums<V>, factors: Factors) {
-        for vector in 0..PANEL_VECTORS {
-            let offset = match self.zeros {
-                Some(zeros) => V::splat(factors.offset) * zeros[vector],
-                None => V::splat(factors.offset),
-            };
-            let centered = dots[vector].integers_to_floats().mul_add(V::splat(factors.scale), offset);
-            sums[vector] = centered.mul_add(self.scales[vector], sums[vector]);
         }
     }
 }

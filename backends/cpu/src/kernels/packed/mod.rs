@@ -10,6 +10,7 @@ pub mod blocks;
 pub mod float;
 pub mod halves;
 pub mod integer;
+mod tile;
 
 use std::ops::Range;
 
