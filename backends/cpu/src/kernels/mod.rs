@@ -12,6 +12,7 @@ pub mod copy;
 pub mod elementwise;
 pub mod gather;
 pub mod gemm;
+pub mod lines;
 pub mod normalize;
 pub mod packed;
 pub mod pad;

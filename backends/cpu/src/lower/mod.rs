@@ -23,7 +23,7 @@ mod winograd;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use abreast_graph::ops::{Combine, ScatterElements, ScatterNd};
+use abreast_graph::ops::{Combine, Reduce, Reduction, ScatterElements, ScatterNd};
 use abreast_graph::{
     ConstantId, DataType, Extent, Graph, Instance, Node, NodeId, Op, Source, Strided, ValueId, interrupt,
 };
@@ -34,6 +34,7 @@ use self::packed::QuantizedWeights;
 pub use self::sizes::ResultSizes;
 use self::view::{View, row_major};
 use crate::host::Host;
+use crate::kernels::lines::LineFunction;
 use crate::kernels::packed::activations::Grouping;
 use crate::kernels::reference::{Operand, Reference};
 use crate::kernels::{Kernel, Machine, computed_as};
@@ -190,7 +191,13 @@ impl Lowering<'_> {
             Op::MatMulInteger(_) => self.matmul_integer(node)?,
             Op::MatMul(op) if is_f32 || is_i32 => self.matmul(node, op),
             Op::Conv(op) if is_f32 || is_i32 => self.conv(node, op)?,
+            Op::Reduce(Reduce { kind: Reduction::Sum, axes }) if dtype == DataType::I64 && axes.len() == 1 => {
+                self.along_lines(node, axes[0], LineFunction::IntegerSum)?
+            }
             _ if !is_f32 => return None,
+            Op::ArgReduce(op) => self.along_lines(node, op.axis, LineFunction::Search(*op))?,
+            Op::TopK(op) => self.along_lines(node, op.axis, LineFunction::Rank { greatest: op.greatest })?,
+            Op::Cumulative(op) => self.along_lines(node, op.axis, LineFunction::Running(*op))?,
             Op::Resample(op) => self.resample(node, op),
             Op::Reduce(op) => self.reduce(node, op)?,
             Op::Softmax(op) => self.softmax(node, op),

@@ -1,10 +1,12 @@
-//! Softmax, layer normalisation and reductions.
+//! Softmax, layer normalisation, reductions, searches and running totals.
 
 use abreast_graph::ops::{self, LayerNorm, Reduction, Softmax};
 use abreast_graph::{DataType, Extent, Node};
 
 use super::Lowering;
 use super::view::{View, with_innermost};
+use crate::kernels::computed_as;
+use crate::kernels::lines::{LineFunction, Lines};
 use crate::kernels::normalize::{Normalization, Normalize};
 use crate::kernels::reduce::{Fold, Reduce};
 
@@ -44,6 +46,25 @@ impl Lowering<'_> {
             length: instance.size(length),
         });
         result
+    }
+
+    /// A function of each line along `axis`, which is made contiguous first.
+    pub fn along_lines(&mut self, node: &Node, axis: usize, function: LineFunction) -> Option<View> {
+        let (length, shape) = (self.graph.dims(node.inputs[0])[axis], self.graph.dims(node.output));
+        // A ranking keeps its indices in 32 bits.
+        if matches!(function, LineFunction::Rank { .. }) && length > u32::MAX as usize {
+            return None;
+        }
+        let order = with_innermost(self.view(node.inputs[0]).order(), axis);
+        let input = self.view_in(node.inputs[0], &order);
+        let result = self.allocate(computed_as(self.graph.dtype(node.output)), shape, &order);
+        let extents = [input.around(&order, axis).0, length, shape[axis]];
+        let (machine, input, output) = (self.machine, self.place(&input), self.place(&result));
+        self.emit(move |instance| {
+            let [lines, length, results] = extents.map(|extent| instance.size(extent));
+            Lines { machine, function, input, output, lines, length, results }
+        });
+        Some(result)
     }
 
     pub fn reduce(&mut self, node: &Node, op: &ops::Reduce) -> Option<View> {

@@ -1,8 +1,8 @@
 //! Cases of the operators that language models are made of.
 
 use abreast_graph::ops::{
-    Attention, AttentionOperands, Binary, Blocks, CacheAppend, DequantizeMatMul, MaskedAttention, Packing, Pad,
-    PadMode, RotaryEmbedding, Scheme,
+    ArgReduce, Attention, AttentionOperands, Binary, Blocks, CacheAppend, Cumulative, DequantizeMatMul,
+    MaskedAttention, Packing, Pad, PadMode, Reduction, RotaryEmbedding, Scheme, TopK,
 };
 use abreast_graph::{DataType, Result, Tensor, TensorType, ValueId};
 
@@ -202,4 +202,36 @@ pub fn cache_append(case: &mut Case) -> Result<ValueId> {
     let starts = positions(case, batch, -capacity - slack..=capacity - shape[axis] as i64 + slack)?;
     let wraps = case.one_in(3);
     case.add(CacheAppend { axis, wraps }, &[cache, new, starts])
+}
+
+/// What chooses a token, and counts those of a mask. The values have many ties, and some that sort specially.
+pub fn sampling(case: &mut Case) -> Result<ValueId> {
+    let rank = case.random.usize(1..=3);
+    let shape = if case.one_in(4) { vec![case.extent(2), case.extent(5000)] } else { case.shape(rank) };
+    let (axis, ty) = (case.random.usize(..shape.len()), TensorType::new(case.float_type(), &shape[..]));
+    let (levels, specials) = (case.pick(&[3, 100, 10_000]), case.pick(&[0, 0, 1, 30]));
+    let mut values: Vec<_> = (0..ty.elements()).map(|_| case.random.i32(-levels..levels).into()).collect();
+    for _ in 0..specials {
+        let at = case.random.usize(..values.len());
+        values[at] = case.pick(&[f64::NAN, -f64::NAN, f64::INFINITY, f64::NEG_INFINITY, -0.0]);
+    }
+    let (first, second, third) = (case.random.bool(), case.random.bool(), case.one_in(4));
+    match case.random.usize(..6) {
+        0 => {
+            let x = case.input(DataType::I64, &shape)?;
+            case.builder.reduce(Reduction::Sum, x, &[axis])
+        }
+        1 => {
+            let x = case.input(DataType::F32, &shape)?;
+            case.add(Cumulative { axis, product: third, exclusive: first, reverse: second }, &[x])
+        }
+        2 | 3 => {
+            let x = case.feed(Tensor::from_wide(ty, &values)?)?;
+            case.add(ArgReduce { axis, greatest: first, last: second }, &[x])
+        }
+        _ => {
+            let (x, count) = (case.feed(Tensor::from_wide(ty, &values)?)?, case.extent(shape[axis]));
+            case.add(TopK { axis, count, greatest: first }, &[x])
+        }
+    }
 }

@@ -27,6 +27,7 @@ const FAMILIES: &[(&str, Family, u64)] = &[
     ("masked_attention", decoders::masked_attention, 200),
     ("rotary", decoders::rotary, 50),
     ("cache_append", decoders::cache_append, 150),
+    ("sampling", decoders::sampling, 200),
     ("conv", windows::conv, 250),
     ("depthwise", windows::depthwise, 30),
     ("integer_conv", windows::integer_conv, 40),

@@ -3,24 +3,18 @@
 //! Keys are taken a chunk at a time, which all of a group's rows use while it is in the first-level cache. If there are
 //! too few groups to occupy the threads, each group's keys are split between tasks, and [`Combine`] merges their results.
 
-use std::ops::Range;
-
-use super::{Attention, Heads, Row, Weighing, weigh};
+use super::chunk::{CHUNK, Chunk};
+use super::{Attention, Row, Weighing, weigh};
 use crate::kernels::row::{for_each_vector, rescale};
 use crate::kernels::{Frame, Kernel, Machine, Outcome, Place, share};
-use crate::memory::CACHE_LINE;
-use crate::simd::{Format, Vector, prefetch, vectorized};
+use crate::simd::{Vector, vectorized};
 
 /// The most rows in a group. With more, packing the keys is quicker.
 const MOST_ROWS: usize = 16;
-/// Keys in a chunk.
-const CHUNK: usize = 64;
 /// Multiplications in a task that is worth handing to another thread.
 const TASK_WORK: usize = 64 * 1024;
 /// Keys are split until each thread has this many tasks.
 const UNITS_PER_THREAD: usize = 3;
-/// The keys, or the vectors of a value, that a tile has across.
-const ACROSS: usize = 4;
 
 #[derive(Clone, Copy)]
 pub struct Decode {
@@ -104,15 +98,8 @@ unsafe fn attend<V: Vector>(kernel: &Decode, frame: &Frame, unit: usize, scores:
         let own = share(seen.len(), kernel.splits, unit % kernel.splits);
         for first in own.clone().step_by(CHUNK) {
             let held = seen.start + first..seen.start + own.end.min(first + CHUNK);
-            let chunk_of = |heads: Heads, length| Chunk {
-                first: heads.row(frame, item, group, held.start),
-                format: heads.format,
-                step: heads.row_step(),
-                count: held.len(),
-                length,
-            };
-            let (keys, values) = (chunk_of(k, depth), chunk_of(v, width));
-            keys.score::<V>(rows, scores, &values);
+            let [first_key, first_value] = [k, v].map(|heads| heads.row(frame, item, group, held.start));
+            Chunk::new(&k, first_key, [held.len(), depth], first_value).score::<V>(rows, scores);
             for (index, (row, so_far)) in rows.iter().zip(&mut weighings).enumerate() {
                 let (scores, sum) = (scores.add(index * CHUNK), sums.add(index * width));
                 let greatest = attention.score::<V>(row, scores, &held).max(so_far.greatest);
@@ -121,8 +108,8 @@ unsafe fn attend<V: Vector>(kernel: &Decode, frame: &Frame, unit: usize, scores:
                 }
                 *so_far = so_far.merge(weigh::<V>(row, scores, &held, greatest));
             }
-            let next_keys = Chunk { first: keys.row(keys.count), ..keys };
-            values.mix::<V>(count, scores, sums, &next_keys);
+            let next_key = k.row(frame, item, group, held.end);
+            Chunk::new(&v, first_value, [held.len(), width], next_key).mix::<V>(count, scores, sums);
         }
 
         for (index, (row, weighing)) in rows.iter().zip(weighings).enumerate() {
@@ -134,163 +121,6 @@ unsafe fn attend<V: Vector>(kernel: &Decode, frame: &Frame, unit: usize, scores:
                 let (header, sum) = kernel.partial(frame, unit, index);
                 header.write(weighing);
                 sum.copy_from_nonoverlapping(sums.add(index * width), width);
-            }
-        }
-    }
-}
-
-/// Some consecutive keys or values.
-#[derive(Clone, Copy)]
-struct Chunk {
-    first: *const u8,
-    format: Format,
-    /// Bytes from one to the next.
-    step: isize,
-    count: usize,
-    /// Elements in each.
-    length: usize,
-}
-
-/// Evaluates an expression, as a function of its own, with `$name` as a copy of a chunk whose format is a constant.
-macro_rules! by_format {
-    ($vector:ty, $chunk:expr, $name:ident => $body:expr) => {
-        by_format!(@among [F32, F16], $vector, $chunk, $name => $body)
-    };
-    (@among [$($format:ident),+], $vector:ty, $chunk:expr, $name:ident => $body:expr) => {
-        <$vector>::outline(#[inline(always)] || match $chunk.format {
-            $(Format::$format => {
-                let $name = Chunk { format: Format::$format, ..*$chunk };
-                $body
-            })+
-            _ => {
-                let $name = Chunk { format: Format::BF16, ..*$chunk };
-                $body
-            }
-        })
-    };
-}
-
-impl Chunk {
-    #[inline(always)]
-    fn row(&self, index: usize) -> *const u8 {
-        self.first.wrapping_offset(index as isize * self.step)
-    }
-
-    #[inline(always)]
-    fn prefetch_row(&self, index: usize) {
-        for line in 0..(self.length * self.format.size()).div_ceil(CACHE_LINE) {
-            prefetch(self.row(index).wrapping_add(line * CACHE_LINE));
-        }
-    }
-
-    /// Writes each row's dot products with these keys, [`CHUNK`] elements apart, and meanwhile fetches `upcoming`.
-    #[inline(always)]
-    unsafe fn score<V: Vector>(&self, rows: &[Row], scores: *mut f32, upcoming: &Chunk) {
-        // SAFETY: the caller's. A row of scores has room for whole tiles.
-        by_format!(V, self, keys => unsafe {
-            for first in (0..keys.count).step_by(ACROSS) {
-                (first..first + ACROSS).for_each(|index| upcoming.prefetch_row(index));
-                for (pair, rows) in rows.chunks(2).enumerate() {
-                    let scores = scores.add(2 * pair * CHUNK + first);
-                    match rows {
-                        [upper, lower] => keys.score_tile::<V, 2>([upper.query, lower.query], first, scores),
-                        _ => keys.score_tile::<V, 1>([rows[0].query], first, scores),
-                    }
-                }
-            }
-        })
-    }
-
-    #[inline(always)]
-    unsafe fn score_tile<V: Vector, const ROWS: usize>(
-        &self,
-        queries: [*const f32; ROWS],
-        first: usize,
-        scores: *mut f32,
-    ) {
-        // A last tile that has too few keys repeats one.
-        let keys: [_; ACROSS] = std::array::from_fn(|index| self.row((first + index).min(self.count - 1)));
-        let mut sums = [[V::zero(); ACROSS]; ROWS];
-        // SAFETY: the caller's.
-        unsafe {
-            for_each_vector!(V, 0..self.length, |at, count| {
-                for (index, &key) in keys.iter().enumerate() {
-                    let key = self.format.load_up_to::<V>(key, at, count);
-                    for (sums, query) in sums.iter_mut().zip(queries) {
-                        sums[index] = V::load_up_to(query.add(at), count).mul_add(key, sums[index]);
-                    }
-                }
-            });
-            for (row, sums) in sums.into_iter().enumerate() {
-                scores.add(row * CHUNK).cast::<[f32; ACROSS]>().write(V::sums(sums));
-            }
-        }
-    }
-
-    /// Adds these values to each row's sum, by its weights, and meanwhile fetches `upcoming`.
-    #[inline(always)]
-    unsafe fn mix<V: Vector>(&self, rows: usize, weights: *const f32, sums: *mut f32, upcoming: &Chunk) {
-        // SAFETY: the caller's.
-        by_format!(V, self, values => unsafe {
-            let mut upcoming = Some(upcoming);
-            for row in (0..rows).step_by(2) {
-                let (weights, sums) = (weights.add(row * CHUNK), sums.add(row * values.length));
-                match rows - row {
-                    1 => values.mix_rows::<V, 1>(weights, sums, &mut upcoming),
-                    _ => values.mix_rows::<V, 2>(weights, sums, &mut upcoming),
-                }
-            }
-        })
-    }
-
-    #[inline(always)]
-    unsafe fn mix_rows<V: Vector, const ROWS: usize>(
-        &self,
-        weights: *const f32,
-        sums: *mut f32,
-        upcoming: &mut Option<&Chunk>,
-    ) {
-        let whole_tiles = self.length - self.length % (ACROSS * V::LANES);
-        // SAFETY: the caller's.
-        unsafe {
-            for column in (0..whole_tiles).step_by(ACROSS * V::LANES) {
-                self.mix_tile::<V, ROWS, ACROSS>(weights, sums, column, V::LANES, upcoming.take());
-            }
-            for_each_vector!(V, whole_tiles..self.length, |column, count| {
-                self.mix_tile::<V, ROWS, 1>(weights, sums, column, count, upcoming.take())
-            });
-        }
-    }
-
-    /// Each of the tile's vectors has `count` columns.
-    #[inline(always)]
-    unsafe fn mix_tile<V: Vector, const ROWS: usize, const VECTORS: usize>(
-        &self,
-        weights: *const f32,
-        sums: *mut f32,
-        column: usize,
-        count: usize,
-        upcoming: Option<&Chunk>,
-    ) {
-        let mut tile = [[V::zero(); VECTORS]; ROWS];
-        // SAFETY: the caller's.
-        unsafe {
-            for index in 0..self.count {
-                if let Some(upcoming) = upcoming {
-                    upcoming.prefetch_row(index);
-                }
-                for vector in 0..VECTORS {
-                    let value = self.format.load_up_to::<V>(self.row(index), column + vector * V::LANES, count);
-                    for (row, tile) in tile.iter_mut().enumerate() {
-                        tile[vector] = value.mul_add(V::splat(*weights.add(row * CHUNK + index)), tile[vector]);
-                    }
-                }
-            }
-            for (row, tile) in tile.into_iter().enumerate() {
-                for (vector, part) in tile.into_iter().enumerate() {
-                    let sum = sums.add(row * self.length + column + vector * V::LANES);
-                    (V::load_up_to(sum, count) + part).store_up_to(sum, count);
-                }
             }
         }
     }
@@ -319,7 +149,7 @@ impl Kernel for Combine {
 unsafe fn combine<V: Vector>(kernel: &Decode, frame: &Frame) {
     let attention = &kernel.attention;
     for head in 0..attention.batch * attention.groups {
-        let units: Range<usize> = head * kernel.splits..(head + 1) * kernel.splits;
+        let units = head * kernel.splits..(head + 1) * kernel.splits;
         for index in 0..attention.rows() {
             // SAFETY: each unit has written a partial result for each row.
             unsafe {

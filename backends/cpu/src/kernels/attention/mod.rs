@@ -4,6 +4,7 @@
 //! [by way of packed matrices](prefill); a few, as in a decoding step, [read the keys directly](decode). Either way no
 //! work is done for keys that no query sees.
 
+mod chunk;
 pub mod decode;
 pub mod prefill;
 
