@@ -5,8 +5,8 @@ use std::fmt::{self, Write};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
-use crate::error::{Result, ensure};
-use crate::ops::Op;
+use crate::error::{Error, Result, ensure};
+use crate::ops::{Gather, Op};
 use crate::tensor::{DataType, Tensor, TensorType};
 use crate::weight_file::WeightFile;
 
@@ -215,12 +215,39 @@ impl Constant {
         }
     }
 
+    /// Whether it is quicker to read this constant's rows from `table` one by one than to read all of that.
+    fn is_small_part_of(&self, table: &Self) -> bool {
+        /// A read takes about as long as this many bytes do.
+        const READ_BYTES: usize = 16 << 10;
+        let row_bytes = table.ty().bytes().checked_div(table.ty().shape[0]).unwrap_or(0);
+        let rows = self.ty().bytes().checked_div(row_bytes);
+        table.is_in_file() && rows.is_some_and(|rows| rows.saturating_mul(row_bytes + READ_BYTES) < table.ty().bytes())
+    }
+
+    /// The value of a constant that is these rows of a table.
+    fn gather_rows(&self, table: &Self, indices: &Tensor) -> Result<Tensor> {
+        let (rows, indices) = (table.ty().shape[0] as i128, indices.to_wide::<i128>()?);
+        Tensor::build(self.ty().clone(), |bytes| {
+            let row_bytes = bytes.len() / indices.len();
+            for (row, &index) in bytes.chunks_exact_mut(row_bytes).zip(&indices) {
+                if !(-rows..rows).contains(&index) {
+                    return Err(Error::IndexOutOfRange);
+                }
+                table.read_part(index.rem_euclid(rows) as usize * row_bytes, row)?;
+            }
+            Ok(())
+        })
+    }
+
     /// `done` keeps a shared input from being computed once for each path to it.
     fn evaluate(&self, done: &mut HashMap<*const Inner, Tensor>) -> Result<Tensor> {
         match &self.0.value {
             Value::Held(tensor) => Ok(tensor.clone()),
             Value::InFile { file, offset } => Tensor::build(self.ty().clone(), |bytes| file.read(*offset, bytes)),
             Value::Elsewhere { read, .. } => Tensor::build(self.ty().clone(), read),
+            Value::Derived { op: Op::Gather(Gather { axis: 0 }), inputs } if self.is_small_part_of(&inputs[0]) => {
+                self.gather_rows(&inputs[0], &inputs[1].evaluate(done)?)
+            }
             Value::Derived { op, inputs } => {
                 let mut values = Vec::with_capacity(inputs.len());
                 for input in inputs {

@@ -19,14 +19,14 @@ use super::gemm::Epilogue;
 use super::gemm::block::Finish;
 use super::{Frame, Machine, Place, share};
 use crate::memory::CACHE_LINE;
-use crate::simd::{Vector, prefetch_nearest};
+use crate::simd::{Vector, prefetch};
 
 /// Vectors across a panel.
 pub const PANEL_VECTORS: usize = 2;
 /// Bytes of weights times rows, in a task that is worth handing to another thread.
 const TASK_WORK: usize = 48 << 10;
-/// How many bytes ahead of its reads a stream of weights is prefetched. The hardware's prefetcher stays too close.
-const STREAM_AHEAD: usize = 2048;
+/// How many bytes ahead of its reads a stream of weights is prefetched. Intel's own prefetcher stops at each 4 KiB.
+const STREAM_AHEAD: usize = 4096;
 
 /// One row's results for the columns of one panel.
 type Sums<V> = [V; PANEL_VECTORS];
@@ -117,6 +117,6 @@ impl Grid {
 #[inline(always)]
 fn stream(reading: *const u8, bytes: usize) {
     for line in 0..bytes.div_ceil(CACHE_LINE) {
-        prefetch_nearest(reading.wrapping_add(STREAM_AHEAD + line * CACHE_LINE));
+        prefetch(reading.wrapping_add(STREAM_AHEAD + line * CACHE_LINE));
     }
 }
