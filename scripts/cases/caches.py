@@ -55,6 +55,7 @@ def windowed() -> Iterator[Case]:
         attributes = ROTATING | {"sliding_window_cache": 1, "local_window_size": 3}
         return zeroing_the_unspecified(group_query_case(f"windowed_cache_{name}", operands, attributes))
 
+    yield case("with_room", 2, [3], 7, [])
     yield case("long_prompt", 9, [0], 5, [])
     yield case("next_token", 1, [1, 3, 8], 3, [])
     yield case("evicting_several", 1, [4, 5, 7], 5, [None, floats(3, 1, 1, 8)])

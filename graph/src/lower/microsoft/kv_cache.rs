@@ -37,7 +37,9 @@ impl Slots {
         tokens: Extent,
         total: Extent,
     ) -> Result<Self> {
-        if !node.flag("sliding_window_cache", false)? {
+        // A windowed cache with room for every token evicts none. Padding might not fit it, though.
+        let has_room = |past: ValueId| total <= b.dim(past, 2) && node.optional(16).is_none();
+        if !node.flag("sliding_window_cache", false)? || has_room(node.input(3)?) {
             return Ok(Self { start, filled: lengths, read: total, window: None });
         }
         let (size, capacity) = (node.size("local_window_size", None)?, b.dim(node.input(3)?, 2));
