@@ -71,5 +71,5 @@ pub use crate::queue::{CommandList, Queue};
 pub use crate::selector::Selector;
 pub use crate::semaphore::Semaphore;
 pub use crate::split::{Affinity, Split};
-pub use crate::support::{Support, decompose_for};
+pub use crate::support::{Support, decompose_for, decompose_unless};
 pub use crate::weight_cache::WeightCache;

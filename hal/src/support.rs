@@ -19,6 +19,11 @@ pub enum Support {
 }
 
 impl Device {
+    /// Whether it has a kernel for a node as it is, without decomposing it.
+    pub fn takes_whole(&self, graph: &Graph, node: NodeId) -> bool {
+        self.accelerator().supports(graph, node) == Support::Yes
+    }
+
     /// Whether it runs a node, whole or as its parts.
     pub fn supports(&self, graph: &Graph, node: NodeId) -> Support {
         self.whole_or_in_parts(graph, node, self.accelerator().supports(graph, node))
@@ -74,19 +79,25 @@ impl Device {
 
 /// The graph with its [high-level](abreast_graph::Op::is_high_level) nodes decomposed, except for those that one of
 /// `devices` takes whole. If any is decomposed, the result is simplified with `rewrites`.
-pub fn decompose_for(
-    devices: &[Device],
+pub fn decompose_for(devices: &[Device], graph: Graph, rewrites: &[Arc<dyn Rewrite>]) -> abreast_graph::Result<Graph> {
+    decompose_unless(graph, rewrites, |graph, node| devices.iter().any(|device| device.takes_whole(graph, node)))
+}
+
+/// Like [`decompose_for`], for a caller that says itself which high-level nodes are kept.
+pub fn decompose_unless(
     mut graph: Graph,
     rewrites: &[Arc<dyn Rewrite>],
+    is_kept: impl Fn(&Graph, NodeId) -> bool,
 ) -> abreast_graph::Result<Graph> {
     let mut has_changed = false;
     loop {
-        let is_taken = |node| devices.iter().any(|device| device.accelerator().supports(&graph, node) == Support::Yes);
-        let is_unwanted = |node: &NodeId| graph[*node].op.is_high_level() && !is_taken(*node);
+        let is_unwanted = |node: &NodeId| graph[*node].op.is_high_level() && !is_kept(&graph, *node);
         // Either form is right for every shape, so what the devices ask of the extents must not narrow the family.
         let (unwanted, _) = Family::default().trace(|| Vec::from_iter((0..graph.nodes().len()).filter(is_unwanted)));
         if unwanted.is_empty() {
-            return if has_changed { rewrite::simplify(graph, rewrites) } else { Ok(graph) };
+            let rewrites: Vec<_> =
+                rewrites.iter().filter(|rewrite| !rewrite.makes_high_level_nodes()).cloned().collect();
+            return if has_changed { rewrite::simplify(graph, &rewrites) } else { Ok(graph) };
         }
         graph = graph.decompose(|node| unwanted.binary_search(&node).is_ok())?;
         has_changed = true;

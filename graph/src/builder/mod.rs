@@ -7,6 +7,7 @@ mod shorthand;
 use std::collections::HashMap;
 
 use self::numbers::Known;
+pub(crate) use self::numbers::is_whole_numbers;
 pub(crate) use self::shape_value::ShapeValue;
 use crate::constant::Constant;
 use crate::error::{Result, ensure};

@@ -142,6 +142,11 @@ fn whole_numbers(capacity: usize) -> Constant {
     Constant::from_reader(ty, *b"whole numbers\0\0\0", |bytes| count_from(0, bytes))
 }
 
+/// Whether a constant is a table from which symbolic numbers are read.
+pub(crate) fn is_whole_numbers(constant: &Constant) -> bool {
+    constant.id() == whole_numbers(constant.ty().elements()).id()
+}
+
 fn count_from(first: i64, bytes: &mut [u8]) -> Result<()> {
     for (slot, offset) in bytes.as_chunks_mut().0.iter_mut().zip(0..) {
         *slot = first.wrapping_add(offset).to_ne_bytes();

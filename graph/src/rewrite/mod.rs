@@ -6,13 +6,16 @@
 
 mod activation;
 mod attention;
+mod causal;
 mod comparison;
 mod conv;
+mod grouped_heads;
 mod layout;
 mod normalize;
 mod precision;
 mod quantized;
 mod ranges;
+mod rotary;
 mod rows;
 mod site;
 
@@ -40,6 +43,12 @@ pub trait Rewrite: Send + Sync {
     fn keeps_symbols(&self) -> bool {
         false
     }
+
+    /// Whether it makes [high-level](crate::Op::is_high_level) nodes from their parts. It is then left out once those
+    /// that no device takes have been decomposed.
+    fn makes_high_level_nodes(&self) -> bool {
+        false
+    }
 }
 
 struct Standard(fn(&mut Site) -> Result<Option<ValueId>>);
@@ -50,6 +59,23 @@ impl Rewrite for Standard {
     }
 
     fn keeps_symbols(&self) -> bool {
+        true
+    }
+}
+
+/// A standard rewrite that makes high-level nodes.
+struct HighLevel(fn(&mut Site) -> Result<Option<ValueId>>);
+
+impl Rewrite for HighLevel {
+    fn apply(&self, site: &mut Site) -> Result<Option<ValueId>> {
+        self.0(site)
+    }
+
+    fn keeps_symbols(&self) -> bool {
+        true
+    }
+
+    fn makes_high_level_nodes(&self) -> bool {
         true
     }
 }
@@ -69,6 +95,9 @@ pub fn standard() -> Vec<Arc<dyn Rewrite>> {
         Arc::new(Standard(layout::drop_neutral_operand)),
         Arc::new(Standard(comparison::decide)),
         Arc::new(Standard(attention::recognize)),
+        Arc::new(Standard(grouped_heads::drop_repeats)),
+        Arc::new(HighLevel(causal::recognize)),
+        Arc::new(HighLevel(rotary::recognize)),
         Arc::new(Standard(quantized::quantized_matmul)),
         Arc::new(Standard(layout::transpose_into_matmul)),
         Arc::new(Standard(conv::fold_channel_arithmetic)),

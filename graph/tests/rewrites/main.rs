@@ -1,14 +1,13 @@
 //! What the standard rewrites make of spelled-out graphs, and that the results stay the same.
 
+mod decoders;
+
 use std::sync::Arc;
 
-use abreast_graph::ops::{
-    Attention, Binary, CacheAppend, Conv, Dequantize, Gather, LayerNorm, Reduction, Softmax, Unary, Window,
-};
-use abreast_graph::rewrite::{self, HalfPrecision, Rewrite, Site};
+use abreast_graph::ops::{Attention, Binary, Conv, Dequantize, LayerNorm, Reduction, Softmax, Unary, Window};
+use abreast_graph::rewrite::{self, Rewrite, Site};
 use abreast_graph::{
-    Builder, DataType, Extent, Family, Graph, Magnitudes, Op, Origin, Result, Source, SymbolicType, Tensor, TensorType,
-    ValueId,
+    Builder, DataType, Extent, Family, Graph, Op, Origin, Result, Source, Tensor, TensorType, ValueId,
 };
 
 fn noise(ty: &TensorType) -> Tensor {
@@ -307,99 +306,5 @@ fn a_comparison_that_every_position_passes_is_decided() {
             }))
         };
         assert_eq!(operators(&simplified(&Graph::traced(&Family::default(), build).unwrap())), expected);
-    }
-}
-
-/// The end of a decoder: a residual sum, a gated MLP and an output head. Gives the logits and the MLP's hidden values.
-fn last_layer(b: &mut Builder, batch: Extent, tokens: Extent) -> Result<[ValueId; 2]> {
-    let layer = |b: &mut Builder, name: &str, x: ValueId, shape: [usize; 2]| {
-        named(b, name);
-        let matrix = weights(b, &shape);
-        let matrix = b.scaled(matrix, 0.2)?;
-        b.matmul(x, matrix, false, false)
-    };
-    let x = b.input(SymbolicType::new(DataType::F32, &[batch, tokens, 6.into()]))?;
-    let normal = b.add(LayerNorm { axis: 2, epsilon: 1e-5, rms: true }, &[x])?;
-    let both = layer(b, "up", normal, [6, 8])?;
-    let halves = [b.narrow(both, 2, 0, 4)?, b.narrow(both, 2, 4, 4)?];
-    let hidden = b.add(Binary::Mul, &halves)?;
-    let rows = b.reshape_to(hidden, &[batch * tokens, 4.into()])?;
-    let down = layer(b, "down", rows, [4, 6])?;
-    let operands = [x, b.reshape_to(down, &b.dims(x))?];
-    let sum = b.add(Binary::Add, &operands)?;
-    Ok([layer(b, "head", sum, [6, 11])?, hidden])
-}
-
-/// Each product's name, and how many rows it computes.
-fn rows_of_products(graph: &Graph) -> Vec<(&str, usize)> {
-    let products = graph.nodes().iter().filter(|node| matches!(node.op, Op::MatMul(_)));
-    let rows = |ty: &TensorType| ty.elements() / ty.shape[ty.rank() - 1];
-    products.map(|node| (node.name(), rows(graph.ty(node.output)))).collect()
-}
-
-#[test]
-fn only_the_rows_that_are_selected_are_computed() {
-    let last_position = |keeps_hidden: bool| {
-        let build = || {
-            let graph = built(|b| {
-                let tokens = Extent::symbol(5);
-                let [logits, hidden] = last_layer(b, Extent::ONE, tokens)?;
-                named(b, "last");
-                Ok([b.select(logits, 1, tokens - 1)?].into_iter().chain(keeps_hidden.then_some(hidden)).collect())
-            });
-            rewrite::simplify(graph, &rewrite::standard())
-        };
-        Graph::traced(&Family::default(), build).unwrap().at(&[9]).unwrap()
-    };
-    assert_eq!(rows_of_products(&last_position(false)), [("up", 1), ("down", 1), ("head", 1)]);
-    assert_eq!(rows_of_products(&last_position(true)), [("up", 9), ("down", 1), ("head", 1)]);
-
-    let each_items_own = built(|b| {
-        let [logits, _] = last_layer(b, 2.into(), 5.into())?;
-        named(b, "last");
-        let operands = [b.reshape(logits, &[10, 11])?, b.constant(Tensor::vector(vec![3i64, -1]))];
-        Ok(vec![b.add(Gather { axis: 0 }, &operands)?])
-    });
-    assert_eq!(rows_of_products(&simplified(&each_items_own)), [("up", 2), ("down", 2), ("head", 2)]);
-}
-
-#[test]
-fn a_selection_stays_behind_what_mixes_its_rows() {
-    for (softmax_axis, slice_axis, rows) in [(2, 1, 2), (1, 1, 5), (1, 2, 5)] {
-        let graph = built(|b| {
-            let [logits, _] = last_layer(b, Extent::ONE, 5.into())?;
-            let mixed = b.add(Softmax { axis: softmax_axis, log: false }, &[logits])?;
-            Ok(vec![b.narrow(mixed, slice_axis, 1, 2)?])
-        });
-        assert_eq!(rows_of_products(&simplified(&graph))[2], ("head", rows));
-    }
-}
-
-#[test]
-fn lower_precision_keeps_a_cache_in_place_and_tied_tables_one() {
-    let graph = built(|b| {
-        let (table, ids) = (weights(b, &[40, 8]), b.input(TensorType::new(DataType::I64, [1, 1]))?);
-        let x = b.add(Gather { axis: 0 }, &[table, ids])?;
-        let operands = [input(b, &[1, 1, 6, 8])?, b.reshape(x, &[1, 1, 1, 8])?, b.full(DataType::I64, &[1], 2.0)?];
-        let cache = b.add(CacheAppend { axis: 2, wraps: false }, &operands)?;
-        let keys = b.transpose(cache, &[0, 2, 1, 3])?;
-        let attended = b.add(Attention { scale: 0.1, zero_nan_rows: false }, &[operands[1], keys, keys])?;
-        let head = b.transpose(table, &[1, 0])?;
-        Ok(vec![cache, b.matmul(attended, head, false, false)?])
-    });
-    for dtype in [DataType::F16, DataType::BF16] {
-        let half = HalfPrecision::of(&graph, dtype, &Magnitudes::default()).unwrap().graph;
-        assert_eq!(half.aliased_input(0), Some(1));
-        let mut casts = half.nodes().iter().filter(|node| matches!(node.op, Op::Cast(_)));
-        assert!(casts.all(|cast| half.ty(cast.output).shape != [1, 6, 1, 8]), "{half}");
-        let table_of = |op: &str, operand: usize| {
-            let node = half.nodes().iter().find(|node| node.op.name() == op).unwrap();
-            let mut table = half.constant(node.inputs[operand]).unwrap();
-            while let Some((Op::Reshape(_) | Op::Transpose(_), [source])) = table.recipe() {
-                table = source;
-            }
-            (table.id(), table.ty().dtype)
-        };
-        assert_eq!(table_of("MatMul", 1), (table_of("Gather", 0).0, dtype));
     }
 }
