@@ -31,7 +31,8 @@ Exporter = Callable[[Path], None]
 def run_module(*arguments: str | Path, **variables: str) -> None:
     """Runs a Python module with these environment variables. Its long log is shown only if it fails."""
     environment = os.environ | {"ORT_DISABLE_TELEMETRY": "1"} | variables
-    finished = subprocess.run([sys.executable, "-m", *arguments], env=environment, capture_output=True, text=True)
+    command = [sys.executable, "-m", *arguments]
+    finished = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
     if finished.returncode != 0:
         sys.exit(f"{finished.stdout}{finished.stderr}\n{arguments[0]} failed")
 

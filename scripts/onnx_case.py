@@ -31,7 +31,7 @@ def write(
     folder: Path,
     input_sets: Iterable[Feeds],
     relative_error: float = RELATIVE_ERROR,
-    reference: Path | Callable[[], list[NDArray[Any]]] | None = None,
+    reference: Path | Callable[[Feeds], list[NDArray[Any]]] | None = None,
 ) -> None:
     """Adds data sets to `folder`/model.onnx. `reference` gives the outputs, if that model doesn't."""
     model = folder / "model.onnx"
@@ -42,7 +42,7 @@ def write(
         names = [value.name for value in graph.input if value.name in feeds]
         for index, name in enumerate(names):
             onnx.save_tensor(onnx.numpy_helper.from_array(feeds[name], name), data / f"input_{index}.pb")
-        outputs = reference() if callable(reference) else run(reference or model, feeds)
+        outputs = reference(feeds) if callable(reference) else run(reference or model, feeds)
         for index, output in enumerate(outputs):
             tensor = onnx.numpy_helper.from_array(output, graph.output[index].name)
             onnx.save_tensor(tensor, data / f"output_{index}.pb")

@@ -100,4 +100,5 @@ class Case:
 
     def write(self, folder: Path) -> None:
         onnx.save(self.model(), folder / "model.onnx")
-        onnx_case.write(folder, [self.feeds()], self.relative_error, self.equivalent)
+        outputs = self.equivalent or self.run
+        onnx_case.write(folder, [self.feeds()], self.relative_error, lambda _: outputs())

@@ -15,6 +15,22 @@ const SMALL: [&str; 6] = ["minilm", "minilm-int8", "magika", "silero-vad", "pp-o
 const EXPORTED: [&str; 4] = ["resnet50", "bert", "vit", "distilgpt2"];
 /// Their shapes or branches depend on their data.
 const STAGED: [&str; 4] = ["silero-vad", "piper", "ssdlite", "faster-rcnn"];
+/// Tiny decoders with seeded weights, in each exporter's form. Their data sets are a prompt and then tokens.
+const DECODERS: [&str; 13] = [
+    "gemma3-f32",
+    "gemma3-int4",
+    "gpt2-optimum",
+    "llama-f32",
+    "llama-int4",
+    "llama-opset24",
+    "llama-optimum",
+    "phi4-f32",
+    "phi4-int4",
+    "qwen3-f32",
+    "qwen3-int4",
+    "t5-optimum",
+    "whisper-optimum",
+];
 const LIGHT: [&str; 9] = [
     "bvlc_alexnet",
     "densenet121",
@@ -62,6 +78,13 @@ pub fn trials(bench: &Bench, backend: &'static str) -> Vec<Trial> {
                 bench.on(backend, "models::minilm::new_lengths", move |_| new_lengths(folder, &machine, backend)),
             ));
         }
+    }
+    for name in DECODERS {
+        let folder = bench.data.clone().unwrap_or_default().join("decoder-cases").join(name);
+        let machine = bench.machine.clone();
+        let test = move |device| check(&folder, &machine, &device, |config, _| config.fallback = false);
+        trials
+            .push(ignored_if(bench.data.is_none() || !bench.full, bench.on(backend, &format!("models::{name}"), test)));
     }
     for name in STAGED {
         let (folder, machine) =
