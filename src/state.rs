@@ -1,6 +1,6 @@
 //! What a stream carries from one run to the next.
 
-use crate::{Model, Result, Value};
+use crate::{Model, Result, TensorType, Value};
 
 /// The values that one stream or conversation carries between runs, made by [`Session::state`](crate::Session::state).
 ///
@@ -19,6 +19,12 @@ impl State {
     /// A host copy of what the next run will get as this input, or [`Value::Absent`] before the first run.
     pub fn get(&self, input: &str) -> Result<Value> {
         Ok(self.inner.get(self.model.input_position(input)?)?)
+    }
+
+    /// Gives this input another shape without moving it from its device, as a KV cache needs when it is full. Elements
+    /// keep their indices, and new ones are zeros. If the input has no value yet, it becomes all zeros.
+    pub fn resize(&mut self, input: &str, ty: TensorType) -> Result<()> {
+        Ok(self.inner.resize(self.model.input_position(input)?, ty)?)
     }
 
     /// Forgets its values, so that the next run starts a new stream.

@@ -5,6 +5,7 @@ mod cache;
 mod command_line;
 mod compare;
 mod compiled;
+mod decoders;
 mod destinations;
 mod device_values;
 mod export;

@@ -7,12 +7,13 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use abreast::graph::{Builder, Graph, Instance, Node, NodeId};
+use abreast::graph::{Builder, Constant, ConstantId, Graph, Instance, Node, NodeId};
 use abreast::hal::backend::{
     Accelerator, Backend, RawBuffer, RawCommandList, RawExecutable, RawFence, RawQueue, Settings,
 };
 use abreast::hal::{
     Aspect, Buffer, Command, CompileStatistics, DeviceInfo, DeviceKind, Error, MemoryKind, Result, StepTime, Support,
+    WeightCache,
 };
 use abreast::{Config, Device, Tensor};
 use abreast_cpu::CpuBackend;
@@ -29,6 +30,8 @@ pub struct StandIn {
     pub compiles_families: bool,
     /// Whether it computes in imported host memory.
     pub is_unified: bool,
+    /// Whether it has buffers in the host's memory, whose reads and writes are no copies.
+    pub has_host_memory: bool,
     pub uuid: Option<u8>,
     /// How long a node takes. The device sleeps meanwhile, so several can work at once on any machine.
     pub delay: fn(&Node) -> Duration,
@@ -54,7 +57,9 @@ pub struct State {
     pub tunings: AtomicUsize,
     /// The elements of the first input for which the executable that ran last was compiled.
     pub latest_example: AtomicUsize,
+    pub submissions: AtomicUsize,
     pub copies: AtomicUsize,
+    pub copied_bytes: AtomicU64,
     pub allocations: AtomicUsize,
     /// Buffers, executables and queues.
     pub live: AtomicUsize,
@@ -86,6 +91,7 @@ impl StandIn {
             software: false,
             compiles_families: false,
             is_unified: false,
+            has_host_memory: false,
             uuid: None,
             delay: |_| Duration::ZERO,
             launch: Duration::ZERO,
@@ -149,6 +155,7 @@ struct Simulated {
     manner: StandIn,
     info: DeviceInfo,
     cpu: Device,
+    weights: WeightCache<ConstantId, Held>,
 }
 
 impl Backend for StandIn {
@@ -162,8 +169,9 @@ impl Backend for StandIn {
         if self.is_unified {
             info.aspects.extend([Aspect::UnifiedMemory, Aspect::ImportedMemory]);
         }
+        info.aspects.extend(self.has_host_memory.then_some(Aspect::HostMemory));
         let cpu = Device::list(&CpuBackend::default(), settings)?.remove(0);
-        Ok(vec![Arc::new(Simulated { manner: self.clone(), info, cpu })])
+        Ok(vec![Arc::new(Simulated { manner: self.clone(), info, cpu, weights: WeightCache::default() })])
     }
 }
 
@@ -184,14 +192,23 @@ impl Accelerator for Simulated {
         statistics
     }
 
-    fn allocate(&self, bytes: usize, _: MemoryKind) -> Result<Box<dyn RawBuffer>> {
+    fn allocate(&self, bytes: usize, kind: MemoryKind) -> Result<Box<dyn RawBuffer>> {
         self.manner.state.allocations.fetch_add(1, SeqCst);
-        Ok(Box::new(Memory { held: self.manner.hold(bytes)?, bytes: Mutex::new(Box::new(vec![0xA5; bytes])) }))
+        let is_remote = !(self.manner.has_host_memory && kind == MemoryKind::Host);
+        Ok(Box::new(Memory {
+            is_remote,
+            held: self.manner.hold(bytes)?,
+            bytes: Mutex::new(Box::new(vec![0xA5; bytes])),
+        }))
     }
 
     #[allow(unsafe_code)]
     unsafe fn import_host(&self, memory: NonNull<[u8]>) -> Result<Box<dyn RawBuffer>> {
-        Ok(Box::new(Memory { held: self.manner.hold(0)?, bytes: Mutex::new(Box::new(Imported(memory))) }))
+        Ok(Box::new(Memory {
+            is_remote: true,
+            held: self.manner.hold(0)?,
+            bytes: Mutex::new(Box::new(Imported(memory))),
+        }))
     }
 
     fn compiles_families(&self) -> bool {
@@ -212,7 +229,10 @@ impl Accelerator for Simulated {
     fn import(&self, graph: &Graph, blob: &[u8]) -> Result<Box<dyn RawExecutable>> {
         assert!(blob == BLOB && (0..graph.nodes().len()).all(|node| self.supports(graph, node) == Support::Yes));
         let constants = graph.nodes().iter().flat_map(|node| &node.inputs).filter_map(|&input| graph.constant(input));
-        let held = self.manner.hold(constants.map(|constant| constant.ty().bytes()).sum())?;
+        let held = self.manner.hold(0)?;
+        let upload =
+            |constant: &Constant| self.weights.get_or_make(constant.id(), || self.manner.hold(constant.ty().bytes()));
+        let weights = constants.map(upload).collect::<Result<_>>()?;
         let step = |node: &Node| StepTime {
             label: "kernel".into(),
             sources: node.origin.sources.to_vec(),
@@ -225,6 +245,7 @@ impl Accelerator for Simulated {
             launch: self.manner.launch,
             cpu: self.cpu.clone(),
             held: Arc::new(held),
+            _weights: weights,
         }))
     }
 
@@ -249,20 +270,30 @@ impl AsMut<[u8]> for Imported {
 
 struct Memory {
     bytes: Mutex<Box<dyn AsMut<[u8]> + Send>>,
+    is_remote: bool,
     held: Held,
+}
+
+impl Memory {
+    fn count_copy(&self, bytes: usize) -> Result<()> {
+        self.held.0.call()?;
+        if self.is_remote {
+            self.held.0.copies.fetch_add(1, SeqCst);
+            self.held.0.copied_bytes.fetch_add(bytes as u64, SeqCst);
+        }
+        Ok(())
+    }
 }
 
 impl RawBuffer for Memory {
     fn write(&self, offset: usize, data: &[u8]) -> Result<()> {
-        self.held.0.call()?;
-        self.held.0.copies.fetch_add(1, SeqCst);
+        self.count_copy(data.len())?;
         (**self.bytes.lock().unwrap()).as_mut()[offset..][..data.len()].copy_from_slice(data);
         Ok(())
     }
 
     fn read(&self, offset: usize, data: &mut [u8]) -> Result<()> {
-        self.held.0.call()?;
-        self.held.0.copies.fetch_add(1, SeqCst);
+        self.count_copy(data.len())?;
         data.copy_from_slice(&(**self.bytes.lock().unwrap()).as_mut()[offset..][..data.len()]);
         Ok(())
     }
@@ -281,6 +312,7 @@ struct Compiled {
     launch: Duration,
     cpu: Device,
     held: Arc<Held>,
+    _weights: Vec<Arc<Held>>,
 }
 
 impl Compiled {
@@ -342,6 +374,7 @@ struct List {
 impl RawCommandList for List {
     fn submit(&mut self) -> Result<Box<dyn RawFence>> {
         self.state.call()?;
+        self.state.submissions.fetch_add(1, SeqCst);
         let (started, mut takes) = (Instant::now(), Duration::ZERO);
         for command in &self.commands {
             match command {
@@ -349,6 +382,10 @@ impl RawCommandList for List {
                     takes += executable.raw::<Compiled>()?.compute(inputs, outputs)?
                 }
                 Command::Fill { to, byte } => with_bytes(to, |bytes| bytes.fill(*byte)),
+                Command::Copy { from, to } => {
+                    let copied = with_bytes(from, |bytes| bytes.to_vec());
+                    with_bytes(to, |bytes| bytes.copy_from_slice(&copied));
+                }
                 other => unimplemented!("{other:?}"),
             }
         }

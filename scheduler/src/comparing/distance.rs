@@ -1,6 +1,6 @@
 //! How far a result is from the reference's, and how far it may be.
 
-use abreast_graph::{DataType, Graph, NodeId, Result, Tensor};
+use abreast_graph::{DataType, Graph, NodeId, Op, Result, Tensor};
 
 /// Values beyond this are masks or infinities in disguise, and say nothing about the others' size.
 const HUGE: f64 = 1e4;
@@ -74,8 +74,12 @@ pub(super) fn rounding_step(graph: &Graph, nodes: impl IntoIterator<Item = NodeI
         DataType::F32 => 2f64.powi(-23),
         _ => f64::EPSILON,
     };
-    let values = nodes.into_iter().flat_map(|node| graph[node].inputs.iter().chain([&graph[node].output]));
-    values.map(|&value| step(graph.ty(value).dtype)).fold(f64::EPSILON, f64::max)
+    let of_node = |node: NodeId| {
+        let values = graph[node].inputs.iter().chain([&graph[node].output]);
+        let in_8_bits = matches!(graph[node].op, Op::DequantizeMatMul(op) if op.allows_8_bit_activations);
+        values.map(|&value| step(graph.ty(value).dtype)).fold(if in_8_bits { 2f64.powi(-7) } else { 0.0 }, f64::max)
+    };
+    nodes.into_iter().map(of_node).fold(f64::EPSILON, f64::max)
 }
 
 /// What one node may differ by. Long sums, and fast transforms, lose tens of steps in the types they

@@ -87,8 +87,13 @@ impl<'a> Benchmark<'a> {
     pub fn run(mut self, contenders: &[DeviceIndex]) -> Result<(Arc<Measurements>, Vec<Plan>)> {
         self.measure_links(contenders)?;
         self.time_each_device(contenders)?;
-        self.measure_hand_overs()?;
-        self.time_splits()?;
+        // A decoder's tokens follow the plan that is measured for its prompt, and a hand-over costs them far more.
+        if self.planner.stage.has_caches() {
+            self.hand_overs = Costs::through_host(&self.links);
+        } else {
+            self.measure_hand_overs()?;
+            self.time_splits()?;
+        }
         let singles = self.candidates.iter().take_while(|candidate| candidate.choice.nodes.is_empty()).count();
         let winners = match self.options.policy {
             Policy::Throughput => self.best_for_throughput(singles),

@@ -9,7 +9,7 @@ use super::stopwatch::{median, once};
 use crate::Result;
 use crate::devices::DeviceIndex;
 use crate::placement::{Choice, Link, Partition};
-use crate::runtime::{Lane, Pass, Plan, Runtime, StepTimes, Transfers};
+use crate::runtime::{Lane, Pass, Plan, Runtime, StepTimes, Target, Transfers};
 
 /// Back ends capture a shape over its first few runs.
 const WARM_UP_RUNS: usize = 5;
@@ -42,7 +42,8 @@ impl Candidate {
         give_up_at: f64,
         hardware: &[usize],
     ) -> Result<(Self, Vec<StepTimes>)> {
-        let (mut run, mut least) = (|| run_once(runtime, &plan, lane, inputs), f64::INFINITY);
+        let mut feed = Feed::new(&plan, inputs);
+        let (mut run, mut least) = (|| feed.run(runtime, &plan, lane), f64::INFINITY);
         let is_slow = |seconds: f64| seconds > give_up_at.min(SLOW_SECONDS);
         for done in 1..=WARM_UP_RUNS {
             least = least.min(once(&mut run)?);
@@ -55,8 +56,12 @@ impl Candidate {
         let total = |steps: &[StepTimes]| {
             steps.iter().map(|times| (times.copy_in + times.run + times.copy_out).as_secs_f64()).sum::<f64>()
         };
-        let values: Vec<_> = inputs.iter().cloned().map(Value::Tensor).collect();
-        let mut time = || Pass::new(runtime, &plan, lane, &mut Transfers::default()).time(&values);
+        let mut time = || {
+            let mut transfers = Transfers::default();
+            let mut pass = Pass::new(runtime, &plan, lane, &mut transfers);
+            pass.targets = &feed.targets;
+            pass.time(&feed.inputs)
+        };
         let mut steps = time()?;
         for _ in 0..if is_slow(4.0 * least) { 0 } else { 2 } {
             steps = std::cmp::min_by(steps, time()?, |a, b| total(a).total_cmp(&total(b)));
@@ -72,8 +77,9 @@ impl Candidate {
     /// The median of some runs, after one that wakes the device.
     pub fn burst(&self, lane: &mut Lane, inputs: &[Tensor], runtime: &Runtime) -> Result<f64> {
         let Some(plan) = &self.plan else { return Ok(self.seconds) };
-        let mut run = || run_once(runtime, plan, lane, inputs);
-        if self.seconds < BURST_SECONDS {
+        let mut feed = Feed::new(plan, inputs);
+        let mut run = || feed.run(runtime, plan, lane);
+        if self.seconds < BURST_SECONDS || plan.placement.stage.has_caches() {
             run()?;
         }
         median(BURST_RUNS, BURST_SECONDS, run)
@@ -90,8 +96,30 @@ impl Candidate {
     }
 }
 
-fn run_once(runtime: &Runtime, plan: &Plan, lane: &mut Lane, inputs: &[Tensor]) -> Result<()> {
-    Pass::new(runtime, plan, lane, &mut Transfers::default()).evaluate(inputs).map(drop)
+/// What repeated runs are given. A copy of each cache stays on its device and is updated in place, as a state's would be.
+/// Every run writes the same values to the same positions.
+struct Feed {
+    inputs: Vec<Value>,
+    targets: Vec<Target>,
+}
+
+impl Feed {
+    fn new(plan: &Plan, inputs: &[Tensor]) -> Self {
+        let targets = plan.placement.stage.aliases.iter().map(|alias| alias.map_or(Target::Host, Target::Update));
+        Self { inputs: inputs.iter().cloned().map(Value::Tensor).collect(), targets: targets.collect() }
+    }
+
+    fn run(&mut self, runtime: &Runtime, plan: &Plan, lane: &mut Lane) -> Result<()> {
+        let mut transfers = Transfers::default();
+        let mut pass = Pass::new(runtime, plan, lane, &mut transfers);
+        pass.targets = &self.targets;
+        for (output, target) in pass.run(self.inputs.clone())?.into_iter().zip(&self.targets) {
+            if let Target::Update(input) = *target {
+                self.inputs[input] = output;
+            }
+        }
+        Ok(())
+    }
 }
 
 /// As in `cuda:0`, or `cuda:0 and cpu:0 in 3 partitions`.

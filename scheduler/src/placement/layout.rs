@@ -17,19 +17,27 @@ pub(crate) struct StageGraph {
     /// With this instance's shapes. A run that takes its plan from another instance never needs it.
     own: OnceLock<Option<Graph>>,
     pub on_host: Arc<[Arc<Source>]>,
+    /// For each output, its [aliased input](Graph::aliased_input).
+    pub aliases: Arc<[Option<usize>]>,
 }
 
 impl StageGraph {
     pub fn new(graph: Graph, on_host: &[Arc<Source>]) -> Self {
         let symbols = graph.family().example().to_vec();
-        Self { example: Arc::new(graph), symbols, own: OnceLock::from(None), on_host: on_host.into() }
+        let aliases = (0..graph.outputs().len()).map(|output| graph.aliased_input(output)).collect();
+        Self { example: Arc::new(graph), symbols, own: OnceLock::from(None), on_host: on_host.into(), aliases }
     }
 
     /// The stage for other values of its symbols, if they are of its graph's family.
     pub fn instantiate(&self, symbols: &[i64]) -> Option<Self> {
         self.example.family().instance(symbols)?;
-        let (example, on_host) = (self.example.clone(), self.on_host.clone());
-        Some(Self { example, symbols: symbols.to_vec(), own: OnceLock::new(), on_host })
+        let (example, on_host, aliases) = (self.example.clone(), self.on_host.clone(), self.aliases.clone());
+        Some(Self { example, symbols: symbols.to_vec(), own: OnceLock::new(), on_host, aliases })
+    }
+
+    /// Whether it can update some input in place, as a decoder does its KV cache.
+    pub fn has_caches(&self) -> bool {
+        self.aliases.iter().any(Option::is_some)
     }
 
     pub fn symbols(&self) -> &[i64] {
@@ -54,6 +62,9 @@ pub(crate) struct Layout {
     /// Whether a partition starts while those before it, on other devices, are still running.
     pub concurrent: bool,
     pub exclusions: Vec<Exclusion>,
+    /// Whether a lack of room kept some node from a device.
+    #[serde(default)]
+    pub is_crowded: bool,
 }
 
 impl Layout {

@@ -1,6 +1,7 @@
 //! From a choice of devices, and their answers, to a device for each node.
 
 mod footprint;
+mod layers;
 mod layout;
 mod measurements;
 mod partition;
@@ -15,7 +16,7 @@ use abreast_hal::Support;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::footprint::Footprint;
-use self::footprint::Tally;
+use self::footprint::{Offer, Tally};
 pub(crate) use self::layout::{Layout, Placement, StageGraph};
 pub(crate) use self::measurements::{Measurements, Timing, times};
 pub(crate) use self::partition::{Partition, partition};
@@ -123,16 +124,20 @@ pub(crate) fn place(
     footprint: Option<&Footprint>,
 ) -> Result<Placed> {
     let (graph, devices) = (answers.graph, answers.devices);
-    let mut placer =
-        Placer { answers, tally: footprint.map(Footprint::tally), crowded_out: vec![Vec::new(); devices.all.len()] };
+    let mut placer = Placer {
+        answers,
+        tally: footprint.map(|footprint| footprint.tally(graph)),
+        crowded_out: vec![Vec::new(); devices.all.len()],
+    };
     let keys = if choice.nodes.is_empty() { Vec::new() } else { work::node_keys(graph) };
     let mut device_of = vec![devices.host; graph.nodes().len()];
     let mut refusals = Vec::new();
+    let offer = if choice.nodes.is_empty() { Offer::InOrder } else { Offer::Chosen };
     // Pinned nodes have nowhere else to go, so they have the first call on memory.
     for node in 0..device_of.len() {
         let Some(pin) = graph[node].origin.pin else { continue };
         device_of[node] = pin;
-        if !placer.offer(node, pin, true) {
+        if !placer.offer(node, pin, Offer::LastResort) {
             refusals.push(placer.refusal(node, &[pin]));
         }
     }
@@ -141,8 +146,8 @@ pub(crate) fn place(
         let wish = keys.get(node).and_then(|key| choice.nodes.get(key).copied().or_else(with_operand));
         let candidates =
             || wish.filter(|wish| choice.order.contains(wish)).into_iter().chain(choice.order.iter().copied());
-        let first = candidates().find(|&device| placer.offer(node, device, false));
-        match first.or_else(|| candidates().find(|&device| placer.offer(node, device, true))) {
+        let first = candidates().find(|&device| placer.offer(node, device, offer));
+        match first.or_else(|| candidates().find(|&device| placer.offer(node, device, Offer::LastResort))) {
             Some(device) => device_of[node] = device,
             None => refusals.push(placer.refusal(node, &choice.order)),
         }
@@ -167,11 +172,11 @@ struct Placer<'a> {
 }
 
 impl Placer<'_> {
-    fn offer(&mut self, node: NodeId, device: DeviceIndex, must: bool) -> bool {
+    fn offer(&mut self, node: NodeId, device: DeviceIndex, offer: Offer) -> bool {
         if self.answers.refusal(device, node).is_some() {
             return false;
         }
-        let has_room = self.tally.as_mut().is_none_or(|tally| tally.admit(node, device, must));
+        let has_room = self.tally.as_mut().is_none_or(|tally| tally.admit(node, device, offer));
         if !has_room {
             self.crowded_out[device].push(node);
         }
@@ -189,7 +194,7 @@ impl Placer<'_> {
     }
 }
 
-fn no_room(devices: &DeviceSet, device: DeviceIndex) -> String {
+pub(crate) fn no_room(devices: &DeviceSet, device: DeviceIndex) -> String {
     match devices.limits[device] {
         Some(limit) => format!("no room in its {:.1} MiB of memory", limit.bytes as f64 / f64::from(1 << 20)),
         None => "no room in its memory".into(),

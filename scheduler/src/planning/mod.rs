@@ -12,9 +12,9 @@ use crate::devices::{DeviceIndex, DeviceSet};
 use crate::error::on;
 use crate::placement::{
     Answers, Choice, Costs, Exclusion, Flow, Footprint, Layout, Measurements, Partition, Placement, StageGraph,
-    partition, place, timeline,
+    no_room, partition, place, timeline,
 };
-use crate::runtime::{Lane, PIPELINE_DEPTH, Pass, Plan, Runtime, Transfers};
+use crate::runtime::{Lane, PIPELINE_DEPTH, Plan, Runtime};
 use crate::{Error, Policy, Result};
 
 /// How much of its share a device keeps each time that it runs out of memory, and how often that is tried.
@@ -66,8 +66,16 @@ impl Planner {
     /// The graph's needs, if some device may not have room for all of it.
     pub fn footprint(&self) -> Option<Footprint> {
         let footprint = Footprint::if_tight(self.graph(), &self.budgets, self.runs_at_once())?;
-        let holds_all = |device| footprint.fits(&vec![device; self.graph().nodes().len()]);
-        (!(0..self.budgets.len()).all(holds_all)).then_some(footprint)
+        (!(0..self.budgets.len()).all(|device| footprint.holds_all(device))).then_some(footprint)
+    }
+
+    /// Whether another instance's plan, which has been found to fit, has room to spare for this one's tensors.
+    pub fn has_room_in(&self, plan: &Plan) -> bool {
+        let footprint = |budgets: &Arc<[_]>| Footprint::if_tight(self.graph(), budgets, self.runs_at_once());
+        plan.room
+            .as_ref()
+            .and_then(footprint)
+            .is_none_or(|footprint| footprint.fits(&plan.placement.layout.device_of()))
     }
 
     /// Keeps a device out of this stage. False if it was out already.
@@ -106,8 +114,8 @@ impl Planner {
                 continue;
             }
             let parts = parts.into_iter().map(|(_, part)| part).collect();
-            let plan = Plan::new(self.placement(layout), parts);
-            if !self.may_lack_room() || self.fits(runtime, &plan, lane)? {
+            let mut plan = Plan::new(self.placement(layout), parts);
+            if !self.may_lack_room() || self.fits(runtime, &mut plan, lane)? {
                 return Ok(plan);
             }
             lane.clear();
@@ -126,10 +134,46 @@ impl Planner {
         Ok(self.build(runtime, choice, costs.as_ref(), lane)?.backed_by(measurements))
     }
 
+    /// A plan with each node on the device that `wished` has for it, or else on a later one in `order` if that declines.
+    /// `None` if there is no room for that, or if it doesn't compile.
+    pub fn follow(
+        &mut self,
+        runtime: &Runtime,
+        order: &[DeviceIndex],
+        wished: &[DeviceIndex],
+        lane: &mut Lane,
+    ) -> Result<Option<Plan>> {
+        let (own, mut exclusions) = (self.answers(), self.exclusions.clone());
+        for (rank, &device) in order.iter().enumerate() {
+            let is_passed_over = |&node: &usize| order[rank + 1..].contains(&wished[node]) && own.allows(device, node);
+            let nodes: Vec<_> = (0..wished.len()).filter(is_passed_over).collect();
+            let reason = match self.may_lack_room() {
+                true => no_room(&self.devices, device),
+                false => "its layer's weights are on another device".into(),
+            };
+            exclusions.extend((!nodes.is_empty()).then_some(Exclusion { device, nodes: Some(nodes), reason }));
+        }
+        let answers = Answers::new(&self.devices, self.graph(), &exclusions);
+        let placed = place(&answers, &self.stage.on_host, &Choice::in_order(order.into()), None).ok();
+        let fits = |device_of: &Vec<_>| self.footprint().is_none_or(|footprint| footprint.fits(device_of));
+        let Some(device_of) = placed.map(|placed| placed.device_of).filter(fits) else { return Ok(None) };
+        let is_crowded = exclusions.len() > self.exclusions.len() && self.may_lack_room();
+        let layout =
+            Layout { partitions: partition(self.graph(), &device_of), concurrent: false, exclusions, is_crowded };
+        let Some(mut plan) = self.restore(&layout, &[]) else { return Ok(None) };
+        // What fails to fit beside other plans may fit once they have gone.
+        let before = (self.budgets.clone(), self.shrinks);
+        let fits = !self.may_lack_room() || self.fits(runtime, &mut plan, lane)?;
+        (self.budgets, self.shrinks) = before;
+        Ok(fits.then_some(plan))
+    }
+
     /// A plan of a layout that was saved, unless some of it no longer compiles.
     pub fn restore(&self, layout: &Layout, blobs: &[Option<&[u8]>]) -> Option<Plan> {
         let parts = compile(&self.devices, self.graph(), &layout.partitions, &Compiled::new(), blobs);
-        Some(Plan::new(self.placement(layout.clone()), parts.into_iter().collect::<hal::Result<_>>().ok()?))
+        let mut plan = Plan::new(self.placement(layout.clone()), parts.into_iter().collect::<hal::Result<_>>().ok()?);
+        plan.room = self.may_lack_room().then(|| self.budgets.clone().into());
+        Some(plan)
     }
 
     fn placement(&self, layout: Layout) -> Placement {
@@ -145,6 +189,7 @@ impl Planner {
         });
         Ok(Layout {
             concurrent: overlapping.is_some(),
+            is_crowded: !placed.crowded_out.is_empty(),
             partitions: overlapping
                 .map_or_else(|| partition(self.graph(), &placed.device_of), |timeline| timeline.partitions()),
             exclusions: self.exclusions.iter().cloned().chain(placed.crowded_out).collect(),
@@ -174,32 +219,49 @@ impl Planner {
             || Footprint::if_tight(self.graph(), &self.budgets, self.runs_at_once()).is_some()
     }
 
-    /// Rehearses the plan, which allocates the rest of its memory, and checks what each device now holds.
-    fn fits(&mut self, runtime: &Runtime, plan: &Plan, lane: &mut Lane) -> Result<bool> {
-        let (devices, layout) = (self.devices.clone(), &plan.placement.layout);
-        let used = |device| layout.partitions.iter().any(|partition| partition.device == device);
-        let held = |device: DeviceIndex| devices.limits[device].and_then(|_| devices.all[device].memory_in_use());
-        let before: Vec<_> = (0..devices.all.len()).map(held).collect();
-        match Pass::new(runtime, plan, lane, &mut Transfers::default()).rehearse() {
-            Err(Error::Device { device, cause }) if is_lack_of_room(&cause) && device != *devices.id(devices.host) => {
-                let index = (0..devices.all.len()).find(|&index| *devices.id(index) == device).unwrap_or(0);
-                self.shrink(layout, index, SHRINK, &cause.to_string());
-                return Ok(false);
-            }
-            outcome => outcome?,
-        }
-        let mut fits = true;
-        for device in (0..devices.all.len()).filter(|&device| used(device)) {
-            let (Some(limit), Some(before), Some(now)) = (devices.limits[device], before[device], held(device)) else {
-                continue;
+    /// Checks what each device holds once the plan has allocated the rest of its memory, and notes the room that is left.
+    fn fits(&mut self, runtime: &Runtime, plan: &mut Plan, lane: &mut Lane) -> Result<bool> {
+        let (devices, layout) = (self.devices.clone(), plan.placement.layout.clone());
+        let held = || {
+            let held = |device: DeviceIndex| devices.limits[device].and_then(|_| devices.all[device].memory_in_use());
+            (0..devices.all.len()).map(held).collect::<Vec<_>>()
+        };
+        let footprint = Footprint::new(self.graph(), &self.budgets, self.runs_at_once());
+        let (before, device_of) = (held(), layout.device_of());
+        let rehearsed = match runtime.would_copy_a_cache(plan) {
+            true => None,
+            false => match runtime.rehearse(plan, lane, |_| held()) {
+                Err(Error::Device { device, cause })
+                    if is_lack_of_room(&cause) && device != *devices.id(devices.host) =>
+                {
+                    let index = (0..devices.all.len()).find(|&index| *devices.id(index) == device).unwrap_or(0);
+                    self.shrink(&layout, index, SHRINK, &cause.to_string());
+                    return Ok(false);
+                }
+                outcome => Some(outcome?),
+            },
+        };
+        let (mut fits, mut room) = (true, self.budgets.clone());
+        for device in (0..devices.all.len()).filter(|device| device_of.contains(device)) {
+            let (Some(limit), Some(before)) = (devices.limits[device], before[device]) else { continue };
+            let for_runs = match rehearsed.as_ref().and_then(|held| held[device]) {
+                Some(after) => after.saturating_sub(before) * self.runs_at_once() as u64,
+                None => footprint.scratch(&device_of, device),
             };
-            let other_lanes = now.saturating_sub(before) * (self.runs_at_once() as u64 - 1);
-            let taken = (now + other_lanes).saturating_sub(limit.baseline);
+            let taken = (before + for_runs).saturating_sub(limit.baseline);
             if taken > limit.bytes {
-                self.shrink(layout, device, 0.9 * limit.bytes as f64 / taken as f64, "no room within its memory limit");
+                self.shrink(
+                    &layout,
+                    device,
+                    0.9 * limit.bytes as f64 / taken as f64,
+                    "no room within its memory limit",
+                );
                 fits = false;
             }
+            let most = footprint.need(&device_of, device) + limit.bytes.saturating_sub(taken);
+            room[device] = room[device].map(|budget| budget.min(most));
         }
+        plan.room = Some(room.into());
         Ok(fits)
     }
 

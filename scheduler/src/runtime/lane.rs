@@ -26,16 +26,30 @@ impl Pools {
             Some(allocator) => (allocator, MemoryKind::Shareable),
             None => (device, MemoryKind::Device),
         };
-        let position = self.0.iter().position(|(known, _)| *known == source).unwrap_or_else(|| {
-            self.0.push((source, BufferPool::new(&devices.all[source.0], source.1)));
-            self.0.len() - 1
-        });
-        let buffer = self.0[position].1.take(bytes).map_err(on(&devices.all[source.0]))?;
+        let buffer = self.take_from(devices, source, bytes)?;
         if source.0 == device {
             Ok(buffer)
         } else {
             buffer.mapped_on(&devices.all[device]).map_err(on(&devices.all[device]))
         }
+    }
+
+    /// A buffer of `device` that the host reads and writes at no cost.
+    pub(super) fn take_in_host_memory(
+        &mut self,
+        devices: &DeviceSet,
+        device: DeviceIndex,
+        bytes: usize,
+    ) -> Result<Buffer> {
+        self.take_from(devices, (device, MemoryKind::Host), bytes)
+    }
+
+    fn take_from(&mut self, devices: &DeviceSet, source: (DeviceIndex, MemoryKind), bytes: usize) -> Result<Buffer> {
+        let position = self.0.iter().position(|(known, _)| *known == source).unwrap_or_else(|| {
+            self.0.push((source, BufferPool::new(&devices.all[source.0], source.1)));
+            self.0.len() - 1
+        });
+        self.0[position].1.take(bytes).map_err(on(&devices.all[source.0]))
     }
 }
 
@@ -86,6 +100,11 @@ impl Lane {
 pub(crate) struct Lanes(Mutex<Vec<(usize, Lane)>>);
 
 impl Lanes {
+    /// Frees the memory of those that no run is using.
+    pub fn clear(&self) {
+        let _idle = std::mem::take(&mut *self.0.lock());
+    }
+
     pub fn with<T>(&self, replica: usize, work: impl FnOnce(&mut Lane) -> Result<T>) -> Result<T> {
         let idle = {
             let mut idle = self.0.lock();

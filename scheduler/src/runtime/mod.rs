@@ -5,6 +5,8 @@ mod operands;
 mod pass;
 mod plan;
 mod recordings;
+mod resize;
+mod staging;
 mod transfers;
 mod values;
 
@@ -21,7 +23,7 @@ pub(crate) use self::transfers::{End, Transfer, Transfers};
 pub use self::values::DeviceTensor;
 pub(crate) use self::values::Located;
 use crate::devices::DeviceSet;
-use crate::{Options, Policy};
+use crate::{Options, Policy, Result};
 
 /// Runs at once on one replica: while one computes, one copies in and one copies out.
 pub(crate) const PIPELINE_DEPTH: usize = 3;
@@ -33,6 +35,8 @@ pub(crate) type Few<T> = smallvec::SmallVec<[T; 4]>;
 pub(crate) struct Runtime {
     pub devices: Arc<DeviceSet>,
     pub lanes: Lanes,
+    /// Each state that holds values holds a clone.
+    pub states: Arc<()>,
     /// In a stream, runs take turns on a device that uses the host's cores, since each would use them all.
     core_locks: Vec<Option<Mutex<()>>>,
 }
@@ -42,6 +46,30 @@ impl Runtime {
         let devices = Arc::new(DeviceSet::new(options));
         let lock =
             |device| (options.policy == Policy::Throughput && devices.uses_host_cores(device)).then(Mutex::default);
-        Self { core_locks: (0..devices.all.len()).map(lock).collect(), lanes: Lanes::default(), devices }
+        Self {
+            core_locks: (0..devices.all.len()).map(lock).collect(),
+            lanes: Lanes::default(),
+            states: Arc::default(),
+            devices,
+        }
+    }
+
+    /// Has a plan allocate and record as a run would, and gives what `inspect` makes of that run's transfers.
+    /// Its caches are freed afterwards, since a state brings its own.
+    pub fn rehearse<T>(&self, plan: &Plan, lane: &mut Lane, inspect: impl FnOnce(Transfers) -> T) -> Result<T> {
+        let (mut transfers, mut caches) = (Transfers::default(), Pools::default());
+        let mut pass = Pass::new(self, plan, lane, &mut transfers);
+        pass.kept_in = Some(&mut caches);
+        let outcome = pass.rehearse();
+        drop(pass);
+        let outcome = outcome.map(|()| inspect(transfers));
+        drop(caches);
+        plan.forget_dead_lanes();
+        outcome
+    }
+
+    /// Whether a rehearsal would allocate a KV cache beside the one that a state holds.
+    pub fn would_copy_a_cache(&self, plan: &Plan) -> bool {
+        plan.placement.stage.has_caches() && Arc::strong_count(&self.states) > 1
     }
 }

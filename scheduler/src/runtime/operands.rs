@@ -3,13 +3,14 @@
 use std::time::Instant;
 
 use abreast_graph::{DeviceValue, Tensor, Value};
-use abreast_hal::{Buffer, Route};
+use abreast_hal::{Buffer, Command, Route};
 
 use super::pass::{Mode, host_tensor};
 use super::plan::EdgeIndex;
 use super::values::readable;
 use super::{End, Located, Pass, Purpose, Target};
 use crate::Result;
+use crate::devices::DeviceIndex;
 use crate::error::on;
 
 impl Pass<'_> {
@@ -27,19 +28,27 @@ impl Pass<'_> {
             self.values[edge] = Located::from_tensor(tensor.clone(), self.producer(edge)).into();
         }
         let (devices, step) = (&*self.runtime.devices, &self.plan.steps[position]);
-        let (device, located) = (step.executable.device(), tracked(&self.values[edge])?);
-        let mut buffers = located.buffers.lock();
-        if let Some(own) = buffers.iter().find(|buffer| buffer.device() == device) {
+        let device = step.executable.device();
+        if let Some(own) = tracked(&self.values[edge])?.buffers.lock().iter().find(|buffer| buffer.device() == device) {
             return Ok(own.clone());
         }
+        let value = self.values[edge].clone();
+        let located = tracked(&value)?;
+        let mut buffers = located.buffers.lock();
         let started = Instant::now();
         let shared = readable(&buffers, devices).and_then(|source| Some((source, source.sharing_route(device)?)));
         let (buffer, (route, crossings)) = match shared {
             Some((source, route)) => (source.share_with(device).map_err(on(device))?, (route, 0)),
             None => {
-                let target = self.lane.pools.take(devices, step.device, false, located.ty().bytes())?;
+                let target = self.upload_buffer(edge, step.device, located.ty().bytes())?;
                 let way = match self.mode {
                     Mode::Rehearse => expected_copy(buffers.first().filter(|_| located.producer.is_some()), &target),
+                    _ if located.is_zeros && buffers.is_empty() => {
+                        let fill = vec![Command::Fill { to: target.clone(), byte: 0 }];
+                        let queue = self.lane.queue(devices, step.device, false)?;
+                        queue.record(fill).and_then(|list| list.run()).map_err(on(device))?;
+                        (Route::Staged, 0)
+                    }
                     _ => located.fill(&buffers, &target, devices)?,
                 };
                 (target, way)
@@ -53,7 +62,13 @@ impl Pass<'_> {
         Ok(buffer)
     }
 
-    fn target(&self, edge: EdgeIndex) -> Option<&Target> {
+    /// Room for a copy of an edge's value. A cache belongs with the values that are kept, which it is about to become.
+    pub(super) fn upload_buffer(&mut self, edge: EdgeIndex, device: DeviceIndex, bytes: usize) -> Result<Buffer> {
+        let pools = self.kept_in.as_deref_mut().filter(|_| self.plan.edges[edge].is_cache);
+        pools.unwrap_or(&mut self.lane.pools).take(&self.runtime.devices, device, false, bytes)
+    }
+
+    pub(super) fn target(&self, edge: EdgeIndex) -> Option<&Target> {
         Some(self.targets.get(self.plan.edges[edge].output?).unwrap_or(&Target::Host))
     }
 
@@ -61,10 +76,13 @@ impl Pass<'_> {
     fn updated_input(&self, position: usize, output: usize) -> Option<EdgeIndex> {
         let step = &self.plan.steps[position];
         let (input, edge) = (step.inputs[step.executable.aliased_input(output)?], step.outputs[output]);
-        let is_wanted = matches!(self.target(edge), Some(&Target::Update(spent)) if spent == input);
+        let is_spent = match self.target(edge)? {
+            Target::Update(spent) => *spent == input,
+            Target::Host => self.host_caches.contains(&input) && !step.executable.device().runs_in_place(),
+            _ => false,
+        };
         // Another partition might read the input too.
-        (is_wanted && self.plan.structure().aliased_input(self.plan.edges[edge].output?) == Some(input))
-            .then_some(input)
+        (is_spent && self.plan.placement.stage.aliases[self.plan.edges[edge].output?] == Some(input)).then_some(input)
     }
 
     /// Where a step writes one of its outputs.
@@ -99,6 +117,12 @@ impl Pass<'_> {
     }
 
     pub(super) fn store_buffer(&mut self, edge: EdgeIndex, buffer: Buffer) {
+        // A cache that was updated in place is the same value as before, unless that has copies, which are now stale.
+        if let Some(&Target::Update(input)) = self.target(edge)
+            && Located::of(&self.values[input]).is_some_and(|old| old.was_computed() && old.is_only_in(&buffer))
+        {
+            return self.values.swap(edge, input);
+        }
         let ty = self.plan.ty(edge).clone();
         self.values[edge] = Located::from_buffer(ty, buffer, self.producer(edge)).into();
     }
@@ -109,7 +133,7 @@ impl Pass<'_> {
         self.values[edge] = tensor.map_or_else(|| nowhere().into(), Value::Tensor);
     }
 
-    fn producer(&self, edge: EdgeIndex) -> Option<End> {
+    pub(super) fn producer(&self, edge: EdgeIndex) -> Option<End> {
         let edge = &self.plan.edges[edge];
         Some(End::new(&self.plan.placement, edge.producer?, edge.value))
     }

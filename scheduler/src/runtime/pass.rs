@@ -10,7 +10,8 @@ use abreast_graph::{Tensor, Value};
 use abreast_hal::{self as hal, Buffer, CommandList, Fence, Operand, StepTime};
 use parking_lot::Mutex;
 
-use super::plan::Step;
+use super::plan::{EdgeIndex, Step};
+use super::staging::Staged;
 use super::{Few, Lane, Located, Plan, Pools, Runtime, Transfers};
 use crate::Result;
 use crate::error::on;
@@ -61,12 +62,18 @@ pub(crate) struct Pass<'a> {
     pub(super) values: Vec<Value>,
     /// For each of the graph's outputs. Those that are missing go to the host.
     pub targets: &'a [Target],
-    /// Where the outputs that are kept get their buffers, if not from the lane.
+    /// Where caches, and the outputs that are kept, get their buffers, if not from the lane.
     pub kept_in: Option<&'a mut Pools>,
     /// Work for the host to do while a device computes. It may be left undone.
     pub meanwhile: Option<&'a (dyn Fn() + Sync)>,
     /// The command list of a plan that has just one step, once it has run.
     pub only_list: Option<CommandList>,
+    /// The caches that came as host tensors. A device's copy of one is this run's own, and so may be overwritten.
+    pub(super) host_caches: Vec<EdgeIndex>,
+    /// The outputs that a command list is copying to the host's memory, with their buffers there.
+    pub(super) downloads: Few<(EdgeIndex, Buffer)>,
+    /// Staging buffers, which no other step may take while their own may be running.
+    in_use: Few<Buffer>,
     running: Vec<Running>,
     pub(super) times: Vec<StepTimes>,
     started: Option<Instant>,
@@ -92,6 +99,9 @@ impl<'a> Pass<'a> {
             kept_in: None,
             meanwhile: None,
             only_list: None,
+            host_caches: Vec::new(),
+            downloads: Few::new(),
+            in_use: Few::new(),
             running: Vec::new(),
             times: Vec::new(),
             started: None,
@@ -100,6 +110,10 @@ impl<'a> Pass<'a> {
 
     /// Gives the graph's outputs.
     pub fn run(&mut self, inputs: Vec<Value>) -> Result<Vec<Value>> {
+        let caches = self.plan.placement.stage.aliases.iter().flatten().copied();
+        let is_from_host =
+            |&input: &usize| self.mode == Mode::Rehearse || matches!(inputs.get(input), Some(Value::Tensor(_)));
+        self.host_caches = caches.filter(is_from_host).collect();
         self.values = inputs;
         self.values.resize(self.plan.edges.len(), Value::Absent);
         let steps = (0..self.plan.steps.len()).try_for_each(|position| self.step(position));
@@ -109,6 +123,7 @@ impl<'a> Pass<'a> {
             let _ = wait_within(&fence, &list, self.runtime.devices.timeout);
         }
         outcome?;
+        self.finish_downloads()?;
         let mut outputs = Vec::with_capacity(self.plan.outputs.len());
         for position in 0..self.plan.outputs.len() {
             outputs.push(self.deliver(position)?);
@@ -123,7 +138,7 @@ impl<'a> Pass<'a> {
     }
 
     /// Allocates and records all that a run from host tensors needs, and notes the transfers that it would make.
-    pub fn rehearse(&mut self) -> Result<()> {
+    pub(super) fn rehearse(&mut self) -> Result<()> {
         let graph = self.plan.graph();
         self.mode = Mode::Rehearse;
         self.run(graph.inputs().iter().map(|&input| Located::new(graph.ty(input).clone(), None).into()).collect())
@@ -206,18 +221,23 @@ impl<'a> Pass<'a> {
     fn run_recorded(&mut self, position: usize) -> Result<Option<Duration>> {
         let step = &self.plan.steps[position];
         let mut buffers = Vec::with_capacity(step.inputs.len() + step.outputs.len());
-        for &input in step.inputs.iter() {
-            buffers.push(self.operand(input, position)?);
+        let mut staged = Staged::new();
+        for (input, &edge) in step.inputs.iter().enumerate() {
+            buffers.push(
+                self.stage_input(position, input, &mut staged)?.map_or_else(|| self.operand(edge, position), Ok)?,
+            );
         }
         for output in 0..step.outputs.len() {
             buffers.push(self.result_buffer(position, output)?);
         }
+        self.stage_outputs(position, &mut staged)?;
         let (launched, device) = (self.now(), step.executable.device());
         if !self.time_kernels(position, &buffers).map_err(on(device))? {
             let queue = self.lane.queue(&self.runtime.devices, step.device, step.signals)?;
-            let list = step.recordings.list(queue, &step.executable, &buffers).map_err(on(device))?;
+            let list = step.recordings.list(queue, &step.executable, &buffers, &staged).map_err(on(device))?;
             self.launch(position, &list).map_err(on(device))?;
             self.only_list = Some(list).filter(|_| self.plan.steps.len() == 1);
+            self.in_use.extend(staged.into_iter().map(|(_, buffer)| buffer));
         }
         for (&output, buffer) in step.outputs.iter().zip(buffers.drain(step.inputs.len()..)) {
             self.store_buffer(output, buffer);

@@ -31,6 +31,8 @@ pub(super) struct Edge {
     result: usize,
     /// The last step that reads it.
     pub last_reader: Option<usize>,
+    /// Whether it is an input that an output may update in place.
+    pub is_cache: bool,
     /// Whether another device reads it where it was written.
     pub is_shared: bool,
     /// Which of the graph's outputs it is.
@@ -59,6 +61,8 @@ pub(crate) struct Plan {
     pub(super) edges: Arc<[Edge]>,
     /// The edge of each of the graph's outputs.
     pub(super) outputs: Arc<[EdgeIndex]>,
+    /// Where memory may be short: for each device, the most that another instance may need, by its footprint.
+    pub room: Option<Arc<[Option<u64>]>>,
 }
 
 /// How well a plan would serve another instance of its stage.
@@ -78,10 +82,12 @@ impl Plan {
             producer,
             result,
             last_reader: None,
+            is_cache: false,
             is_shared: false,
             output: None,
         };
         let mut edges: Vec<_> = graph.inputs().iter().map(|&input| edge(input, None, 0)).collect();
+        placement.stage.aliases.iter().flatten().for_each(|&input| edges[input].is_cache = true);
         let mut edge_of: HashMap<ValueId, EdgeIndex> = graph.inputs().iter().copied().zip(0..).collect();
         let mut steps = Vec::<Step>::with_capacity(parts.len());
         for (part, partition) in parts.into_iter().zip(&placement.layout.partitions) {
@@ -118,7 +124,7 @@ impl Plan {
         for position in 0..steps.len() {
             steps[position].is_asynchronous = is_asynchronous(&placement, &steps, position);
         }
-        Self { placement: Arc::new(placement), steps, edges: edges.into(), outputs }
+        Self { placement: Arc::new(placement), steps, edges: edges.into(), outputs, room: None }
     }
 
     /// Whether all its devices compile families of shapes.
@@ -144,7 +150,13 @@ impl Plan {
             steps.push(Step { executable, inputs, outputs, awaits, recordings: Recordings::default(), ..*step });
         }
         let placement = Arc::new(Placement { stage: stage.clone(), ..Placement::clone(&self.placement) });
-        Ok(Some(Self { placement, steps, edges: self.edges.clone(), outputs: self.outputs.clone() }))
+        Ok(Some(Self {
+            placement,
+            steps,
+            edges: self.edges.clone(),
+            outputs: self.outputs.clone(),
+            room: self.room.clone(),
+        }))
     }
 
     /// Tunes each partition for its shapes, and waits.
@@ -161,11 +173,6 @@ impl Plan {
     /// The type of one of the graph's outputs.
     pub fn output_ty(&self, position: usize) -> &TensorType {
         self.ty(self.outputs[position])
-    }
-
-    /// See [`StageGraph::structure`].
-    pub fn structure(&self) -> &Graph {
-        self.placement.stage.structure()
     }
 
     pub fn graph(&self) -> &Graph {

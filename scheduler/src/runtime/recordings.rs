@@ -9,6 +9,8 @@ use std::sync::{Arc, Weak};
 use abreast_hal::{Buffer, Command, CommandList, Executable, Queue, Result};
 use parking_lot::Mutex;
 
+use super::staging::Staged;
+
 /// An application that keeps passing new buffers, and keeps them all, has this many lists kept.
 const MAX_RECORDINGS: usize = 256;
 
@@ -38,19 +40,32 @@ impl Recording {
 }
 
 impl Recordings {
-    /// The list that runs `executable` on `buffers`: its inputs, then its outputs.
-    pub fn list(&self, queue: &Arc<Queue>, executable: &Executable, buffers: &[Buffer]) -> Result<CommandList> {
-        let key = (Arc::as_ptr(queue).addr(), buffers.iter().map(Buffer::identity).collect());
+    /// The list that runs `executable` on `buffers`: its inputs, then its outputs. It copies those that are `staged`.
+    pub fn list(
+        &self,
+        queue: &Arc<Queue>,
+        executable: &Executable,
+        buffers: &[Buffer],
+        staged: &Staged,
+    ) -> Result<CommandList> {
+        let staged_starts = staged.iter().flat_map(|(position, buffer)| [(*position, 0), buffer.identity()]);
+        let key = (Arc::as_ptr(queue).addr(), buffers.iter().map(Buffer::identity).chain(staged_starts).collect());
         if let Some(list) = self.0.lock().find(&key) {
             return Ok(list);
         }
-        let buffers: Vec<_> = buffers.iter().map(Buffer::unclaimed).collect();
+        let mut buffers: Vec<_> = buffers.iter().map(Buffer::unclaimed).collect();
         let (inputs, outputs) = buffers.split_at(executable.inputs().len());
-        let commands = vec![Command::Execute {
-            executable: executable.clone(),
-            inputs: inputs.to_vec(),
-            outputs: outputs.to_vec(),
-        }];
+        let execute =
+            Command::Execute { executable: executable.clone(), inputs: inputs.to_vec(), outputs: outputs.to_vec() };
+        let mut commands = vec![execute];
+        for (position, staging) in staged {
+            let (on_device, staging) = (buffers[*position].clone(), staging.unclaimed());
+            buffers.push(staging.clone());
+            match *position < executable.inputs().len() {
+                true => commands.insert(0, Command::Copy { from: staging, to: on_device }),
+                false => commands.push(Command::Copy { from: on_device, to: staging }),
+            }
+        }
         // Some drivers point an old list at new buffers sooner than they record one.
         let removed = self.0.lock().make_room();
         let list = match removed.into_iter().find(|old| old.queue.as_ptr() == Arc::as_ptr(queue)) {

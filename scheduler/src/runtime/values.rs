@@ -85,12 +85,18 @@ pub(crate) struct Located {
     /// The first is where it was written.
     pub(super) buffers: Mutex<Vec<Buffer>>,
     pub(super) producer: Option<End>,
+    /// Whether it is all zeros, which are made wherever they are first needed.
+    pub(super) is_zeros: bool,
 }
 
 impl Located {
     /// One that is nowhere yet.
     pub(super) fn new(ty: TensorType, producer: Option<End>) -> Self {
-        Self { ty, host: OnceLock::new(), buffers: Mutex::default(), producer }
+        Self { ty, host: OnceLock::new(), buffers: Mutex::default(), producer, is_zeros: false }
+    }
+
+    pub fn zeros(ty: TensorType) -> Self {
+        Self { is_zeros: true, ..Self::new(ty, None) }
     }
 
     pub fn from_tensor(tensor: Tensor, producer: Option<End>) -> Self {
@@ -122,6 +128,11 @@ impl Located {
         self.buffers.lock().first().cloned()
     }
 
+    /// Whether it has no copy but this one.
+    pub(super) fn is_only_in(&self, buffer: &Buffer) -> bool {
+        self.host.get().is_none() && matches!(&self.buffers.lock()[..], [only] if only.identity() == buffer.identity())
+    }
+
     /// Whether a partition wrote it, so that it is in none of the application's memory.
     pub fn was_computed(&self) -> bool {
         self.producer.is_some()
@@ -150,6 +161,10 @@ impl Located {
             return Ok(tensor);
         }
         let (started, buffer) = (Instant::now(), readable(&self.buffers.lock(), devices).cloned());
+        if buffer.is_none() && self.is_zeros {
+            let zeros = Tensor::zeros(self.ty.clone())?;
+            return Ok(self.host.get_or_init(|| zeros));
+        }
         let buffer =
             buffer.ok_or_else(|| Error::Graph(abreast_graph::Error::Invalid("a tensor has no value".into())))?;
         let tensor = buffer.to_tensor(&self.ty).map_err(on(buffer.device()))?;

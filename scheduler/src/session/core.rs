@@ -4,12 +4,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 
 use abreast_graph::rewrite::{self, HalfPrecision};
-use abreast_graph::{DataType, Graph, Interpreter, Magnitudes, Program, Source, Tensor, Value, interrupt};
+use abreast_graph::{DataType, Graph, Interpreter, Magnitudes, NodeId, Op, Program, Source, Tensor, Value, interrupt};
 use abreast_hal as hal;
 
 use super::family;
 use super::half_range::RangeGuard;
 use super::replanner::Replanner;
+use super::residency::{Precedent, Residency};
 use super::saved::SavedPlans;
 use super::stage::{Home, Replicas, Stage};
 use crate::devices::{DeviceIndex, DeviceSet};
@@ -35,6 +36,7 @@ pub(super) struct Core {
     pub options: Options,
     pub runtime: Runtime,
     pub measurements: MeasurementCache,
+    pub residency: Residency,
     pub saved: Option<SavedPlans>,
     /// The most runs at once that any stage has had use for.
     pub runs_at_once: AtomicUsize,
@@ -58,6 +60,7 @@ impl Core {
             replanner: Replanner::default(),
             interpreter: interpreter(&program, &options),
             measurements: MeasurementCache::new(&program, &runtime.devices, &options),
+            residency: Residency::default(),
             saved: None,
             runs_at_once: AtomicUsize::new(1),
             planned: AtomicU64::new(0),
@@ -101,8 +104,19 @@ impl Core {
     }
 
     /// The graph that is placed: one without the high-level nodes that no device takes whole.
+    ///
+    /// The host doesn't count where it is only the last resort, or it would keep nodes from a device that takes most of
+    /// their parts. Packed weights are the exception, since decomposing those widens them on whichever device gets them.
     pub fn for_devices(&self, graph: Graph) -> Result<Graph> {
-        let decompose = || hal::decompose_for(&self.devices().all, graph, &self.options.rewrites);
+        let devices = self.devices();
+        let is_kept = |graph: &Graph, node: NodeId| {
+            let counts = |device: DeviceIndex| {
+                let is_packed = matches!(graph[node].op, Op::DequantizeMatMul(_));
+                device < devices.listed || graph[node].origin.pin == Some(device) || is_packed
+            };
+            (0..devices.all.len()).any(|device| counts(device) && devices.all[device].takes_whole(graph, node))
+        };
+        let decompose = || hal::decompose_unless(graph, &self.options.rewrites, is_kept);
         Ok(interrupt::within(self.options.timeout, decompose)?)
     }
 
@@ -166,7 +180,8 @@ impl Core {
         if let Some((templates, saved)) = templates.zip(self.saved.as_ref()).filter(|_| home.is_none()) {
             templates.fill_once(|| saved.restore_family(&planner));
         }
-        let replicas = match templates.map(|_| self.instantiate(stage, home, urgency)).transpose()?.flatten() {
+        let replicas = match templates.map(|_| self.instantiate(stage, &planner, home, urgency)).transpose()?.flatten()
+        {
             Some(replicas) => Arc::new(replicas),
             None => {
                 stage.templates.iter().for_each(|templates| templates.forget_unless(Some(losses)));
@@ -176,23 +191,26 @@ impl Core {
                     }
                 }
                 let Some(plans) = self.plans(&mut planner, home, inputs)? else { return Ok(None) };
+                if home.is_none() && self.options.policy != Policy::Throughput {
+                    self.residency.note(&plans[0]);
+                }
                 let replicas = Arc::new(Replicas::new(plans, self.options.policy, losses));
                 self.planned.fetch_add(1, Ordering::Relaxed);
-                // What just fits for one shape says nothing of the next.
-                templates.filter(|_| !planner.may_lack_room()).inspect(|templates| templates.add(home, &replicas));
+                templates.inspect(|templates| templates.add(home, &replicas));
                 replicas
             }
         };
         self.runs_at_once.fetch_max(replicas.runs_at_once(), Ordering::Relaxed);
         stage.replicas.write().push((home, replicas.clone()));
+        self.residency.register(stage);
         Ok(Some(replicas))
     }
 
     /// Plans from those of another instance of the stage, if any will do.
-    fn instantiate(&self, stage: &Stage, home: Home, urgency: Urgency) -> Result<Option<Replicas>> {
+    fn instantiate(&self, stage: &Stage, planner: &Planner, home: Home, urgency: Urgency) -> Result<Option<Replicas>> {
         let (devices, finished) = (self.devices(), self.replanner.finished());
         let Some(templates) = &stage.templates else { return Ok(None) };
-        let Some((template, fit)) = templates.find(&stage.graph, home, devices.losses()) else { return Ok(None) };
+        let Some((template, fit)) = templates.find(planner, home, devices.losses()) else { return Ok(None) };
         // The host compiles no kernel, so it plans at once, and a request's last bits don't change from run to run.
         let is_on_host = || template.plans.iter().flat_map(|plan| &plan.steps).all(|step| step.device == devices.host);
         // With a plan for each sample of a range, every shape between them is near to one.
@@ -218,6 +236,9 @@ impl Core {
                 if let Some(plans) = self.saved.as_ref().and_then(|saved| saved.restore(planner)) {
                     return Ok(Some(plans));
                 }
+                if let Some(precedent) = self.residency.precedent(planner.stage.structure()) {
+                    return self.plan_after(precedent, planner).map(|plan| Some(vec![plan]));
+                }
                 let contenders = match self.options.policy {
                     Policy::Priority => Vec::new(),
                     _ => planner.answers().contenders(planner.footprint().is_some()),
@@ -229,6 +250,23 @@ impl Core {
             }
         };
         Ok(Some(vec![self.runtime.lanes.with(0, |lane| planner.build(&self.runtime, &choice, None, lane))?]))
+    }
+
+    /// A plan that has the weights where an earlier one has. If there is no room for that, all of them are placed anew.
+    fn plan_after(&self, precedent: Precedent, planner: &mut Planner) -> Result<Plan> {
+        let (runtime, Precedent { order, device_of, measurements }) = (&self.runtime, precedent);
+        for (device, reason) in measurements.iter().flat_map(|measurements| &measurements.wrong) {
+            planner.exclude(*device, reason.clone());
+        }
+        let plan = match runtime.lanes.with(0, |lane| planner.follow(runtime, &order, &device_of, lane))? {
+            Some(plan) => plan,
+            None => {
+                self.residency.release();
+                runtime.lanes.clear();
+                runtime.lanes.with(0, |lane| planner.build(runtime, &Choice::in_order(order), None, lane))?
+            }
+        };
+        Ok(measurements.iter().fold(plan, Plan::backed_by))
     }
 
     /// The device whose failure an error is, if the run may go on without it.

@@ -311,7 +311,7 @@ impl<'a> Execution<'a> {
 
     /// Where each of a stage's outputs should be written.
     fn targets(&self, plan: &Plan, roles: &Roles) -> Few<Target> {
-        let graph = plan.structure();
+        let aliases = &plan.placement.stage.aliases;
         let target = |output: usize| {
             let Some(&Some(position)) = roles.outputs.get(output) else { return Target::Kept };
             match self.destinations.get(position).unwrap_or(&Destination::Host) {
@@ -321,14 +321,14 @@ impl<'a> Execution<'a> {
                 }
                 Destination::Device | Destination::Buffer(_) => Target::Device,
                 Destination::Kept { replaces } => {
-                    let input = graph.aliased_input(output).filter(|_| replaces.is_some());
+                    let input = aliases[output].filter(|_| replaces.is_some());
                     input
                         .filter(|&input| roles.inputs.get(input) == Some(replaces))
                         .map_or(Target::Kept, Target::Update)
                 }
             }
         };
-        (0..graph.outputs().len()).map(target).collect()
+        (0..aliases.len()).map(target).collect()
     }
 }
 

@@ -24,13 +24,14 @@ pub(super) struct Templates {
 
 impl Templates {
     /// The plans that suit an instance best, if any do, and how well.
-    pub fn find(&self, stage: &StageGraph, home: Home, losses: usize) -> Option<(Arc<Replicas>, Fit)> {
+    pub fn find(&self, planner: &Planner, home: Home, losses: usize) -> Option<(Arc<Replicas>, Fit)> {
+        let stage = &*planner.stage;
         let mut templates = self.kept.lock().clone();
         // The nearest is the likeliest to fit. A compiled file's plan for these very shapes also repeats its results.
         templates.sort_by_cached_key(|(_, replicas)| distance(replicas.symbols(), stage.symbols()).to_bits());
         let mut best = None;
         for (_, replicas) in templates.into_iter().filter(|(own, replicas)| *own == home && replicas.losses == losses) {
-            let fits = replicas.plans.iter().map(|plan| fit(plan, stage));
+            let fits = replicas.plans.iter().map(|plan| fit(plan, stage).filter(|_| planner.has_room_in(plan)));
             match fits.collect::<Option<Vec<_>>>().and_then(|fits| fits.into_iter().max()) {
                 Some(Fit::Near) => return Some((replicas, Fit::Near)),
                 Some(Fit::Far) => best = best.or(Some((replicas, Fit::Far))),
@@ -38,6 +39,10 @@ impl Templates {
             }
         }
         best
+    }
+
+    pub fn all(&self) -> Vec<Arc<Replicas>> {
+        self.kept.lock().iter().map(|(_, replicas)| replicas.clone()).collect()
     }
 
     /// The first time that it is called, takes up plans that were saved.
@@ -61,14 +66,17 @@ impl Templates {
     ///
     /// If that fails, `template` is dropped, so that the next request plans for itself and can get round the failure.
     pub fn add_like(&self, template: &Arc<Replicas>, planner: &Planner, home: Home) {
-        if matches!(self.find(&planner.stage, home, template.losses), Some((_, Fit::Near))) {
+        if matches!(self.find(planner, home, template.losses), Some((_, Fit::Near))) {
             return;
         }
         let like = |plan: &Plan| {
-            let new = planner.restore(&plan.placement.layout, &[])?;
+            let mut new = planner.restore(&plan.placement.layout, &[])?;
+            new.room.clone_from(&plan.room);
             Some(plan.placement.measurements.iter().fold(new, Plan::backed_by))
         };
         match template.plans.iter().map(like).collect() {
+            // Its weights may have been placed anew meanwhile.
+            Some(_) if !self.all().iter().any(|kept| Arc::ptr_eq(kept, template)) => {}
             Some(plans) => self.add(home, &Arc::new(Replicas::new(plans, planner.policy, template.losses))),
             None => self.kept.lock().retain(|(_, kept)| !Arc::ptr_eq(kept, template)),
         }

@@ -9,6 +9,7 @@ mod half_range;
 mod prepare;
 mod profile;
 mod replanner;
+mod residency;
 mod saved;
 mod stage;
 mod state;

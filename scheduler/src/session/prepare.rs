@@ -9,7 +9,7 @@ use super::Scheduler;
 use super::core::Urgency;
 use super::execution::Execution;
 use super::stage::Replicas;
-use crate::runtime::{Pass, Plan, Target, Transfers};
+use crate::runtime::{Plan, Target, Transfers};
 use crate::{Error, Report, Result};
 
 /// How far a model can be made ready without running it.
@@ -56,6 +56,7 @@ impl Scheduler {
         let (core, home) = (&*self.core, self.core.home_of(inputs));
         let Some(stage) = Execution::new(core).prepare(inputs)? else { return Ok(Rehearsal::HasLaterStages) };
         Ok(match core.replicas(&stage, home, Urgency::Preparation, None) {
+            Ok(Some(replicas)) if core.runtime.would_copy_a_cache(&replicas.plans[0]) => Rehearsal::Ready(replicas),
             Ok(Some(replicas)) if self.rehearse(&replicas).is_ok() => Rehearsal::Ready(replicas),
             _ => Rehearsal::NeedsRun,
         })
@@ -63,9 +64,8 @@ impl Scheduler {
 
     /// Has the first of a stage's plans allocate and record as a run would, and gives the transfers of such a run.
     fn rehearse(&self, replicas: &Replicas) -> Result<Transfers> {
-        let (runtime, mut transfers) = (&self.core.runtime, Transfers::default());
-        runtime.lanes.with(0, |lane| Pass::new(runtime, &replicas.plans[0], lane, &mut transfers).rehearse())?;
-        Ok(transfers)
+        let runtime = &self.core.runtime;
+        runtime.lanes.with(0, |lane| runtime.rehearse(&replicas.plans[0], lane, |transfers| transfers))
     }
 
     /// Places and compiles the model for such inputs. It is run only to be measured, if later shapes depend on its

@@ -14,6 +14,9 @@ use crate::runtime::{PIPELINE_DEPTH, Plan};
 /// The device that holds a run's inputs and so comes first, if it is not the session's own choice.
 pub(super) type Home = Option<DeviceIndex>;
 
+/// A stage's plans, for each home that its runs have had.
+pub(super) type StagePlans = RwLock<Vec<(Home, Arc<Replicas>)>>;
+
 /// One instance of a stage's graph.
 pub(super) struct Stage {
     pub graph: Arc<StageGraph>,
@@ -22,21 +25,21 @@ pub(super) struct Stage {
     /// Held while planning, so that one thread does it for all.
     pub planner: Mutex<Planner>,
     /// Empty until it can be measured, which takes real inputs, and after a device has failed.
-    pub replicas: RwLock<Vec<(Home, Arc<Replicas>)>>,
+    pub replicas: Arc<StagePlans>,
 }
 
 impl Stage {
     pub fn new(devices: &Arc<DeviceSet>, graph: StageGraph, policy: Policy) -> Self {
         let (templates, graph) = ((!graph.symbols().is_empty()).then(Arc::default), Arc::new(graph));
         let planner = Mutex::new(Planner::new(devices, &graph, policy));
-        Self { graph, templates, planner, replicas: RwLock::default() }
+        Self { graph, templates, planner, replicas: Arc::default() }
     }
 
     /// The stage for other values of its graph's symbols, with no plans yet.
     pub fn instantiate(&self, devices: &Arc<DeviceSet>, policy: Policy, symbols: &[i64]) -> Option<Self> {
         let graph = Arc::new(self.graph.instantiate(symbols)?);
         let planner = Mutex::new(Planner::new(devices, &graph, policy));
-        Some(Self { graph, templates: self.templates.clone(), planner, replicas: RwLock::default() })
+        Some(Self { graph, templates: self.templates.clone(), planner, replicas: Arc::default() })
     }
 
     /// Its plans, unless a device has been lost since they were made.
