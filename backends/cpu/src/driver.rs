@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::thread::available_parallelism;
 
 use abreast_hal::Result;
-use abreast_hal::backend::{Accelerator, Backend, Settings};
+use abreast_hal::backend::{Accelerator, Backend, BackendOption, Settings};
 
 use crate::binding::{Binding, allowed_cores};
 use crate::device::CpuDevice;
@@ -39,9 +39,36 @@ impl Backend for CpuBackend {
         "cpu"
     }
 
+    fn options(&self) -> Vec<BackendOption> {
+        let description = format!("The widest instruction set to use: {} [default: any]", InstructionSet::names());
+        vec![BackendOption::new("instructions", description)]
+    }
+
     fn devices(&self, settings: &Settings) -> Result<Vec<Arc<dyn Accelerator>>> {
+        let cap = settings.option("instructions")?.map_or(self.cap, |asked| self.cap.min(asked));
         let threads = settings.threads.or_else(|| available_parallelism().ok()).map_or(1, NonZeroUsize::get);
         let share = Share { threads: threads.min(MAX_THREADS), cores: allowed_cores() };
-        Ok(vec![Arc::new(CpuDevice::new(Isa::best(self.cap), share, Binding::default()))])
+        Ok(vec![Arc::new(CpuDevice::new(Isa::best(cap), share, Binding::default()))])
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use abreast_hal::Device;
+
+    use super::*;
+
+    fn architecture(cap: InstructionSet, option: &str) -> Result<Option<String>> {
+        let mut settings = Settings::default();
+        settings.options.insert("instructions".into(), option.into());
+        Ok(Device::list(&CpuBackend::capped_at(cap), &settings)?[0].info().architecture.clone())
+    }
+
+    #[test]
+    fn the_option_lowers_the_instruction_set_and_never_raises_it() {
+        assert_eq!(architecture(InstructionSet::Amx, "portable").unwrap().unwrap(), "portable");
+        assert_eq!(architecture(InstructionSet::Portable, "avx2").unwrap().unwrap(), "portable");
+        let error = architecture(InstructionSet::Amx, "sse").unwrap_err().to_string();
+        assert!(error.contains("\"sse\"") && error.contains("avx2-vnni"), "{error}");
     }
 }

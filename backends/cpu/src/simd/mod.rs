@@ -1,4 +1,4 @@
-//! One vector trait, over which every kernel is written once, and its three implementations.
+//! One vector trait, over which every kernel is written once, and its three implementations. [`Dot`] adds products of bytes.
 //!
 //! A kernel is an `#[inline(always)]` function generic over [`Vector`]. [`vectorized!`] inlines it
 //! into a function compiled for the chosen instruction set. Closures that are not inlined would be
@@ -16,6 +16,10 @@ pub(crate) mod math;
 pub(crate) mod portable;
 mod twin;
 mod vector;
+
+use std::str::FromStr;
+
+use abreast_hal::Error;
 
 pub(crate) use self::dot::Dot;
 pub(crate) use self::format::Format;
@@ -50,6 +54,22 @@ impl InstructionSet {
         Self::ALL.iter().copied().filter(|set| set.is_available()).collect()
     }
 
+    /// Its name in the option `cpu.instructions`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Portable => "portable",
+            Self::Avx2 => "avx2",
+            Self::Avx2Vnni => "avx2-vnni",
+            Self::Avx512 => "avx512",
+            Self::Avx512Vnni => "avx512-vnni",
+            Self::Amx => "amx",
+        }
+    }
+
+    pub(crate) fn names() -> String {
+        Vec::from_iter(Self::ALL.iter().map(|set| set.name())).join(", ")
+    }
+
     #[cfg(target_arch = "x86_64")]
     fn is_available(self) -> bool {
         use std::arch::is_x86_feature_detected as has;
@@ -68,6 +88,15 @@ impl InstructionSet {
     #[cfg(not(target_arch = "x86_64"))]
     fn is_available(self) -> bool {
         self == Self::Portable
+    }
+}
+
+impl FromStr for InstructionSet {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self, Error> {
+        let unknown = || Error::InvalidArgument(format!("the instruction sets are {}", Self::names()));
+        Self::ALL.iter().copied().find(|set| set.name() == name).ok_or_else(unknown)
     }
 }
 
