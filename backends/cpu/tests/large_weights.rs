@@ -6,8 +6,9 @@ use std::path::PathBuf;
 use std::thread;
 
 use abreast_cpu::CpuBackend;
+use abreast_graph::DataType::{BF16, F16, F32};
 use abreast_graph::ops::{Blocks, DequantizeMatMul, Gather, Packing, Scheme};
-use abreast_graph::{Builder, Constant, DataType, Given, Graph, Program, Tensor, TensorType, ValueId, onnx};
+use abreast_graph::{Builder, Constant, DataType, Given, Graph, Op, Program, Tensor, TensorType, ValueId, onnx};
 use abreast_hal::backend::Settings;
 use abreast_hal::{Command, Device, Error, Executable, MemoryKind, Result};
 use tempfile::TempDir;
@@ -36,9 +37,14 @@ impl TableFile {
         let path = folder.path().join("model.onnx");
         fs::write(&path, onnx::export(&lookup(&table.into(), 1, |_, _| Ok(None))?)?).unwrap();
         let graph = Program::load(&path)?.to_graph(&[Given::Type(TensorType::new(DataType::I64, [1]))])?;
-        let table = graph.constant(graph.nodes()[0].inputs[0]).unwrap().clone();
+        let table = constant_table(&graph).clone();
         Ok(Self { table, path, _folder: folder })
     }
+}
+
+/// What a graph's first node gathers from.
+fn constant_table(graph: &Graph) -> &Constant {
+    graph.constant(graph.nodes()[0].inputs[0]).unwrap()
 }
 
 /// A graph that gathers `count` rows, and gives whatever `more` makes of the table too.
@@ -98,14 +104,46 @@ fn a_table_outlives_its_path() -> Result<()> {
 }
 
 #[test]
-fn a_tied_table_is_held_once_and_serves_several_callers() -> Result<()> {
+fn a_tied_table_of_floats_is_held_once() -> Result<()> {
+    let ids = [Tensor::vector(vec![0, 31, 64, -1, -4, 4321i64])];
+    let values: Vec<_> = (0..ROWS * WIDTH).map(|position| (position % 251) as f64).collect();
+    for (stored, dtype) in [(F32, F32), (F16, F16), (BF16, F32)] {
+        for is_transposed in [false, true] {
+            let (mut b, device) = (Builder::new(), device()?);
+            let ty = TensorType::new(stored, if is_transposed { [WIDTH, ROWS] } else { [ROWS, WIDTH] });
+            let weights = b.constant(Tensor::from_wide(ty.clone(), &values)?);
+            let weights = b.cast(weights, dtype)?;
+            let table = if is_transposed { b.transpose(weights, &[1, 0])? } else { weights };
+            let operands = [table, b.input(ids[0].ty().clone())?];
+            let embedded = b.add(Gather { axis: 0 }, &operands)?;
+            let logits = b.matmul(embedded, weights, false, !is_transposed)?;
+            let graph = b.finish(&[embedded, logits])?;
+
+            let _executable = device.compile(&graph)?;
+            assert!(device.memory_in_use().unwrap() as usize <= ty.bytes() * 101 / 100);
+            let expected =
+                Op::from(Gather { axis: 0 }).evaluate(&[constant_table(&graph).tensor()?, ids[0].clone()])?;
+            assert_eq!(device.evaluate(&graph, &ids)?[0], expected, "{ty}");
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn a_table_that_a_quantised_product_holds_is_not_kept_again() -> Result<()> {
     let (file, device) = (TableFile::new()?, device()?);
+    // The table serves as the scales of blocks of four codes.
     let head = |b: &mut Builder, embedded| {
-        let (last, table) = (b.narrow(embedded, 0, 0, 1)?, b.constant(file.table.clone()));
-        Ok(Some(b.matmul(last, table, false, true)?))
+        let row = b.narrow(embedded, 0, 0, 1)?;
+        let codes = b.constant(Tensor::zeros(TensorType::new(DataType::U8, [ROWS, WIDTH]))?);
+        let operands = [b.concat(&[row; 4], 1)?, codes, b.constant(file.table.clone())];
+        let (blocks, packing) = (Some(Blocks { axis: 1, size: 4 }), Some(Packing { bits: 2, length: 4 * WIDTH }));
+        let op = DequantizeMatMul { scheme: Scheme { blocks, packing }, allows_8_bit_activations: true };
+        Ok(Some(b.add(op, &operands)?))
     };
     let executable = device.compile(&lookup(&file.table, 500, head)?)?;
-    assert!(device.memory_in_use().unwrap() as usize <= file.table.ty().bytes() * 6 / 5);
+    // Each block takes a word of codes and a scale.
+    assert!(device.memory_in_use().unwrap() as usize <= file.table.ty().bytes() * 11 / 5);
     thread::scope(|scope| {
         for seed in 0..3 {
             let (executable, mut random) = (&executable, fastrand::Rng::with_seed(seed));
@@ -125,7 +163,7 @@ fn reshaped_cast_and_constant_rows_come_from_the_file() -> Result<()> {
     let (file, mut b) = (TableFile::new()?, Builder::new());
     let table = b.constant(file.table.clone());
     let reshaped = b.reshape(table, &[2 * ROWS, WIDTH / 2])?;
-    let narrowed = b.cast(reshaped, DataType::BF16)?;
+    let narrowed = b.cast(reshaped, BF16)?;
     let ids = b.constant(Tensor::vector(vec![-2i64, 9]));
     let folded = b.add(Gather { axis: 0 }, &[table, ids])?;
     assert_eq!(b.as_constant(folded).unwrap().tensor()?, rows(&[-2, 9]));
@@ -142,21 +180,21 @@ fn narrow_weights_stay_narrow() -> Result<()> {
     let zeros = |dtype, columns| Tensor::zeros(TensorType::new(dtype, [SIDE, columns]));
     let assert_held = |bytes: usize, product: &dyn Fn(&mut Builder, ValueId) -> Result<ValueId>| {
         let (mut b, device) = (Builder::new(), device()?);
-        let x = b.input(TensorType::new(DataType::F32, [1, SIDE]))?;
+        let x = b.input(TensorType::new(F32, [1, SIDE]))?;
         let y = product(&mut b, x)?;
         let _executable = device.compile(&b.finish(&[y])?)?;
         assert_eq!(device.memory_in_use(), Some(bytes as u64));
         Ok::<_, Error>(())
     };
-    for dtype in [DataType::F16, DataType::BF16] {
+    for dtype in [F16, BF16] {
         assert_held(2 * SIDE * SIDE, &|b, x| {
             let weights = b.constant(zeros(dtype, SIDE)?);
-            let weights = b.cast(weights, DataType::F32)?;
+            let weights = b.cast(weights, F32)?;
             Ok(b.matmul(x, weights, false, false)?)
         })?;
     }
     for (bits, allows_8_bit_activations) in [(2, false), (4, true), (8, true)] {
-        let (codes, scales) = (zeros(DataType::U8, SIDE * bits / 8)?, zeros(DataType::F16, SIDE / 32)?);
+        let (codes, scales) = (zeros(DataType::U8, SIDE * bits / 8)?, zeros(F16, SIDE / 32)?);
         assert_held(codes.bytes().len() + scales.bytes().len(), &|b, x| {
             let (blocks, packing) = (Some(Blocks { axis: 1, size: 32 }), Some(Packing { bits, length: SIDE }));
             let operands = [x, b.constant(codes.clone()), b.constant(scales.clone())];

@@ -8,7 +8,7 @@ use abreast_graph::{Error, Extent, Instance};
 use super::copy::by_size;
 use super::row::for_each_vector;
 use super::{Frame, Kernel, Machine, Outcome, Place, STREAMED, share};
-use crate::simd::{Vector, vectorized};
+use crate::simd::{Format, Vector, vectorized};
 use crate::weights::Table;
 
 /// Where a [`Lookup`]'s runs start, before the indices move them.
@@ -166,6 +166,50 @@ impl Kernel for GatherRows {
             )?;
         }
         outcome
+    }
+}
+
+/// Copies columns of a matrix that is packed in panels to dense rows of `f32`.
+pub struct GatherColumns {
+    pub machine: Machine,
+    /// Its positions are the columns, and its length is the matrix's number of rows.
+    pub lookup: Lookup,
+    pub panels: Panels,
+    pub output: Place,
+}
+
+/// A matrix of floats in panels, each of which holds one row after another.
+#[derive(Clone, Copy)]
+pub struct Panels {
+    pub place: Place,
+    pub format: Format,
+    /// Columns in a full panel, and in all the panels together.
+    pub width: usize,
+    pub padded_columns: usize,
+}
+
+impl Kernel for GatherColumns {
+    fn name(&self) -> &'static str {
+        "gather from a product's weights"
+    }
+
+    fn tasks(&self) -> usize {
+        self.lookup.tasks(self.machine)
+    }
+
+    unsafe fn run(&self, frame: &Frame, task: usize, _: *mut u8) -> Outcome {
+        let (Panels { place, format, width, padded_columns }, depth) = (self.panels, self.lookup.length);
+        // SAFETY: `for_each_run` gives only columns that exist, and tasks write distinct rows of the result.
+        unsafe {
+            self.lookup.for_each_run(frame, share(self.lookup.runs(), self.tasks(), task), |run, column| {
+                let first = column - column % width;
+                let (start, stride) = (first * depth + column % width, width.min(padded_columns - first));
+                let target = std::slice::from_raw_parts_mut(frame.write::<f32>(self.output).add(run * depth), depth);
+                for (row, value) in target.iter_mut().enumerate() {
+                    *value = format.read(frame.read(place), start + row * stride);
+                }
+            })
+        }
     }
 }
 

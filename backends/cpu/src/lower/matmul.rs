@@ -1,7 +1,7 @@
 //! Matrix products.
 
 use abreast_graph::ops::MatMul;
-use abreast_graph::{Constant, Extent, Instance, Node, Op, Size, Strided, ValueId, extents};
+use abreast_graph::{Constant, Extent, Graph, Instance, Node, Op, Size, Strided, ValueId, extents};
 
 use super::Lowering;
 use super::view::{View, row_major};
@@ -36,6 +36,14 @@ pub fn peeled(constant: &Constant) -> (&Constant, Strided) {
         }
     }
     (constant, Strided::dense(&constant.ty().shape))
+}
+
+/// If a product's right operand is one constant matrix: the [`peeled`] constant, and the matrix's layout in it.
+pub fn constant_matrix<'a>(graph: &'a Graph, node: &Node, op: &MatMul) -> Option<(&'a Constant, Strided)> {
+    let (base, layout) = peeled(graph.constant(node.inputs[1])?);
+    let layout = turned_if(op.transpose_b, layout);
+    let shape = &layout.shape[layout.shape.len() - 2..];
+    (layout.elements() == shape[0] * shape[1]).then(|| Some((base, layout.reshaped(shape)?)))?
 }
 
 /// Matrices that have been packed as a product's right operand.
@@ -78,6 +86,11 @@ impl Lowering<'_> {
         Packed { place: target, stride }
     }
 
+    pub fn right_operand(&mut self, node: &Node, op: &MatMul) -> Packed {
+        let matrix_axes = self.graph.rank(node.output) - 2;
+        self.packed(node.inputs[1], |layout| Stack { layout: turned_if(op.transpose_b, layout), matrix_axes })
+    }
+
     pub fn matmul(&mut self, node: &Node, op: &MatMul) -> View {
         let shape = self.graph.dims(node.output);
         let (rank, columns) = (shape.len(), shape[shape.len() - 1]);
@@ -86,10 +99,7 @@ impl Lowering<'_> {
         if !left.has_contiguous_rows() || left.layout.strides.iter().any(|&stride| stride < 0) {
             left = self.arranged(left, &row_major(rank));
         }
-        let right = self.packed(node.inputs[1], |layout| Stack {
-            layout: turned_if(op.transpose_b, layout),
-            matrix_axes: rank - 2,
-        });
+        let right = self.right_operand(node, op);
 
         let result = self.allocate(left.dtype, shape, &row_major(rank));
         let fused = self.fuse(node.output, &result, columns, None);

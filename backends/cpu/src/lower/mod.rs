@@ -20,7 +20,7 @@ mod table;
 mod view;
 mod winograd;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use abreast_graph::ops::{Combine, Reduce, Reduction, ScatterElements, ScatterNd};
@@ -115,8 +115,8 @@ struct Lowering<'a> {
     delivered: Vec<bool>,
     /// The values whose rows have been quantised for a product, and the number of those rows.
     quantized: HashMap<(ValueId, Grouping), (View, Extent)>,
-    /// The stored constants that products hold, so that a gather from one needs no second copy of it.
-    tied: HashSet<ConstantId>,
+    /// The product that holds each stored constant, so that a gather from one needs no second copy of it.
+    tied: HashMap<ConstantId, NodeId>,
     buffers: Vec<Buffer>,
     weight_buffers: HashMap<*const Weight, usize>,
     weights: Vec<Arc<Weight>>,
@@ -182,7 +182,7 @@ impl Lowering<'_> {
             op if is_view(op) => self.rearrange(node)?,
             Op::Concat(op) => self.concat(node, op.axis),
             Op::Pad(_) => self.pad(node)?,
-            Op::Gather(op) if let Some(rows) = self.gather_from_file(node, op) => rows,
+            Op::Gather(op) if let Some(rows) = self.gather_from_table(node, op) => rows,
             Op::Gather(_) | Op::GatherElements(_) | Op::GatherNd(_) => self.gather(node)?,
             op if replaces(op) => self.scatter(node)?,
             Op::CacheAppend(op) => self.cache_append(node, op)?,

@@ -4,7 +4,7 @@ use abreast_graph::ops::{Blocks, Cast, DequantizeMatMul, MatMul, Packing};
 use abreast_graph::{Constant, DataType, Extent, Graph, Instance, Node, Op, ValueId};
 
 use super::Lowering;
-use super::matmul::{leading, peeled, turned_if};
+use super::matmul::{constant_matrix, leading, turned_if};
 use super::view::{View, row_major};
 use crate::kernels::packed::Product;
 use crate::kernels::packed::activations::{Grouping, QuantizeRows};
@@ -89,23 +89,25 @@ impl Lowering<'_> {
 
     /// A product with one constant matrix that is in 16 bits, or was cast from them. For any other it emits nothing.
     pub fn half_matmul(&mut self, node: &Node, op: &MatMul) -> Option<View> {
-        let (mut base, layout) = peeled(self.graph.constant(node.inputs[1])?);
-        let mut layout = turned_if(op.transpose_b, layout);
+        let (weights, matrix) = self.half_weights(node, op)?;
+        let mut left = self.view(node.inputs[0]);
+        left.layout = turned_if(op.transpose_a, left.layout);
+        Some(self.float_product(node, left, weights, matrix))
+    }
+
+    pub fn half_weights(&mut self, node: &Node, op: &MatMul) -> Option<(Place, HalfMatrix)> {
+        let (mut base, layout) = constant_matrix(self.graph, node, op)?;
         if let Some((Op::Cast(Cast { to: DataType::F32, .. }), [narrow])) = base.recipe() {
             base = narrow;
         }
-        let (format, rank) = (Format::of(base.ty().dtype).filter(|format| format.size() == 2)?, layout.shape.len());
-        let (depth, columns) = (layout.shape[rank - 2], layout.shape[rank - 1]);
-        layout = layout.reshaped(&[depth, columns]).filter(|_| layout.elements() == depth * columns)?;
+        let format = Format::of(base.ty().dtype).filter(|format| format.size() == 2)?;
         let is_by_column = !layout.is_contiguous();
         if is_by_column && !layout.is_dense_in(&[1, 0]) {
             return None;
         }
-        let matrix = HalfMatrix { format, depth, columns, width: BlockMatrix::panel_width(self.machine.isa) };
-        let weights = self.weight(base, Form::Streamed(Streamed::Halves { matrix, is_by_column }));
-        let mut left = self.view(node.inputs[0]);
-        left.layout = turned_if(op.transpose_a, left.layout);
-        Some(self.float_product(node, left, weights, matrix))
+        let width = BlockMatrix::panel_width(self.machine.isa);
+        let matrix = HalfMatrix { format, depth: layout.shape[0], columns: layout.shape[1], width };
+        Some((self.weight(base, Form::Streamed(Streamed::Halves { matrix, is_by_column })), matrix))
     }
 
     fn float_product(&mut self, node: &Node, left: View, weights: Place, matrix: impl FloatPanels) -> View {

@@ -1,6 +1,6 @@
 //! The types that a kernel can read from memory and compute with as `f32`.
 
-use abreast_graph::DataType;
+use abreast_graph::{DataType, bf16, f16};
 
 use super::Vector;
 
@@ -31,6 +31,21 @@ impl Format {
             Self::F32 => 4,
             Self::F16 | Self::BF16 => 2,
             Self::U8 => 1,
+        }
+    }
+
+    /// # Safety
+    /// Value number `index` is readable.
+    #[inline(always)]
+    pub unsafe fn read(self, values: *const u8, index: usize) -> f32 {
+        // SAFETY: the caller's.
+        unsafe {
+            match self {
+                Self::F32 => *values.cast::<f32>().add(index),
+                Self::F16 => (*values.cast::<f16>().add(index)).to_f32(),
+                Self::BF16 => (*values.cast::<bf16>().add(index)).to_f32(),
+                Self::U8 => (*values.add(index)).into(),
+            }
         }
     }
 

@@ -89,9 +89,7 @@ unsafe fn attend<V: Vector>(kernel: &Decode, frame: &Frame, unit: usize, scores:
     let (mut rows, mut weighings) = ([Row::NONE; MOST_ROWS], [Weighing::EMPTY; MOST_ROWS]);
     // SAFETY: the extents are those of the operands. The scratch area has a chunk of scores and a sum for each row.
     unsafe {
-        for (index, row) in rows[..count].iter_mut().enumerate() {
-            *row = attention.row(frame, item, group, index);
-        }
+        attention.find_rows(frame, item, group, 0, &mut rows[..count]);
         let (rows, sums) = (&rows[..count], scores.add(count * CHUNK));
         sums.write_bytes(0, count * width);
         let seen = attention.seen_by_any(frame, item, &(0..count));
@@ -150,10 +148,12 @@ unsafe fn combine<V: Vector>(kernel: &Decode, frame: &Frame) {
     let attention = &kernel.attention;
     for head in 0..attention.batch * attention.groups {
         let units = head * kernel.splits..(head + 1) * kernel.splits;
-        for index in 0..attention.rows() {
+        let rows = &mut [Row::NONE; MOST_ROWS][..attention.rows()];
+        // SAFETY: the frame is the one planned.
+        unsafe { attention.find_rows(frame, head / attention.groups, head % attention.groups, 0, rows) };
+        for (index, row) in rows.iter().enumerate() {
             // SAFETY: each unit has written a partial result for each row.
             unsafe {
-                let row = attention.row(frame, head / attention.groups, head % attention.groups, index);
                 let weighings = units.clone().map(|unit| *kernel.partial(frame, unit, index).0);
                 let all = weighings.fold(Weighing::EMPTY, Weighing::merge);
                 let result = frame.write::<f32>(attention.output).add(row.output_offset);
@@ -166,7 +166,7 @@ unsafe fn combine<V: Vector>(kernel: &Decode, frame: &Frame) {
                         V::load_up_to(sum.add(at), count).mul_add(factor, so_far).store_up_to(result.add(at), count)
                     });
                 }
-                attention.normalize::<V>(&row, all, result);
+                attention.normalize::<V>(row, all, result);
             }
         }
     }

@@ -161,19 +161,30 @@ impl Attention {
         unsafe { self.seen(frame, item, first).start..self.seen(frame, item, last).end }
     }
 
+    /// Fills `rows` with a group's rows, from number `first` on.
     #[inline(always)]
-    unsafe fn row(&self, frame: &Frame, item: usize, group: usize, row: usize) -> Row {
-        let (query, within) =
-            if self.group_size == 1 { (row, 0) } else { (row / self.group_size, row % self.group_size) };
-        let head = group * self.group_size + within;
+    unsafe fn find_rows(&self, frame: &Frame, item: usize, group: usize, first: usize, rows: &mut [Row]) {
+        let (&Self { q, mask, group_size, width, .. }, first_head) = (self, group * self.group_size);
+        let queries = q.row::<f32>(frame, item, first_head, 0);
+        let masks = mask.map_or(null(), |mask| mask.row::<f32>(frame, item, first_head, 0));
+        let mask_strides = mask.map_or([0; 4], |mask| mask.strides);
+        let (mut query, mut head) = (first / group_size, first % group_size);
         // SAFETY: the caller's indices are in range.
-        unsafe {
-            Row {
-                query: self.q.row(frame, item, head, query),
-                mask: self.mask.map_or(null(), |mask| mask.row(frame, item, head, query)),
-                output_offset: ((item * self.queries + query) * self.groups * self.group_size + head) * self.width,
-                seen: self.seen(frame, item, query),
-                sink: self.sinks.map_or(f32::NEG_INFINITY, |sinks| sinks.get(frame, head)),
+        let mut seen = unsafe { self.seen(frame, item, query) };
+        for row in rows {
+            let offset = |strides: [isize; 4]| head as isize * strides[1] + query as isize * strides[2];
+            *row = Row {
+                query: queries.wrapping_offset(offset(q.strides)),
+                mask: masks.wrapping_offset(offset(mask_strides)),
+                output_offset: ((item * self.queries + query) * self.groups * group_size + first_head + head) * width,
+                seen: seen.clone(),
+                // SAFETY: as above.
+                sink: self.sinks.map_or(f32::NEG_INFINITY, |sinks| unsafe { sinks.get(frame, first_head + head) }),
+            };
+            (query, head) = if head + 1 == group_size { (query + 1, 0) } else { (query, head + 1) };
+            if head == 0 && self.offsets.is_some() {
+                // SAFETY: as above.
+                seen = unsafe { self.seen(frame, item, query) };
             }
         }
     }

@@ -101,10 +101,9 @@ unsafe fn attend<V: Vector>(
         let (blocks, mut block_rows) = (rows.len().div_ceil(ROW_BLOCK), [Row::NONE; ROW_BLOCK]);
         for block in 0..blocks {
             let block = share(rows.len(), blocks, block);
-            for (row, index) in block_rows.iter_mut().zip(block.clone()) {
-                *row = attention.row(frame, item, group, rows.start + index);
-            }
-            attend_block::<V>(attention, &block_rows[..block.len()], &packed, scores, frame.write(attention.output));
+            let block_rows = &mut block_rows[..block.len()];
+            attention.find_rows(frame, item, group, rows.start + block.start, block_rows);
+            attend_block::<V>(attention, block_rows, &packed, scores, frame.write(attention.output));
         }
     }
 }
