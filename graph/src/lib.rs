@@ -26,6 +26,7 @@ mod lower;
 mod magnitudes;
 pub mod onnx;
 pub mod ops;
+mod packing;
 mod program;
 pub mod rewrite;
 mod symbolic;

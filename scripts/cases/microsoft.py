@@ -121,6 +121,9 @@ def block_quantised_tables() -> Iterator[Case]:
     yield case("int4", [signed, floats(3, 5, 3), zeros], ids, {"gather_axis": -2, "quantize_axis": 0})
     yield case("along_blocks", [signed, floats(3, 5, 3), zeros], [int32s(17, -1, 3, 40)], {"quantize_axis": 0})
     yield case("uint4", [(octets(5, 32) // 16).astype(ml_dtypes.uint4), floats(5, 2)], [np.array(3)], {})
+    # So large that it stays in its file.
+    large = (np.arange(2100 * 32).reshape(2100, 32) % 13 - 8).astype(ml_dtypes.int4)
+    yield case("large_int4", [large, np.linspace(1, 2, 4200, dtype=np.float32).reshape(2100, 2)], [ints(2099, 7)], {})
     yield case("float8", [floats(5, 7).astype(ml_dtypes.float8_e4m3fn), floats(1, 1)], ids, {"block_size": 0})
 
 

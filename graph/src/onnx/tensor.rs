@@ -106,12 +106,12 @@ impl Weights {
 
     pub(super) fn constant(&mut self, proto: &TensorProto) -> Result<Constant> {
         let ty = tensor_type(proto)?;
-        let left_in_file = ty.bytes() >= LEFT_IN_FILE_BYTES && ty.dtype.bits() >= 8;
+        let left_in_file = ty.bytes() >= LEFT_IN_FILE_BYTES;
         if proto.data_location == 1 {
             let (file, offset) = self.external(proto, &ty)?;
             if left_in_file {
                 file.note_sample(offset)?;
-                return Ok(Constant::in_file(ty, file, offset));
+                return Ok(in_file(ty, file, offset));
             }
             self.spend(&ty)?;
             let stored = TensorType::new(DataType::U8, [stored_bytes(&ty)]);
@@ -120,13 +120,13 @@ impl Weights {
         }
         if let Some(raw) = &proto.raw_data
             && left_in_file
-            && raw.len() == ty.bytes()
+            && raw.len() == stored_bytes(&ty)
             && self.mapped.as_ptr_range().contains(&raw.as_ptr())
         {
             let offset = raw.as_ptr().addr() - self.mapped.as_ptr().addr();
             self.left_in_model.push(offset..offset + raw.len());
             self.model.note_sample(offset as u64)?;
-            return Ok(Constant::in_file(ty, self.model.clone(), offset as u64));
+            return Ok(in_file(ty, self.model.clone(), offset as u64));
         }
         let tensor = decode(proto)?;
         self.spend(&ty)?;
@@ -179,6 +179,19 @@ impl Weights {
     }
 }
 
+/// A weight that is read when it is wanted. One whose elements share bytes is unpacked then.
+fn in_file(ty: TensorType, file: Arc<WeightFile>, offset: u64) -> Constant {
+    if ty.dtype.bits() >= 8 {
+        return Constant::in_file(ty, file, offset);
+    }
+    let stored = Constant::in_file(TensorType::new(DataType::U8, [stored_bytes(&ty)]), file, offset);
+    let dtype = ty.dtype;
+    Constant::from_reader(ty, stored.id().to_bytes(), move |bytes| {
+        unpack_into(bytes, dtype, stored.tensor()?.bytes());
+        Ok(())
+    })
+}
+
 fn tensor_type(proto: &TensorProto) -> Result<TensorType> {
     let shape: Result<Vec<usize>, _> = proto.dims.iter().map(|&extent| usize::try_from(extent)).collect();
     let shape = shape.map_err(|_| invalid!("tensor {:?} has shape {:?}", proto.name, proto.dims))?;
@@ -216,17 +229,22 @@ pub(super) fn decode(proto: &TensorProto) -> Result<Tensor> {
 
 /// Gives each element that shares a byte, lowest bits first, a byte of its own.
 fn unpack(ty: TensorType, stored: &[u8]) -> Result<Tensor> {
-    let (bits, signed) = (ty.dtype.bits(), ty.dtype.is_signed_integer());
-    if bits >= 8 {
+    let dtype = ty.dtype;
+    if dtype.bits() >= 8 {
         return Tensor::from_bytes(ty, stored);
     }
     Tensor::build(ty, |bytes| {
-        for (index, byte) in bytes.iter_mut().enumerate() {
-            let at_top = stored[index * bits / 8] << (8 - bits - index * bits % 8);
-            *byte = if signed { (at_top as i8 >> (8 - bits)) as u8 } else { at_top >> (8 - bits) };
-        }
+        unpack_into(bytes, dtype, stored);
         Ok(())
     })
+}
+
+fn unpack_into(bytes: &mut [u8], dtype: DataType, stored: &[u8]) {
+    let (bits, signed) = (dtype.bits(), dtype.is_signed_integer());
+    for (index, byte) in bytes.iter_mut().enumerate() {
+        let at_top = stored[index * bits / 8] << (8 - bits - index * bits % 8);
+        *byte = if signed { (at_top as i8 >> (8 - bits)) as u8 } else { at_top >> (8 - bits) };
+    }
 }
 
 pub(super) fn encode(name: &str, tensor: &Tensor) -> TensorProto {

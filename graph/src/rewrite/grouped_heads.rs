@@ -55,6 +55,6 @@ fn repeated(site: &Site, mut value: ValueId) -> Option<Repeated> {
     if expanded.next().is_some() || !is_innermost_of_heads {
         return None;
     }
-    shape[head_axis] = shape[head_axis] / times;
+    shape[head_axis] /= times;
     Some(Repeated { source, times, shape, perm })
 }

@@ -12,6 +12,7 @@ mod conv;
 mod grouped_heads;
 mod layout;
 mod normalize;
+mod packed_weights;
 mod precision;
 mod quantized;
 mod ranges;
@@ -98,6 +99,7 @@ pub fn standard() -> Vec<Arc<dyn Rewrite>> {
         Arc::new(Standard(grouped_heads::drop_repeats)),
         Arc::new(HighLevel(causal::recognize)),
         Arc::new(HighLevel(rotary::recognize)),
+        Arc::new(HighLevel(packed_weights::keep_packed)),
         Arc::new(Standard(quantized::quantized_matmul)),
         Arc::new(Standard(layout::transpose_into_matmul)),
         Arc::new(Standard(conv::fold_channel_arithmetic)),

@@ -1,6 +1,6 @@
 //! What exporters write for a decoder, and the selection of its last position.
 
-use abreast_graph::ops::{CacheAppend, Gather, MaskedAttention};
+use abreast_graph::ops::{Blocks, CacheAppend, Gather, MaskedAttention, Scheme};
 use abreast_graph::rewrite::HalfPrecision;
 use abreast_graph::{Magnitudes, SymbolicType};
 
@@ -216,5 +216,29 @@ fn a_mask_that_compares_positions_becomes_causal_attention() {
             assert_eq!(found, expected, "{simple}");
             assert!(found.is_none() || last.inputs[4..].iter().all(|&mask| simple.ty(mask).shape[2] == 1));
         }
+    }
+}
+
+#[test]
+fn dequantised_weights_of_a_few_bits_are_packed_if_their_blocks_run_along_the_depth() {
+    let cases = [
+        (DataType::I4, 0, false, true),
+        (DataType::U4, 1, true, false),
+        (DataType::I2, 0, false, false),
+        (DataType::I4, 1, false, true),
+    ];
+    for (dtype, axis, is_transposed, has_zero) in cases {
+        let graph = built(|b| {
+            let mut blocks = [21, 21];
+            blocks[axis] = 2;
+            let mut operands = vec![b.constant(noise(&TensorType::new(dtype, [21, 21]))), weights(b, &blocks)];
+            operands.extend(has_zero.then(|| b.constant(noise(&TensorType::new(dtype, blocks)))));
+            let scheme = Scheme { blocks: Some(Blocks { axis, size: 16 }), packing: None };
+            let (x, matrix) = (input(b, &[2, 3, 21])?, b.add(Dequantize { scheme }, &operands)?);
+            let matrix = b.transpose(matrix, if is_transposed { &[1, 0] } else { &[0, 1] })?;
+            Ok(vec![b.matmul(x, matrix, false, false)?])
+        });
+        let expected = if axis == usize::from(is_transposed) { "DequantizeMatMul" } else { "MatMul" };
+        assert_eq!(operators(&simplified(&graph)), [expected]);
     }
 }

@@ -4,6 +4,7 @@ use super::refuse_features;
 use crate::constant::Constant;
 use crate::lower::prelude::*;
 use crate::ops::{Blocks, Dequantize, DequantizeMatMul, Gather, Packing, Scheme};
+use crate::packing::{is_packable, key_of, pack, packed_zero_points};
 
 /// The `accuracy_level` at which the activations may be 8-bit integers.
 const INT8_ACCURACY: i64 = 4;
@@ -93,12 +94,8 @@ fn sort_into_blocks(
         return Ok(true);
     }
 
-    // Both are recipes, whose keys are the same each time that the model is bound.
-    let key = |name: &str| {
-        let text = format!("{name} {:?} {:?} {bits}", groups.id(), stored.id());
-        std::array::from_fn(|byte| blake3::hash(text.as_bytes()).as_bytes()[byte])
-    };
-    let (order_key, codes_key) = (key("order of columns"), key("sorted codes"));
+    let order_key = key_of("order of columns", &[&groups]);
+    let codes_key = key_of(&format!("sorted codes of {bits} bits"), &[&groups, &stored]);
     let indices = Tensor::vector(order.iter().map(|&column| column as i64).collect());
     let indices = b.constant(Constant::from_reader(indices.ty().clone(), order_key, move |bytes| {
         bytes.copy_from_slice(indices.bytes());
@@ -125,7 +122,7 @@ fn reorder_codes(row: &mut [u8], order: &[usize], bits: usize) {
 
 /// Gathers codes, scales and zero points, and dequantises only those.
 pub(super) fn gather_block_quantized(b: &mut Builder, node: &Call) -> Result<ValueId> {
-    let [data, indices, scales] = node.inputs()?;
+    let [mut data, indices, scales] = node.inputs()?;
     let (rank, is_bytes) = (b.rank(data), b.dtype(data) == DataType::U8);
     let axis = axis_in(node.int_or("gather_axis", 0)?, rank)?;
     let block_axis = axis_in(node.int_or("quantize_axis", 1)?, rank)?;
@@ -133,13 +130,19 @@ pub(super) fn gather_block_quantized(b: &mut Builder, node: &Call) -> Result<Val
     let is_packed = is_bytes && bits < 8;
     ensure!(b.rank(scales) == rank, "scales {} don't have the axes of {}", b.symbolic_ty(scales), b.symbolic_ty(data));
     ensure!(!is_packed || axis + 1 < rank, "codes can't be gathered along the axis on which they are packed");
-    let zero = match node.optional(3) {
+    let mut zero = match node.optional(3) {
         Some(zeros) if is_packed => {
             Some(unpacked_zero_points(b, zeros, Packing { bits, length: b.dim(scales, rank - 1).fix() })?)
         }
         None if is_bytes => Some(middle_code(b, bits)?),
         given => given,
     };
+    let mut packing = is_packed.then(|| Packing { bits, length: b.dim(data, rank - 1).fix().saturating_mul(8 / bits) });
+    let suits_packing = is_packable(b.dtype(data)) && axis + 1 < rank && b.elements(data) > 0;
+    if let Some((table, own)) = b.as_constant(data).filter(|_| suits_packing).map(pack) {
+        zero = Some(packed_zero_points(b, b.dtype(data), zero)?);
+        (data, packing) = (b.constant(table), Some(own));
+    }
 
     // An index that is out of range gives zeros, by a scale of zero.
     let extent = b.dim(data, axis);
@@ -168,7 +171,7 @@ pub(super) fn gather_block_quantized(b: &mut Builder, node: &Call) -> Result<Val
     let gathered_block_axis = if block_axis > axis { block_axis + b.rank(indices) - 1 } else { block_axis };
     let scheme = Scheme {
         blocks: (axis != block_axis && block > 0).then_some(Blocks { axis: gathered_block_axis, size: block }),
-        packing: is_packed.then(|| Packing { bits, length: b.dim(data, rank - 1).fix().saturating_mul(8 / bits) }),
+        packing,
     };
     b.add(Dequantize { scheme }, &[codes, scales].into_iter().chain(zero).collect::<Vec<_>>())
 }
