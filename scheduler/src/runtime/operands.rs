@@ -1,5 +1,6 @@
 //! Bringing a step's operands to its device, and finding room for its results.
 
+use std::sync::atomic::Ordering;
 use std::time::Instant;
 
 use abreast_graph::{DeviceValue, Tensor, Value};
@@ -58,6 +59,7 @@ impl Pass<'_> {
         if crossings > 0 || located.producer.is_some() || !route.copies() {
             self.transfers.add(located.transfer(Some(to), route, Purpose::Operand, crossings, started));
         }
+        located.is_on_other_devices.store(true, Ordering::Relaxed);
         buffers.push(buffer.clone());
         Ok(buffer)
     }
@@ -73,7 +75,7 @@ impl Pass<'_> {
     }
 
     /// The graph input that a step's output may overwrite.
-    fn updated_input(&self, position: usize, output: usize) -> Option<EdgeIndex> {
+    pub(super) fn updated_input(&self, position: usize, output: usize) -> Option<EdgeIndex> {
         let step = &self.plan.steps[position];
         let (input, edge) = (step.inputs[step.executable.aliased_input(output)?], step.outputs[output]);
         let is_spent = match self.target(edge)? {
@@ -117,12 +119,6 @@ impl Pass<'_> {
     }
 
     pub(super) fn store_buffer(&mut self, edge: EdgeIndex, buffer: Buffer) {
-        // A cache that was updated in place is the same value as before, unless that has copies, which are now stale.
-        if let Some(&Target::Update(input)) = self.target(edge)
-            && Located::of(&self.values[input]).is_some_and(|old| old.was_computed() && old.is_only_in(&buffer))
-        {
-            return self.values.swap(edge, input);
-        }
         let ty = self.plan.ty(edge).clone();
         self.values[edge] = Located::from_buffer(ty, buffer, self.producer(edge)).into();
     }

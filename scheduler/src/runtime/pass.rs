@@ -79,6 +79,13 @@ pub(crate) struct Pass<'a> {
     started: Option<Instant>,
 }
 
+/// Where a recorded step finds one of its inputs or outputs.
+enum Argument {
+    Buffer(Buffer),
+    /// Where this edge's value was written. Cloning handles to a decoder's many caches would show in a token's time.
+    OfEdge(EdgeIndex),
+}
+
 /// A step that has been submitted.
 struct Running {
     position: usize,
@@ -220,43 +227,49 @@ impl<'a> Pass<'a> {
     /// Runs or submits a step's command list. Gives the time at which its operands were ready.
     fn run_recorded(&mut self, position: usize) -> Result<Option<Duration>> {
         let step = &self.plan.steps[position];
-        let mut buffers = Vec::with_capacity(step.inputs.len() + step.outputs.len());
-        let mut staged = Staged::new();
+        let (device, mut staged) = (step.executable.device(), Staged::new());
+        let is_in_place =
+            |value: &Value| Located::of(value).is_some_and(|value| value.only_buffer_on(device).is_some());
+        let mut arguments = Vec::with_capacity(step.inputs.len() + step.outputs.len());
         for (input, &edge) in step.inputs.iter().enumerate() {
-            buffers.push(
-                self.stage_input(position, input, &mut staged)?.map_or_else(|| self.operand(edge, position), Ok)?,
-            );
+            arguments.push(if is_in_place(&self.values[edge]) {
+                Argument::OfEdge(edge)
+            } else if let Some(buffer) = self.stage_input(position, input, &mut staged)? {
+                Argument::Buffer(buffer)
+            } else {
+                Argument::Buffer(self.operand(edge, position)?)
+            });
         }
         for output in 0..step.outputs.len() {
-            buffers.push(self.result_buffer(position, output)?);
+            arguments.push(match self.updated_input(position, output) {
+                Some(cache) if is_in_place(&self.values[cache]) => Argument::OfEdge(cache),
+                _ => Argument::Buffer(self.result_buffer(position, output)?),
+            });
         }
         self.stage_outputs(position, &mut staged)?;
-        let (launched, device) = (self.now(), step.executable.device());
-        if !self.time_kernels(position, &buffers).map_err(on(device))? {
+        let launched = self.now();
+        let mut buffers = Vec::with_capacity(arguments.len());
+        buffers.extend(arguments.iter().filter_map(|argument| match argument {
+            Argument::Buffer(buffer) => Some(buffer),
+            Argument::OfEdge(edge) => Located::of(&self.values[*edge])?.written.as_ref(),
+        }));
+        if let Some(kernels) = time_kernels(self.mode, step, &buffers).map_err(on(device))? {
+            self.times[position].kernels = kernels;
+        } else {
             let queue = self.lane.queue(&self.runtime.devices, step.device, step.signals)?;
             let list = step.recordings.list(queue, &step.executable, &buffers, &staged).map_err(on(device))?;
             self.launch(position, &list).map_err(on(device))?;
             self.only_list = Some(list).filter(|_| self.plan.steps.len() == 1);
             self.in_use.extend(staged.into_iter().map(|(_, buffer)| buffer));
         }
-        for (&output, buffer) in step.outputs.iter().zip(buffers.drain(step.inputs.len()..)) {
-            self.store_buffer(output, buffer);
+        for (&output, argument) in step.outputs.iter().zip(arguments.drain(step.inputs.len()..)) {
+            match argument {
+                Argument::Buffer(buffer) => self.store_buffer(output, buffer),
+                // The cache has no copy that could now be stale, so it is its own next value.
+                Argument::OfEdge(cache) => self.values.swap(output, cache),
+            }
         }
         Ok(launched)
-    }
-
-    /// Returns whether that ran the step.
-    fn time_kernels(&mut self, position: usize, buffers: &[Buffer]) -> hal::Result<bool> {
-        if self.mode != Mode::TimeKernels {
-            return Ok(false);
-        }
-        let step = &self.plan.steps[position];
-        let (inputs, outputs) = buffers.split_at(step.inputs.len());
-        match step.executable.profile(inputs, outputs) {
-            Err(hal::Error::Unsupported(_)) => return Ok(false),
-            kernels => self.times[position].kernels = kernels?,
-        }
-        Ok(true)
     }
 
     fn launch(&mut self, position: usize, list: &CommandList) -> hal::Result<()> {
@@ -297,6 +310,19 @@ impl<'a> Pass<'a> {
 
     fn timeout(&self, step: &Step) -> Option<Duration> {
         self.runtime.devices.timeout.filter(|_| step.device != self.runtime.devices.host)
+    }
+}
+
+/// Runs a step and gives the time of each kernel, if that is the mode and the device can.
+fn time_kernels(mode: Mode, step: &Step, buffers: &[&Buffer]) -> hal::Result<Option<Vec<StepTime>>> {
+    if mode != Mode::TimeKernels {
+        return Ok(None);
+    }
+    let buffers: Vec<_> = buffers.iter().copied().cloned().collect();
+    let (inputs, outputs) = buffers.split_at(step.inputs.len());
+    match step.executable.profile(inputs, outputs) {
+        Err(hal::Error::Unsupported(_)) => Ok(None),
+        kernels => kernels.map(Some),
     }
 }
 

@@ -14,8 +14,8 @@ use super::staging::Staged;
 /// An application that keeps passing new buffers, and keeps them all, has this many lists kept.
 const MAX_RECORDINGS: usize = 256;
 
-/// The queue's address, and where each buffer starts.
-type Key = (usize, Vec<(usize, usize)>);
+/// The queue's address, and where each buffer starts. One flat list is the quickest to hash.
+type Key = Vec<usize>;
 
 #[derive(Default)]
 pub(super) struct Recordings(Mutex<Table>);
@@ -45,15 +45,19 @@ impl Recordings {
         &self,
         queue: &Arc<Queue>,
         executable: &Executable,
-        buffers: &[Buffer],
+        buffers: &[&Buffer],
         staged: &Staged,
     ) -> Result<CommandList> {
-        let staged_starts = staged.iter().flat_map(|(position, buffer)| [(*position, 0), buffer.identity()]);
-        let key = (Arc::as_ptr(queue).addr(), buffers.iter().map(Buffer::identity).chain(staged_starts).collect());
+        let mut key = Vec::with_capacity(1 + 2 * buffers.len() + 3 * staged.len());
+        key.push(Arc::as_ptr(queue).addr());
+        for buffer in buffers.iter().copied().chain(staged.iter().map(|(_, buffer)| buffer)) {
+            key.extend(<[usize; 2]>::from(buffer.identity()));
+        }
+        key.extend(staged.iter().map(|(position, _)| position));
         if let Some(list) = self.0.lock().find(&key) {
             return Ok(list);
         }
-        let mut buffers: Vec<_> = buffers.iter().map(Buffer::unclaimed).collect();
+        let mut buffers: Vec<_> = buffers.iter().map(|buffer| buffer.unclaimed()).collect();
         let (inputs, outputs) = buffers.split_at(executable.inputs().len());
         let execute =
             Command::Execute { executable: executable.clone(), inputs: inputs.to_vec(), outputs: outputs.to_vec() };

@@ -2,6 +2,7 @@
 
 use std::any::Any;
 use std::fmt;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
@@ -84,6 +85,9 @@ pub(crate) struct Located {
     pub(super) host: OnceLock<Tensor>,
     /// The first is where it was written.
     pub(super) buffers: Mutex<Vec<Buffer>>,
+    /// That first buffer again, if a partition wrote it, so that a run can find it without a lock.
+    pub(super) written: Option<Buffer>,
+    pub(super) is_on_other_devices: AtomicBool,
     pub(super) producer: Option<End>,
     /// Whether it is all zeros, which are made wherever they are first needed.
     pub(super) is_zeros: bool,
@@ -92,7 +96,15 @@ pub(crate) struct Located {
 impl Located {
     /// One that is nowhere yet.
     pub(super) fn new(ty: TensorType, producer: Option<End>) -> Self {
-        Self { ty, host: OnceLock::new(), buffers: Mutex::default(), producer, is_zeros: false }
+        Self {
+            ty,
+            host: OnceLock::new(),
+            buffers: Mutex::default(),
+            written: None,
+            is_on_other_devices: false.into(),
+            producer,
+            is_zeros: false,
+        }
     }
 
     pub fn zeros(ty: TensorType) -> Self {
@@ -105,7 +117,8 @@ impl Located {
     }
 
     pub fn from_buffer(ty: TensorType, buffer: Buffer, producer: Option<End>) -> Self {
-        Self { buffers: vec![buffer].into(), ..Self::new(ty, producer) }
+        let written = producer.is_some().then(|| buffer.clone());
+        Self { written, buffers: vec![buffer].into(), ..Self::new(ty, producer) }
     }
 
     pub fn of(value: &Value) -> Option<&Self> {
@@ -128,9 +141,10 @@ impl Located {
         self.buffers.lock().first().cloned()
     }
 
-    /// Whether it has no copy but this one.
-    pub(super) fn is_only_in(&self, buffer: &Buffer) -> bool {
-        self.host.get().is_none() && matches!(&self.buffers.lock()[..], [only] if only.identity() == buffer.identity())
+    /// The buffer on `device` that a partition wrote it to, if it has been copied nowhere since.
+    pub(super) fn only_buffer_on(&self, device: &Device) -> Option<&Buffer> {
+        let has_copies = self.host.get().is_some() || self.is_on_other_devices.load(Ordering::Relaxed);
+        self.written.as_ref().filter(|buffer| !has_copies && buffer.device() == device)
     }
 
     /// Whether a partition wrote it, so that it is in none of the application's memory.

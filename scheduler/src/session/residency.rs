@@ -51,7 +51,8 @@ impl Residency {
     /// Notes where a plan has its weights, if that was decided by a lack of room or, for a model with a cache, by measuring.
     pub fn note(&self, plan: &Plan) {
         let Placement { devices, stage, layout, measurements, .. } = &*plan.placement;
-        if !layout.is_crowded && !(stage.has_caches() && measurements.is_some()) {
+        let is_measured_decoder = stage.has_caches() && measurements.is_some();
+        if !layout.is_crowded && !is_measured_decoder {
             return;
         }
         let mut leader = self.leader.lock();

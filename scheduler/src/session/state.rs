@@ -16,6 +16,7 @@ const FEW_ZEROS_BYTES: usize = 4 << 10;
 /// What one stream or conversation carries from run to run: each of some outputs is the next run's value of an input.
 pub struct State {
     session: Weak<Core>,
+    /// In the order of their inputs.
     pairs: Vec<Pair>,
     /// Its own, so that its runs alternate between the same two sets of buffers whatever other states do.
     pools: Pools,
@@ -46,7 +47,9 @@ impl Scheduler {
                 return Err(invalid(format!("output {:?} or input {:?} is paired twice", from.name, to.name)));
             }
         }
-        let pairs = pairs.iter().map(|&(output, input)| Pair { output, input, value: Value::Absent }).collect();
+        let mut pairs: Vec<_> =
+            pairs.iter().map(|&(output, input)| Pair { output, input, value: Value::Absent }).collect();
+        pairs.sort_by_key(|pair| pair.input);
         Ok(State { session: Arc::downgrade(&self.core), pairs, pools: Pools::default(), counted: None })
     }
 }
@@ -54,7 +57,7 @@ impl Scheduler {
 impl State {
     /// Whether it supplies the input at this position.
     pub fn supplies(&self, input: usize) -> bool {
-        self.pairs.iter().any(|pair| pair.input == input)
+        self.pairs.binary_search_by_key(&input, |pair| pair.input).is_ok()
     }
 
     /// A host copy of what the next run would get as the input at this position, or `Absent` before the first run.
