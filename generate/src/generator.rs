@@ -50,9 +50,7 @@ impl Generator {
     /// Decodes each prompt to its end. They run as one batch, if the model's export allows that.
     pub fn generate(&mut self, prompts: &[Prompt], settings: &Settings) -> Result<Vec<Completion>> {
         let mut generation = self.start(prompts, settings)?;
-        while !generation.is_done() {
-            self.advance(&mut generation)?;
-        }
+        self.finish(&mut generation)?;
         Ok(generation.into_completions())
     }
 
@@ -69,6 +67,14 @@ impl Generator {
         generation.advance(&mut self.decoder)
     }
 
+    /// Advances a generation until it is done.
+    pub fn finish(&mut self, generation: &mut Generation) -> Result<()> {
+        while !generation.is_done() {
+            self.advance(generation)?;
+        }
+        Ok(())
+    }
+
     /// Plans, compiles, tunes and warms up for a generation that has not begun, so that its times are those of a busy
     /// server. Without this, a GPU starts sooner and tunes in the background. It empties the cache.
     pub fn prepare(&mut self, generation: &Generation) -> Result<()> {
@@ -77,6 +83,10 @@ impl Generator {
         let prompt_length = batch.sequences.iter().map(Vec::len).max().unwrap_or(0);
         self.decoder.prepare_prompts(&batch)?;
 
+        // The CPU tunes and records nothing, and is too slow over a prompt to compute it twice.
+        let is_on_host = self.scheduler().devices().iter().all(|device| *device == self.scheduler().options().host);
+        let later = if is_on_host { 0 } else { batch.later };
+
         // A token's step has the same shapes after the shortest prompt, which is much quicker to compute.
         let mut short = Batch { least_length: prompt_length, ..batch.clone() };
         short.sequences.iter_mut().for_each(|tokens| tokens.truncate(1));
@@ -84,13 +94,11 @@ impl Generator {
         for step in 0..steps {
             self.step(&mut short)?;
             if step == steps / 2 {
-                self.decoder.prepare_latest(prompt_length..prompt_length.saturating_add(batch.later))?;
+                self.decoder.prepare_latest(prompt_length..prompt_length.saturating_add(later))?;
             }
         }
 
-        // The CPU records nothing, and is too slow over a prompt to compute it twice.
-        let (host, started) = (&self.scheduler().options().host, Instant::now());
-        let is_on_host = self.scheduler().devices().iter().all(|device| device == host);
+        let started = Instant::now();
         for _ in (0..WARM_UP_RUNS).take_while(|_| !is_on_host && started.elapsed() < WARM_UP_TIME) {
             self.decoder.forget();
             self.step(&mut batch.clone())?;
@@ -123,7 +131,7 @@ impl Generator {
         let Some(mut batch) = generation.clone().batch(&mut self.decoder)?.cloned() else {
             refuse!("no token is left to generate, so there is nothing to plan")
         };
-        // The first run uploads the empty cache, which is no part of either phase.
+        // The first run makes the empty cache, which is no part of either phase.
         self.step(&mut batch.clone())?;
         self.decoder.forget();
         self.step(&mut batch)?;

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use hound::{SampleFormat, WavReader};
 use rubato::audioadapter_buffers::direct::InterleavedSlice;
-use rubato::{Fft, FixedSync, Resampler};
+use rubato::{Async, FixedAsync, Resampler, SincInterpolationParameters};
 
 use crate::{Error, Result};
 
@@ -55,8 +55,8 @@ impl Audio {
             return Ok(self.clone());
         }
         let resample = || {
-            let mut resampler =
-                Fft::<f32>::new(self.rate as usize, rate as usize, RESAMPLED_AT_ONCE, 1, FixedSync::Both)?;
+            let (ratio, filter) = (f64::from(rate) / f64::from(self.rate), SincInterpolationParameters::default());
+            let mut resampler = Async::<f32>::new_sinc(ratio, 1.0, &filter, RESAMPLED_AT_ONCE, 1, FixedAsync::Input)?;
             let input = InterleavedSlice::new(&self.samples, 1, self.samples.len())?;
             Ok::<_, Box<dyn std::error::Error>>(resampler.process_all(&input, self.samples.len(), None)?.take_data())
         };

@@ -35,5 +35,8 @@ pub fn read_labels(path: impl AsRef<Path>) -> Result<Vec<String>> {
 /// Reads a JSON file, such as a model's configuration. An error gives the line and column of the fault.
 pub fn read_json<T: DeserializeOwned>(path: impl AsRef<Path>) -> Result<T> {
     let path = path.as_ref();
-    serde_json::from_str(&read_text(path, MAX_JSON_MEBIBYTES)?).map_err(|cause| Error::invalid(path, cause))
+    serde_json::from_str(&read_text(path, MAX_JSON_MEBIBYTES)?).map_err(|cause| match cause.is_data() {
+        true => Error::invalid(path, cause),
+        false => Error::invalid(path, format!("it is not valid JSON: {cause}")),
+    })
 }

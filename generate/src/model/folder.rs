@@ -31,7 +31,9 @@ impl<'a> Folder<'a> {
         let (mut name, mut chosen) = (target.to_path_buf(), None);
         if names_a_file {
             if !is_remote {
-                std::fs::metadata(target).map_err(|cause| Error::file(target, cause))?;
+                let unread =
+                    |cause: std::io::Error| abreast_io::Error::Read { path: target.into(), cause: cause.into() };
+                std::fs::metadata(target).map_err(unread)?;
             }
             let file = target.file_name().and_then(|name| name.to_str());
             chosen = Some(file.ok_or_else(|| Error::file(target, "its name is not UTF-8"))?.to_owned());

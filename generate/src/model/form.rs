@@ -1,5 +1,6 @@
 //! The form of an export: what each input of its networks means, and how its KV cache works.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use abreast_graph::{DataType, Dim, Port, Program, TensorType};
@@ -10,6 +11,11 @@ use crate::{Error, Result};
 
 /// The context of a model whose files set no limit.
 const UNSTATED_CONTEXT: usize = 1 << 20;
+
+/// GroupQueryAttention takes a cache that has room to spare, with a mask as wide. The rest of the model does too, if the
+/// extents of those reach only these operators. Any other may count positions by them, and needs the true lengths.
+const INDIFFERENT_TO_LENGTH: [&str; 9] =
+    ["GroupQueryAttention", "If", "Cast", "Gather", "Greater", "GreaterOrEqual", "Identity", "Reshape", "Squeeze"];
 
 /// What an input means. Below, a step has `B` sequences and `S` new tokens in each.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -132,6 +138,8 @@ pub(crate) struct Form {
     pub writes_into_cache: bool,
     /// Whether each sequence of a batch has its own length in the cache. Otherwise short ones are padded on the left.
     pub has_own_lengths: bool,
+    /// Whether it gives the same for a sequence that is padded so.
+    takes_left_padding: bool,
     /// Whether the decoder chooses its rotary tables by the cache's capacity, as Phi's long-context models do.
     pub depends_on_capacity: bool,
     /// The cache's capacity, if the model fixes it.
@@ -149,15 +157,19 @@ impl Form {
 
         let has_operator = |op_type: &str| decoder.program.nodes().iter().any(|node| node.op_type == op_type);
         let is_grouped_query = has_operator("GroupQueryAttention");
+        let length_readers = decoder.operators_reading_lengths();
+        let takes_capacity = length_readers.iter().all(|op_type| INDIFFERENT_TO_LENGTH.contains(op_type));
+        let shares_cache = is_grouped_query && takes_capacity;
         let fixed_capacity = caches.iter().filter(|cache| !cache.is_cross).find_map(|cache| cache.fixed_length);
         let logits = &decoder.program.outputs()[decoder.logits];
         let form = Self {
             encoder: encoder.transpose()?,
             first_decoder: first_decoder.transpose()?,
             caches,
-            writes_into_cache: is_grouped_query || has_operator("TensorScatter"),
-            has_own_lengths: is_grouped_query || decoder.takes(Role::Starts),
-            depends_on_capacity: is_grouped_query && has_operator("If"),
+            writes_into_cache: shares_cache || has_operator("TensorScatter"),
+            has_own_lengths: shares_cache || decoder.takes(Role::Starts),
+            depends_on_capacity: shares_cache && length_readers.contains("If"),
+            takes_left_padding: !is_grouped_query && decoder.takes(Role::Mask) && decoder.takes(Role::Positions),
             fixed_capacity,
             context: config.context.into_iter().chain(fixed_capacity).min().unwrap_or(UNSTATED_CONTEXT),
             vocabulary: logits.shape.as_ref().and_then(|shape| shape.last()?.fixed()).or(config.vocabulary),
@@ -220,7 +232,7 @@ impl Form {
     pub fn takes_padding(&self) -> bool {
         match &self.encoder {
             Some(encoder) => encoder.takes(Role::Features) || encoder.takes(Role::Mask),
-            None => self.has_own_lengths || self.decoder.takes(Role::Mask) && self.decoder.takes(Role::Positions),
+            None => self.has_own_lengths || self.takes_left_padding,
         }
     }
 
@@ -294,6 +306,13 @@ impl Network {
             self.presents.push(found.map(|found| unpaired.remove(found).0));
         }
         Ok(())
+    }
+
+    /// The operators that compute with the extents of the mask or of a cache.
+    fn operators_reading_lengths(&self) -> HashSet<&str> {
+        let is_last = |op_type: &str| matches!(op_type, "GroupQueryAttention" | "If");
+        let inputs = (0..self.roles.len()).filter(|&input| matches!(self.roles[input], Role::Mask | Role::Cache(_)));
+        inputs.flat_map(|input| self.program.operators_reading_shape(input, is_last)).collect()
     }
 
     pub fn takes(&self, role: Role) -> bool {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use abreast_graph::{Tensor, Value};
+use abreast_graph::{Tensor, TensorType, Value};
 use abreast_scheduler::{Scheduler, State};
 
 use super::inputs::{Input, Source};
@@ -33,15 +33,13 @@ pub(super) struct KvCache {
     pub rows: Vec<Row>,
     /// What the encoder read, if the state holds its results.
     pub source: Option<Arc<Source>>,
-    /// Values that the next step gives in place of the state's, by their inputs' positions.
-    replacements: Vec<(usize, Tensor)>,
 }
 
 impl KvCache {
     pub fn new(scheduler: &Scheduler, state_size: usize) -> Result<Self> {
         let pairs: Vec<_> = (0..state_size).map(|index| (1 + index, Input::ALL.len() + index)).collect();
         let state = scheduler.state(&pairs)?;
-        Ok(Self { state, capacity: 0, rows: Vec::new(), source: None, replacements: Vec::new() })
+        Ok(Self { state, capacity: 0, rows: Vec::new(), source: None })
     }
 
     /// Makes room for `batch` sequences of `length` tokens, and perhaps for some of the `later` ones that may follow.
@@ -51,14 +49,15 @@ impl KvCache {
         let has_other_tables =
             form.depends_on_capacity && (wanted < self.capacity || (self.capacity..wanted).contains(&LONG_CONTEXT));
         if batch != self.rows.len() || has_other_tables {
-            self.start_anew(form, batch, wanted)
-        } else if length <= self.capacity {
-            Ok(())
-        } else if self.rows.iter().all(|row| row.tokens.is_empty()) {
-            self.start_anew(form, batch, wanted)
-        } else {
-            self.grow(form, wanted)
+            self.clear();
+            self.rows = vec![Row::default(); batch];
         }
+        if length > self.capacity {
+            let resized = own_caches(form, batch, wanted).try_for_each(|(input, ty)| self.state.resize(input, ty));
+            resized.inspect_err(|_| self.clear())?;
+            self.capacity = wanted;
+        }
+        Ok(())
     }
 
     /// Gives up its contents and its memory.
@@ -66,7 +65,6 @@ impl KvCache {
         self.state.reset();
         (self.capacity, self.source) = (0, None);
         self.rows.clear();
-        self.replacements.clear();
     }
 
     /// Forgets its tokens, but keeps its memory.
@@ -74,43 +72,13 @@ impl KvCache {
         self.rows.iter_mut().for_each(|row| row.tokens.clear());
     }
 
-    fn start_anew(&mut self, form: &Form, batch: usize, capacity: usize) -> Result<()> {
-        self.clear();
-        self.replacements = zeros(form, batch, capacity)?;
-        (self.capacity, self.rows) = (capacity, vec![Row::default(); batch]);
-        Ok(())
-    }
-
-    /// The contents go through the host. That is rare, and it spares the devices a plan for a step that grows.
-    fn grow(&mut self, form: &Form, capacity: usize) -> Result<()> {
-        let mut replacements = Vec::new();
-        for (index, cache) in form.caches.iter().enumerate().filter(|(_, cache)| !cache.is_cross) {
-            let input = Input::ALL.len() + index;
-            let old = self.state.get(input)?.into_tensor()?;
-            let ty = cache.ty(self.rows.len(), capacity);
-            let position_bytes = ty.shape[ty.rank() - 1] * ty.dtype.size();
-            let mut new = Tensor::zeros(ty)?;
-            let heads = new.make_mut()?.chunks_mut((capacity * position_bytes).max(1));
-            for (head, contents) in heads.zip(old.bytes().chunks((self.capacity * position_bytes).max(1))) {
-                head[..contents.len()].copy_from_slice(contents);
-            }
-            replacements.push((input, new));
-        }
-        (self.capacity, self.replacements) = (capacity, replacements);
-        Ok(())
-    }
-
-    /// Sets the inputs of a step that replace values of the state.
-    pub fn take_replacements(&mut self, inputs: &mut [Value]) {
-        for (position, tensor) in self.replacements.drain(..) {
-            inputs[position] = tensor.into();
-        }
-    }
-
     /// Sets each of a step's inputs that the state would supply, for a run that has no state.
     pub fn stand_in(&self, form: &Form, inputs: &mut [Value]) -> Result<()> {
-        for (position, tensor) in zeros(form, self.rows.len(), self.capacity)? {
-            inputs[position] = tensor.into();
+        // Equal caches share the host's memory.
+        let mut latest: Option<Tensor> = None;
+        for (input, ty) in own_caches(form, self.rows.len(), self.capacity) {
+            let zeros = latest.filter(|zeros| *zeros.ty() == ty).map_or_else(|| Tensor::zeros(ty), Ok)?;
+            (inputs[input], latest) = (zeros.clone().into(), Some(zeros));
         }
         for (position, input) in inputs.iter_mut().enumerate().skip(Input::ALL.len()) {
             if matches!(input, Value::Absent) {
@@ -121,13 +89,8 @@ impl KvCache {
     }
 }
 
-/// An empty cache for each layer's keys and values, by their inputs' positions. Equal ones share the host's memory.
-fn zeros(form: &Form, batch: usize, capacity: usize) -> Result<Vec<(usize, Tensor)>> {
-    let mut tensors: Vec<(usize, Tensor)> = Vec::new();
-    for (index, cache) in form.caches.iter().enumerate().filter(|(_, cache)| !cache.is_cross) {
-        let ty = cache.ty(batch, capacity);
-        let equal = tensors.last().map(|(_, last)| last.clone()).filter(|last| *last.ty() == ty);
-        tensors.push((Input::ALL.len() + index, equal.map_or_else(|| Tensor::zeros(ty), Ok)?));
-    }
-    Ok(tensors)
+/// The input's position and the type of each cache that holds the decoder's own tokens.
+fn own_caches(form: &Form, batch: usize, capacity: usize) -> impl Iterator<Item = (usize, TensorType)> {
+    let caches = form.caches.iter().enumerate().filter(|(_, cache)| !cache.is_cross);
+    caches.map(move |(index, cache)| (Input::ALL.len() + index, cache.ty(batch, capacity)))
 }

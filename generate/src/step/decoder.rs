@@ -176,7 +176,6 @@ impl Decoder {
         let given = self.inputs(batch, chunk, earlier)?;
         let mut inputs = given.clone();
         inputs.resize(self.input_count, Value::Absent);
-        self.cache.take_replacements(&mut inputs);
         let options = RunOptions { state: Some(&mut self.cache.state), ..RunOptions::default() };
         // A run that fails may have lost the cache, or written part of it.
         let run = self.scheduler.run(inputs, options).inspect_err(|_| self.cache.clear())?;

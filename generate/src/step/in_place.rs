@@ -2,25 +2,26 @@
 //!
 //! The step program gives such a decoder `past = cache[..n]`, and writes `present[n..]` back to the cache. Once the
 //! decoder is lowered, its `present` is `Concat(past, new)`, whether it had a Concat node, a MultiHeadAttention or an
-//! Attention. This turns that into `CacheAppend(cache, new)[..n + tokens]`, and drops the step's own write. The cache
-//! then has one reader, so it is updated in place.
+//! Attention. From GroupQueryAttention it is `CacheAppend(Pad(past), new)`. This turns either into
+//! `CacheAppend(cache, new)[..n + tokens]`, and drops the step's own write. The cache then has one reader, so it is
+//! updated in place.
 
 use abreast_graph::ops::{CacheAppend, SymbolicOp};
 use abreast_graph::rewrite::{Rewrite, Site};
 use abreast_graph::{Extent, Op, Result, ValueId};
 
-/// It is only for a step program whose decoder doesn't write into its cache, since it takes any write to a cache for
-/// the step's own.
+/// It is only for a step program whose decoder doesn't write into its cache, since it takes every write to start at
+/// the end of the past.
 pub(super) struct InPlaceCache;
 
 impl Rewrite for InPlaceCache {
     fn apply(&self, site: &mut Site) -> Result<Option<ValueId>> {
         match (&site.root().op, &site.root().inputs[..]) {
-            (Op::Concat(concat), &[past, new]) => {
-                let axis = concat.axis;
-                append_instead(site, past, new, axis)
-            }
-            (Op::CacheAppend(_), &[cache, written, _]) => Ok(earlier_append(site, cache, written)),
+            (Op::Concat(concat), &[past, new]) => append_instead(site, past, new, concat.axis),
+            (Op::CacheAppend(append), &[target, new, _]) => match site.producer(target) {
+                Some(node) if matches!(node.op, Op::Pad(_)) => append_instead(site, node.inputs[0], new, append.axis),
+                _ => Ok(earlier_append(site, target, new)),
+            },
             _ => Ok(None),
         }
     }

@@ -13,6 +13,10 @@ use crate::model::{Form, Network, Role};
 /// The axis of a cache's tokens.
 const LENGTH_AXIS: i64 = -2;
 
+/// With this attribute, GroupQueryAttention keeps only its window of tokens, in a cache that it copies at each step.
+/// Here every cache has room for the whole sequence, so that it is updated in place and can go back to any prefix.
+const EVICTS_FROM_CACHE: &str = "sliding_window_cache";
+
 /// The step program of a model. `biases` has a row to add to the logits for each kind of suppression.
 pub(super) fn compose(form: &Form, biases: Option<&Tensor>) -> Result<Program> {
     let nodes = Nodes::new(if form.takes_speech() { DataType::F32 } else { DataType::I64 });
@@ -168,7 +172,7 @@ fn call(nodes: &Nodes, network: &Network, value: impl Fn(Role, &Port) -> Result<
             None => given,
         }));
     }
-    Ok(nodes.call(&network.program, &inputs)?)
+    Ok(nodes.call(&network.program, &inputs, &[EVICTS_FROM_CACHE])?)
 }
 
 /// A constant of one element, with the rank of an input.

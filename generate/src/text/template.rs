@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use abreast_io::{read_json, read_text};
 use minijinja::syntax::SyntaxConfig;
+use minijinja::value::Kwargs;
 use minijinja::{Environment, ErrorKind, Value, context};
 use serde::Deserialize;
 
@@ -100,6 +101,7 @@ impl ChatTemplate {
             environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
             environment.add_function("raise_exception", raise_exception);
             environment.add_function("strftime_now", strftime_now);
+            environment.add_filter("tojson", to_json);
             environment.set_fuel(Some(FUEL + FUEL_PER_MESSAGE * messages.len() as u64));
             for (name, text) in &self.named_tokens {
                 environment.add_global(name.as_str(), text.as_str());
@@ -120,6 +122,19 @@ fn strftime_now(format: &str) -> Result<String, minijinja::Error> {
         Ok(()) => Ok(text),
         Err(_) => Err(minijinja::Error::new(ErrorKind::InvalidOperation, format!("{format:?} is not a date's format"))),
     }
+}
+
+/// Jinja's own filter escapes what HTML gives a meaning to. A prompt is not HTML, so that is undone.
+fn to_json(value: &Value, indent: Option<Value>, keywords: Kwargs) -> Result<String, minijinja::Error> {
+    let _: Option<bool> = keywords.get("ensure_ascii")?;
+    let escaped = minijinja::filters::tojson(value, indent, keywords)?.to_string();
+    let restore = |part: &str| {
+        let undo =
+            |text: String, letter: char| text.replace(&format!("\\u{:04x}", u32::from(letter)), &letter.to_string());
+        "<>&'".chars().fold(part.to_owned(), undo)
+    };
+    // What follows an escaped backslash is no escape.
+    Ok(Vec::from_iter(escaped.split(r"\\").map(restore)).join(r"\\"))
 }
 
 fn raise_exception(message: String) -> Result<Value, minijinja::Error> {

@@ -84,7 +84,8 @@ impl Composer {
     /// Adds the nodes of another program, and gives its outputs. The two share their weights.
     ///
     /// `inputs` are in the order of [`Program::all_inputs`]. One that has an initializer may be `None`, or left out.
-    pub fn call(&self, program: &Program, inputs: &[Option<Variable>]) -> Result<Vec<Variable>> {
+    /// The attributes named in `dropped` are taken off its nodes, which then have their defaults.
+    pub fn call(&self, program: &Program, inputs: &[Option<Variable>], dropped: &[&str]) -> Result<Vec<Variable>> {
         for (position, port) in program.inputs().iter().enumerate() {
             ensure!(inputs.get(position).is_some_and(Option::is_some), "input {port} is missing");
         }
@@ -97,7 +98,7 @@ impl Composer {
             parts.statements.extend(given.map(|given| Statement::alias(&source, Some(given.0), Some(parameter))));
         }
         for statement in &task.body.statements {
-            parts.statements.push(shifted_statement(statement, offset)?);
+            parts.statements.push(shifted_statement(statement, offset, dropped)?);
         }
 
         let is_first_call = |first: &Arc<Source>| !parts.sources.iter().any(|known| Arc::ptr_eq(known, first));
@@ -210,11 +211,11 @@ fn shifted(slots: &[Slot], offset: usize) -> Vec<Slot> {
 }
 
 /// A copy of a statement, and of its subgraphs, whose slots are all `offset` higher.
-fn shifted_statement(statement: &Statement, offset: usize) -> Result<Statement> {
+fn shifted_statement(statement: &Statement, offset: usize, dropped: &[&str]) -> Result<Statement> {
     let mut attributes = Attributes::default();
-    for (name, value) in statement.attributes.iter() {
+    for (name, value) in statement.attributes.iter().filter(|(name, _)| !dropped.contains(name)) {
         let value = match value {
-            Attribute::Block(block) => Attribute::Block(Arc::new(shifted_block(block, offset)?)),
+            Attribute::Block(block) => Attribute::Block(Arc::new(shifted_block(block, offset, dropped)?)),
             other => other.clone(),
         };
         attributes.push(name, value);
@@ -231,9 +232,9 @@ fn shifted_statement(statement: &Statement, offset: usize) -> Result<Statement> 
     })
 }
 
-fn shifted_block(block: &Block, offset: usize) -> Result<Block> {
+fn shifted_block(block: &Block, offset: usize, dropped: &[&str]) -> Result<Block> {
     let task = &block.task;
-    let statements = task.body.statements.iter().map(|statement| shifted_statement(statement, offset));
+    let statements = task.body.statements.iter().map(|statement| shifted_statement(statement, offset, dropped));
     Block::new(
         statements.collect::<Result<_>>()?,
         shifted(&task.parameters[..block.arity()], offset),

@@ -12,6 +12,7 @@ mod interpreter;
 mod pattern;
 mod port;
 mod seeds;
+mod shape_readers;
 mod stage;
 mod stage_cache;
 mod task;

@@ -164,7 +164,10 @@ impl Sources {
         let mut prompts: Vec<_> = self.given.texts.into_iter().map(|text| framing.prompt(text)).collect();
         for path in self.given.text_files {
             // Editors end a file with a line break, and Windows' write two characters for each.
-            let text = read_text(path, MAX_PROMPT_MEBIBYTES)?.replace("\r\n", "\n");
+            let text = read_text(&path, MAX_PROMPT_MEBIBYTES)?.replace("\r\n", "\n");
+            if text.is_empty() {
+                refuse!("{}: it is empty, so there is no prompt", path.display());
+            }
             prompts.push(framing.prompt(text.strip_suffix('\n').unwrap_or(&text).into()));
         }
         for path in self.given.token_files {

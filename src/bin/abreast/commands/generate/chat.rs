@@ -23,7 +23,9 @@ pub(super) fn converse(job: &mut LanguageJob, outcome: &mut Outcome, console: &m
         note("Type a message and press Enter. Ctrl-C ends the conversation.");
     }
     let mut messages: Vec<_> = job.framing.system.iter().cloned().collect();
-    while let Some(line) = next_line(is_terminal)?.filter(|_| !console.is_closed()) {
+    while !console.is_closed()
+        && let Some(line) = next_line(is_terminal)?
+    {
         messages.push(Message::user(&line));
         let prompt = if is_chat { Prompt::Messages(messages.clone()) } else { job.framing.prompt(line) };
         let generation = job.generator.start(&[prompt], &job.settings)?;
