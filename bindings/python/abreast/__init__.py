@@ -9,6 +9,7 @@ session = ort.InferenceSession("model.onnx")
 from . import io
 from ._devices import Device, devices, unavailable
 from ._errors import Error, Fail, InvalidArgument, InvalidGraph, NoDevice, NoSuchFile
+from ._generate import Completion, Decoding, Generator, Stream
 from ._model import ModelMetadata, NodeArg
 from ._native import VERSION
 from ._options import (
@@ -26,10 +27,13 @@ from ._state import State
 __version__ = VERSION
 
 __all__ = [
+    "Completion",
+    "Decoding",
     "Device",
     "Error",
     "ExecutionMode",
     "Fail",
+    "Generator",
     "GraphOptimizationLevel",
     "InferenceSession",
     "InvalidArgument",
@@ -41,6 +45,7 @@ __all__ = [
     "SessionOptions",
     "Settings",
     "State",
+    "Stream",
     "devices",
     "disable_telemetry_events",
     "get_available_providers",

@@ -50,4 +50,4 @@ class Settings(MachineSettings, total=False):
     loop_limit: int
     """How many passes one run may make through the model's loops. A million by default."""
     seed: int | None
-    """Fixes the random operators that have no seed of their own. By default, their numbers differ every time."""
+    """Fixes sampling, and the random operators that have no seed of their own. By default, they differ every time."""

@@ -1,9 +1,10 @@
-"""Models from the Hugging Face Hub, images and tensor files, read just as the command reads them."""
+"""Models from the Hugging Face Hub, images, sound and tensor files, read just as the command reads them."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
@@ -14,7 +15,7 @@ from . import _native
 from ._arrays import CODES_BY_NAME, from_tensor, to_tensor
 from ._errors import InvalidArgument
 
-__all__ = ["fetch", "read_image", "read_tensor", "read_tensors", "write_tensor", "write_tensors"]
+__all__ = ["Audio", "fetch", "read_audio", "read_image", "read_tensor", "read_tensors", "write_tensor", "write_tensors"]
 
 _Path: TypeAlias = str | os.PathLike[str]
 
@@ -61,6 +62,20 @@ def read_image(
         "std": np.ravel(std).tolist(),
     }
     return from_tensor(_native.read_image(path, keywords, code))
+
+
+@dataclass(frozen=True, eq=False)
+class Audio:
+    """One channel of sound, as floats that are at full scale at ±1, and how many of them make a second."""
+
+    samples: NDArray[np.floating[Any]]
+    rate: int
+
+
+def read_audio(path: _Path) -> Audio:
+    """The sound in a WAV file, with its channels averaged."""
+    samples, rate = _native.read_audio(path)
+    return Audio(from_tensor(samples), rate)
 
 
 def read_tensor(path: _Path) -> NDArray[Any]:

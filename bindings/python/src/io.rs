@@ -42,14 +42,22 @@ impl ImageKeywords {
 
 #[pyfunction]
 pub fn fetch(py: Python<'_>, address: &str) -> PyResult<PathBuf> {
+    with_hub_events(py, |listener| hub::fetch_with(address, listener).map_err(io_exception))
+}
+
+/// Does `work` detached, with a listener for its downloads.
+pub fn with_hub_events<T: Send>(
+    py: Python<'_>,
+    work: impl FnOnce(&mut dyn FnMut(Event<'_>) -> ControlFlow<()>) -> PyResult<T> + Send,
+) -> PyResult<T> {
     detached(py, || {
         // Ctrl-C, or a warning that the application has made an error, stops the download.
         let mut raised = None;
-        let fetched = hub::fetch_with(address, |event| {
+        let outcome = work(&mut |event| {
             raised = Python::attach(|py| on_event(py, event)).err();
             if raised.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
         });
-        fetched.map_err(|error| raised.unwrap_or_else(|| io_exception(error)))
+        outcome.map_err(|error| raised.unwrap_or(error))
     })
 }
 
@@ -65,6 +73,13 @@ pub fn read_image(py: Python<'_>, path: PathBuf, keywords: ImageKeywords, code: 
     let options = keywords.into_options().map_err(|cause| InvalidArgument::new_err(cause.to_string()))?;
     let dtype = DataType::from_onnx(code).map_err(exception)?;
     to_python(py, detached(py, || io::read_image(path, &options, dtype).map_err(io_exception))?)
+}
+
+/// The samples, and their rate.
+#[pyfunction]
+pub fn read_audio(py: Python<'_>, path: PathBuf) -> PyResult<(Bound<'_, PyAny>, u32)> {
+    let audio = detached(py, || io::read_audio(path).map_err(io_exception))?;
+    Ok((to_python(py, Tensor::vector(audio.samples().to_vec()))?, audio.rate()))
 }
 
 #[pyfunction]
@@ -92,7 +107,7 @@ fn to_python(py: Python<'_>, tensor: Tensor) -> PyResult<Bound<'_, PyAny>> {
     Output::new(tensor.into())?.into_python(py)
 }
 
-fn io_exception(error: Error) -> PyErr {
+pub fn io_exception(error: Error) -> PyErr {
     let message = error.to_string();
     match &error {
         Error::Read { cause, .. } if cause.kind() == ErrorKind::NotFound => NoSuchFile::new_err(message),

@@ -8,6 +8,7 @@
 
 mod devices;
 mod error;
+mod generate;
 mod io;
 mod memory;
 mod session;
@@ -19,7 +20,9 @@ mod native {
     #[pymodule_export]
     use super::devices::{devices, unavailable};
     #[pymodule_export]
-    use super::io::{fetch, read_image, read_tensor, read_tensors, write_tensors};
+    use super::generate::{Generation, Generator};
+    #[pymodule_export]
+    use super::io::{fetch, read_audio, read_image, read_tensor, read_tensors, write_tensors};
     #[pymodule_export]
     use super::memory::Memory;
     #[pymodule_export]

@@ -11,8 +11,15 @@ use libtest_mimic::{Arguments, Trial};
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
 const HERE: &str = env!("CARGO_MANIFEST_DIR");
-const QUICK: [&str; 6] =
-    ["test_like_onnxruntime", "test_stopping", "test_session", "test_arrays", "test_backend", "test_io"];
+const QUICK: [&str; 7] = [
+    "test_like_onnxruntime",
+    "test_stopping",
+    "test_session",
+    "test_arrays",
+    "test_backend",
+    "test_io",
+    "test_generate",
+];
 const SLOW: [&str; 2] = ["test_ray", "test_stubs"];
 
 fn run(python: &Path, module: &str) -> Result<()> {
