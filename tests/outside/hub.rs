@@ -245,3 +245,32 @@ fn hugging_faces_own_client_shares_the_cache() {
     python(download, "HF_HUB_CACHE=theirs");
     user.reads_the_seven(DIGITS, "HF_HUB_CACHE=theirs HF_HUB_OFFLINE=1");
 }
+
+#[test]
+#[ignore = "needs the models that scripts/test writes"]
+fn a_language_model_comes_with_its_folder_and_then_needs_no_hub() {
+    let (user, model) = (User::new(), test_data().join("decoders/transformers-js"));
+    for name in ["config.json", "tokenizer.json", "tokenizer_config.json", "onnx/model.onnx", "onnx/model_q4.onnx"] {
+        user.upload(name, fs::read(model.join(name)).unwrap());
+        user.upload(&format!("nested/{name}"), fs::read(model.join(name)).unwrap());
+    }
+    let generate = |target: &str, variables: &str| {
+        let mut command = user.prepare(Command::new(env!("CARGO_BIN_EXE_abreast")), variables);
+        command.args(["generate", target, "--device", "cpu", "--prompt", "Hi", "--max-tokens", "9"]).output().unwrap()
+    };
+    let expected = generate(model.to_str().unwrap(), "");
+    assert!(expected.status.success(), "{expected:?}");
+    assert_eq!(generate("hf://acme/digits", ""), expected);
+    assert_eq!(user.downloads(), 4, "only one of the two variants is fetched");
+    for target in ["hf://acme/digits/nested/", "hf://acme/digits/onnx/model_q4.onnx"] {
+        assert_eq!(generate(target, ""), expected, "{target}");
+    }
+    assert_eq!(generate("hf://acme/digits", "HF_HUB_OFFLINE=1"), expected);
+
+    let refusal = |target: &str| String::from_utf8(generate(target, "").stderr).unwrap();
+    assert!(refusal("hf://acme/digits/absent").contains("no ONNX decoder"));
+    assert!(refusal("hf://acme").contains("name a repository"));
+    user.hub.state().is_down = true;
+    assert_eq!(generate("hf://acme/digits", "").stdout, expected.stdout);
+    assert!(refusal("hf://acme/other").contains("503"), "{}", refusal("hf://acme/other"));
+}
