@@ -80,12 +80,12 @@ impl Conversation {
     }
 }
 
-/// How many layers' caches the first device has, in a run that has two partitions and moves no cache.
+/// How many layers' caches the first device has, in a run that has two partitions at most and moves no cache.
 #[track_caller]
 fn layers_on_first_device(outputs: &Outputs) -> usize {
     let plan = outputs.plan();
     let on_first = |op: &str| plan.nodes.iter().filter(|node| node.op == op && node.device.backend != "cpu").count();
-    assert!(plan.partitions.len() == 2 && on_first("MatMul") == 2 * on_first("MaskedAttention"), "{plan:?}");
+    assert!(plan.partitions.len() <= 2 && on_first("MatMul") == 2 * on_first("MaskedAttention"), "{plan:?}");
     assert_eq!(on_first("CacheAppend"), on_first("MaskedAttention"));
     on_first("CacheAppend")
 }
@@ -114,15 +114,15 @@ fn a_token_has_the_layers_where_its_prompt_had_them() {
 #[test]
 fn a_device_gives_up_layers_as_their_caches_grow() {
     let device = StandIn::named("device");
-    let mut conversation = Conversation::new(&limited_to(3000 * KIB, &device), 16);
+    let mut conversation = Conversation::new(&limited_to(3400 * KIB, &device), 16);
     let mut layers = vec![layers_on_first_device(&conversation.add(9))];
     for capacity in [32, 64, 128, 256] {
         conversation.resize(capacity);
         conversation.add(3);
         layers.push(layers_on_first_device(&conversation.add(1)));
     }
-    assert!(layers.iter().rev().is_sorted() && layers[0] == 5 && layers[4] < 5, "{layers:?}");
-    assert!(device.state.bytes.load(SeqCst) <= 3000 * KIB);
+    assert!(layers.iter().rev().is_sorted() && layers[0] == LAYERS && layers[4] == 2, "{layers:?}");
+    assert!(device.state.bytes.load(SeqCst) <= 3400 * KIB);
 }
 
 #[test]

@@ -5,7 +5,8 @@ use std::sync::atomic::Ordering::SeqCst;
 use abreast::{Policy, Session};
 
 use crate::stand_in::{StandIn, config};
-use crate::support::{Example, dense_layers, layout};
+use crate::support::{Example, dense_layers, layout, wavy};
+use crate::text_model::{graph, nodes};
 
 const MIB: u64 = 1 << 20;
 
@@ -57,4 +58,19 @@ fn a_device_that_has_room_for_the_weights_but_not_for_a_run_keeps_what_fits() {
     let small = StandIn { memory: 8 * MIB + MIB / 2, ..StandIn::named("small") };
     let plan = example.run(&Session::with_config(&example.model, &config("small", &[&small])).unwrap()).unwrap().plan();
     assert!(plan.partitions.len() == 2 && plan.partitions[0].nodes.len() >= 6 && plan.events.is_empty(), "{plan:?}");
+}
+
+#[test]
+fn a_larger_shape_makes_room_by_dropping_the_plans_that_fitted() {
+    let weights = ["a", "b", "c", "d"].map(|name| (name.to_owned(), wavy(&[512, 512], 0.1)));
+    let layers = nodes("p = MatMul x a; q = MatMul p b; r = MatMul q c; y = MatMul r d");
+    let model = graph("x", layers, "y").with_weights(&weights).into_model();
+    let small = StandIn::named("small");
+    let mut config = config("small", &[&small]);
+    config.memory_limits = vec![("small".parse().unwrap(), 9 * MIB / 2)];
+    let session = Session::with_config(&model, &config).unwrap();
+    let layout_for = |rows| layout(&session.run([("x", wavy(&[rows, 512], 1.0))]).unwrap().plan());
+    assert_eq!(layout_for(2), "small:0 MatMul MatMul MatMul MatMul");
+    assert_eq!([100, 2].map(layout_for), ["small:0 MatMul MatMul MatMul | cpu:0 MatMul"; 2]);
+    assert!(small.state.most_bytes.load(SeqCst) <= 9 * MIB / 2);
 }

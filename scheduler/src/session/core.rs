@@ -236,8 +236,15 @@ impl Core {
                 if let Some(plans) = self.saved.as_ref().and_then(|saved| saved.restore(planner)) {
                     return Ok(Some(plans));
                 }
-                if let Some(precedent) = self.residency.precedent(planner.stage.structure()) {
-                    return self.plan_after(precedent, planner).map(|plan| Some(vec![plan]));
+                match self.residency.precedent(planner.stage.structure()) {
+                    Some(precedent) if precedent.is_binding => {
+                        return self.plan_after(precedent, planner).map(|plan| Some(vec![plan]));
+                    }
+                    // Earlier plans hold weights on a device that now has no room for them.
+                    Some(precedent) if planner.footprint().is_some_and(|needs| !needs.fits(&precedent.device_of)) => {
+                        self.release_plans();
+                    }
+                    _ => {}
                 }
                 let contenders = match self.options.policy {
                     Policy::Priority => Vec::new(),
@@ -254,19 +261,23 @@ impl Core {
 
     /// A plan that has the weights where an earlier one has. If there is no room for that, all of them are placed anew.
     fn plan_after(&self, precedent: Precedent, planner: &mut Planner) -> Result<Plan> {
-        let (runtime, Precedent { order, device_of, measurements }) = (&self.runtime, precedent);
+        let (runtime, Precedent { order, device_of, measurements, .. }) = (&self.runtime, precedent);
         for (device, reason) in measurements.iter().flat_map(|measurements| &measurements.wrong) {
             planner.exclude(*device, reason.clone());
         }
         let plan = match runtime.lanes.with(0, |lane| planner.follow(runtime, &order, &device_of, lane))? {
             Some(plan) => plan,
             None => {
-                self.residency.release();
-                runtime.lanes.clear();
+                self.release_plans();
                 runtime.lanes.with(0, |lane| planner.build(runtime, &Choice::in_order(order), None, lane))?
             }
         };
         Ok(measurements.iter().fold(plan, Plan::backed_by))
+    }
+
+    fn release_plans(&self) {
+        self.residency.release();
+        self.runtime.lanes.clear();
     }
 
     /// The device whose failure an error is, if the run may go on without it.

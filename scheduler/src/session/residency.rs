@@ -19,6 +19,9 @@ use crate::runtime::{Few, Plan};
 /// A constant of no more elements than this is a setting, which many nodes may have in common.
 const SMALL: usize = 64;
 
+/// Constants that depend on the input shapes keep coming, so the record starts anew at this size.
+const MAX_WEIGHTS: usize = 1 << 16;
+
 #[derive(Default)]
 pub(super) struct Residency {
     leader: Mutex<Option<Leader>>,
@@ -27,6 +30,7 @@ pub(super) struct Residency {
 
 /// What later plans follow.
 struct Leader {
+    is_binding: bool,
     order: Vec<DeviceIndex>,
     measurements: Option<Arc<Measurements>>,
     devices_of: HashMap<ConstantId, Few<DeviceIndex>>,
@@ -34,6 +38,8 @@ struct Leader {
 
 /// Where an earlier plan would have a graph's nodes.
 pub(super) struct Precedent {
+    /// Whether it must be followed: the model is split for lack of room, or it has a cache whose place was a choice.
+    pub is_binding: bool,
     pub order: Vec<DeviceIndex>,
     pub device_of: Vec<DeviceIndex>,
     pub measurements: Option<Arc<Measurements>>,
@@ -48,15 +54,14 @@ struct Holders {
 }
 
 impl Residency {
-    /// Notes where a plan has its weights, if that was decided by a lack of room or, for a model with a cache, by measuring.
+    /// Notes where a plan has its weights.
     pub fn note(&self, plan: &Plan) {
         let Placement { devices, stage, layout, measurements, .. } = &*plan.placement;
-        let is_measured_decoder = stage.has_caches() && measurements.is_some();
-        if !layout.is_crowded && !is_measured_decoder {
-            return;
-        }
+        let is_binding = layout.is_crowded || (stage.has_caches() && (measurements.is_some() || plan.room.is_some()));
         let mut leader = self.leader.lock();
+        leader.take_if(|leader| (is_binding && !leader.is_binding) || leader.devices_of.len() > MAX_WEIGHTS);
         let leader = leader.get_or_insert_with(|| Leader {
+            is_binding,
             order: measurements.as_ref().map_or_else(|| devices.preference(), |all| all.choices[0].order.clone()),
             measurements: measurements.clone(),
             devices_of: HashMap::new(),
@@ -72,7 +77,7 @@ impl Residency {
     /// `None` unless most of the graph's weights are on devices already.
     pub fn precedent(&self, graph: &Graph) -> Option<Precedent> {
         let leader = self.leader.lock();
-        let Leader { order, measurements, devices_of } = leader.as_ref()?;
+        let Leader { is_binding, order, measurements, devices_of } = leader.as_ref()?;
         let (mut known_bytes, mut other_bytes, mut all_holders) = (0, 0, Vec::new());
         for node in graph.nodes() {
             let largest = weights(graph, node).max_by_key(|weight| weight.ty().bytes());
@@ -89,6 +94,7 @@ impl Residency {
         };
         let device_of = all_holders.into_iter().map(follow).collect();
         (known_bytes >= other_bytes).then(|| Precedent {
+            is_binding: *is_binding,
             order: order.clone(),
             device_of,
             measurements: measurements.clone(),
