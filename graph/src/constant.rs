@@ -130,23 +130,26 @@ impl Constant {
         }
     }
 
-    /// Whether [`read_part`](Self::read_part) reads only the part: the constant is held or in a file, or is a reshape or
-    /// a cast of one that is.
+    /// Whether [`read_part`](Self::read_part) reads only the part: the constant is held or in a file, or it only
+    /// reshapes, casts or unpacks one that is.
     pub fn is_readable_in_parts(&self) -> bool {
         let stored = self.stored();
         matches!(stored.0.value, Value::Held(_)) || stored.is_in_file()
     }
 
-    /// Whether its elements come from a file, in their order and perhaps cast, whenever they are wanted.
+    /// Whether its elements come from a file, in their order and perhaps converted, whenever they are wanted.
     pub fn is_in_file(&self) -> bool {
         let stored = self.stored();
         matches!(stored.0.value, Value::InFile { .. }) && stored.ty().dtype != DataType::Bool
     }
 
-    /// The constant under any reshapes and casts.
+    /// The constant under any operators that keep its elements' order.
     fn stored(&self) -> &Self {
         match self.recipe() {
             Some((Op::Reshape(_) | Op::Cast(_), [operand])) => operand.stored(),
+            Some((Op::Dequantize(_), [codes, scale])) if scale.ty().rank() == 0 && codes.ty().rank() > 1 => {
+                codes.stored()
+            }
             _ => self,
         }
     }
@@ -165,6 +168,17 @@ impl Constant {
                 let read = |part: &mut [u8]| operand.read_part(offset / size * from.size(), part);
                 let part = Tensor::build(TensorType::new(from, [len / size]), read)?;
                 cast.evaluate(&[part]).map(|part| bytes.copy_from_slice(part.bytes()))
+            }
+            (_, Some((op @ Op::Dequantize(_), [codes, scale]))) if !std::ptr::eq(self.stored(), self) && len > 0 => {
+                // Codes may share bytes, so whole rows of them are read.
+                let row_of = |ty: &TensorType| ty.shape[ty.rank() - 1];
+                let (row_bytes, from) = (row_of(self.ty()) * size, codes.ty().dtype);
+                let (first, end) = (offset / row_bytes, (offset + len).div_ceil(row_bytes));
+                let read = |rows: &mut [u8]| codes.read_part(first * row_of(codes.ty()) * from.size(), rows);
+                let rows = Tensor::build(TensorType::new(from, [end - first, row_of(codes.ty())]), read)?;
+                let values = op.evaluate(&[rows, scale.tensor()?])?;
+                bytes.copy_from_slice(&values.bytes()[offset % row_bytes..][..len]);
+                Ok(())
             }
             _ => self.tensor().map(|tensor| bytes.copy_from_slice(&tensor.bytes()[offset..][..len])),
         }
@@ -293,6 +307,40 @@ impl Digest {
 impl Write for Digest {
     fn write_str(&mut self, text: &str) -> fmt::Result {
         self.bytes(text.as_bytes());
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Builder;
+    use crate::ops::{Dequantize, Packing, Scheme};
+
+    #[test]
+    fn any_part_of_a_recipe_is_that_part_of_its_value() -> Result<()> {
+        let mut random = fastrand::Rng::with_seed(0);
+        let file = WeightFile::in_memory((0..400).map(|_| random.u8(..)).collect());
+        let mut b = Builder::new();
+        let codes = b.constant(Constant::in_file(TensorType::new(DataType::U8, [300]), Arc::new(file), 7));
+        let codes = b.reshape(codes, &[20, 3, 5])?;
+        let operands = [codes, b.scalar(DataType::F32, 0.5)?];
+        let scheme = Scheme { blocks: None, packing: Some(Packing { bits: 4, length: 9 }) };
+        let unpacked = b.add(Dequantize { scheme }, &operands)?;
+        let narrowed = b.cast(unpacked, DataType::F16)?;
+        let turned = b.transpose(narrowed, &[2, 1, 0])?;
+        for value in [codes, unpacked, narrowed, turned] {
+            let constant = b.as_constant(value).unwrap();
+            assert_eq!(constant.is_in_file(), value != turned);
+            let (whole, size) = (constant.tensor()?, constant.ty().dtype.size());
+            for _ in 0..50 {
+                let first = random.usize(..whole.elements());
+                let mut part = vec![0; random.usize(1..=whole.elements() - first) * size];
+                constant.read_part(first * size, &mut part)?;
+                assert_eq!(part, whole.bytes()[first * size..][..part.len()]);
+            }
+            assert!(constant.read_part(size, &mut whole.bytes().to_vec()).is_err());
+        }
         Ok(())
     }
 }
