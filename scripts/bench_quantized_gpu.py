@@ -22,7 +22,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import torch
-from architectures import build
+from architectures import build, free_axes
 from bench_gpu import RUNS, relative_error
 from generate_cases import Calibration
 from numpy.typing import NDArray
@@ -75,7 +75,7 @@ def export(name: str, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     model, inputs = build(f"{name}-b{CHECKED_ITEMS}")
     naming: dict[str, Any] = {"input_names": list(inputs), "output_names": ["output"], "opset_version": 21}
-    batch = [{0: torch.export.Dim("batch")}] * len(inputs)
+    batch = free_axes(model, inputs, {0: torch.export.Dim("batch")})
     torch.onnx.export(model, tuple(inputs.values()), folder / "f16.onnx", dynamic_shapes=batch, verbose=False, **naming)
     feeds: dict[str, Any] = {name: value.numpy() for name, value in inputs.items()}
     quantize(name, folder, feeds)

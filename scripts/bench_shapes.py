@@ -69,12 +69,12 @@ def request(case: Case, shape: tuple[int, int]) -> Feeds:
 
 def export_bert(path: Path) -> None:
     import torch
-    from architectures import build
+    from architectures import build, free_axes
 
     model, inputs = build("bert-b2")
-    axes = {0: torch.export.Dim("batch"), 1: torch.export.Dim("length", max=512)}
+    shapes = free_axes(model, inputs, {0: torch.export.Dim("batch"), 1: torch.export.Dim("length", max=512)})
     arguments, names = tuple(inputs.values()), list(inputs)
-    torch.onnx.export(model, arguments, str(path), input_names=names, dynamic_shapes=[axes, axes], verbose=False)
+    torch.onnx.export(model, arguments, str(path), input_names=names, dynamic_shapes=shapes, verbose=False)
 
 
 def open_abreast(case: Case) -> Any:

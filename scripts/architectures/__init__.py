@@ -84,6 +84,15 @@ VARIED = [
 ]
 
 
+def free_axes(model: torch.nn.Module, inputs: Inputs, axes: dict[int, Any]) -> Any:
+    """The exporter's `dynamic_shapes`, with the same axes free in every input."""
+    collection: Any = torch.export.ShapesCollection
+    shapes = collection()
+    for tensor in inputs.values():
+        shapes[tensor] = axes
+    return shapes.dynamic_shapes(model, tuple(inputs.values()))
+
+
 @torch.no_grad()
 def build(case: str) -> tuple[torch.nn.Module, Inputs]:
     name, batch = case.split("-b")
