@@ -17,6 +17,10 @@ pub(super) fn merge_reshapes(site: &mut Site) -> Result<Option<ValueId>> {
         Op::Reshape(_) => inner.inputs[0],
         // Exporters merge the batch axes, transpose, and split them again: one transpose does it.
         Op::Transpose(transpose) if site.uses(inner.output) == 1 => {
+            if let Some((source, before, perm)) = splitting_first(site, inner.inputs[0], &transpose.perm, &shape) {
+                let split = site.reshape_to(source, &before)?;
+                return site.transpose(split, &perm).map(Some);
+            }
             let Some((source, groups)) = merged_axes(site, inner.inputs[0]) else { return Ok(None) };
             let perm: Vec<usize> = transpose.perm.iter().flat_map(|&axis| groups[axis].clone()).collect();
             let is_wide = |extent: &Extent| !extent.is_always(1);
@@ -29,6 +33,24 @@ pub(super) fn merge_reshapes(site: &mut Site) -> Result<Option<ValueId>> {
         _ => return Ok(None),
     };
     site.reshape_to(source, &shape).map(Some)
+}
+
+/// If the value is a reshape, whose transpose keeps the first axis and becomes `shape` by splitting that in two: the
+/// reshape's operand, the shape that it has when it is split at once, and the transpose of that.
+fn splitting_first(
+    site: &Site,
+    value: ValueId,
+    perm: &[usize],
+    shape: &[Extent],
+) -> Option<(ValueId, Vec<Extent>, Vec<usize>)> {
+    let source = site.producer(value).filter(|node| matches!(node.op, Op::Reshape(_)))?.inputs[0];
+    let merged = site.dims(value);
+    let keeps_the_rest = || perm[1..].iter().zip(&shape[2..]).all(|(&axis, &extent)| merged[axis].is_always(extent));
+    if perm.first() != Some(&0) || shape.len() != perm.len() + 1 || !keeps_the_rest() {
+        return None;
+    }
+    let perm = [0].into_iter().chain(perm.iter().map(|axis| axis + 1)).collect();
+    Some((source, [&shape[..2], &merged[1..]].concat(), perm))
 }
 
 /// If the value is a reshape that only merges axes: its operand, and which of that's axes each became.

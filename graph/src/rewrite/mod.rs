@@ -7,6 +7,7 @@
 mod activation;
 mod attention;
 mod causal;
+mod channels;
 mod comparison;
 mod conv;
 mod grouped_heads;
@@ -111,7 +112,7 @@ pub fn standard() -> Vec<Arc<dyn Rewrite>> {
         Arc::new(Standard(quantized::fold_into_product)),
         Arc::new(Standard(quantized::drop_round_trip)),
         Arc::new(Standard(layout::transpose_into_matmul)),
-        Arc::new(Standard(conv::fold_channel_arithmetic)),
+        Arc::new(Standard(channels::fold_arithmetic)),
         Arc::new(Standard(conv::fold_padding)),
         Arc::new(Standard(normalize::recognize)),
         Arc::new(Standard(normalize::fold_scale_and_bias)),

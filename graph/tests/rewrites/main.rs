@@ -102,6 +102,29 @@ fn normalised_groups_keep_the_shape_of_their_image() {
 }
 
 #[test]
+fn a_scale_for_each_column_folds_into_a_product_through_views() {
+    let operators_with = |scale_shape: &[usize], factor: f64| {
+        let graph = built(|b| {
+            let (x, matrix, bias) = (input(b, &[6, 32])?, weights(b, &[32, 24]), weights(b, &[24]));
+            let product = b.matmul(x, matrix, false, false)?;
+            let sum = b.add(Binary::Add, &[bias, product])?;
+            let tokens = b.reshape(sum, &[2, 3, 24])?;
+            let (columns, scale) = (b.transpose(tokens, &[0, 2, 1])?, weights(b, scale_shape));
+            let scale = b.scaled(scale, factor)?;
+            let scaled = b.add(Binary::Mul, &[scale, columns])?;
+            Ok(vec![b.add(Binary::Add, &[scaled, scale])?])
+        });
+        let simple = rewrite::simplify(graph.clone(), &rewrite::standard()).unwrap();
+        assert_agree(&graph, &simple, 1e-4);
+        operators(&simple).join(" ")
+    };
+    assert_eq!(operators_with(&[24, 1], 1.0), "MatMul Add Transpose");
+    // The first varies along the rows, and the second would leave weights that `f16` can't hold.
+    assert_eq!(operators_with(&[3], 1.0), "MatMul Add Transpose Mul Add");
+    assert_eq!(operators_with(&[24, 1], 1e-6), "MatMul Add Transpose Mul Add");
+}
+
+#[test]
 fn a_constant_along_the_width_is_not_a_bias() {
     let graph = built(|b| {
         let operands = [input(b, &[1, 3, 4, 4])?, weights(b, &[4, 3, 1, 1])];
