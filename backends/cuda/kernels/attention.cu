@@ -9,6 +9,7 @@
 // MASKED: there is an additive mask.
 // RANGED: each query sees a range of the keys, and blocks that none sees are skipped.
 // SINKS, CAPPED: each head has a score that weighs no value, and scores have a soft cap.
+// SCALES_LATE: the scale is positive and nothing is added to the scores, so it joins the factor of their exponents.
 
 struct Attention {
     const Element* q;
@@ -34,8 +35,6 @@ constexpr int Q_BYTES = QUERIES * ROW_BYTES;
 constexpr int KEY_BYTES = KEYS * ROW_BYTES;
 
 constexpr float LOG2_E = 1.4426950408889634f;
-// f16 scores are kept in powers of two. An f32 mask may be too large for that.
-constexpr float SCORE_UNIT = HALF ? LOG2_E : 1.0f;
 #define MINUS_INFINITY __int_as_float(0xff800000)
 
 // The keys are reordered under a mask, so that a thread's share of it is whole vectors.
@@ -96,7 +95,7 @@ struct MaskBlock {
                 load_vectors((const Element*)runs[i][group].vectors, addends);
                 UNROLL for (int c = 0; c < 8; c++) {
                     float& score = scores[i / 2][16 * group + c / 2 * 4 + i % 2 * 2 + c % 2];
-                    score = fmaf(addends[c], SCORE_UNIT, score);
+                    score += addends[c];
                 }
             }
         }
@@ -113,7 +112,9 @@ struct Rows {
     // Hides the keys that lie outside each row's range. Most blocks have none.
     template <int COLUMNS>
     DEVICE void keep_to_ranges(Scores& scores, int first_key) const {
-        if (first_key >= ranges[2 * SLABS - 1].x && first_key + COLUMNS <= ranges[0].y) return;
+        bool hides = false;
+        UNROLL for (int i = 0; i < 2 * SLABS; i++) hides |= first_key < ranges[i].x || first_key + COLUMNS > ranges[i].y;
+        if (!hides) return;
         UNROLL for (int j = 0; j < COLUMNS / 2; j++) {
             int key = first_key + key_of(j / 4 * 8 + j % 2) + key_of(2 * lane_in_quad());
             UNROLL for (int slab = 0; slab < SLABS; slab++) {
@@ -125,7 +126,7 @@ struct Rows {
 
     // Turns row i's scores into weights, and rescales what came before them.
     template <int COLUMNS>
-    DEVICE void exponentiate(int i, Scores& scores) {
+    DEVICE void exponentiate(int i, Scores& scores, float factor) {
         float* score = scores[i / 2] + i % 2 * 2;
         float maximum = maxima[i];
         UNROLL for (int j = 0; j < COLUMNS / 2; j += 4) maximum = fmaxf(maximum, fmaxf(score[j], score[j + 1]));
@@ -133,8 +134,11 @@ struct Rows {
         maximum = fmaxf(maximum, __shfl_xor_sync(~0u, maximum, QUAD_HIGH_BIT));
 
         float origin = maximum == MINUS_INFINITY ? 0.0f : maximum;
-        auto weight = [=](float x) { return fast_exp2((x - origin) * (LOG2_E / SCORE_UNIT)); };
-        float decay = weight(maxima[i]);
+        // One fused step is exact enough for the scores that f16 can hold. Rounding up keeps the weights from exceeding one.
+        constexpr bool IS_FUSED = HALF && !BFLOAT;
+        float shift = __fmul_ru(origin, factor);
+        auto weight = [=](float x) { return fast_exp2(IS_FUSED ? fmaf(x, factor, -shift) : (x - origin) * factor); };
+        float decay = IS_FUSED ? fast_exp2(__fmul_ru(maxima[i], factor) - shift) : weight(maxima[i]);
         maxima[i] = maximum;
         totals[i] *= decay;
         UNROLL for (int j = 0; j < COLUMNS / 2; j += 4) {
@@ -158,8 +162,8 @@ struct Rows {
         UNROLL for (int slab = 0; slab < SLABS; slab++) {
             UNROLL for (int j = 0; j < COLUMNS / 2; j++) {
                 float& score = scores[slab][j];
-                if (CAPPED) score = p.soft_cap * SCORE_UNIT * tanhf(score * (p.scale / p.soft_cap));
-                else score *= p.scale * SCORE_UNIT;
+                if (CAPPED) score = p.soft_cap * tanhf(score * (p.scale / p.soft_cap));
+                else if (!SCALES_LATE) score *= p.scale;
             }
         }
         if (MASKED) mask.add_to<COLUMNS>(scores);
@@ -173,7 +177,8 @@ struct Rows {
                 }
             }
         }
-        UNROLL for (int i = 0; i < 2 * SLABS; i++) exponentiate<COLUMNS>(i, scores);
+        float factor = SCALES_LATE ? p.scale * LOG2_E : LOG2_E;
+        UNROLL for (int i = 0; i < 2 * SLABS; i++) exponentiate<COLUMNS>(i, scores, factor);
         multiply_values<COLUMNS>(outputs, scores, k + KEY_BYTES);
     }
 
@@ -257,12 +262,17 @@ attention(const __grid_constant__ Attention p) {
             return p.ranges[batch * p.range_strides[0] + min(first_query + row, p.queries - 1) * p.range_strides[1]];
         };
         UNROLL for (int i = 0; i < 2 * SLABS; i++) rows.ranges[i] = range_of(warp * WARP_ROWS + 8 * i + quad());
+        int2 seen = make_int2(p.keys - 1, 0);
+        UNROLL for (int row = 0; row < QUERIES; row += 32) {
+            int2 range = range_of(row + threadIdx.x % 32);
+            seen = make_int2(min(seen.x, range.x), max(seen.y, range.y));
+        }
         // There is always one block, whose barrier the copy of the queries needs.
-        first_key = min(range_of(0).x, p.keys - 1) / KEYS * KEYS;
-        end = max(range_of(QUERIES - 1).y, first_key + 1);
+        first_key = __reduce_min_sync(~0u, seen.x) / KEYS * KEYS;
+        end = max(__reduce_max_sync(~0u, seen.y), first_key + 1);
     }
     UNROLL for (int i = 0; i < 2 * SLABS && SINKS; i++) {
-        rows.maxima[i] = widen(p.sinks[head * p.sink_stride]) * SCORE_UNIT;
+        rows.maxima[i] = widen(p.sinks[head * p.sink_stride]);
         rows.totals[i] = lane_in_quad() == 0 ? 1.0f : 0.0f;
     }
     _Pragma("unroll 1") for (int stage = 0; stage < STAGES - 1; stage++) fetch_block(first_key + stage * KEYS);

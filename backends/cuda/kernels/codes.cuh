@@ -55,21 +55,6 @@ DEVICE float unpack_code(u32 word, int index, float zero) {
     return steps;
 }
 
-// Stores 4, 8 or 16 codes at an address that is a multiple of that. See `store_vectors` for the predicate.
-template <int WORDS>
-DEVICE void store_words(u8* to, const u32 (&words)[WORDS], bool wanted) {
-#define IF_WANTED "{ .reg .pred wanted; setp.ne.b32 wanted, %1, 0; @wanted "
-    if constexpr (WORDS == 1) {
-        asm volatile(IF_WANTED "st.global.b32 [%0], %2; }" :: "l"(to), "r"((int)wanted), "r"(words[0]));
-    } else if constexpr (WORDS == 2) {
-        asm volatile(IF_WANTED "st.global.v2.b32 [%0], {%2, %3}; }"
-                     :: "l"(to), "r"((int)wanted), "r"(words[0]), "r"(words[1]));
-    } else {
-        asm volatile(IF_WANTED "st.global.v4.b32 [%0], {%2, %3, %4, %5}; }"
-                     :: "l"(to), "r"((int)wanted), "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3]));
-    }
-}
-
 template <int COUNT>
 DEVICE void store_quantized(u8* to, const float (&x)[COUNT], const Codes& codes, bool wanted) {
     float steps[COUNT];

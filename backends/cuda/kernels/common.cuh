@@ -134,7 +134,22 @@ DEVICE void load_vectors(const Element* from, float (&x)[COUNT]) {
     }
 }
 
+// Stores one, two or four words at an address that is a multiple of their size.
 // Predicated here, because a branch would keep the arithmetic of neighbouring stores apart.
+template <int WORDS>
+DEVICE void store_words(void* to, const u32 (&words)[WORDS], bool wanted) {
+#define IF_WANTED "{ .reg .pred wanted; setp.ne.b32 wanted, %1, 0; @wanted "
+    if constexpr (WORDS == 1) {
+        asm volatile(IF_WANTED "st.global.b32 [%0], %2; }" :: "l"(to), "r"((int)wanted), "r"(words[0]));
+    } else if constexpr (WORDS == 2) {
+        asm volatile(IF_WANTED "st.global.v2.b32 [%0], {%2, %3}; }"
+                     :: "l"(to), "r"((int)wanted), "r"(words[0]), "r"(words[1]));
+    } else {
+        asm volatile(IF_WANTED "st.global.v4.b32 [%0], {%2, %3, %4, %5}; }"
+                     :: "l"(to), "r"((int)wanted), "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3]));
+    }
+}
+
 template <int COUNT>
 DEVICE void store_vectors(Element* to, const float (&x)[COUNT], bool wanted) {
     UNROLL for (int i = 0; i < COUNT; i += VECTOR) {
@@ -146,10 +161,7 @@ DEVICE void store_vectors(Element* to, const float (&x)[COUNT], bool wanted) {
             words[w] = __float_as_uint(x[i + w]);
 #endif
         }
-        asm volatile("{ .reg .pred wanted; setp.ne.b32 wanted, %5, 0;\n"
-                     "@wanted st.global.v4.b32 [%0], {%1, %2, %3, %4}; }"
-                     :: "l"(to + i), "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3]),
-                        "r"((int)wanted));
+        store_words(to + i, words, wanted);
     }
 }
 

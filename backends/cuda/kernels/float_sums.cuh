@@ -1,24 +1,41 @@
 // What happens to the sums of a product of floats before and after the main loop.
 //
 //   output[m][n] = activate(sum + bias[n] + residual[m][n])
+//
+// GATED: each run is four gates and four values, and gives four results.
+// PIECE: without VECTOR_OUTPUT, the most elements of a row that one access can move.
+
+struct alignas(PIECE * sizeof(Element)) Piece {
+    Element elements[PIECE];
+};
 
 // Eight columns of a row. Those past the end repeat others and are never stored.
 DEVICE void load_run(const Product& p, const Element* row, int column, float (&x)[8]) {
 #if VECTOR_OUTPUT
     load_vectors(row + min(column, p.n - 8), x);
 #else
-    UNROLL for (int i = 0; i < 8; i++) x[i] = widen(row[min(column + i, p.n - 1)]);
+    UNROLL for (int first = 0; first < 8; first += PIECE) {
+        Piece piece = *(const Piece*)(row + min(column + first, p.n - PIECE));
+        UNROLL for (int i = 0; i < PIECE; i++) x[first + i] = widen(piece.elements[i]);
+    }
 #endif
 }
 
 DEVICE void store_run(const Product& p, int batch, int row, int column, float (&x)[8]) {
+    if constexpr (GATED) {
+        UNROLL for (int i = 0; i < 4; i++) x[i] = p.activate(x[i]) * x[4 + i];
+        u32 words[2] = {pack_halves(x[0], x[1]), pack_halves(x[2], x[3])};
+        return store_words(p.output + (row * p.output_row_stride + column / 2), words, row < p.m && column < p.n);
+    }
     UNROLL for (int i = 0; i < 8; i++) x[i] = p.activate(x[i]);
     Element* to = p.output + (batch * p.output_batch_stride + row * p.output_row_stride + column);
 #if VECTOR_OUTPUT
     store_vectors(to, x, row < p.m && column < p.n);
 #else
-    UNROLL for (int i = 0; i < 8; i++) {
-        if (row < p.m && column + i < p.n) to[i] = narrow(x[i]);
+    UNROLL for (int first = 0; first < 8; first += PIECE) {
+        Piece piece;
+        UNROLL for (int i = 0; i < PIECE; i++) piece.elements[i] = narrow(x[first + i]);
+        if (row < p.m && column + first < p.n) *(Piece*)(to + first) = piece;
     }
 #endif
 }

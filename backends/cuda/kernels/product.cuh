@@ -43,6 +43,8 @@ struct Product {
     int input_height, input_width;
     int stride_y, stride_x, dilation_y, dilation_x, pad_y, pad_x;
     Divisor output_height, output_width, taps_x, channels;
+    int stride_z, dilation_z, pad_z;
+    Divisor output_planes, taps_y;
 
     int k_blocks;
     Divisor blocks_per_tap;

@@ -12,7 +12,7 @@
 // PAIRED: two blocks work on neighbouring rows and each fetch half of b for both.
 // ROW_BYTES: of a block of k, 128 or 64.
 // STAGES_COLUMNS: the scales and offsets of all columns are copied to shared memory.
-// WINDOWED: a is gathered from an image.
+// WINDOWED: a is gathered from an image, which with VOLUME has a third axis.
 
 constexpr int SHARERS = ALTERNATE ? 1 : GROUPS;
 constexpr int GROUP_ROWS = 64 * SLABS;
@@ -96,7 +96,16 @@ DEVICE void produce_a(const Product& p, const TensorMap& map, Ring ring) {
         _Pragma("unroll 1") for (int block = schedule.k.x; block < schedule.k.y; block++) {
             Depth depth = Depth::of(p, block);
             barrier_wait(ring.empty(), ring.parity ^ 1);
-            if constexpr (WINDOWED) {
+            if constexpr (VOLUME) {
+                int volume = window.image, tap_z = depth.tap_y;
+                int z = p.output_planes.peel(volume) * p.stride_z - p.pad_z;
+                u16 dx = depth.tap_x * p.dilation_x, dy = p.taps_y.peel(tap_z) * p.dilation_y;
+                u16 dz = tap_z * p.dilation_z;
+                asm volatile(TENSOR_COPY("5d", ".im2col") " [%0], [%1, {%3, %4, %5, %6, %7}], [%2], {%8, %9, %10};"
+                             :: "r"(ring.a()), "l"(&map), "r"(ring.full()), "r"(depth.channel),
+                                "r"(window.x), "r"(window.y), "r"(z), "r"(volume), "h"(dx), "h"(dy), "h"(dz)
+                             : "memory");
+            } else if constexpr (WINDOWED) {
                 u16 dx = depth.tap_x * p.dilation_x, dy = depth.tap_y * p.dilation_y;
                 asm volatile(TENSOR_COPY("4d", ".im2col") " [%0], [%1, {%3, %4, %5, %6}], [%2], {%7, %8};"
                              :: "r"(ring.a()), "l"(&map), "r"(ring.full()), "r"(depth.channel),

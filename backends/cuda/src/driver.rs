@@ -178,6 +178,7 @@ impl Driver for Gpu {
     fn load_program(&self, source: &Source, binary: &[u8]) -> Result<Kernel> {
         let kernel = self.load(source, binary)?;
         kernel.allow_all_shared_memory()?;
+        kernel.allow_largest_cluster()?;
         Ok(kernel)
     }
 

@@ -33,6 +33,7 @@ pub(crate) static DEPTHWISE: Template = template!("depthwise" after "common.cuh"
 pub(crate) static FINISH: Template = template!("finish" after "common.cuh", "activation.cuh");
 pub(crate) static FIRST_LAYER: Template =
     template!("first_layer" after "common.cuh", "activation.cuh", "codes.cuh", "product.cuh", "quantized_sums.cuh");
+pub(crate) static GROUPED: Template = template!("grouped" after "common.cuh", "activation.cuh", "product.cuh");
 pub(crate) static LAYER_NORM: Template = template!("layer_norm" after "common.cuh", "codes.cuh");
 pub(crate) static LINEAR_HOPPER: Template = template!("linear_hopper" after "common.cuh", "cluster.cuh", "wgmma.cuh", "halves.cuh", "activation.cuh", "linear.cuh");
 pub(crate) static MATVEC: Template =
@@ -44,6 +45,7 @@ pub(crate) static QUANTIZED_HOPPER: Template = template!("quantized_hopper" from
     after "common.cuh", "cluster.cuh", "wgmma.cuh", "activation.cuh", "codes.cuh", "product.cuh", "quantized_sums.cuh");
 pub(crate) static QUANTIZED_TILED: Template = template!("quantized_tiled" from "product_tiled"
     after "common.cuh", "cluster.cuh", "activation.cuh", "codes.cuh", "product.cuh", "quantized_sums.cuh");
+pub(crate) static RECURRENT: Template = template!("recurrent" after "common.cuh", "cluster.cuh", "activation.cuh");
 pub(crate) static UNFOLD: Template = template!("unfold" after "common.cuh");
 
 /// The element types that the kernels here take.

@@ -58,7 +58,8 @@ pub use crate::planner::Planner;
 pub use crate::program::{Macro, Program, Template};
 pub use crate::rescaling::{Codes, Rescaling};
 pub use crate::task::{
-    Attention, Conv, Decode, Epilogue, Gate, LayerNorm, MatMul, NewToken, PackedMatMul, RmsNorm, Rotary, Task,
+    Attention, Conv, Decode, Epilogue, GATED_RUN, Gate, LayerNorm, MatMul, NewToken, PackedMatMul, Recurrent, RmsNorm,
+    Rotary, Task,
 };
 pub use crate::tuning::{Tuning, TuningOptions};
 pub use crate::view::{StorageId, View};

@@ -3,31 +3,43 @@
 //! A task's views are never empty, have no negative strides, and share one floating-point type unless they say otherwise.
 //! Its output overlaps nothing that it reads. Their extents may be symbolic, so that one task stands for a family of shapes.
 
-use abreast_graph::ops::Unary;
+use abreast_graph::ops::{self, Unary};
 
 use crate::{Codes, PackedMatrix, Rescaling, View};
+
+/// How many columns of a [`Task::GatedMatMul`]'s gate lie side by side.
+pub const GATED_RUN: usize = 4;
 
 /// A heavy operator with what has been fused into it.
 #[derive(Clone, Debug, PartialEq)]
 #[allow(missing_docs, reason = "each variant holds the type of its name")]
 pub enum Task {
     MatMul(MatMul),
+    /// A gated linear unit in 16 bits. The columns of `b` and of the bias are [`GATED_RUN`] gates, as many values, and so on in
+    /// turn. The output has half as many, in aligned vectors: each gate's activation times its value. There is no residual.
+    GatedMatMul(MatMul),
     PackedMatMul(Box<PackedMatMul>),
     Conv(Conv),
     Attention(Attention),
     Decode(Box<Decode>),
     LayerNorm(LayerNorm),
+    Recurrent(Box<Recurrent>),
 }
 
 impl Task {
     pub(crate) fn views_mut(&mut self) -> Vec<&mut View> {
         match self {
             Self::MatMul(MatMul { a, b, output, epilogue })
+            | Self::GatedMatMul(MatMul { a, b, output, epilogue })
             | Self::Conv(Conv { input: a, weight: b, output, epilogue, .. }) => {
                 [a, b, output].into_iter().chain(epilogue.views_mut()).collect()
             }
             Self::PackedMatMul(task) => task.views_mut(),
             Self::Attention(task) => task.views_mut(),
+            Self::Recurrent(task) => {
+                let Recurrent { x, weights, bias, state, lengths, output, .. } = &mut **task;
+                [x, weights, bias, output].into_iter().chain(state).chain(lengths).collect()
+            }
             Self::Decode(task) => {
                 let of_token = task.new_token.iter_mut().flat_map(NewToken::views_mut);
                 task.attention.views_mut().into_iter().chain(of_token).collect()
@@ -72,7 +84,7 @@ pub struct MatMul {
     pub a: View,
     /// `[batch, K, N]`.
     pub b: View,
-    /// `[batch, M, N]`, dense.
+    /// `[batch, M, N]`, dense but perhaps for gaps between its rows.
     pub output: View,
     /// What follows the product.
     pub epilogue: Epilogue,
@@ -138,15 +150,16 @@ impl PackedMatMul {
     }
 }
 
-/// A convolution over two or more spatial axes. One over a single axis arrives with a height of 1, and most over three
-/// arrive with two.
+/// A convolution over two or more spatial axes. One over a single axis arrives with a height of 1. Most over three
+/// arrive with two, or are offered again with two.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Conv {
-    /// `[N, C, ...]`, dense with the channels last in memory.
+    /// `[N, C, ...]`, dense with the channels last in memory. With one group and two axes, it may have
+    /// [gaps between its pixels](View::pixel_pitch).
     pub input: View,
     /// `[O, C / groups, ...kernel]`, in any layout.
     pub weight: View,
-    /// `[N, O, ...]`, dense with the channels last in memory.
+    /// `[N, O, ...]`, laid out in the same way.
     pub output: View,
     /// The distance between windows, on each spatial axis.
     pub strides: Vec<usize>,
@@ -162,6 +175,15 @@ pub struct Conv {
     pub epilogue: Epilogue,
 }
 
+impl Conv {
+    /// Whether matrix units beat the portable kernel even with so few filters that their tiles are mostly empty.
+    pub fn has_long_sums_of_halves(&self) -> bool {
+        const LONG_SUM: usize = 128;
+        let terms = self.weight.elements() / self.weight.shape[0];
+        self.groups == 1 && self.input.dtype.size() == 2 && terms.likely_reaches(LONG_SUM)
+    }
+}
+
 /// [`MaskedAttention`](abreast_graph::ops::MaskedAttention), of which plain attention is a case. The last stride of `q`, `k` and `v` is 1.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Attention {
@@ -173,8 +195,8 @@ pub struct Attention {
     pub v: View,
     /// `[B, H, S, T]`, with strides of zero where it is broadcast.
     pub mask: Option<View>,
-    /// `[B, S, 2]` of `I32`: the first key that each query sees, and the one after its last. Both are from 0 to `T`, and
-    /// neither falls as the query rises. Its pairs are aligned, and it starts where its storage does.
+    /// `[B, S, 2]` of `I32`: the first key that each query sees, and the one after its last. Both are from 0 to `T`.
+    /// Its pairs are aligned, and it starts where its storage does.
     pub ranges: Option<View>,
     /// `[H]`: each head's score for attending to nothing.
     pub sinks: Option<View>,
@@ -256,4 +278,23 @@ pub struct LayerNorm {
     pub epsilon: f32,
     /// Whether the mean is taken as zero.
     pub rms: bool,
+}
+
+/// One direction of a recurrent layer that has no peepholes.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Recurrent {
+    /// What it computes.
+    pub op: ops::Recurrent,
+    /// `[T, B, G * H]`.
+    pub x: View,
+    /// `[G, H, H]`.
+    pub weights: View,
+    /// `[G * H]`.
+    pub bias: View,
+    /// The hidden state, and then an LSTM's cell state. Each is `[B, H]`.
+    pub state: Vec<View>,
+    /// `[B]` of `I32`, dense: each item's steps, from 0 to `T`.
+    pub lengths: Option<View>,
+    /// `[T + states, B, H]`, dense.
+    pub output: View,
 }

@@ -35,6 +35,13 @@ pub(crate) fn channels_last(rank: usize) -> Vec<usize> {
     [0].into_iter().chain(2..rank).chain([1]).collect()
 }
 
+/// The permutation that undoes this one.
+pub(crate) fn inverse(perm: &[usize]) -> Vec<usize> {
+    let mut inverse = row_major(perm.len());
+    inverse.sort_by_key(|&axis| perm[axis]);
+    inverse
+}
+
 /// The same elements in another shape, if strides can express it.
 pub(crate) fn reshaped(layout: &Strided<Extent>, shape: &[Extent]) -> Option<Strided<Extent>> {
     match shapes_agree(&layout.shape, shape) && !are_always(&layout.shape, shape) {
@@ -79,6 +86,18 @@ impl View {
     pub fn is_dense(&self, order: &[usize]) -> bool {
         let strides = Strided::dense_in(&self.shape, order).strides;
         (0..self.shape.len()).all(|axis| self.shape[axis].is_always(1) || agree(self.strides[axis], strides[axis]))
+    }
+
+    /// The elements from one pixel to the next, if it is a channels-last image that is dense but for such gaps, as a part of
+    /// a wider image is.
+    pub fn pixel_pitch(&self) -> Option<usize> {
+        let order = channels_last(self.shape.len());
+        let innermost = order.iter().rev().skip(1).find(|&&axis| !self.shape[axis].is_always(1));
+        let channels = self.shape[1].constant()?;
+        let pitch = innermost.map_or(Some(channels), |&axis| self.strides[axis].constant())?;
+        let mut whole = self.clone();
+        whole.shape[1] = pitch.into();
+        (pitch >= channels && whole.is_dense(&order)).then_some(pitch)
     }
 
     /// Whether no axis runs backward.

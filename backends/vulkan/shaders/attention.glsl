@@ -3,6 +3,8 @@
 // of a key and of a value, rounded up. Offsets and strides count elements, in multiples of eight but
 // for the mask's. With RANGED each query sees a range of the keys, and with CAPPED scores have a soft cap.
 
+#extension GL_KHR_shader_subgroup_shuffle : require
+
 struct Strides {
     int start, batch_stride, head_stride, token_stride;
 };
@@ -41,7 +43,7 @@ int mask_row(int query) {
     return head_start(p.mask, HEAD) + (MASK_BY_QUERY != 0 ? min(query, p.queries - 1) * p.mask.token_stride : 0);
 }
 
-// The first key that a query sees, and the one after its last. Neither falls as the query rises.
+// The first key that a query sees, and the one after its last.
 ivec2 range_of(int query) {
 #if RANGED
     return ranges[int(gl_WorkGroupID.z) * p.range_batch_stride + min(query, p.queries - 1) * p.range_query_stride];
@@ -50,9 +52,21 @@ ivec2 range_of(int query) {
 #endif
 }
 
-// The keys that any of a tile's queries sees, from the start of a tile of keys.
-ivec2 keys_seen_from(int first_query) {
-    return ivec2(range_of(first_query).x / KEYS * KEYS, range_of(first_query + QUERIES - 1).y);
+// In xy, the keys that any of a tile's queries sees, from the start of a tile of keys. In zw, those that all of them see.
+ivec4 keys_seen_from(int first_query) {
+#if RANGED
+    // Negating two of the bounds makes all four maxima.
+    const ivec4 signs = ivec4(-1, 1, 1, -1);
+    ivec4 bounds = range_of(first_query).xyxy * signs;
+    for (int query = int(gl_SubgroupInvocationID); query < QUERIES; query += int(gl_SubgroupSize)) {
+        bounds = max(bounds, range_of(first_query + query).xyxy * signs);
+    }
+    for (uint mask = 1u; mask < gl_SubgroupSize; mask *= 2u) bounds = max(bounds, subgroupShuffleXor(bounds, mask));
+    bounds *= signs;
+    return ivec4(bounds.x / KEYS * KEYS, bounds.yzw);
+#else
+    return range_of(0).xyxy;
+#endif
 }
 
 // A score as a power of two.

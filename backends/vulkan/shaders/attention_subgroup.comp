@@ -158,7 +158,7 @@ void finish() {
 void main() {
     k_start = head_start(p.k, KEY_HEAD) >> 3;
     v_start = head_start(p.v, KEY_HEAD) >> 3;
-    ivec2 seen = keys_seen_from(FIRST_QUERY), range = range_of(QUERY);
+    ivec2 seen = keys_seen_from(FIRST_QUERY).xy, range = range_of(QUERY);
     fetch(seen.x);
     load_queries();
     FOR(j, WIDTH / MMA_N) totals[j] = Total(0.0);

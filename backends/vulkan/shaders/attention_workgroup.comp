@@ -87,8 +87,7 @@ void main() {
     Totals totals = Totals(0.0);
     Totals sums = Totals(0.0);
 
-    ivec2 seen = keys_seen_from(TOP_QUERY);
-    ivec2 seen_by_all = ivec2(range_of(TOP_QUERY + QUERIES - 1).x, range_of(TOP_QUERY).y);
+    ivec4 seen = keys_seen_from(TOP_QUERY);
     [[dont_unroll]] for (int first = seen.x; first < seen.y; first += KEYS) {
         int top = RAGGED != 0 ? min(first, p.keys - KEYS) : first;
         Matrix(float16_t, DEPTH, KEYS, B) keys;
@@ -98,7 +97,7 @@ void main() {
         Scores scores = coopMatMulAdd(queries, keys, Scores(0.0));
         coopMatPerElementNV(scores, scores, each_exponent, top);
         if (top < first) coopMatPerElementNV(scores, scores, each_new, first - top);
-        if (RANGED != 0 && (top < seen_by_all.x || top + KEYS > seen_by_all.y)) {
+        if (RANGED != 0 && (top < seen.z || top + KEYS > seen.w)) {
             coopMatPerElementNV(scores, scores, each_seen, top);
         }
 

@@ -1,4 +1,5 @@
 // The epilogue of a product in f16: `activation(sum + bias + residual)`.
+// With GATED, each run is four gates and four values, and gives four results.
 
 #if BIAS
 TENSOR(2, readonly, bias);
@@ -7,6 +8,9 @@ TENSOR(2, readonly, bias);
 TENSOR(2 + BIAS, readonly, residual);
 #endif
 TENSOR(2 + BIAS + RESIDUAL, writeonly, result);
+#if GATED
+layout(binding = 2 + BIAS) writeonly buffer ResultQuads { uvec2 result_quads[]; };
+#endif
 
 // Loads eight neighbours in a row from the thread's column on. Columns past the end repeat others.
 #if WHOLE_VECTORS
@@ -55,6 +59,13 @@ void finish_run(int strip, int pass) {
     unpack_vector(residual_runs[strip][pass], addends);
     FOR(i, 8) values[i] += addends[i];
 #endif
+    int row = FIRST_ROW + strip * STRIP_ROWS + ROW_IN_STRIP(pass);
+#if GATED
+    FOR(i, 4) values[i] = ACTIVATION(values[i]) * values[4 + i];
+    uvec2 quad = pack_vector(values).xy;
+    if (row < p.m && COLUMN < p.n) result_quads[p.result_start + row_start(row) + COLUMN / 2 >> 2] = quad;
+#else
     FOR(i, 8) values[i] = ACTIVATION(values[i]);
-    store_run(FIRST_ROW + strip * STRIP_ROWS + ROW_IN_STRIP(pass), values);
+    store_run(row, values);
+#endif
 }

@@ -13,6 +13,9 @@ use abreast_hal::{Error, ForeignWork, Result};
 /// Waiting for a whole context ruins any capture in it. Captures hold this to read, and such waits hold it to write.
 pub(super) static CAPTURES: RwLock<()> = RwLock::new(());
 
+/// Every GPU that has clusters allows this many blocks in one.
+pub(super) const PORTABLE_CLUSTER: usize = 8;
+
 /// What kernels are chosen by.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Limits {
@@ -31,6 +34,12 @@ impl Limits {
     pub fn shared_bytes_for(&self, blocks: usize) -> usize {
         const RESERVED_PER_BLOCK: usize = 1024;
         self.shared_bytes_per_multiprocessor / blocks - RESERVED_PER_BLOCK
+    }
+
+    /// The most blocks in a cluster, on a GPU that has clusters. Only a whole H100 or H200 is sure to have 16 multiprocessors
+    /// side by side.
+    pub fn largest_cluster(&self) -> usize {
+        if self.architecture == 90 && self.multiprocessors >= 114 { 16 } else { PORTABLE_CLUSTER }
     }
 }
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use cudarc::driver::sys::{self, CUfunction_attribute as Attribute, CUlaunchAttributeID as Setting};
 
+use super::context::PORTABLE_CLUSTER;
 use super::{Address, Context, Handle, Stream, TensorMap, check};
 use abreast_hal::{Error, Result};
 
@@ -47,6 +48,16 @@ impl Kernel {
             let most = self.context.limits.shared_bytes_for(1) as i32 - fixed;
             call!(cuFuncSetAttribute(function, Attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, most))
         }
+    }
+
+    /// Lifts the limit on a cluster's blocks to the GPU's own.
+    pub fn allow_largest_cluster(&self) -> Result<()> {
+        if self.context.limits.largest_cluster() <= PORTABLE_CLUSTER {
+            return Ok(());
+        }
+        let allowed = Attribute::CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED;
+        // SAFETY: the function is loaded.
+        unsafe { call!(cuFuncSetAttribute(self.function.0, allowed, 1)) }
     }
 
     /// Asks for the largest share of the L1 cache as shared memory. A multiprocessor must drain

@@ -15,23 +15,24 @@ const ZEROS: sys::CUtensorMapFloatOOBfill = sys::CUtensorMapFloatOOBfill::CU_TEN
 /// A kernel parameter that the copy engine reads.
 pub(crate) struct TensorMap(pub(super) sys::CUtensorMap);
 
-/// Where a convolution's windows start in an image, as (x, y).
+/// Where a convolution's windows start along one axis of an image.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct ImageWindows {
     /// The first start.
-    pub lower: [i32; 2],
+    pub lower: i64,
     /// The last possible start, from the last pixel.
-    pub upper: [i32; 2],
-    pub steps: [usize; 2],
-    /// The farthest that a tap lies from its window's start, on either axis.
-    pub reach: i32,
+    pub upper: i64,
+    pub step: usize,
+    /// The farthest that a tap lies from its window's start.
+    pub reach: i64,
 }
 
 impl ImageWindows {
-    /// Whether the copy engine's fields are wide enough.
-    pub fn are_encodable(&self) -> bool {
-        let fits = |corner: [i32; 2]| corner.iter().all(|&offset| i8::try_from(offset).is_ok());
-        fits(self.lower) && fits(self.upper) && self.steps.iter().all(|&step| step <= 8) && self.reach <= 255
+    /// Whether the copy engine's fields are wide enough for these two or three axes, which share 16 bits.
+    pub fn are_encodable(axes: &[Self]) -> bool {
+        let values = 1 << (16 / axes.len());
+        let fits = |offset: i64| (-values / 2..values / 2).contains(&offset);
+        axes.iter().all(|axis| fits(axis.lower) && fits(axis.upper) && axis.step <= 8 && axis.reach < values)
     }
 }
 
@@ -67,29 +68,32 @@ impl TensorMap {
         Ok(Self(map))
     }
 
-    /// From (channel, x, y, image), gathers one tap of successive windows: `tile` is (channels, windows).
-    pub fn windowed(
+    /// From (channel, x, y, z?, image), gathers one tap of successive windows: `tile` is (channels, windows).
+    pub fn windowed<const RANK: usize>(
         address: Address,
         element_bytes: usize,
-        shape: [usize; 4],
+        shape: [usize; RANK],
         strides: &[usize],
-        windows: ImageWindows,
+        windows: &[ImageWindows],
         tile: [usize; 2],
     ) -> Result<Self> {
         let mut map = sys::CUtensorMap { opaque: [0; 16] };
-        let (shape, strides) = (shape.map(|extent| extent as u64), in_bytes::<4>(strides, element_bytes));
-        let steps = [1, windows.steps[0] as u32, windows.steps[1] as u32, 1];
-        // SAFETY: the arrays have the lengths that rank 4 asks for, and the address is only recorded.
+        let (shape, strides) = (shape.map(|extent| extent as u64), in_bytes::<RANK>(strides, element_bytes));
+        let (mut lower, mut upper, mut steps) = ([0; RANK], [0; RANK], [1; RANK]);
+        for (axis, along) in windows.iter().enumerate() {
+            (lower[axis], upper[axis], steps[1 + axis]) = (along.lower as i32, along.upper as i32, along.step as u32);
+        }
+        // SAFETY: every array has `RANK` entries, and the address is only recorded.
         unsafe {
             call!(cuTensorMapEncodeIm2col(
                 &mut map,
                 element_type(element_bytes),
-                4,
+                RANK as u32,
                 address as *mut _,
                 shape.as_ptr(),
                 strides.as_ptr(),
-                windows.lower.as_ptr(),
-                windows.upper.as_ptr(),
+                lower.as_ptr(),
+                upper.as_ptr(),
                 tile[0] as u32,
                 tile[1] as u32,
                 steps.as_ptr(),

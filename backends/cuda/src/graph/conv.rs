@@ -4,7 +4,7 @@ use abreast_graph::{Extent, Instance, extents};
 use abreast_hal::{Error, Result};
 use abreast_kernels::{Codes, Conv, Driver, Label, View};
 
-use super::matmul::{add, has_output_runs, reads_of, types_of};
+use super::matmul::{add, output_run, reads_of, types_of};
 use super::{Planner, float_of, has_runs, is_addressable, padded_to, stride, vector_of};
 use crate::api::Limits;
 use crate::operation::Operation;
@@ -12,7 +12,7 @@ use crate::ops::activation::Activation;
 use crate::ops::depthwise::{Depthwise, LONGEST_STRIDE, MOST_TAPS};
 use crate::ops::product::first_layer::{self, FirstLayer};
 use crate::ops::product::quantized::{border_count, border_table};
-use crate::ops::product::{Image, MOST_BATCH, Product, SHORTEST_SIDE, Strides, row_group, weight_row_len};
+use crate::ops::product::{Image, MOST_BATCH, Product, SHORTEST_SIDE, Strides, grouped, row_group, weight_row_len};
 use crate::ops::unfold::Unfold;
 use crate::program::Float;
 
@@ -27,10 +27,10 @@ const MOST_BORDERS: usize = 1024;
 
 /// What varies between a convolution's instances. Everything else is planned on an image of one pixel.
 #[derive(Clone, Copy)]
-struct Sizes {
-    images: Extent,
-    input: [Extent; 2],
-    output: [Extent; 2],
+pub(super) struct Sizes {
+    pub images: Extent,
+    pub input: [Extent; 2],
+    pub output: [Extent; 2],
 }
 
 impl Sizes {
@@ -46,12 +46,12 @@ impl Sizes {
     }
 
     /// The product for an image of one pixel, grown in the same way.
-    fn product_at(&self, pixel: Product, instance: &Instance) -> Product {
+    pub fn product_at(&self, pixel: Product, instance: &Instance) -> Product {
         let m = [self.images, self.output[0], self.output[1]].into_iter().map(|extent| instance.size(extent)).product();
         Product { m, image: pixel.image.map(|image| self.image_at(image, instance)), ..pixel }
     }
 
-    fn label(&self, name: &str, n: usize, k: usize) -> Label {
+    pub fn label(&self, name: &str, n: usize, k: usize) -> Label {
         Label::sized(name, [self.pixels(), n.into(), k.into()])
     }
 }
@@ -61,7 +61,7 @@ pub(super) fn take(task: &Conv, limits: Limits, planner: Planner<impl Driver<Nat
         return Ok(false);
     };
     let sizes = Sizes { images, input: [height, width], output: [task.output.shape[2], task.output.shape[3]] };
-    if product.n < SHORTEST_SIDE {
+    if product.n < SHORTEST_SIDE && !task.has_long_sums_of_halves() && !grouped::always_fits(&product) {
         return take_depthwise(task, product, sizes, limits, planner);
     }
     if let (Some(rescaling), Some(image)) = (&task.epilogue.rescaling, product.image)
@@ -105,6 +105,7 @@ fn take_depthwise(
     let Conv { input, weight, output, epilogue, .. } = task;
     let addends = || epilogue.bias.iter().chain(&epilogue.residual);
     let suits = [product.n, image.channels] == [1, 1]
+        && [product.a.row, product.output.row] == [product.batch; 2]
         && product.quantized.is_none()
         && product.batch.is_multiple_of(2)
         && [input, weight, output].into_iter().chain(addends()).all(|view| view.offset.is_always_multiple_of(2))
@@ -158,11 +159,13 @@ fn take_first_layer(
 }
 
 /// The product for one pixel of the task's own tensors, which may not meet the kernels' needs yet.
-fn product_of(task: &Conv, limits: &Limits) -> Option<Product> {
+pub(super) fn product_of(task: &Conv, limits: &Limits) -> Option<Product> {
     let pair = |values: &[usize]| <[usize; 2]>::try_from(values).ok();
     let Conv { weight, output, groups, epilogue, .. } = task;
     let weight_shape: Vec<usize> = weight.shape.iter().map(|extent| extent.fix()).collect();
     let (channels, n) = (weight_shape[1], weight_shape[0] / groups);
+    let [input_pitch, output_pitch] =
+        [(&task.input, channels), (output, n)].map(|(image, each)| image.pixel_pitch().unwrap_or(groups * each));
     let image = Image {
         channels,
         input: [1; 2],
@@ -172,14 +175,13 @@ fn product_of(task: &Conv, limits: &Limits) -> Option<Product> {
         dilations: pair(&task.dilations)?,
         pads_begin: pair(&task.pads_begin)?,
         pads_end: pair(&task.pads_end)?,
-        line_stride: groups * channels,
-        image_stride: groups * channels,
+        line_stride: input_pitch,
+        image_stride: input_pitch,
     };
     let steps = [image.strides, image.dilations, image.pads_begin, image.pads_end];
     let suits = *groups <= MOST_BATCH && steps.as_flattened().iter().all(|&step| step < 1 << 15);
     let k = image.taps[0] * image.taps[1] * channels;
     let (float, quantized) = types_of([&task.input, weight, output], epilogue, limits)?;
-    let [vector_output, long_runs] = has_output_runs(n.into(), output, epilogue);
     suits.then_some(Product {
         float,
         quantized,
@@ -187,16 +189,17 @@ fn product_of(task: &Conv, limits: &Limits) -> Option<Product> {
         m: 1,
         n,
         k,
-        a: Strides { row: groups * channels, batch: channels },
+        a: Strides { row: input_pitch, batch: channels },
         b: Strides { row: k, batch: n * k },
-        output: Strides { row: groups * n, batch: n },
+        output: Strides { row: output_pitch, batch: n },
         image: Some(image),
+        planes: None,
+        is_gated: false,
         bias: epilogue.bias.as_ref().map(|_| n),
         residual: epilogue.residual.is_some(),
         activation: Activation::of(epilogue.activation)?,
         b_is_constant: true,
-        vector_output,
-        long_runs,
+        output_run: output_run([n, output_pitch].map(Extent::from), output, epilogue),
     })
 }
 
@@ -206,9 +209,9 @@ fn aligned(
     product: &mut Product,
     planner: Planner<impl Driver<Native = Operation>>,
 ) -> Result<Option<[View; 2]>> {
+    let (vector, groups, needs_no_padding) = (vector_of(&task.input), product.batch, grouped::always_fits(product));
     let Some(image) = &mut product.image else { return Ok(None) };
-    let (vector, groups) = (vector_of(&task.input), product.batch);
-    let channels = image.channels.next_multiple_of(vector);
+    let channels = if needs_no_padding { image.channels } else { image.channels.next_multiple_of(vector) };
     let outputs =
         if groups == 1 { product.n.next_multiple_of(row_group(task.weight.dtype.size())) } else { groups * product.n };
     let mut input = task.input.transposed(&CHANNELS_LAST);
@@ -220,14 +223,13 @@ fn aligned(
 
     if !has_runs(&input.layout, vector) {
         input = padded_to(&input, &input_shape, planner)?;
+        product.a.row = groups * channels;
     }
     let weights = padded_to(&task.weight.transposed(&CHANNELS_LAST), &weight_shape, planner)?;
 
     image.channels = channels;
-    image.line_stride = groups * channels;
-    image.image_stride = groups * channels;
+    (image.line_stride, image.image_stride) = (product.a.row, product.a.row);
     product.k = image.taps[0] * image.taps[1] * channels;
-    product.a.row = groups * channels;
     product.b = Strides { row: product.k, batch: product.n * product.k };
     product.b_is_constant = planner.is_constant(&weights);
     Ok(Some([input, weights]))

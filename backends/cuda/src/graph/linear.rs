@@ -5,7 +5,7 @@ use abreast_hal::Result;
 use abreast_kernels::{self as kernels, Driver, PackedMatrix, View, ZeroPoints};
 use half::f16;
 
-use super::matmul::has_output_runs;
+use super::matmul::output_run;
 use super::{Planner, float_of, has_runs, padded_to, stride};
 use crate::api::Limits;
 use crate::operation::Operation;
@@ -38,7 +38,7 @@ pub(super) fn take(
             && has_runs(&matrix.codes.layout, VECTOR_WORDS)
     };
     let can_normalize = norm.as_ref().is_none_or(|norm| is_vectors(&norm.scale) && depth <= LONGEST_STAGED_ROW);
-    let [is_vector_output, _] = has_output_runs(output.shape[1], output, epilogue);
+    let is_vector_output = output_run([output.shape[1]; 2], output, epilogue) >= 8;
     let is_quick = !x.shape[0].likely_reaches(FEW_ROWS + 1) || is_vector_output && format.has_matrix_kernel(&limits);
     let is_possible = is_quick && format.is_supported() && is_vectors(x) && can_normalize && task.matrices().all(suits);
     let Some(activation) = activation.filter(|_| is_possible) else { return Ok(false) };

@@ -13,7 +13,12 @@ use crate::ops::product::quantized::Quantized;
 use crate::ops::product::{MOST_BATCH, Product, SHORTEST_SIDE, Strides, row_group, weight_row_len};
 use crate::program::Float;
 
-pub(super) fn take(task: &MatMul, limits: Limits, planner: Planner<impl Driver<Native = Operation>>) -> Result<bool> {
+pub(super) fn take(
+    task: &MatMul,
+    is_gated: bool,
+    limits: Limits,
+    planner: Planner<impl Driver<Native = Operation>>,
+) -> Result<bool> {
     let MatMul { output, epilogue, .. } = task;
     let types = types_of([&task.a, &task.b, output], epilogue, &limits);
     let (Some((float, quantized)), Some(activation)) = (types, Activation::of(epilogue.activation)) else {
@@ -42,7 +47,7 @@ pub(super) fn take(task: &MatMul, limits: Limits, planner: Planner<impl Driver<N
 
     let (bias, residual) = (epilogue.bias.as_ref().map(|_| 0), epilogue.residual.is_some());
     let b_is_constant = b_is_constant && planner.is_constant(&b);
-    let [vector_output, long_runs] = has_output_runs(n, output, epilogue);
+    let output_run = output_run([n, stride(output, 1)], output, epilogue);
     let strides = [&a, &b, output].map(|view| [stride(view, 1).max(view.shape[2]), stride(view, 0)]);
     let product_at = move |instance: &Instance| {
         let [batch, m, n, k] = [batch, m, n, k].map(|extent| instance.size(extent));
@@ -59,12 +64,13 @@ pub(super) fn take(task: &MatMul, limits: Limits, planner: Planner<impl Driver<N
             b,
             output,
             image: None,
+            planes: None,
+            is_gated,
             bias,
             residual,
             activation,
             b_is_constant,
-            vector_output,
-            long_runs,
+            output_run,
         }
     };
     planner.operands_are([&a, &b.transposed(&[0, 2, 1])]);
@@ -112,10 +118,11 @@ pub(super) fn types_of(
     suits.then_some((float_type(float)?, Some(quantized)))
 }
 
-/// Whether a dense output whose rows have `n` elements, and its addends, are aligned runs of eight, and of sixteen.
-pub(super) fn has_output_runs(n: Extent, output: &View, epilogue: &Epilogue) -> [bool; 2] {
+/// [`Product::output_run`], for an output whose rows have `n` elements and are `pitch` apart.
+pub(super) fn output_run([n, pitch]: [Extent; 2], output: &View, epilogue: &Epilogue) -> usize {
     let starts = [output].into_iter().chain(&epilogue.bias).chain(&epilogue.residual).map(|view| view.offset);
-    [8, 16].map(|run| starts.clone().chain([n]).all(|start| start.is_always_multiple_of(run)))
+    let divides = |&run: &usize| starts.clone().chain([n, pitch]).all(|start| start.is_always_multiple_of(run));
+    [16, 8, 4, 2].into_iter().find(divides).unwrap_or(1)
 }
 
 /// A batch that repeats one matrix, as that one, so that it is not copied many times.

@@ -7,6 +7,8 @@ mod attention;
 mod conv;
 mod linear;
 mod matmul;
+mod recurrent;
+mod volume;
 
 use abreast_graph::{DataType, Extent, Instance, Size, Strided};
 use abreast_hal::Result;
@@ -26,11 +28,14 @@ pub(crate) const OLDEST_ARCHITECTURE: u32 = 80;
 pub(crate) fn take(task: &Task, limits: Limits, planner: Planner<impl Driver<Native = Operation>>) -> Result<bool> {
     match task {
         _ if limits.architecture < OLDEST_ARCHITECTURE => Ok(false),
-        Task::MatMul(task) => matmul::take(task, limits, planner),
+        Task::MatMul(task) => matmul::take(task, false, limits, planner),
+        Task::GatedMatMul(task) => matmul::take(task, true, limits, planner),
+        Task::Conv(task) if task.strides.len() == 3 => volume::take(task, limits, planner),
         Task::Conv(task) => conv::take(task, limits, planner),
         Task::PackedMatMul(task) => linear::take(task, limits, planner),
         Task::Attention(task) => attention::take(task, limits, planner),
         Task::Decode(task) => attention::take_decode(task, limits, planner),
+        Task::Recurrent(task) => recurrent::take(task, limits, planner),
         Task::LayerNorm(task) => take_layer_norm(task, limits, planner),
     }
 }

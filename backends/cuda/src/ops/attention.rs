@@ -154,6 +154,7 @@ impl Operator for Attention {
     fn program(&self, method: Method, limits: &Limits) -> Option<Program> {
         let tile = self.tile(method, limits)?;
         let depth = self.padded_depth(tile);
+        let is_plain = self.mask.is_none() && self.soft_cap.is_none() && self.sink_stride.is_none();
         let program = self
             .float
             .program(&program::ATTENTION)
@@ -164,6 +165,7 @@ impl Operator for Attention {
             .define("STAGES", tile.stages)
             .define("RESIDENT_BLOCKS", if depth > 64 { tile.resident.div_ceil(2) } else { tile.resident })
             .define("WARPGROUPS", tile.by_warpgroups)
+            .define("SCALES_LATE", self.scale > 0.0 && is_plain)
             .define("OUTPUT_CODES", codes::type_name(self.output_codes))
             .define_all(["MASKED", "RANGED"], [self.mask.is_some(), self.range_strides.is_some()])
             .define_all(["SINKS", "CAPPED"], [self.sink_stride.is_some(), self.soft_cap.is_some()]);

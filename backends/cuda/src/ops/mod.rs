@@ -8,6 +8,7 @@ pub(crate) mod depthwise;
 pub(crate) mod layer_norm;
 pub(crate) mod linear;
 pub(crate) mod product;
+pub(crate) mod recurrent;
 pub(crate) mod unfold;
 
 use std::fmt::Debug;

@@ -19,7 +19,9 @@ mod samples;
 use abreast_hal::ArtifactCache;
 
 use crate::api::Limits;
+use crate::ops::activation::Activation;
 use crate::ops::attention::Attention;
+use crate::ops::product::{Product, Strides};
 use crate::program::Float;
 
 /// An H100's.
@@ -34,6 +36,30 @@ pub(crate) const HOPPER: Limits = Limits {
 /// A GeForce RTX 5070's. Those of the two generations before it have the same shared memory: 99 KiB for a block.
 pub(crate) const GEFORCE: Limits =
     Limits { architecture: 120, multiprocessors: 48, shared_bytes_per_multiprocessor: 100 << 10, ..HOPPER };
+
+/// A large product, with no option.
+pub(crate) fn plain_product(float: Float) -> Product {
+    let rows = Strides { row: 1024, batch: 0 };
+    Product {
+        float,
+        quantized: None,
+        batch: 1,
+        m: 8192,
+        n: 1024,
+        k: 1024,
+        a: rows,
+        b: rows,
+        output: rows,
+        image: None,
+        planes: None,
+        is_gated: false,
+        bias: None,
+        residual: false,
+        activation: Activation::IDENTITY,
+        b_is_constant: true,
+        output_run: 16,
+    }
+}
 
 /// One small head, with no option.
 pub(crate) fn plain_attention(float: Float) -> Attention {

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use abreast_graph::DataType::{F8E4M3, F8E5M2, I8, U8};
 use abreast_kernels::{Codes, Method, Program, Source};
 
-use super::plain_attention;
+use super::{plain_attention, plain_product};
 use crate::api::Limits;
 use crate::ops::Operator;
 use crate::ops::activation::Activation;
@@ -17,7 +17,8 @@ use crate::ops::layer_norm::LayerNorm;
 use crate::ops::linear::{Format, Linear};
 use crate::ops::product::first_layer::FirstLayer;
 use crate::ops::product::quantized::Quantized;
-use crate::ops::product::{Image, Product, Strides};
+use crate::ops::product::{Image, Planes, Product};
+use crate::ops::recurrent::Recurrent;
 use crate::ops::unfold::Unfold;
 use crate::program::Float;
 
@@ -39,35 +40,26 @@ pub fn sample_sources(limits: Limits) -> Vec<Source> {
 }
 
 fn programs(float: Float, limits: &Limits) -> Vec<Program> {
-    let rows = Strides { row: 1024, batch: 0 };
-    let large = Product {
-        float,
-        quantized: None,
-        batch: 1,
-        m: 8192,
-        n: 1024,
-        k: 1024,
-        a: rows,
-        b: rows,
-        output: rows,
-        image: None,
-        bias: Some(0),
-        residual: true,
-        activation: Activation { function: "gelu", constants: [0.0; 2] },
-        b_is_constant: true,
-        vector_output: true,
-        long_runs: true,
-    };
+    let gelu = Activation { function: "gelu", constants: [0.0; 2] };
+    let large = Product { bias: Some(0), residual: true, activation: gelu, ..plain_product(float) };
     let image = Image { channels: 1024, ..Image::POINTWISE };
-    let small = Product {
-        m: 64,
-        image: Some(image),
-        bias: None,
-        residual: false,
-        vector_output: false,
-        long_runs: false,
-        ..large
-    };
+    let small = Product { m: 64, image: Some(image), output_run: 2, ..plain_product(float) };
+    let narrow = Image { channels: 4, taps: [3, 3], ..Image::POINTWISE };
+    let grouped = Product { batch: 32, n: 4, k: 36, image: Some(narrow), output_run: 4, ..small };
+    let planes = Planes { input: 1, output: 1, taps: 1, stride: 1, dilation: 1, pads: [0; 2] };
+    let (volume, gated_unit) =
+        (Product { planes: Some(planes), ..small }, Product { is_gated: true, residual: false, ..large });
+    let [lstm, gru] = [4, 3].map(|gates| Recurrent {
+        float,
+        gates,
+        steps: 1,
+        batch: 1,
+        units: 80,
+        strides: [0; 8],
+        has_lengths: false,
+        reverse: false,
+        weights_are_constant: true,
+    });
     let plain = plain_attention(float);
     let codes = |dtype, scale| Some(Codes { dtype, scale, zero: 0 });
     let masked = Attention {
@@ -151,7 +143,8 @@ fn programs(float: Float, limits: &Limits) -> Vec<Program> {
     if float == Float::F16 {
         operators.extend(first_layers.iter().map(|layer| layer as &dyn Operator));
         operators.extend(quantized.iter().map(|product| product as &dyn Operator));
-        operators.extend([&gated as &dyn Operator, &prompt, &batched, &one_row]);
+        operators.extend([&gated as &dyn Operator, &prompt, &batched, &one_row, &grouped, &volume, &gated_unit]);
+        operators.extend([&lstm as &dyn Operator, &gru].into_iter().filter(|_| limits.architecture >= 90));
         operators.extend(decodes.iter().filter(|_| limits.architecture >= 90).map(|decode| decode as &dyn Operator));
     }
     let programs = |operator: &dyn Operator| {

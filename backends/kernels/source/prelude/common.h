@@ -31,6 +31,10 @@
 // Correctly rounded, where `/` may not be.
 #define QUOTIENT(x, y) ((x) / (y))
 
+#ifndef QUICK_SIGMOID
+#define QUICK_SIGMOID(x) (1.0f / (1.0f + exp(-(x))))
+#endif
+
 #ifndef f16_rounded
 #define f16_rounded(x) f16_from_bits(f16_to_bits(x))
 #endif

@@ -45,6 +45,7 @@ typedef unsigned long long u64;
 #define INT4 make_int4
 #define SHARED_INT4(array, start, offset) (*(int4*)&array[(start) + (offset)])
 
+#define QUICK_SIGMOID(x) __fdividef(1.0f, 1.0f + __expf(-(x)))
 #define multiply_high(a, b) __umulhi(a, b)
 #define f32_from_bits(bits) __uint_as_float(bits)
 #define f32_to_bits(x) __float_as_uint(x)

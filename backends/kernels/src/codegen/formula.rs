@@ -50,6 +50,15 @@ fn float_unary(unary: Unary) -> Option<&'static str> {
     })
 }
 
+/// For `f16`, whose rounding hides the error of a GPU's approximate instructions.
+fn half_unary(unary: Unary) -> Option<&'static str> {
+    match unary {
+        Unary::Sigmoid => Some("QUICK_SIGMOID(x)"),
+        Unary::Silu => Some("x * QUICK_SIGMOID(x)"),
+        _ => float_unary(unary),
+    }
+}
+
 fn integer_unary(unary: Unary, dtype: DataType) -> Option<&'static str> {
     Some(match unary {
         Unary::Not if dtype == DataType::Bool => "!x",
@@ -166,6 +175,7 @@ fn quantize(from: DataType, to: DataType, saturate: bool) -> String {
 /// A function's formula for operands of this type, if kernels have one.
 pub(crate) fn formula(function: Function, dtype: DataType) -> Option<String> {
     let text = match function {
+        Function::Unary(unary) if dtype == DataType::F16 => half_unary(unary)?.into(),
         Function::Unary(unary) if dtype.is_float() => float_unary(unary)?.into(),
         Function::Unary(unary) => wrapped(dtype, integer_unary(unary, dtype)?),
         Function::Binary(binary) if dtype.is_float() => float_binary(binary)?.into(),

@@ -102,6 +102,17 @@ impl Expr {
         self.kinds().any(|kind| matches!(kind, Kind::Checked { .. }))
     }
 
+    /// Whether it loads and checks an index for each element along its last axis, rather than one for a row.
+    pub fn gathers_each_element(&self) -> bool {
+        let varies = |view: View| view.strides.last().is_some_and(|stride| !stride.is_always(0));
+        self.kinds().any(|kind| matches!(kind, Kind::Checked { index, .. } if self.view_at(*index).is_some_and(varies)))
+    }
+
+    /// Whether some terms are evaluated only for some elements.
+    pub fn has_branches(&self) -> bool {
+        self.kinds().any(|kind| matches!(kind, Kind::Branch { .. }))
+    }
+
     /// Whether these are small enough to be evaluated by one kernel.
     pub fn fit_together<'a>(expressions: impl Iterator<Item = &'a Self>) -> bool {
         let mut loads = Vec::new();
@@ -130,7 +141,7 @@ impl Expr {
             Kind::Scalar(_) => 0,
             _ => 1,
         };
-        self.kinds().map(cost).sum::<usize>() <= 6
+        self.kinds().map(cost).sum::<usize>() <= 6 && !self.gathers_each_element()
     }
 
     /// The load that reads the most elements.

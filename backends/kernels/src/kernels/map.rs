@@ -21,11 +21,12 @@ pub(crate) fn map(plan: &mut Plan, expr: &Expr, output: &View) {
     let mut order: Vec<usize> = (0..output.shape.len()).filter(|&axis| !output.shape[axis].is_always(1)).collect();
     order.sort_by_key(|&axis| Reverse(magnitude(output.strides[axis])));
     let is_small = expr.elements().constant().is_some_and(|elements| elements < SMALL);
-    if !is_small
-        && !plan.target.cpu
-        && let Some(axes) = transposed_axes(expr, &order)
-    {
-        return transpose(plan, expr, output, axes);
+    if !is_small && !plan.target.cpu {
+        let (source, epilogue) = around_transposed_load(expr, &order)
+            .unwrap_or_else(|| (expr.clone(), Expr::argument(expr.dtype(), &expr.shape)));
+        if let Some(axes) = transposed_axes(&source, &order) {
+            return transpose(plan, expr.label("transpose"), [&source, &epilogue], output, axes);
+        }
     }
     let stored = Expr::load(output);
     let mut space = Space::new("item", &[&order], &[expr, &stored]);
@@ -41,6 +42,18 @@ pub(crate) fn map(plan: &mut Plan, expr: &Expr, output: &View) {
     kernel.writer("store", &space, output);
     kernel.include(source!("map"), &[]);
     plan.launch_threads(expr.label("map"), kernel, items);
+}
+
+/// If just one of an expression's large operands must be transposed: that, and the rest as its epilogue.
+fn around_transposed_load(expr: &Expr, order: &[usize]) -> Option<(Expr, Expr)> {
+    let is_large = |view: &View| order.iter().all(|&axis| !view.strides[axis].is_always(0));
+    let views =
+        (0..expr.terms.len()).filter_map(|term| Some((term, Expr::load(&expr.view_at(term).filter(is_large)?))));
+    let (transposed, straight): (Vec<_>, Vec<_>) = views.partition(|(_, load)| transposed_axes(load, order).is_some());
+    let [(term, load)] =
+        <[_; 1]>::try_from(transposed).ok().filter(|_| !straight.is_empty() && !expr.has_branches())?;
+    let epilogue = expr.replacing(term, &Expr::argument(load.dtype(), &expr.shape));
+    Some((load, epilogue))
 }
 
 /// The batch's axes, those along which the input is contiguous and those along which the output is,
@@ -61,8 +74,8 @@ fn transposed_axes<'a>(expr: &Expr, order: &'a [usize]) -> Option<[&'a [usize]; 
     is_worthwhile.then_some([&order[..start], read, written])
 }
 
-fn transpose(plan: &mut Plan, expr: &Expr, output: &View, axes: [&[usize]; 3]) {
-    let space = Space::new("item", &axes, &[expr, &Expr::load(output)]);
+fn transpose(plan: &mut Plan, label: String, [source, epilogue]: [&Expr; 2], output: &View, axes: [&[usize]; 3]) {
+    let space = Space::new("item", &axes, &[source, epilogue, &Expr::load(output)]);
     let (read_tiles, write_tiles) = (space.extent(1).div_ceil(SIDE), space.extent(2).div_ceil(SIDE));
     let mut kernel = Kernel::new("transpose", plan.target.group_size());
     kernel.define("SIDE", SIDE);
@@ -72,9 +85,11 @@ fn transpose(plan: &mut Plan, expr: &Expr, output: &View, axes: [&[usize]; 3]) {
     kernel.int("write_extent", space.extent(2));
     kernel.divisor("read_tiles", read_tiles);
     kernel.divisor("write_tiles", write_tiles);
-    kernel.shared("tile", output.dtype, SIDE * (SIDE + 1));
-    kernel.reader("source", &space, expr);
+    kernel.define_type("VALUE", source.dtype());
+    kernel.shared("tile", source.dtype(), SIDE * (SIDE + 1));
+    kernel.reader("source", &space, source);
+    kernel.reader("finish", &space, epilogue);
     kernel.writer("store", &space, output);
     kernel.include(source!("transpose"), &[]);
-    plan.launch(expr.label("transpose"), kernel, space.extent(0) * read_tiles * write_tiles);
+    plan.launch(label, kernel, space.extent(0) * read_tiles * write_tiles);
 }

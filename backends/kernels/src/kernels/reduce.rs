@@ -2,13 +2,13 @@
 
 use std::cmp::Reverse;
 
-use abreast_graph::Extent;
 use abreast_graph::ops::Binary;
+use abreast_graph::{DataType, Extent};
 
 use super::team::Team;
 use super::{define_combine, vector_width};
 use crate::View;
-use crate::codegen::{Compute, Space, source};
+use crate::codegen::{Compute, Kernel, Space, source};
 use crate::expr::Expr;
 use crate::extents::{extent_of, magnitude, stays_within};
 use crate::plan::Plan;
@@ -21,6 +21,9 @@ const MAX_CHAIN: usize = 1024;
 
 /// A somewhat longer sum is not worth a second launch.
 const LONGEST_CHAIN: usize = 4 * MAX_CHAIN;
+
+/// A second launch takes as long as this many dependent loads.
+const LOADS_IN_A_LAUNCH: usize = 64;
 
 /// About how many of a product's multiply-adds take as long as one term here.
 const COST_OF_A_LOAD: usize = 8;
@@ -83,13 +86,9 @@ pub(crate) fn reduce(plan: &mut Plan, label: &str, binary: Binary, rows: &Rows, 
     if unrolled {
         space.fix(1);
     }
-    let (row_width, column_width) = if across { (space.width(), 1) } else { (1, space.width()) };
-    let (row_vectors, items) = (space.extent(0) / row_width, columns / column_width);
-    let team = if unrolled { Team::ALONE } else { Team::choose(&plan.target, row_vectors, items, across) };
-    let chunks =
-        if unrolled { Extent::ONE } else { chunk_count(plan, row_vectors * team.lanes, items.div_ceil(team.lanes)) };
-    let chunk_length = items.div_ceil(chunks).next_multiple_of(team.lanes) * column_width;
-    let chunks = if chunks.is_always(1) { chunks } else { columns.div_ceil(chunk_length) };
+    let division =
+        if unrolled { Division::undivided(&space) } else { Division::of(plan, &space, across, LOADS_IN_A_LAUNCH) };
+    let Division { chunks, row_width, .. } = division;
 
     // With several chunks, this launch stores their totals along one more axis.
     let chunk_axis = [output.shape.len()];
@@ -106,26 +105,17 @@ pub(crate) fn reduce(plan: &mut Plan, label: &str, binary: Binary, rows: &Rows, 
     let mut results = Space::new("result", &[chunk_axes, kept], &[finish, &Expr::load(stored)]);
     results.vectorize(1, row_width);
 
-    let mut built = team.kernel("reduce", &plan.target, source.dtype());
-    define_combine(&mut built.kernel, binary, source.dtype());
-    built.add_reduction("join", "combine", source.dtype(), row_width);
-    let mut kernel = built.kernel;
-    kernel.define("ROW_WIDTH", row_width);
-    kernel.define("COLUMN_WIDTH", column_width);
+    let mut kernel = division.kernel(plan, "reduce", binary, source.dtype());
     if unrolled {
         kernel.define("COLUMNS", columns.fix());
     }
     kernel.define_type("RESULT", stored.dtype);
-    kernel.divisor("row_vectors", row_vectors);
-    kernel.int("columns", columns);
-    kernel.int("chunks", chunks);
-    kernel.int("chunk_length", chunk_length);
     kernel.reader("source", &space, source);
     kernel.reader("finish", &results, finish);
     kernel.writer("store", &results, stored);
     kernel.work = source.elements() * COST_OF_A_LOAD;
     kernel.include(source!("reduce"), &[]);
-    plan.launch(finish.label(label), kernel, team.groups(&plan.target, row_vectors * chunks));
+    plan.launch(finish.label(label), kernel, division.groups(plan));
 
     if let Some((_, view)) = partials {
         let rows = Rows { source: Expr::load(&view), kept: kept.clone(), reduced: chunk_axis.into(), is_window: false };
@@ -133,10 +123,69 @@ pub(crate) fn reduce(plan: &mut Plan, label: &str, binary: Binary, rows: &Rows, 
     }
 }
 
+/// How teams share out a space whose indices are a row and a column. Each takes a vector of rows and a chunk of the columns.
+pub(super) struct Division {
+    team: Team,
+    /// One of the two widths is 1.
+    pub row_width: usize,
+    column_width: usize,
+    row_vectors: Extent,
+    columns: Extent,
+    pub chunks: Extent,
+    pub chunk_length: Extent,
+}
+
+impl Division {
+    /// `across` says that the space's vectors lie along the rows. Up to `uncut_loads` for each thread, a row is one chunk.
+    pub fn of(plan: &Plan, space: &Space, across: bool, uncut_loads: usize) -> Self {
+        let (row_width, column_width) = if across { (space.width(), 1) } else { (1, space.width()) };
+        let (row_vectors, columns) = (space.extent(0) / row_width, space.extent(1));
+        let items = columns / column_width;
+        let team = Team::choose(&plan.target, row_vectors, items, across);
+        let chunks = chunk_count(plan, row_vectors * team.lanes, items.div_ceil(team.lanes), uncut_loads);
+        let chunk_length = items.div_ceil(chunks).next_multiple_of(team.lanes) * column_width;
+        let chunks = if chunks.is_always(1) { chunks } else { columns.div_ceil(chunk_length) };
+        Self { team, row_width, column_width, row_vectors, columns, chunks, chunk_length }
+    }
+
+    /// One thread for each vector of rows.
+    fn undivided(space: &Space) -> Self {
+        let (row_width, columns) = (space.width(), space.extent(1));
+        let row_vectors = space.extent(0) / row_width;
+        Self {
+            team: Team::ALONE,
+            row_width,
+            column_width: 1,
+            row_vectors,
+            columns,
+            chunks: Extent::ONE,
+            chunk_length: columns,
+        }
+    }
+
+    /// Starts a kernel that has these numbers, and `join`, which combines a vector of rows over the team.
+    pub fn kernel(&self, plan: &Plan, name: &str, binary: Binary, dtype: DataType) -> Kernel {
+        let mut built = self.team.kernel(name, &plan.target, dtype);
+        define_combine(&mut built.kernel, binary, dtype);
+        built.add_reduction("join", "combine", dtype, self.row_width);
+        let mut kernel = built.kernel;
+        kernel.define("ROW_WIDTH", self.row_width);
+        kernel.define("COLUMN_WIDTH", self.column_width);
+        kernel.divisor("row_vectors", self.row_vectors);
+        kernel.int("columns", self.columns);
+        kernel.int("chunks", self.chunks);
+        kernel.int("chunk_length", self.chunk_length);
+        kernel
+    }
+
+    pub fn groups(&self, plan: &Plan) -> Extent {
+        self.team.groups(&plan.target, self.row_vectors * self.chunks)
+    }
+}
+
 /// Into how many chunks to cut the rows, if `threads` would otherwise each make `loads` loads.
-fn chunk_count(plan: &Plan, threads: Extent, loads: Extent) -> Extent {
-    // A second launch takes as long as a few dozen dependent loads.
-    let worthwhile = loads.with(0, |loads, _| Some(if loads > 64 { loads / 8 } else { 1 }));
+fn chunk_count(plan: &Plan, threads: Extent, loads: Extent, uncut_loads: usize) -> Extent {
+    let worthwhile = loads.with(uncut_loads, |loads, uncut| Some(if loads > uncut as i64 { loads / 8 } else { 1 }));
     let to_fill = (Extent::from(Team::threads_to_fill(&plan.target)) / threads).min(worthwhile);
     if !to_fill.likely_reaches(2) && stays_within(loads, LONGEST_CHAIN) {
         return Extent::ONE;

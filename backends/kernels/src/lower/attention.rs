@@ -30,6 +30,9 @@ const FEW_QUERIES: usize = 4;
 /// With fewer keys than this, dividing them is not worth a second launch.
 const MANY_KEYS: usize = 128;
 
+/// With fewer queries or keys than this, a mask seldom hides a whole tile.
+const LONG_SEQUENCE: usize = 256;
+
 /// Offsets and windows are held within this, so that no sum overflows. It is far beyond any number of keys.
 const FARTHEST: i64 = 1 << 60;
 
@@ -53,6 +56,7 @@ impl Lowering<'_> {
         };
         let (mask, sinks) = (spread(operands.mask, &scores)?, spread(operands.sinks, &scores[1..2])?);
         let ranges = self.ranges(op, &operands, [scores[2], scores[3]])?;
+        let ranges = ranges.or_else(|| self.unmasked_ranges(mask.as_ref()?));
         let ty = self.graph.symbolic_ty(node.output);
         let task = Attention {
             ranges: ranges.map(|ranges| ranges.broadcast_to(&[scores[0], scores[2], 2.into()])),
@@ -89,6 +93,17 @@ impl Lowering<'_> {
     pub(super) fn heads(&mut self, id: ValueId) -> Result<View> {
         let view = self.view(id)?;
         Ok(self.plan.rows(&view, &view.shape))
+    }
+
+    /// The keys that a mask leaves to each query, if they are likely to repay the launch that finds them. They are found once
+    /// for all the heads, and for all the layers that share the mask.
+    fn unmasked_ranges(&mut self, mask: &View) -> Option<View> {
+        let is_shared = !mask.shape[1].is_always(1) && mask.strides[1].is_always(0) && !mask.strides[3].is_always(0);
+        if !is_shared || !mask.shape[2].min(mask.shape[3]).likely_reaches(LONG_SEQUENCE) {
+            return None;
+        }
+        let find = || kernels::unmasked_ranges(&mut self.plan, &Expr::load(mask).selected(1, Extent::ZERO).compacted());
+        Some(self.unmasked_ranges.entry(mask.clone()).or_insert_with(find).clone())
     }
 
     /// See [`Attention::ranges`]. Its first axis may be 1.

@@ -4,7 +4,7 @@ use abreast_graph::ops::{self, Binary, Window};
 use abreast_graph::{Extent, Node, Strided, ValueId};
 use abreast_hal::Result;
 
-use super::handover::Handover;
+use super::handover::{Handover, is_offered};
 use super::{Lowering, Value, conv_volume};
 use crate::expr::Expr;
 use crate::kernels::{self, Depthwise, Matrices, Multiplication, Rows};
@@ -14,6 +14,9 @@ use crate::{Conv, Epilogue, MatMul, Task, View};
 
 /// With no more filters than this in a group, nearly all of a tile would be wasted.
 pub(super) const FEW_FILTERS: usize = 4;
+
+/// The most floats that a kernel moves at once.
+const VECTOR: usize = 8;
 
 impl Lowering<'_> {
     pub(super) fn conv(&mut self, node: &Node, op: &ops::Conv) -> Result<Value> {
@@ -49,11 +52,35 @@ pub(super) fn convolution(
     let convolution = Convolution::new(plan, x, weight, window, groups, shape);
     Value::produced(x.dtype(), shape, &order.clone(), move |plan, epilogue, output| {
         let handover = Handover { epilogue, output, order: &order, bias_axis: Some(1) };
-        if !handover.offer(plan, |plan, epilogue, output| convolution.task(plan, epilogue, output))? {
+        let as_volume = |plan: &mut Plan, epilogue, output| Task::Conv(convolution.as_it_is(plan, epilogue, output));
+        let is_taken = conv_volume::needs_a_copy(&convolution.window) && handover.offer(plan, as_volume)?
+            || handover.offer(plan, |plan, epilogue, output| convolution.task(plan, epilogue, output))?;
+        if !is_taken {
             convolution.run(plan, None, epilogue, output);
         }
         Ok(())
     })
+    .leaving_gaps(allows_gaps(window, groups))
+}
+
+/// Whether the input and the output of a convolution's task may have gaps between their pixels.
+fn allows_gaps(window: &Window, groups: usize) -> bool {
+    groups == 1 && window.kernel.len() <= 2
+}
+
+/// Whether a view is an image of floats whose pixels are whole vectors, with gaps between them or not.
+fn has_spaced_pixels(view: &View) -> bool {
+    let is_vectors = |count: Extent| count.is_always_multiple_of(VECTOR);
+    is_offered(view.dtype)
+        && [view.offset, view.shape[1]].into_iter().all(is_vectors)
+        && view.pixel_pitch().is_some_and(|pitch| is_vectors(pitch.into()))
+}
+
+/// An image as `[1, pixels, channels]`.
+fn pixels_as_rows(image: &View) -> View {
+    let pixels = image.shape[0] * image.shape[2..].iter().product::<Extent>();
+    let pitch = image.pixel_pitch().map_or(image.shape[1], Extent::from);
+    image.as_row_major(&[Extent::ONE, pixels, pitch]).narrowed(2, Extent::ZERO, image.shape[1])
 }
 
 fn tiles_the_input(window: &Window) -> bool {
@@ -66,7 +93,7 @@ fn planar(view: &View) -> View {
 }
 
 pub(super) struct Convolution {
-    /// Dense and channels-last.
+    /// Channels-last, and dense but perhaps for gaps between its pixels.
     pub input: View,
     pub weight: View,
     pub window: Window,
@@ -76,7 +103,8 @@ pub(super) struct Convolution {
 impl Convolution {
     /// For a result of this shape.
     pub fn new(plan: &mut Plan, x: &Expr, weight: &View, window: &Window, groups: usize, shape: &[Extent]) -> Self {
-        let is_in_place = x.as_view().is_some_and(|view| view.is_dense(&channels_last(shape.len())));
+        let is_in_place =
+            x.as_view().is_some_and(|view| view.is_dense(&channels_last(shape.len())) || has_spaced_pixels(&view));
         match groups == 1 && tiles_the_input(window) && !is_in_place {
             true => Self::of_patches(plan, x, weight, window, &shape[2..]),
             false => Self::whole(plan, x, weight, window, groups),
@@ -85,7 +113,9 @@ impl Convolution {
 
     /// With the window as it is.
     pub fn whole(plan: &mut Plan, x: &Expr, weight: &View, window: &Window, groups: usize) -> Self {
-        let input = plan.defer(x, &channels_last(x.shape.len()));
+        let in_place = x.as_view().filter(|view| allows_gaps(window, groups) && has_spaced_pixels(view));
+        let with_gaps = in_place.filter(|view| !view.is_dense(&channels_last(x.shape.len())));
+        let input = with_gaps.unwrap_or_else(|| plan.defer(x, &channels_last(x.shape.len())));
         Self { input, weight: weight.clone(), window: window.clone(), groups }
     }
 
@@ -103,23 +133,28 @@ impl Convolution {
     }
 
     pub fn task(&self, plan: &mut Plan, mut epilogue: Epilogue, output: View) -> Task {
+        if self.groups > 1 || self.window != Window::new(&vec![1; self.window.kernel.len()]) {
+            let task = self.as_it_is(plan, epilogue, output);
+            return Task::Conv(conv_volume::flattened(plan, &task).unwrap_or(task));
+        }
         let weight = plan.forward(&self.weight);
         let (filters, depth) = (weight.shape[0], weight.shape[1]);
-        if self.groups == 1 && self.window == Window::new(&vec![1; self.window.kernel.len()]) {
-            let pixels = output.shape[0] * output.shape[2..].iter().product::<Extent>();
-            let strides = vec![Extent::ZERO, weight.strides[1], weight.strides[0]];
-            epilogue.residual =
-                epilogue.residual.map(|residual| residual.as_row_major(&[Extent::ONE, pixels, filters]));
-            return Task::MatMul(MatMul {
-                a: self.input.as_row_major(&[Extent::ONE, pixels, depth]),
-                b: weight.with(Strided { offset: weight.offset, shape: vec![Extent::ONE, depth, filters], strides }),
-                output: output.as_row_major(&[Extent::ONE, pixels, filters]),
-                epilogue,
-            });
-        }
+        let strides = vec![Extent::ZERO, weight.strides[1], weight.strides[0]];
+        epilogue.residual = epilogue.residual.as_ref().map(pixels_as_rows);
+        Task::MatMul(MatMul {
+            a: pixels_as_rows(&self.input),
+            b: weight.with(Strided { offset: weight.offset, shape: vec![Extent::ONE, depth, filters], strides }),
+            output: pixels_as_rows(&output),
+            epilogue,
+        })
+    }
+
+    /// The task with all its axes, and two at least.
+    fn as_it_is(&self, plan: &mut Plan, mut epilogue: Epilogue, output: View) -> Conv {
+        let weight = plan.forward(&self.weight);
         let Window { strides, dilations, pads_before, pads_after, .. } = self.window.planar();
         epilogue.residual = epilogue.residual.as_ref().map(planar);
-        let task = Conv {
+        Conv {
             input: planar(&self.input),
             weight: planar(&weight),
             output: planar(&output),
@@ -129,8 +164,7 @@ impl Convolution {
             pads_end: pads_after,
             groups: self.groups,
             epilogue,
-        };
-        Task::Conv(conv_volume::flattened(plan, &task).unwrap_or(task))
+        }
     }
 
     /// The input and the weights, with zeros that make whole vectors of the channels if that costs no launch.
@@ -144,7 +178,10 @@ impl Convolution {
         }
         let filters_last: Vec<usize> = (2..rank).chain([1, 0]).collect();
         let weight = plan.arrange_padded(&self.weight, &filters_last, &none, &added);
-        (plan.arrange_padded(&self.input, &channels_last(rank), &none, &added), weight)
+        match added[1].is_always(0) {
+            true => (self.input.clone(), weight),
+            false => (plan.arrange_padded(&self.input, &channels_last(rank), &none, &added), weight),
+        }
     }
 
     pub fn label(&self) -> String {

@@ -10,6 +10,7 @@ use abreast_graph::{Extent, Node, extents};
 use abreast_hal::Result;
 
 use super::conv::convolution;
+use super::layout::{merged_axes, merging_copy};
 use super::{Lowering, Value};
 use crate::View;
 use crate::expr::Expr;
@@ -114,11 +115,16 @@ impl Lowering<'_> {
         }
         let space = positions.iter().zip(strides).map(|(&positions, &stride)| positions * stride);
         let whole: Vec<Extent> = [shape[0]].into_iter().chain(space).chain([shape[1]]).collect();
-        let result = result.reshaped(&whole).unwrap_or_else(|| {
+        let channels_first: Vec<usize> = [0, rank + 1].into_iter().chain(1..=rank).collect();
+        let (in_place, is_cropped) =
+            (result.reshaped(&whole), (0..rank).any(|axis| !whole[1 + axis].is_always(shape[2 + axis])));
+        if let (None, false, Some(ranges)) = (&in_place, is_cropped, merged_axes(&result.shape, &whole)) {
+            return Ok(merging_copy(result, &whole, ranges, &row_major(whole.len())).transposed(&channels_first));
+        }
+        let result = in_place.unwrap_or_else(|| {
             let dense = self.plan.defer(&result, &row_major(perm.len()));
             Expr::load(&self.plan.reshape(&dense, &whole))
         });
-        let channels_first: Vec<usize> = [0, rank + 1].into_iter().chain(1..=rank).collect();
         let crop = Slice { starts: extents(&[&[0, 0], &op.window.pads_before[..]].concat()), ..Slice::whole(shape) };
         Ok(result.transposed(&channels_first).sliced(&crop).into())
     }

@@ -3,11 +3,17 @@
 use abreast_graph::Extent;
 use abreast_graph::ops::Window;
 
+use super::handover::is_offered;
 use super::support::size_fits;
 use crate::expr::Expr;
 use crate::plan::Plan;
 use crate::view::channels_last;
 use crate::{Conv, View};
+
+/// Whether a window spans both the planes of a volume and their pixels.
+pub(super) fn needs_a_copy(window: &Window) -> bool {
+    matches!(window.kernel[..], [planes, rows, columns] if planes > 1 && rows * columns > 1)
+}
 
 /// The task with two spatial axes, if it has three and can do with two.
 pub(super) fn flattened(plan: &mut Plan, task: &Conv) -> Option<Conv> {
@@ -37,7 +43,7 @@ fn stacked(plan: &mut Plan, task: &Conv) -> Option<View> {
     let positions = [task.output.shape[2], input.shape[3], input.shape[4]];
     let shape = [input.shape[0] * positions[0], input.shape[1] * taps, positions[1], positions[2]];
     // Codes are padded with their zero point, which a task doesn't have yet.
-    let is_plain = task.groups == 1 && input.dtype.is_float() && !input.dtype.is_narrow();
+    let is_plain = task.groups == 1 && is_offered(input.dtype);
     if !is_plain || !size_fits(&plan.target, input.dtype, shape.iter().product()) {
         return None;
     }

@@ -1,7 +1,5 @@
 //! Fusing elementwise operators with their neighbours.
 
-use std::rc::Rc;
-
 use abreast_graph::{Extent, Graph, Node, Op, ValueId};
 use abreast_hal::Result;
 
@@ -12,7 +10,7 @@ use crate::extents::{agree, shapes_agree};
 /// Up to this many results, evaluating a costly operand for each takes less time than a launch.
 const FEW: usize = 1 << 16;
 
-fn is_elementwise(op: &Op) -> bool {
+pub(super) fn is_elementwise(op: &Op) -> bool {
     matches!(op, Op::Unary(_) | Op::Binary(_) | Op::Where(_) | Op::Cast(_) | Op::Quantize(_) | Op::Dequantize(_))
 }
 
@@ -34,22 +32,44 @@ pub(super) fn find_enclosed(graph: &Graph) -> Vec<bool> {
     ends.into_iter().enumerate().map(|(id, end)| end != id).collect()
 }
 
+/// `shape`, with 1 along each axis that all the operands only repeat. A kernel evaluates their result once along those.
+fn varying_shape(operands: &[Value], shape: &[Extent]) -> Vec<Extent> {
+    let varies = |operand: &Value, axis: usize| {
+        let own_axis = (axis + operand.expr.shape.len()).checked_sub(shape.len());
+        let own_axis = own_axis.filter(|&axis| !operand.expr.shape[axis].is_always(1));
+        own_axis.is_some_and(|axis| operand.producer.is_some() || operand.expr.varies_along(axis))
+    };
+    let extent = |axis: usize| if operands.iter().any(|it| varies(it, axis)) { shape[axis] } else { Extent::ONE };
+    (0..shape.len()).map(extent).collect()
+}
+
 impl Lowering<'_> {
-    /// A value as an expression that is about to be broadcast to `shape`.
+    /// A value as an expression that is about to be evaluated at each index of `shape`.
     pub(super) fn repeated(&mut self, id: ValueId, shape: &[Extent]) -> Result<Expr> {
         let expr = self.expr(id)?;
         let count: Extent = shape.iter().product();
-        match expr.is_cheap() || agree(count, expr.elements()) || !count.likely_reaches(FEW + 1) {
+        match expr.is_cheap() || agree(count, expr.compacted().elements()) || !count.likely_reaches(FEW + 1) {
             true => Ok(expr),
             false => Ok(Expr::load(&self.view(id)?)),
         }
     }
 
-    /// If a value is dequantised, puts its codes in memory in its place, and gives the expression that reads them.
-    pub(super) fn store_codes(&mut self, id: ValueId) -> Result<Option<Expr>> {
+    /// If a value is dequantised, or widened for readers that take formulas, puts what it comes from in memory in its
+    /// place, and gives the expression that reads that.
+    pub(super) fn store_narrow(&mut self, id: ValueId) -> Result<Option<Expr>> {
         let graph = self.graph;
-        let Some(node) = graph.producer(id).filter(|&node| matches!(graph[node].op, Op::Dequantize(_))) else {
-            return Ok(None);
+        let Some(node) = graph.producer(id) else { return Ok(None) };
+        let takes_formulas =
+            |&reader: &usize| is_elementwise(&graph[reader].op) || matches!(graph[reader].op, Op::Reduce(_));
+        let function = match graph[node].op {
+            Op::Dequantize(_) => Function::Dequantize,
+            Op::Cast(cast)
+                if cast.to.size() > graph.dtype(graph[node].inputs[0]).size()
+                    && graph.consumers(id).iter().all(takes_formulas) =>
+            {
+                Function::Cast(cast)
+            }
+            _ => return Ok(None),
         };
         if self.value(id)?.expr.as_view().is_some() {
             return Ok(None);
@@ -57,25 +77,35 @@ impl Lowering<'_> {
         for &input in graph[node].inputs.iter().filter(|&&input| graph.constant(input).is_none()) {
             self.view(input)?;
         }
-        let value = Value { nodes: vec![node], ..self.elementwise(&graph[node], Function::Dequantize)? };
+        let value = Value { nodes: vec![node], ..self.elementwise(&graph[node], function)? };
         Ok(Some(self.values[id.index()].insert(value).expr.clone()))
     }
 
-    /// A value as an expression that only reads memory, and dequantises it if it is codes.
+    /// A value as an expression that only reads memory, and perhaps [widens](Self::store_narrow) what it reads.
     pub(super) fn stored(&mut self, id: ValueId) -> Result<Expr> {
-        self.store_codes(id)?.map_or_else(|| Ok(Expr::load(&self.view(id)?)), Ok)
+        self.store_narrow(id)?.map_or_else(|| Ok(Expr::load(&self.view(id)?)), Ok)
     }
 
     pub(super) fn elementwise(&mut self, node: &Node, function: Function) -> Result<Value> {
         let shape = self.graph.dims(node.output);
+        let values = node.inputs.iter().map(|&input| self.value(input)).collect::<Result<Vec<_>>>()?;
+        let distinct = varying_shape(&values, shape);
         let mut operands: Vec<Value> = Vec::new();
         for &input in &node.inputs {
             let value = self.value(input)?;
             // A kernel has one epilogue, of its own shape.
             let mut earlier = operands.iter().filter_map(|operand| operand.producer.as_ref());
-            let is_rival = value.producer.as_ref().is_some_and(|own| earlier.any(|other| !Rc::ptr_eq(own, other)));
-            let stays = shapes_agree(&value.expr.shape, shape) && !is_rival;
-            operands.push(if stays { value } else { self.repeated(input, shape)?.into() });
+            let is_rival = value.producer.as_ref().is_some_and(|own| earlier.any(|other| !own.is_same(other)));
+            let stays = value.producer.is_some() && shapes_agree(&value.expr.shape, shape) && !is_rival;
+            operands.push(if stays { value } else { self.repeated(input, &distinct)?.into() });
+        }
+        for index in 0..operands.len() {
+            let mut others = operands.iter().filter(|other| other.producer.is_none());
+            if let Some(producer) = &operands[index].producer
+                && others.any(|other| producer.would_stride_through(&other.expr.broadcast_to(shape)))
+            {
+                operands[index] = self.stored(node.inputs[index])?.into();
+            }
         }
         let mut largest_first: Vec<usize> = (0..operands.len()).collect();
         largest_first.sort_by_key(|&index| std::cmp::Reverse(operands[index].expr.terms.len()));

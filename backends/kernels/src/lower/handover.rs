@@ -1,7 +1,7 @@
 //! Offering work to the driver, with as much of its epilogue as a [`Task`] can describe.
 
 use abreast_graph::ops::Binary;
-use abreast_graph::{Addend, DataType, EpilogueFinder};
+use abreast_graph::{Addend, DataType, EpilogueFinder, Strided};
 use abreast_hal::Result;
 
 use crate::expr::{Expr, Function, TermId};
@@ -20,7 +20,7 @@ pub(super) fn offer(plan: &mut Plan, dtype: DataType, task: Option<Task>) -> Res
 /// A result that the driver may compute, and what is to become of it.
 pub(super) struct Handover<'a> {
     pub epilogue: &'a Expr,
-    /// Dense, with its axes in `order`.
+    /// Dense with its axes in `order`, or an image with gaps between its pixels.
     pub output: &'a View,
     pub order: &'a [usize],
     /// The axis along which a bias lies; `None` if the task has no epilogue.
@@ -35,10 +35,22 @@ impl Handover<'_> {
         if !is_offered(self.epilogue.terms[argument].dtype) {
             return Ok(false);
         }
-        self.offer_each(plan, self.epilogues(argument), task)
+        if !self.output.is_dense(self.order) {
+            let whole = self.epilogues(argument, self.output).into_iter().find(|&(_, end)| end == self.epilogue.root);
+            if let Some(task) = whole.map(|(epilogue, _)| task(plan, epilogue, self.output.clone()))
+                && plan.offer(&task)?
+            {
+                return Ok(true);
+            }
+        }
+        self.offer_each(
+            plan,
+            self.epilogues(argument, &self.output.reinterpreted(&self.output.shape, self.order)),
+            task,
+        )
     }
 
-    /// As [`offer`](Self::offer), for these epilogues in turn, each with the term at which it ends.
+    /// As [`offer`](Self::offer), for these epilogues of a dense result in turn, each with the term at which it ends.
     pub fn offer_each(
         &self,
         plan: &mut Plan,
@@ -46,7 +58,8 @@ impl Handover<'_> {
         task: impl Fn(&mut Plan, Epilogue, View) -> Task,
     ) -> Result<bool> {
         for (epilogue, end) in epilogues {
-            let (is_whole, dtype) = (end == self.epilogue.root, self.epilogue.terms[end].dtype);
+            let is_whole = end == self.epilogue.root && self.output.is_dense(self.order);
+            let dtype = self.epilogue.terms[end].dtype;
             let result =
                 if is_whole { self.output.clone() } else { plan.scratch(dtype, &self.output.shape, self.order) };
             let task = task(plan, epilogue, result.clone());
@@ -61,17 +74,19 @@ impl Handover<'_> {
     }
 
     /// The epilogues to offer for the product at the term `end`, the longest first, each with the term at which it ends.
-    fn epilogues(&self, mut end: TermId) -> Vec<(Epilogue, TermId)> {
+    /// A residual must be laid out as `result` is.
+    fn epilogues(&self, mut end: TermId, result: &View) -> Vec<(Epilogue, TermId)> {
         let (mut sum, shape, terms) = (Epilogue::default(), &self.output.shape, &self.epilogue.terms);
         let Some(axis) = self.bias_axis else { return vec![(sum, end)] };
         let mut finder = EpilogueFinder::new(terms[end].dtype, shape[axis], false);
-        let result = self.output.reinterpreted(shape, self.order);
         while let Some((next, Function::Binary(Binary::Add), pair)) = self.epilogue.sole_use(end)
             && let Some(other) = self.epilogue.view_at(pair[usize::from(pair[0] == end)])
         {
-            match finder.add(&result, &other) {
+            match finder.add(result, &other) {
                 Some(Addend::Bias) => sum.bias = Some(other.as_row_major(&[shape[axis]])),
-                Some(Addend::Residual) => sum.residual = Some(other.reinterpreted(shape, self.order)),
+                Some(Addend::Residual) => {
+                    sum.residual = Some(other.with(Strided { offset: other.offset, ..result.layout.clone() }))
+                }
                 None => break,
             }
             end = next;

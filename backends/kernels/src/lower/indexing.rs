@@ -8,6 +8,7 @@ use super::{Lowering, Value};
 use crate::View;
 use crate::codegen::Compute;
 use crate::expr::{Address, Expr};
+use crate::extents::magnitude;
 use crate::kernels::{self, Rows, Updates};
 use crate::view::row_major;
 
@@ -132,7 +133,10 @@ impl Lowering<'_> {
         };
         let terms = weights.followed_by(ty.rank() - axis - 1).binary(Binary::Mul, &x.gathered(axis, &indices));
         let taps_last: Vec<usize> = (0..=axis).chain(axis + 2..=ty.rank()).chain([axis + 1]).collect();
-        let order = x.natural_order();
+        // Transposing costs least before an image is enlarged.
+        let is_last_enlargement =
+            self.leads_to_output(node.output) && magnitude(ty.shape[axis]) > magnitude(x.shape[axis]);
+        let order = if is_last_enlargement { row_major(ty.rank()) } else { x.natural_order() };
         let rows = Rows::of_windows(terms.transposed(&taps_last), &order);
         Ok(Value::produced(ty.dtype, &ty.shape, &order, move |plan, epilogue, output| {
             kernels::reduce(plan, "resample", Binary::Add, &rows, epilogue, output);

@@ -8,14 +8,15 @@ use abreast_hal::Result;
 
 use super::{Lowering, Value};
 use crate::expr::{Address, Expr, Function};
-use crate::view::row_major;
+use crate::extents::magnitude;
+use crate::view::{channels_last, row_major};
 use crate::{View, kernels};
 
 /// The most parts that one expression chooses between.
 const MAX_BRANCHES: usize = 8;
 
 /// For each axis of `merged`, the axes of `shape` that it stands for, if a reshape only merges axes.
-fn merged_axes(shape: &[Extent], merged: &[Extent]) -> Option<Vec<Range<usize>>> {
+pub(super) fn merged_axes(shape: &[Extent], merged: &[Extent]) -> Option<Vec<Range<usize>>> {
     let mut start = 0;
     let mut next = |(axis, &extent): (usize, &Extent)| {
         let first_end = if axis + 1 == merged.len() { shape.len() } else { start };
@@ -41,27 +42,58 @@ fn merge_repeats(expr: &Expr, shape: &[Extent]) -> Option<Expr> {
     Expr::fit_together([&merged].into_iter()).then_some(merged)
 }
 
+/// A copy of the expression in `shape`, which merges these ranges of its axes. The copy takes an epilogue.
+pub(super) fn merging_copy(expr: Expr, shape: &[Extent], ranges: Vec<Range<usize>>, order: &[usize]) -> Value {
+    Value::produced(expr.dtype(), shape, order, move |plan, epilogue, output| {
+        let (mut epilogue, mut output) = (epilogue.clone(), output.clone());
+        for (axis, range) in ranges.iter().enumerate().rev() {
+            let extents = &expr.shape[range.clone()];
+            (epilogue, output) = (epilogue.split(axis, extents), output.split(axis, extents));
+        }
+        kernels::map(plan, &epilogue.after(&expr), &output);
+        Ok(())
+    })
+}
+
+/// Whether the result of such a copy is an image whose channels were closer together in memory than its pixels.
+fn has_channels_innermost(expr: &Expr, ranges: &[Range<usize>]) -> bool {
+    let Some((_, address)) = expr.main_load().filter(|_| ranges.len() >= 4) else { return false };
+    let spacing = |range: &Range<usize>| {
+        let longest = range.clone().max_by_key(|&axis| magnitude(expr.shape[axis]));
+        let long = longest.filter(|&axis| !expr.shape[axis].is_always(1));
+        long.map_or(u64::MAX, |axis| magnitude(address.strides[axis]))
+    };
+    ranges[2..].iter().all(|range| spacing(&ranges[1]) < spacing(range))
+}
+
 impl Lowering<'_> {
     pub(super) fn reshape(&mut self, node: &Node, shape: &[Extent]) -> Result<Value> {
         let input = node.inputs[0];
-        let mut value = self.value(input)?;
-        if value.producer.as_ref().is_some_and(|producer| !producer.is_row_major()) {
-            value = self.expr(input)?.into();
+        if let Some(value) = self.value(input)?.reshaped(shape) {
+            return Ok(value);
         }
-        if let Some(expr) = value.expr.reshaped(shape) {
-            return Ok(Value { expr, ..value });
+        let expr = self.expr(input)?;
+        if let Some(reshaped) = expr.reshaped(shape) {
+            return Ok(reshaped.into());
         }
-        if self.only_transposes_and_reshapes(node) && merged_axes(&value.expr.shape, shape).is_some() {
-            return Ok(self.expr(input)?.into());
+        let Some(ranges) = merged_axes(&expr.shape, shape).filter(|ranges| !ranges.is_empty()) else {
+            let result = self.destination(node, &row_major(shape.len()));
+            kernels::map(&mut self.plan, &expr, &result.as_row_major(&expr.shape));
+            return Ok(Value::from(&result));
+        };
+        if self.only_transposes_and_reshapes(node) {
+            return Ok(expr.into());
         }
-        if value.producer.is_none()
-            && let Some(merged) = merge_repeats(&value.expr, shape)
-        {
+        if let Some(merged) = merge_repeats(&expr, shape) {
             return Ok(merged.into());
         }
-        let result = self.destination(node, &row_major(shape.len()));
-        value.compute(&mut self.plan, Some(result.as_row_major(&value.expr.shape)))?;
-        Ok(Value::from(&result))
+        let is_image = has_channels_innermost(&expr, &ranges) && !self.leads_to_output(node.output);
+        Ok(merging_copy(
+            expr,
+            shape,
+            ranges,
+            &if is_image { channels_last(shape.len()) } else { row_major(shape.len()) },
+        ))
     }
 
     /// Whether all that reads a node's result is a transpose, and all that reads that is a reshape, as when
@@ -73,15 +105,22 @@ impl Lowering<'_> {
     }
 
     pub(super) fn transpose(&mut self, node: &Node, perm: &[usize]) -> Result<Value> {
-        let (x, shape) = (self.expr(node.inputs[0])?, self.graph.dims(node.inputs[0]));
-        let perm = match merged_axes(&x.shape, shape).filter(|_| x.shape != shape) {
+        let (mut x, shape) = (self.value(node.inputs[0])?, self.graph.dims(node.inputs[0]));
+        // Neighbouring threads of a later kernel would gather from different rows.
+        if x.expr.gathers_each_element() && perm.last().is_some_and(|&axis| axis + 1 != perm.len()) {
+            x = Value::from(&self.view(node.inputs[0])?);
+        }
+        let perm = match merged_axes(&x.expr.shape, shape).filter(|_| x.expr.shape != shape) {
             Some(axes) => perm.iter().flat_map(|&axis| axes[axis].clone()).collect(),
             None => perm.to_vec(),
         };
-        Ok(x.transposed(&perm).into())
+        Ok(x.transposed(&perm))
     }
 
     pub(super) fn concat(&mut self, node: &Node, axis: usize) -> Result<Value> {
+        if let Some(whole) = self.concat_in_place(node)? {
+            return Ok(whole);
+        }
         let inputs = node.inputs.iter().filter(|&&input| !self.graph.symbolic_ty(input).is_empty());
         let parts = inputs.map(|&input| self.expr(input)).collect::<Result<Vec<_>>>()?;
         Ok(self.join(&parts, axis, |lowering, _, order| lowering.destination(node, order)).into())

@@ -6,12 +6,14 @@
 mod alternative;
 mod attention;
 mod cache;
+mod concat_in_place;
 mod conv;
 mod conv_transpose;
 mod conv_volume;
 mod decoding_step;
 mod dft;
 mod elementwise;
+mod gated;
 mod glsl_support;
 mod group_norm;
 mod handover;
@@ -40,6 +42,8 @@ use abreast_hal::{Error, Result};
 pub(crate) use self::alternative::alternative;
 use self::attention::RangesKey;
 use self::cache::{PendingAppend, PositionsKey};
+use self::concat_in_place::Places;
+use self::gated::GatedUnits;
 use self::packed_product::PackedFusions;
 use self::siblings::Siblings;
 pub(crate) use self::support::check_support;
@@ -47,7 +51,7 @@ use self::value::Value;
 use crate::expr::{Expr, Function};
 use crate::extents::shapes_agree;
 use crate::plan::{Offer, Plan, Program, Storage};
-use crate::view::row_major;
+use crate::view::{inverse, row_major};
 use crate::{Target, View};
 
 /// The largest constant that is read to see whether it is uniform.
@@ -68,21 +72,28 @@ pub(crate) fn lower(graph: &Graph, target: &Target, offer: Offer) -> Result<Prog
         (output, edge(output, Storage::Output { index, bytes: graph.symbolic_ty(output).bytes() }))
     });
     let outputs = outputs.collect();
+    let (siblings, places) = (Siblings::find(graph, target), Places::find(graph, &mut plan));
     let mut lowering = Lowering {
         graph,
         plan,
         values,
         outputs,
-        siblings: Siblings::find(graph, target),
+        gated_units: GatedUnits::find(graph, &siblings),
+        siblings,
+        places,
         packed_fusions: PackedFusions::find(graph),
         pending_appends: HashMap::new(),
         positions: HashMap::new(),
         ranges: HashMap::new(),
+        unmasked_ranges: HashMap::new(),
     };
     let stays_in_one_kernel = elementwise::find_enclosed(graph);
     for (id, node) in graph.nodes().iter().enumerate() {
-        if !graph.symbolic_ty(node.output).is_empty() && !lowering.packed_fusions.absorbs(id) {
-            lowering.add(id, stays_in_one_kernel[id])?;
+        let waits = lowering.packed_fusions.absorbs(id) || lowering.gated_units.postpones(id);
+        if !graph.symbolic_ty(node.output).is_empty() && !waits {
+            for id in lowering.offer_gated_unit(id)? {
+                lowering.add(id, stays_in_one_kernel[id])?;
+            }
         }
     }
     lowering.plan.finish()
@@ -95,11 +106,15 @@ struct Lowering<'a> {
     values: Vec<Option<Value>>,
     outputs: HashMap<ValueId, View>,
     siblings: Siblings,
+    gated_units: GatedUnits,
+    places: Places,
     packed_fusions: PackedFusions,
     /// By the attention node that they wait for.
     pending_appends: HashMap<NodeId, Vec<PendingAppend>>,
     positions: HashMap<PositionsKey, View>,
     ranges: HashMap<RangesKey, View>,
+    /// By the mask that they were found in.
+    unmasked_ranges: HashMap<View, View>,
 }
 
 impl Lowering<'_> {
@@ -120,7 +135,7 @@ impl Lowering<'_> {
         let is_shared = self.graph.sole_consumer(output).is_none() && !stays_in_one_kernel;
         if is_shared {
             self.plan.nodes = vec![id];
-            if self.graph.is_output(output) || self.store_codes(output)?.is_none() {
+            if self.graph.is_output(output) || self.store_narrow(output)?.is_none() {
                 self.settle(output, self.outputs.get(&output).cloned())?;
             }
         }
@@ -247,7 +262,7 @@ impl Lowering<'_> {
             return Ok(view);
         }
         let in_output = || self.place_in_output(id).filter(|place| shapes_agree(&place.shape, &value.expr.shape));
-        let destination = destination.or_else(in_output);
+        let destination = destination.or_else(in_output).or_else(|| self.places.of(id));
         let mut current = self.plan.nodes.clone();
         if !value.nodes.is_empty() {
             current.retain(|node| value.nodes.binary_search(node).is_err());
@@ -268,13 +283,16 @@ impl Lowering<'_> {
             id = node.output;
         }
         path.iter().rev().try_fold(self.outputs.get(&id)?.clone(), |view, node| match &node.op {
-            Op::Transpose(transpose) => {
-                let mut inverse = row_major(transpose.perm.len());
-                inverse.sort_by_key(|&axis| transpose.perm[axis]);
-                Some(view.transposed(&inverse))
-            }
+            Op::Transpose(transpose) => Some(view.transposed(&inverse(&transpose.perm))),
             _ => view.reshaped(self.graph.dims(node.inputs[0])),
         })
+    }
+
+    /// Whether only casts and resampling lie between a value and one of the graph's outputs, which are row-major.
+    fn leads_to_output(&self, id: ValueId) -> bool {
+        let next = self.graph.sole_consumer(id).map(|consumer| &self.graph[consumer]);
+        let next = next.filter(|node| matches!(node.op, Op::Cast(_) | Op::Resample(_)));
+        self.graph.is_output(id) || next.is_some_and(|node| self.leads_to_output(node.output))
     }
 
     /// Where a node that can't be lazy writes its result: the graph's output, or a temporary in `order`.

@@ -1,14 +1,15 @@
 //! Recurrent layers.
 
-use abreast_graph::ops::{Activation, Binary, Recurrent, Unary};
+use abreast_graph::ops::{Activation, Binary, Recurrent, RecurrentOperands, Unary};
 use abreast_graph::{DataType, Extent, Node, ValueId};
 use abreast_hal::Result;
 
-use super::{Lowering, Value};
+use super::{Lowering, Value, handover};
 use crate::codegen::Compute;
 use crate::expr::{Expr, Function};
 use crate::kernels::{self, RecurrentLayer};
 use crate::view::row_major;
+use crate::{Task, View, task};
 
 impl Lowering<'_> {
     pub(super) fn recurrent(&mut self, node: &Node, op: &Recurrent) -> Result<Value> {
@@ -16,16 +17,24 @@ impl Lowering<'_> {
         let output = self.destination(node, &row_major(3));
         let (steps, batch, units) = (self.graph.dims(operands.x)[0], output.shape[1], output.shape[2]);
         let by_gate = [op.cell.gates().into(), units];
-        let mut load = |id: ValueId| self.view(id).map(|view| Expr::load(&view));
 
         let all_steps = Expr::extent(DataType::I32, steps);
         let lengths = match operands.lengths {
             Some(lengths) => {
-                let positive = load(lengths)?.binary(Binary::Max, &Expr::integer(DataType::I64, 0));
+                let positive = Expr::load(&self.view(lengths)?).binary(Binary::Max, &Expr::integer(DataType::I64, 0));
                 positive.binary(Binary::Min, &all_steps.cast(DataType::I64)).cast(DataType::I32)
             }
             None => all_steps,
         };
+        let lengths = lengths.broadcast_to(&[batch]);
+        if operands.peepholes.is_none() {
+            let task = self.recurrent_task(op, &operands, &lengths, &output)?;
+            if handover::offer(&mut self.plan, output.dtype, Some(Task::Recurrent(Box::new(task))))? {
+                return Ok(Value::from(&output));
+            }
+        }
+
+        let mut load = |id: ValueId| self.view(id).map(|view| Expr::load(&view));
         let argument = Expr::argument(Compute::of(output.dtype).dtype(), &[]);
         let clipped = op.clip.map_or(argument.clone(), |limit| argument.unary(Unary::Clip { min: -limit, max: limit }));
         // ONNX clips what goes into the gates and the candidate, but not the cell state.
@@ -36,11 +45,30 @@ impl Lowering<'_> {
             state: operands.state.iter().map(|&state| load(state)).collect::<Result<_>>()?,
             peepholes: operands.peepholes.map(load).transpose()?.map(|all| all.split(0, &[Extent::from(3), units])),
             weights: self.view(operands.weights)?.split(0, &by_gate),
-            lengths: lengths.broadcast_to(&[batch]),
+            lengths,
             activations: op.activations.iter().zip(inputs).map(|(&activation, x)| activate(activation, x)).collect(),
         };
         kernels::recurrent(&mut self.plan, op, &layer, &output);
         Ok(Value::from(&output))
+    }
+
+    fn recurrent_task(
+        &mut self,
+        op: &Recurrent,
+        operands: &RecurrentOperands<ValueId>,
+        lengths: &Expr,
+        output: &View,
+    ) -> Result<task::Recurrent> {
+        let mut forward = |id: ValueId| self.view(id).map(|view| self.plan.forward(&view));
+        Ok(task::Recurrent {
+            op: op.clone(),
+            x: forward(operands.x)?,
+            weights: forward(operands.weights)?.split(0, &[op.cell.gates().into(), output.shape[2]]),
+            bias: forward(operands.bias)?,
+            state: operands.state.iter().map(|&state| forward(state)).collect::<Result<_>>()?,
+            lengths: operands.lengths.map(|_| self.plan.defer(lengths, &[0])),
+            output: output.clone(),
+        })
     }
 }
 

@@ -15,16 +15,17 @@ use crate::extents::Number;
 use crate::view::row_major;
 use crate::{Target, View};
 
+/// A product with constant weights.
 #[derive(Clone, Copy)]
-struct Member {
-    matmul: NodeId,
-    weight: ValueId,
-    transposes: [bool; 2],
-    columns: Extent,
+pub(super) struct Member {
+    pub matmul: NodeId,
+    pub weight: ValueId,
+    pub transposes: [bool; 2],
+    pub columns: Extent,
     /// The node that converts a quantised product's result to 16 bits.
     cast: Option<NodeId>,
     /// The node that adds a constant bias to the product, and that bias.
-    bias: Option<(NodeId, ValueId)>,
+    pub bias: Option<(NodeId, ValueId)>,
 }
 
 /// The families of products in a graph.
@@ -36,7 +37,7 @@ pub(super) struct Siblings {
 }
 
 impl Member {
-    fn of(graph: &Graph, matmul: NodeId) -> Option<Self> {
+    pub fn of(graph: &Graph, matmul: NodeId) -> Option<Self> {
         let node = &graph[matmul];
         let (ty, quantized) = (graph.symbolic_ty(node.output), Operands::of(graph, node));
         let (weight, transposes) = match (&node.op, quantized) {
@@ -68,17 +69,17 @@ impl Member {
     }
 
     /// Its nodes, in order.
-    fn nodes(&self) -> impl Iterator<Item = NodeId> {
+    pub fn nodes(&self) -> impl Iterator<Item = NodeId> {
         [self.matmul].into_iter().chain(self.cast).chain(self.bias.map(|(add, _)| add))
     }
 
-    fn result(&self, graph: &Graph) -> ValueId {
+    pub fn result(&self, graph: &Graph) -> ValueId {
         graph[self.nodes().last().unwrap_or(self.matmul)].output
     }
 }
 
 /// The value of which this one is a reshape: some exporters flatten the input once for each product.
-fn before_reshapes(graph: &Graph, mut value: ValueId) -> ValueId {
+pub(super) fn before_reshapes(graph: &Graph, mut value: ValueId) -> ValueId {
     while let Some(node) = graph.producer(value).filter(|&node| matches!(graph[node].op, Op::Reshape(_))) {
         value = graph[node].inputs[0];
     }
@@ -108,6 +109,12 @@ impl Siblings {
             siblings.families.insert(family[0].matmul, family);
         }
         siblings
+    }
+
+    /// Whether no other product is merged with either of these.
+    pub fn are_alone(&self, [a, b]: [NodeId; 2]) -> bool {
+        let is_the_pair = |family: &Vec<Member>| family.iter().map(|member| member.matmul).eq([a.min(b), a.max(b)]);
+        !self.contains(a) && !self.contains(b) || self.families.get(&a.min(b)).is_some_and(is_the_pair)
     }
 
     pub fn contains(&self, node: NodeId) -> bool {

@@ -7,7 +7,8 @@ mod quantized;
 
 use abreast_graph::DataType::{F8E4M3, I8, U8};
 use abreast_graph::ops::{
-    Attention, Binary, Cast, Conv, GroupNorm, LayerNorm, MaskedAttention, MatMul, Reshape, Slice, Unary, Window,
+    Attention, Binary, Cast, Cell, Conv, GroupNorm, LayerNorm, MaskedAttention, MatMul, Recurrent, Reshape, Slice,
+    Unary, Window,
 };
 use abreast_graph::{Builder, DataType, Graph, Result, Tensor, TensorType, ValueId};
 
@@ -22,6 +23,9 @@ pub const ALL: &[(&str, Build)] = &[
     ("linear_of_many_tiles", |d| d.linear([5300, 776, 72], true, Unary::Gelu)),
     ("linear_narrow_of_many_tiles", |d| d.linear([44_001, 56, 136], true, Unary::Gelu)),
     ("linear_of_prime_sizes", |d| d.linear([67, 37, 131], false, Unary::Silu)),
+    ("linear_of_rows_in_fours", |d| d.linear([5300, 316, 72], true, Unary::Gelu)),
+    ("linear_gated", |d| d.gated_unit([150, 136, 200], false)),
+    ("linear_gated_from_one_matrix_of_many_tiles", |d| d.gated_unit([5300, 392, 72], true)),
     ("linear_of_one_row", |d| d.linear([1, 1000, 520], true, Unary::Gelu)),
     ("linear_under_a_large_residual", under_a_large_residual),
     ("matmul_of_inputs", |d| d.matmul(&[40, 72], &[72, 48], MatMul::default())),
@@ -38,6 +42,11 @@ pub const ALL: &[(&str, Build)] = &[
     }),
     ("conv_of_odd_channels", |d| d.conv([2, 27, 9, 10], 40, 1, square(3, 1, 1))),
     ("conv_grouped", |d| d.conv([2, 48, 9, 10], 72, 3, square(3, 2, 1))),
+    ("conv_of_groups_of_four", |d| d.conv([2, 40, 19, 35], 40, 10, square(3, 1, 1))),
+    ("conv_of_groups_asymmetric", |d| d.conv([3, 120, 23, 9], 60, 5, window([3, 2], [2, 1], [1, 3], [2, 0], [0, 1]))),
+    ("conv_keeps_a_nan_to_its_group", nan_in_a_group),
+    ("conv_of_three_filters", |d| d.conv([2, 32, 14, 15], 3, 1, square(3, 1, 1))),
+    ("conv_of_a_few_filters_and_many_tiles", |d| d.conv([3, 96, 65, 67], 22, 1, square(3, 1, 1))),
     ("conv_depthwise", |d| d.conv([2, 38, 15, 17], 38, 38, square(5, 1, 2))),
     ("conv_depthwise_asymmetric", |d| d.conv([3, 8, 12, 31], 8, 8, window([2, 3], [1, 2], [1, 1], [0, 2], [1, 0]))),
     ("conv_depthwise_with_residual", depthwise_with_residual),
@@ -45,10 +54,13 @@ pub const ALL: &[(&str, Build)] = &[
     ("conv_of_one_channel", |d| d.conv([2, 1, 20, 23], 16, 1, window([2, 5], [1, 2], [2, 1], [1, 3], [0, 1]))),
     ("conv_of_four_channels", |d| d.conv([1, 4, 19, 18], 24, 1, square(4, 1, 2))),
     ("conv_of_one_narrow_tap", |d| d.conv([2, 3, 9, 9], 16, 1, square(1, 2, 0))),
-    ("conv_of_a_volume", |d| d.volume([3, 3, 3], 1)),
-    ("conv_of_a_volume_strided", |d| d.volume([3, 1, 2], 2)),
-    ("conv_of_a_volumes_planes", |d| d.volume([1, 3, 3], 1)),
-    ("conv_through_a_volumes_planes", |d| d.volume([3, 1, 1], 1)),
+    ("conv_of_a_volume", |d| d.volume(16, [3, 3, 3], 1)),
+    ("conv_of_a_volume_strided", |d| d.volume(16, [3, 1, 2], 2)),
+    ("conv_of_a_volumes_planes", |d| d.volume(16, [1, 3, 3], 1)),
+    ("conv_through_a_volumes_planes", |d| d.volume(16, [3, 1, 1], 1)),
+    ("conv_of_a_volume_of_many_channels", |d| d.volume(72, [3, 2, 3], 1)),
+    ("conv_of_a_volume_of_many_channels_strided", |d| d.volume(64, [3, 3, 1], 2)),
+    ("conv_in_a_dense_block", dense_block),
     ("conv_keeps_a_nan_to_its_windows", nan_in_first_layer),
     ("attention_plain", |d| d.attention([2, 197, 197, 2, 2, 64, 64], None, false)),
     ("attention_masked", |d| d.attention([2, 136, 136, 3, 3, 32, 32], Some([2, 1, 136, 136]), false)),
@@ -58,6 +70,8 @@ pub const ALL: &[(&str, Build)] = &[
     ("attention_deep", |d| d.attention([1, 70, 300, 1, 1, 128, 128], None, false)),
     ("attention_with_hidden_rows", |d| d.attention([2, 40, 72, 2, 2, 32, 32], Some([2, 1, 40, 1]), false)),
     ("attention_with_zeroed_rows", |d| d.attention([2, 40, 72, 2, 2, 32, 32], Some([2, 1, 40, 1]), true)),
+    ("attention_in_a_masked_band", |d| banded_attention(d, f64::NEG_INFINITY)),
+    ("attention_in_a_band_of_finite_masks", |d| banded_attention(d, -65504.0)),
     ("attention_of_one_query", |d| d.attention([2, 1, 333, 6, 2, 80, 80], Some([2, 1, 1, 333]), false)),
     ("decoder_linear_of_a_few_rows", |d| d.linear([13, 200, 1096], true, Unary::Gelu)),
     ("decoder_packed_row", |d| d.packed_linear([1, 200, 4352], (4, 32, false))),
@@ -131,6 +145,9 @@ pub const ALL: &[(&str, Build)] = &[
     ("group_norm", |d| d.group_norm([2, 9, 7, 30], 3, 0.0)),
     ("group_norm_of_large_groups", |d| d.group_norm([2, 75, 90, 20], 2, 20.0)),
     ("group_norm_of_each_channel", |d| d.group_norm([2, 70, 61, 8], 8, 0.0)),
+    ("lstm", |d| d.recurrent(Cell::Lstm { input_forget: false, has_peepholes: false }, [9, 11, 500], false)),
+    ("gru_of_several_lengths", |d| d.recurrent(Cell::Gru { linear_before_reset: true }, [6, 5, 90], true)),
+    ("gru_of_many_units", |d| d.recurrent(Cell::Gru { linear_before_reset: true }, [3, 1, 400], false)),
     ("layer_norm", |d| d.layer_norm([77, 392], false)),
     ("rms_norm_of_long_rows", |d| d.layer_norm([5, 4104], true)),
 ];
@@ -199,6 +216,23 @@ impl Draft {
         self.builder.add(activation, &[sum])
     }
 
+    fn gated_unit(&mut self, [m, n, k]: [usize; 3], has_one_matrix: bool) -> Result<ValueId> {
+        let x = self.input(&[m, k])?;
+        let mut project = |columns: usize, has_bias: bool| {
+            let (weights, bias) = (self.weights(&[k, columns], k)?, self.weights(&[columns], 1)?);
+            let product = self.builder.add(MatMul::default(), &[x, weights])?;
+            self.builder.with_optional(Binary::Add, product, has_bias.then_some(bias))
+        };
+        let [value, gate] = if has_one_matrix {
+            let both = project(2 * n, true)?;
+            [self.builder.narrow(both, 1, 0, n)?, self.builder.narrow(both, 1, n, n)?]
+        } else {
+            [project(n, false)?, project(n, true)?]
+        };
+        let activated = self.builder.add(Unary::Silu, &[gate])?;
+        self.builder.add(Binary::Mul, &[value, activated])
+    }
+
     fn matmul(&mut self, a: &[usize], b: &[usize], op: MatMul) -> Result<ValueId> {
         let operands = [self.input(a)?, self.input(b)?];
         self.builder.add(op, &operands)
@@ -209,8 +243,8 @@ impl Draft {
         self.convolve(x, outputs, groups, window)
     }
 
-    fn volume(&mut self, kernel: [usize; 3], stride: usize) -> Result<ValueId> {
-        let (x, pads) = (self.input(&[2, 16, 5, 7, 9])?, Vec::from(kernel.map(|taps| taps / 2)));
+    fn volume(&mut self, channels: usize, kernel: [usize; 3], stride: usize) -> Result<ValueId> {
+        let (x, pads) = (self.input(&[2, channels, 5, 7, 9])?, Vec::from(kernel.map(|taps| taps / 2)));
         let window =
             Window { strides: vec![stride; 3], pads_before: pads.clone(), pads_after: pads, ..Window::new(&kernel) };
         self.convolve(x, 40, 1, window)
@@ -249,6 +283,25 @@ impl Draft {
         let operands = [image, self.weights(&[channels], 1)?, self.input(&[channels])?];
         let normal = self.builder.add(GroupNorm { groups, epsilon: 1e-5 }, &operands)?;
         self.builder.add(Unary::Silu, &[normal])
+    }
+
+    /// With `has_lengths`, it runs backward from each item's own length.
+    fn recurrent(&mut self, cell: Cell, [steps, batch, units]: [usize; 3], has_lengths: bool) -> Result<ValueId> {
+        let gates = cell.gates() * units;
+        let mut operands = vec![
+            self.input(&[steps, batch, gates])?,
+            self.weights(&[gates, units], units)?,
+            self.weights(&[gates], 1)?,
+        ];
+        for _ in 0..cell.states() {
+            operands.push(self.input(&[batch, units])?);
+        }
+        if has_lengths {
+            let lengths: Vec<_> = (0..batch).map(|item| (2 * item) as f64).collect();
+            operands.push(self.given(DataType::I64, &[batch], &lengths)?);
+        }
+        let activations = cell.default_activations().to_vec();
+        self.builder.add(Recurrent { cell, activations, clip: None, reverse: has_lengths }, &operands)
     }
 
     fn layer_norm(&mut self, shape: [usize; 2], rms: bool) -> Result<ValueId> {
@@ -291,6 +344,49 @@ fn depthwise_with_residual(draft: &mut Draft) -> Result<ValueId> {
     let (x, weights) = (draft.conv([2, 8, 9, 10], 24, 1, square(3, 1, 1))?, draft.weights(&[24, 1, 3, 3], 9)?);
     let filtered = draft.builder.add(Conv { window: square(3, 1, 1), groups: 24 }, &[x, weights])?;
     draft.builder.add(Binary::Add, &[filtered, x])
+}
+
+/// Each layer reads the results of all before it, which lie side by side.
+fn dense_block(draft: &mut Draft) -> Result<ValueId> {
+    let mut parts = vec![draft.conv([2, 8, 9, 10], 16, 1, square(3, 1, 1))?];
+    for window in [square(3, 1, 1), square(1, 1, 0)] {
+        let (x, weights) =
+            (draft.builder.concat(&parts, 1)?, [16, 16 * parts.len(), window.kernel[0], window.kernel[1]]);
+        let weights = draft.weights(&weights, weights[1..].iter().product())?;
+        let y = draft.builder.add(Conv { window, groups: 1 }, &[x, weights])?;
+        parts.push(draft.builder.add(Binary::Add, &[y, parts[0]])?);
+    }
+    let whole = draft.builder.concat(&parts, 1)?;
+    draft.convolve(whole, 24, 1, square(3, 2, 1))
+}
+
+fn nan_in_a_group(draft: &mut Draft) -> Result<ValueId> {
+    let shape = [1, 16, 8, 8];
+    let mut values = draft.values(&shape, 1.0);
+    values[(5 * 8 + 4) * 8 + 4] = f64::NAN;
+    let image = draft.given(draft.dtype, &shape, &values)?;
+    draft.convolve(image, 16, 4, square(3, 1, 1))
+}
+
+/// Each query sees the keys near it, but for some that see none or a far one. Queries of zero keep a row whose mask is
+/// finite throughout exact.
+fn banded_attention(draft: &mut Draft, fill: f64) -> Result<ValueId> {
+    let (tokens, depth) = (328, 32);
+    let is_blind = |query: usize| query % 150 == 20;
+    let sees = |query: usize, key: usize| !is_blind(query) && (query.abs_diff(key) < 30 || (query, key) == (270, 3));
+    let mask: Vec<_> = (0..tokens * tokens).map(|at| if sees(at / tokens, at % tokens) { 0.0 } else { fill }).collect();
+    let shape = [2, tokens, 2, depth];
+    let mut queries = draft.values(&shape, 1.0);
+    for (_, query) in queries.chunks_mut(2 * depth).enumerate().filter(|(row, _)| is_blind(row % tokens)) {
+        query.fill(0.0);
+    }
+    let operands = [
+        draft.given(draft.dtype, &shape, &queries)?,
+        draft.input(&shape)?,
+        draft.input(&shape)?,
+        draft.given(draft.dtype, &[1, 1, tokens, tokens], &mask)?,
+    ];
+    draft.builder.add(Attention { scale: 0.2, zero_nan_rows: true }, &operands)
 }
 
 fn misaligned_slice(draft: &mut Draft) -> Result<ValueId> {

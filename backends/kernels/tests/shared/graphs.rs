@@ -15,7 +15,7 @@ use abreast_graph::{DataType, Result, Tensor, TensorType, ValueId};
 use crate::case::{Case, Family};
 use crate::windows::{conv, conv_transpose, depthwise, pool, resample};
 
-pub const FAMILIES: [(&str, Family); 32] = [
+pub const FAMILIES: [(&str, Family); 34] = [
     ("functions", functions),
     ("casts", casts),
     ("views", views),
@@ -31,6 +31,8 @@ pub const FAMILIES: [(&str, Family); 32] = [
     ("matmul", matmul),
     ("matmul_integer", matmul_integer),
     ("quantized", quantized::quantized),
+    ("views_of_results", views_of_results),
+    ("joined_images", joined_images),
     ("projections", projections),
     ("attention", attention),
     ("packed_weights", decoder::packed_weights),
@@ -341,6 +343,62 @@ fn matmul_integer(case: &mut Case) -> Outputs {
     let product = case.add(ops::MatMulInteger, &operands)?;
     let product = case.builder.cast(product, DataType::F32)?;
     finish(case, product)
+}
+
+/// A convolution's result, rearranged a few times on its way through an epilogue.
+fn views_of_results(case: &mut Case) -> Outputs {
+    let (dtype, filters) = (case.float(), case.pick(&[6, 32]));
+    let (x, weights) = (case.input(dtype, &[2, 8, 18, 4])?, case.weight(dtype, &[filters, 8, 1, 1])?);
+    let mut y = case.add(ops::Conv { window: ops::Window::new(&[1, 1]), groups: 1 }, &[x, weights])?;
+    for _ in 0..4 {
+        let mut shape = case.builder.shape(y);
+        let axis = case.random.usize(..shape.len());
+        y = match case.random.usize(..4) {
+            0 if axis > 0 => {
+                let merged = shape[axis - 1] * shape[axis];
+                shape.splice(axis - 1..=axis, [merged]);
+                case.builder.reshape(y, &shape)?
+            }
+            1 if shape[axis].is_multiple_of(2) => {
+                let halves = [shape[axis] / 2, 2];
+                shape.splice(axis..=axis, halves);
+                case.builder.reshape(y, &shape)?
+            }
+            2 => chain(case, y)?,
+            _ => {
+                let mut perm: Vec<usize> = (0..shape.len()).collect();
+                case.random.shuffle(&mut perm);
+                case.builder.transpose(y, &perm)?
+            }
+        };
+    }
+    finish(case, y)
+}
+
+/// Convolutions of concatenations of earlier results, which share parts, repeat them and contain each other.
+fn joined_images(case: &mut Case) -> Outputs {
+    let dtype = case.pick(&[DataType::F32, DataType::F16]);
+    let mut images = vec![case.input(dtype, &[2, 8, 5, 3])?];
+    let mut parts = images.clone();
+    for _ in 0..5 {
+        if case.chance(2) {
+            parts = (0..case.pick(&[1, 2, 3])).map(|_| case.pick(&images)).collect();
+        }
+        let whole = case.builder.concat(&parts, 1)?;
+        let (channels, size) = (case.builder.shape(whole)[1], case.pick(&[1, 3]));
+        let weights = case.weight(dtype, &[8, channels, size, size])?;
+        let weights = case.builder.scaled(weights, ((channels * size * size) as f64).powf(-0.5))?;
+        let pads = vec![size / 2; 2];
+        let window = ops::Window { pads_before: pads.clone(), pads_after: pads, ..ops::Window::new(&[size; 2]) };
+        let mut result = case.add(ops::Conv { window, groups: 1 }, &[whole, weights])?;
+        if let Some(&residual) = parts.first().filter(|&&part| case.builder.shape(part)[1] == 8 && case.random.bool()) {
+            result = case.add(Binary::Add, &[result, residual])?;
+        }
+        parts.push(result);
+        images.extend([whole, result]);
+    }
+    let whole = case.builder.concat(&parts, 1)?;
+    Ok(vec![case.add(Unary::Neg, &[whole])?])
 }
 
 /// Products that share an operand.

@@ -122,6 +122,10 @@ impl Samples {
         for rms in [false, true] {
             self.add(ops::LayerNorm { axis: 1, epsilon: 1e-5, rms }, &[(F16, &[128, 768]), (F16, &[768])])?;
         }
+        self.add(ops::GroupNorm { groups: 2, epsilon: 1e-5 }, &[(F16, &[1, 4, 64, 64]), (F16, &[4]), (F16, &[4])])?;
+        let (heads, mask): (&[usize], &[usize]) = (&[1, 256, 2, 8], &[1, 1, 256, 256]);
+        let attention = ops::Attention { scale: 1.0, zero_nan_rows: false };
+        self.add(attention, &[(F16, heads), (F16, heads), (F16, heads), (F16, mask)])?;
         let window = Window { pads_before: vec![1, 1], ..Window::new(&[3, 3]) };
         let average = PoolKind::Average { count_padding: false };
         self.add(ops::Pool { kind: average, window: window.clone(), ceil: true }, &[(F16, &[1, 8, 9, 9])])?;

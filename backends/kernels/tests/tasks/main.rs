@@ -252,8 +252,59 @@ fn group_norm_between_convolutions_transposes_nothing() {
     };
     assert_eq!(steps_for(16), ["layer_norm + mul + add + silu"]);
     let large = steps_for(256);
-    assert!(large.iter().all(|step| !step.starts_with("transpose")), "{large:?}");
-    assert_eq!(large.last().unwrap(), "map + sub + mul + add + silu");
+    assert_eq!(large, ["group_norm moments", "group_norm statistics", "map + sub + mul + add + silu"]);
+}
+
+#[test]
+fn the_layers_of_a_dense_block_write_side_by_side() {
+    let graph = traced([5, 6], |[height, width]| {
+        let mut model = Model::new();
+        let pixels = model.input(DataType::F32, &[2.into(), height, width, 8.into()]);
+        let x = model.add(ops::Transpose { perm: vec![0, 3, 1, 2] }, &[pixels]);
+        let mut parts = vec![model.conv(x, 8, 3, 1)];
+        for size in [3, 1] {
+            let x = model.add(ops::Concat { axis: 1 }, &parts);
+            let y = model.conv(x, 8, size, 1);
+            parts.push(model.add(Binary::Add, &[y, parts[0]]));
+        }
+        let whole = model.add(ops::Concat { axis: 1 }, &parts);
+        let y = model.conv(whole, 4, 1, 1);
+        let y = model.add(ops::Transpose { perm: vec![0, 2, 3, 1] }, &[y]);
+        model.finish(y)
+    });
+    let compiled = stand_in::device(true).compile(&graph).unwrap();
+    for symbols in [[5, 6], [1, 3]] {
+        let executable = compiled.instantiate(&symbols).unwrap().unwrap();
+        assert_runs_like(&executable, &graph.at(&symbols).unwrap(), &["Conv", "Conv", "MatMul", "MatMul"]);
+    }
+}
+
+#[test]
+fn an_epilogue_reaches_back_through_transposes_and_reshapes() {
+    let mut model = Model::new();
+    let tokens = model.input(DataType::F32, &[2, 30, 8]);
+    let pixels = model.reshape(tokens, &[2, 5, 6, 8]);
+    let x = model.add(ops::Transpose { perm: vec![0, 3, 1, 2] }, &[pixels]);
+    let y = model.conv(x, 8, 3, 1);
+    let y = model.reshape(y, &[2, 8, 30]);
+    let y = model.add(ops::Transpose { perm: vec![0, 2, 1] }, &[y]);
+    let y = model.add(Binary::Add, &[y, tokens]);
+    let y = model.add(Unary::Gelu, &[y]);
+    assert_tasks_are_right(&model.finish(y), &["Conv"]);
+}
+
+#[test]
+fn a_pixel_shuffle_is_one_pass_that_stays_channels_last() {
+    let mut model = Model::new();
+    let x = model.input(DataType::F32, &[1, 8, 20, 20]);
+    let y = model.conv(x, 64, 3, 1);
+    let y = model.reshape(y, &[1, 16, 2, 2, 20, 20]);
+    let y = model.add(ops::Transpose { perm: vec![0, 1, 4, 2, 5, 3] }, &[y]);
+    let y = model.reshape(y, &[1, 16, 40, 40]);
+    let y = model.add(Unary::Relu, &[y]);
+    let y = model.conv(y, 8, 3, 1);
+    let all = steps(&stand_in::device(true), &model.finish(y));
+    assert_eq!(all.split(|step| step == "Conv").nth(1).unwrap(), ["map + relu"]);
 }
 
 #[test]

@@ -157,8 +157,9 @@ impl Driver for StandIn {
                 let b = planner.arrange(&task.b, &[0, 2, 1])?;
                 (ops::MatMul::default().into(), vec![task.a, b], task.epilogue, task.output)
             }
+            Task::Conv(task) if task.strides.len() > 2 => return Ok(false),
             Task::Conv(task) => {
-                assert!(task.input.is_dense(&[0, 2, 3, 1]) && task.output.is_dense(&[0, 2, 3, 1]));
+                assert!(task.input.pixel_pitch().is_some() && task.output.pixel_pitch().is_some());
                 let window = Window {
                     kernel: task.weight.shape[2..].iter().map(|side| side.fix()).collect(),
                     strides: task.strides,
@@ -185,7 +186,11 @@ impl Driver for StandIn {
                 let operands = [task.input].into_iter().chain(task.scale).chain(task.bias).collect();
                 (op.into(), operands, Epilogue::default(), task.output.unwrap())
             }
-            Task::LayerNorm(_) | Task::PackedMatMul(_) | Task::Decode(_) => return Ok(false),
+            Task::LayerNorm(_)
+            | Task::GatedMatMul(_)
+            | Task::PackedMatMul(_)
+            | Task::Decode(_)
+            | Task::Recurrent(_) => return Ok(false),
         };
         assert_eq!(output.dtype, DataType::F32);
         let reads: Vec<View> = operands.iter().chain(&epilogue.bias).chain(&epilogue.residual).cloned().collect();

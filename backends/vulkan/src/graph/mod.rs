@@ -27,7 +27,8 @@ pub(crate) fn take(task: &Task, limits: &Arc<Limits>, planner: &mut Planner<impl
     let has_bytes = limits.matrices.as_ref().is_some_and(|matrices| matrices.integer_shape.is_some());
     let multiplies = |operand: &View| is_half(operand) || (operand.dtype.size() == 1 && has_bytes);
     match task {
-        Task::MatMul(task) if multiplies(&task.a) => product::take_matmul(task, limits, planner),
+        Task::MatMul(task) if multiplies(&task.a) => product::take_matmul(task, false, limits, planner),
+        Task::GatedMatMul(task) if is_half(&task.a) => product::take_matmul(task, true, limits, planner),
         Task::Conv(task) if multiplies(&task.input) => product::take_conv(task, limits, planner),
         Task::Attention(task) if is_half(&task.output) => attention::take(task, limits, planner),
         _ => Ok(false),

@@ -31,6 +31,7 @@ struct SymbolicProduct {
     /// The start, and the strides of a row and a matrix, of `a`, `b` and the result.
     rows: [[Extent; 3]; 3],
     activation: Activation,
+    is_gated: bool,
     /// With the sizes of the input and the output, which the windows themselves lack.
     windows: Option<(Windows, [[Extent; 2]; 2])>,
 }
@@ -94,6 +95,7 @@ impl SymbolicProduct {
             bias: bias.map(size),
             residual: residual.map(size),
             activation: self.activation,
+            is_gated: self.is_gated,
             windows: self.windows.map(sized),
         }
     }
@@ -124,10 +126,11 @@ fn rows_of(matrices: &View) -> [Extent; 3] {
 
 pub(super) fn take_matmul(
     task: &MatMul,
+    is_gated: bool,
     limits: &Arc<Limits>,
     planner: &mut Planner<impl VulkanDriver>,
 ) -> Result<bool> {
-    let &[batch, m, n] = &task.output.shape[..] else { return Ok(false) };
+    let (batch, m, n) = (task.output.shape[0], task.output.shape[1], task.b.shape[2]);
     let is_wide = n.min(task.a.shape[2]).likely_reaches(SHORTEST_SIDE)
         && (!batch.likely_reaches(2) || m.likely_reaches(SHORTEST_SIDE));
     let Some(activation) = Activation::of(task.epilogue.activation).filter(|_| is_wide) else { return Ok(false) };
@@ -139,14 +142,21 @@ pub(super) fn take_matmul(
     let (a, b) = (operand(&task.a)?, operand(&task.b.transposed(&[0, 2, 1]))?);
     planner.operands_are([&a, &b.transposed(&[0, 2, 1])]);
     let operands = [&a, &b, &task.output];
-    let product =
-        SymbolicProduct { batch, extents: [m, n, a.shape[2]], rows: operands.map(rows_of), activation, windows: None };
+    let product = SymbolicProduct {
+        batch,
+        extents: [m, n, a.shape[2]],
+        rows: operands.map(rows_of),
+        activation,
+        is_gated,
+        windows: None,
+    };
     product.add(operands, &task.epilogue, limits, planner)
 }
 
 pub(super) fn take_conv(task: &Conv, limits: &Arc<Limits>, planner: &mut Planner<impl VulkanDriver>) -> Result<bool> {
     let (groups, filters, channels) = (task.groups, task.weight.shape[0].fix(), task.weight.shape[1].fix());
-    let suits = filters / groups >= SHORTEST_SIDE && (groups == 1 || channels.is_multiple_of(vector_of(&task.input)));
+    let is_wide = filters / groups >= SHORTEST_SIDE || task.has_long_sums_of_halves();
+    let suits = is_wide && (groups == 1 || channels.is_multiple_of(vector_of(&task.input)));
     let (Some(windows), Some(activation), true) = (windows_of(task), Activation::of(task.epilogue.activation), suits)
     else {
         return Ok(false);
@@ -155,7 +165,11 @@ pub(super) fn take_conv(task: &Conv, limits: &Arc<Limits>, planner: &mut Planner
     if sizes.as_flattened().iter().any(|&side| side >= MAX_COORDINATE) {
         return Ok(false);
     }
-    let input = dense_runs(&task.input, &CHANNELS_LAST, windows.channels, planner)?;
+    let [input_pitch, output_pitch] = [&task.input, &task.output].map(|image| image.pixel_pitch().map(Extent::from));
+    let (input, input_pitch) = match (task.input.transposed(&CHANNELS_LAST), input_pitch) {
+        (pixels, Some(pitch)) if is_vectors(&pixels) => (pixels, pitch),
+        _ => (dense_runs(&task.input, &CHANNELS_LAST, windows.channels, planner)?, (groups * windows.channels).into()),
+    };
     let [filters, n, k] =
         [filters, filters / groups, windows.taps[0] * windows.taps[1] * windows.channels].map(Extent::from);
     let weight = dense_runs(&task.weight, &CHANNELS_LAST, windows.channels, planner)?;
@@ -168,11 +182,12 @@ pub(super) fn take_conv(task: &Conv, limits: &Arc<Limits>, planner: &mut Planner
         batch: groups.into(),
         extents: [task.output.shape[0] * sizes[1][0] * sizes[1][1], n, k],
         rows: [
-            [input.offset, input.shape[3], windows.channels.into()],
+            [input.offset, input_pitch, windows.channels.into()],
             [weight.offset, weight.shape[1], n * weight.shape[1]],
-            [task.output.offset, filters, n],
+            [task.output.offset, output_pitch.unwrap_or(filters), n],
         ],
         activation,
+        is_gated: false,
         windows: Some((windows, sizes)),
     };
     product.add([&input, &weight, &task.output], &task.epilogue, limits, planner)

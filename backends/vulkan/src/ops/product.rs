@@ -123,6 +123,8 @@ pub(crate) struct Product {
     /// Where it starts. Its strides are the result's.
     pub residual: Option<usize>,
     pub activation: Activation,
+    /// See [`Task::GatedMatMul`](abreast_kernels::Task::GatedMatMul). N counts both the gates and the values.
+    pub is_gated: bool,
     pub windows: Option<Windows>,
     /// Present if the operands are codes, with the code of the padding.
     pub quantized: Option<(Quantized, u8)>,
@@ -190,7 +192,7 @@ impl Operator for Product {
     fn problem(&self) -> Problem {
         let (batch, [m, n, k]) = (self.batch, self.extents);
         let windows = self.windows.map(|Windows { taps, strides, .. }| (taps, strides));
-        let parts = [self.bias.is_some(), self.residual.is_some(), self.has_whole_vectors()];
+        let parts = [self.bias.is_some(), self.residual.is_some(), self.has_whole_vectors(), self.is_gated];
         let kind = ("product", self.activation.0, windows, parts, self.quantized.map(|(quantized, _)| quantized));
         // A batch of products, unless it is a convolution's groups, has no weights. So any of its extents may vary.
         let problem = match batch > 1 && windows.is_none() {
@@ -249,6 +251,7 @@ impl Operator for Product {
         .define_all(["STAGES", "AHEAD"], [stages, in_flight / tiling.tile()[2]])
         .define_all(["WHOLE_VECTORS", "WHOLE_DEPTH"], wholes)
         .define_all(["WINDOWS", "BIAS", "RESIDUAL"], parts)
+        .define("GATED", self.is_gated)
         .define("A_PARTS", 1 + usize::from(is_narrow))
         .define("ACTIVATION", self.activation.0);
         Some(program)

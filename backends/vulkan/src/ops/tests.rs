@@ -51,6 +51,7 @@ fn problems() -> Vec<(Box<dyn Operator>, usize)> {
         bias: Some(0),
         residual: Some(0),
         activation: Activation::of(Some(Unary::Gelu)).unwrap(),
+        is_gated: false,
         windows: None,
         quantized: None,
     };
@@ -82,6 +83,7 @@ fn problems() -> Vec<(Box<dyn Operator>, usize)> {
     vec![
         (Box::new(ranged), 5),
         (Box::new(large), 5),
+        (Box::new(Product { is_gated: true, residual: None, ..large }), 4),
         (Box::new(ragged), 3),
         (Box::new(narrow), 3),
         (Box::new(quantized(codes, narrow.windows)), 8),

@@ -6,7 +6,7 @@ use abreast_hal::Result;
 use abreast_kernels::{Method, Program};
 
 use super::quantized::Quantized;
-use super::{HOPPER, Image, Product, Tiling};
+use super::{HOPPER, Image, Planes, Product, Tiling};
 use crate::api::{Address, Arguments, ImageWindows, Kernel, Launch, Limits, TensorMap};
 use crate::program::{self};
 
@@ -44,7 +44,7 @@ const fn paired(team: Team, rows: usize, columns: usize) -> Tile {
 /// The positions of the usual tiles.
 const SMALL: usize = 0;
 const LARGE: usize = 1;
-const TILES: [Tile; 23] = [
+const TILES: [Tile; 27] = [
     tile(Team::Stacked(1), 64, 64),
     tile(Team::Stacked(1), 128, 128),
     tile(Team::Stacked(1), 64, 32),
@@ -68,6 +68,10 @@ const TILES: [Tile; 23] = [
     paired(Team::Alternating, 128, 128),
     paired(Team::Alternating, 128, 192),
     paired(Team::Alternating, 256, 64),
+    tile(Team::Stacked(2), 128, 32),
+    tile(Team::Stacked(2), 256, 32),
+    tile(Team::Stacked(2), 128, 160),
+    tile(Team::Alternating, 128, 160),
 ];
 
 impl Tile {
@@ -141,22 +145,22 @@ pub(super) fn suits(product: &Product, limits: &Limits) -> bool {
         // These products keep too few bits of a sum of 8-bit floats for a result in `f32`.
         && !(is_fp8(product) && !product.float.is_half() && product.quantized.is_some_and(|codes| codes.output.is_none()))
         && product.batch == 1
-        && product.image.as_ref().is_none_or(|image| windows(image).are_encodable())
+        && product.image.as_ref().is_none_or(|image| ImageWindows::are_encodable(&windows(image, product.planes)))
 }
 
 fn is_fp8(product: &Product) -> bool {
     product.quantized.is_some_and(|quantized| quantized.is_fp8())
 }
 
-/// The bytes in a block of k. Codes often have too few channels to fill the longer one.
+/// The bytes in a block of k. A layer may have too few channels to fill the longer one.
 fn row_bytes(product: &Product) -> usize {
     let channels = product.image.map_or(product.k, |image| image.channels);
-    if product.quantized.is_some() && matches!(channels, 0..=64 | 129..=192) { 64 } else { 128 }
+    if matches!(channels * product.operand_bytes(), 0..=64 | 129..=192) { 64 } else { 128 }
 }
 
 /// Whether the scales and offsets of a product of codes are few enough to keep in shared memory.
 fn stages_columns(product: &Product, split: usize) -> bool {
-    product.quantized.is_some() && product.vector_output && split == 1 && product.n <= 1024
+    product.quantized.is_some() && product.has_vector_output() && split == 1 && product.n <= 1024
 }
 
 fn block_k(product: &Product) -> usize {
@@ -189,14 +193,24 @@ fn k_blocks(product: &Product) -> (usize, usize) {
     (product.k / channels * blocks_per_tap, blocks_per_tap)
 }
 
-fn windows(image: &Image) -> ImageWindows {
-    let reach = |axis: usize| ((image.taps[axis] - 1) * image.dilations[axis]) as i32;
-    ImageWindows {
-        lower: [1, 0].map(|axis| -(image.pads_begin[axis] as i32)),
-        upper: [1, 0].map(|axis| image.pads_end[axis] as i32 - reach(axis)),
-        steps: [1, 0].map(|axis| image.strides[axis]),
-        reach: reach(0).max(reach(1)),
-    }
+/// Along x, y and perhaps z.
+fn windows(image: &Image, planes: Option<Planes>) -> Vec<ImageWindows> {
+    let along = |taps: usize, step: usize, dilation: usize, [before, after]: [usize; 2]| {
+        let reach = ((taps - 1) * dilation) as i64;
+        ImageWindows { lower: -(before as i64), upper: after as i64 - reach, step, reach }
+    };
+    let in_plane = [1, 0].map(|axis| {
+        along(
+            image.taps[axis],
+            image.strides[axis],
+            image.dilations[axis],
+            [image.pads_begin[axis], image.pads_end[axis]],
+        )
+    });
+    in_plane
+        .into_iter()
+        .chain(planes.map(|planes| along(planes.taps, planes.stride, planes.dilation, planes.pads)))
+        .collect()
 }
 
 fn method(tile: usize, split: usize, resident: usize, backwards: bool) -> Method {
@@ -274,12 +288,19 @@ impl<'a> Hopper<'a> {
         let shares = tiling.count() * tile.blocks() * tiling.split;
         let area = tile.rows * tile.columns;
         let can_split = tile.team != Team::Alternating && !tile.paired && area <= 128 * 128;
+        let n = self.product.n;
+        let suits_width = match tile.columns {
+            32 => tile.rows == 64 || n <= 32,
+            160 => n.next_multiple_of(160) <= n.next_multiple_of(128).min(n.next_multiple_of(192)),
+            _ => true,
+        };
         self.product.fills([tile.rows, tile.columns], [64, 64])
+            && suits_width
             && tiling.stages >= 2
             && (tiling.split == 1 || can_split && shares <= units * self.resident)
             && (tile.team != Team::Alternating || shares > units)
             && (area <= 64 * 64 || shares >= if area <= 128 * 64 { units / 4 } else { units / 2 })
-            && (area >= 128 * 64 || shares <= 6 * units || tile.columns >= self.product.n)
+            && (area >= 128 * 64 || shares <= 6 * units || tile.columns >= n)
     }
 
     fn run(&self) -> usize {
@@ -292,7 +313,7 @@ impl<'a> Hopper<'a> {
         let is_codes = product.quantized.is_some_and(|quantized| quantized.residual.is_some());
         let words = tile.sums_per_thread() * if is_codes { 1 } else { product.float.bytes() } / 4;
         let spare = tile.spare_registers(most_resident(product, tile)) - extra_registers(product, tile);
-        product.residual && product.vector_output && words as isize <= spare
+        product.residual && product.has_vector_output() && words as isize <= spare
     }
 
     pub fn name(&self) -> String {
@@ -326,9 +347,26 @@ impl<'a> Hopper<'a> {
             None => TensorMap::tiled(a, bytes, [product.k, product.m], &[product.a.row], [block_k, tile.rows])?,
             Some(image) => {
                 let images = product.m / (image.output[0] * image.output[1]);
-                let shape = [image.channels, image.input[1], image.input[0], images];
-                let strides = [product.a.row, image.line_stride, image.image_stride];
-                TensorMap::windowed(a, bytes, shape, &strides, windows(image), [block_k, tile.rows])?
+                let (windows, tile) = (windows(image, product.planes), [block_k, tile.rows]);
+                let ([height, width], row) = (image.input, product.a.row);
+                match product.planes {
+                    None => {
+                        let strides = [row, image.line_stride, image.image_stride];
+                        TensorMap::windowed(
+                            a,
+                            bytes,
+                            [image.channels, width, height, images],
+                            &strides,
+                            &windows,
+                            tile,
+                        )?
+                    }
+                    Some(planes) => {
+                        let shape = [image.channels, width, height, planes.input, images / planes.output];
+                        let strides = [row, image.line_stride, image.image_stride, planes.input * image.image_stride];
+                        TensorMap::windowed(a, bytes, shape, &strides, &windows, tile)?
+                    }
+                }
             }
         };
         // Splitting each group of rows as 2 x (run / 2) x 4 and swapping the last two is the kernels' `interleaved`.

@@ -1,6 +1,7 @@
 //! MatMul and convolution as one problem, which `kernels/product.cuh` states.
 
 pub(crate) mod first_layer;
+pub(crate) mod grouped;
 mod hopper;
 mod library;
 pub(crate) mod quantized;
@@ -11,6 +12,7 @@ use std::sync::Arc;
 use abreast_hal::Result;
 use abreast_kernels::{Engine, Method, Problem, Program, Template};
 
+use self::grouped::Grouped;
 use self::hopper::Hopper;
 pub(crate) use self::library::Libraries;
 use self::quantized::Quantized;
@@ -21,9 +23,10 @@ use super::{Operator, no_such_method, spread};
 use crate::api::{Address, Arguments, Kernel, Launch, Limits};
 use crate::program::Float;
 
-/// The numbers of the two kernels, as methods have them.
+/// The numbers of the kernels, as methods have them. The matrix-vector kernel's is 2.
 const TILED: u8 = 0;
 const HOPPER: u8 = 1;
+const GROUPED: u8 = 3;
 
 /// Up to this many rows, the matrix-vector kernel is the usual one, and up to twice as many it is timed.
 const FEW_ROWS: usize = 8;
@@ -68,15 +71,17 @@ pub(crate) struct Product {
     /// The residual's too.
     pub output: Strides,
     pub image: Option<Image>,
+    /// Present if the images are the planes of volumes.
+    pub planes: Option<Planes>,
+    /// See [`Task::GatedMatMul`](abreast_kernels::Task::GatedMatMul). `n` counts both the gates and the values.
+    pub is_gated: bool,
     /// The bias's stride over the batch, if there is a bias.
     pub bias: Option<usize>,
     pub residual: bool,
     pub activation: Activation,
     pub b_is_constant: bool,
-    /// Whether rows of the output, bias and residual are whole, aligned runs of eight.
-    pub vector_output: bool,
-    /// Whether they are also runs of sixteen.
-    pub long_runs: bool,
+    /// Rows of the output, bias and residual are whole, aligned runs of this many elements: a power of two up to 16.
+    pub output_run: usize,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -116,6 +121,22 @@ impl Image {
     };
 }
 
+/// A convolution's third axis.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Planes {
+    pub input: usize,
+    pub output: usize,
+    pub taps: usize,
+    pub stride: usize,
+    pub dilation: usize,
+    /// Before and after.
+    pub pads: [usize; 2],
+}
+
+impl Planes {
+    const ONE: Self = Self { input: 1, output: 1, taps: 1, stride: 1, dilation: 1, pads: [0; 2] };
+}
+
 /// How a kernel cuts a product up.
 #[derive(Clone, Copy, Debug)]
 struct Tiling {
@@ -145,15 +166,33 @@ impl Product {
         if self.quantized.is_some() { 1 } else { self.float.bytes() }
     }
 
+    pub fn suits_hopper(&self, limits: &Limits) -> bool {
+        hopper::suits(self, limits)
+    }
+
+    /// The tiled kernel reads images of two axes, in whole vectors.
+    fn suits_tiles(&self) -> bool {
+        let has_vectors = |image: Image| (image.channels * self.operand_bytes()).is_multiple_of(16);
+        self.planes.is_none() && self.image.is_none_or(has_vectors)
+    }
+
+    pub fn has_vector_output(&self) -> bool {
+        self.output_run >= RUN
+    }
+
     /// The kernels' `RUN`, where a thread's columns are some of so many that were fetched together.
     fn run(&self, columns: usize) -> usize {
         let gives_codes = self.quantized.is_some_and(|quantized| quantized.output.is_some());
-        if gives_codes && self.long_runs && columns.is_multiple_of(4 * LONG_RUN) { LONG_RUN } else { RUN }
+        if gives_codes && self.output_run == LONG_RUN && columns.is_multiple_of(4 * LONG_RUN) { LONG_RUN } else { RUN }
     }
 
     /// The same problem for the matrix-vector kernel, if it has few enough rows. The operands are in the same order.
     fn as_matvec(&self, most_rows: usize) -> Option<Linear> {
-        let suits = self.operand_bytes() == 2 && self.batch == 1 && self.image.is_none() && self.m <= most_rows;
+        let suits = self.operand_bytes() == 2
+            && self.batch == 1
+            && self.image.is_none()
+            && !self.is_gated
+            && self.m <= most_rows;
         suits.then_some(Linear {
             float: self.float,
             rows: self.m,
@@ -169,7 +208,7 @@ impl Product {
             activation: self.activation,
             bias: self.bias.is_some(),
             residual: self.residual,
-            vector_output: self.vector_output,
+            vector_output: self.has_vector_output(),
             weights_are_constant: self.b_is_constant,
         })
     }
@@ -190,13 +229,14 @@ impl Product {
     fn specialise(&self, templates: [&'static Template; 2], tiling: &Tiling) -> Program {
         let program = match self.quantized {
             Some(quantized) => quantized.specialise(self.float.program(templates[1]).define("QUANTIZED", true)),
-            None => self.float.program(templates[0]),
+            None => self.float.program(templates[0]).define("PIECE", self.output_run.min(self.float.vector())),
         };
         program
             .define("ACTIVATION", self.activation.function)
             .define("BIAS", self.bias.is_some())
             .define("RESIDUAL", self.residual)
-            .define("VECTOR_OUTPUT", self.vector_output)
+            .define("VECTOR_OUTPUT", self.has_vector_output())
+            .define_all(["GATED", "VOLUME"], [self.is_gated, self.planes.is_some()])
             .define("WINDOWED", self.image.is_some())
             .define("SPLIT", tiling.split > 1)
     }
@@ -209,7 +249,7 @@ impl Product {
 
     /// Appends the kernels' `Product`.
     fn append_to(&self, tiling: &Tiling, addresses: &[Address], arguments: &mut Arguments) {
-        let image = self.image.unwrap_or(Image::POINTWISE);
+        let (image, planes) = (self.image.unwrap_or(Image::POINTWISE), self.planes.unwrap_or(Planes::ONE));
         // Tiles in flight together should share the larger operand, so that it is read once.
         let rows_are_fast = self.n > self.m;
         arguments.parameter();
@@ -223,6 +263,8 @@ impl Product {
             .ints([self.a.batch, self.b.batch, self.bias.unwrap_or(0), self.output.batch])
             .ints([image.input, image.strides, image.dilations, image.pads_begin].into_iter().flatten())
             .divisors([image.output[0], image.output[1], image.taps[1], image.channels])
+            .ints([planes.stride, planes.dilation, planes.pads[0]])
+            .divisors([planes.output, image.taps[0]])
             .ints([tiling.k_blocks])
             .divisors([tiling.blocks_per_tap])
             .ints([tiling.count()])
@@ -235,11 +277,20 @@ impl Product {
 
 impl Operator for Product {
     fn problem(&self, limits: &Limits) -> Problem {
-        let Self { float, batch, m, n, k, residual, vector_output, .. } = *self;
-        let window = self.image.map(|image| (image.taps, image.strides, image.dilations));
+        let Self { float, batch, m, n, k, residual, .. } = *self;
+        let vector_output = self.has_vector_output();
+        let window = self.image.map(|image| (image.taps, image.strides, image.dilations, self.planes.is_some()));
         let codes = self.quantized.map(|quantized| quantized.kind());
-        let kind =
-            ("product", float, codes, window, self.activation.function, residual, vector_output, limits.libraries);
+        let kind = (
+            "product",
+            float,
+            codes,
+            window,
+            (self.activation.function, self.is_gated),
+            residual,
+            vector_output,
+            limits.libraries,
+        );
         // With weights for `b`, only the rows vary between requests.
         let problem = match self.b_is_constant {
             true if m <= 2 * FEW_ROWS => Problem::new((kind, batch, n, k)).sizes([(m.next_power_of_two(), 1)]),
@@ -251,11 +302,12 @@ impl Operator for Product {
 
     fn usual_methods(&self, limits: &Limits) -> Vec<Method> {
         let mut methods = self.as_matvec(FEW_ROWS).map_or_else(Vec::new, |matvec| matvec.usual_methods(limits));
-        methods.extend(if hopper::suits(self, limits) {
-            hopper::usual(self, limits)
-        } else {
-            tiled::usual(self, limits)
-        });
+        methods.extend(grouped::usual(self, limits));
+        if hopper::suits(self, limits) {
+            methods.extend(hopper::usual(self, limits));
+        } else if self.suits_tiles() {
+            methods.extend(tiled::usual(self, limits));
+        }
         methods
     }
 
@@ -264,7 +316,8 @@ impl Operator for Product {
         if hopper::suits(self, limits) {
             methods.extend(hopper::candidates(self, limits));
         }
-        if !hopper::suits(self, limits) || hopper::wastes_depth(self) {
+        methods.extend(grouped::candidates(self, limits));
+        if self.suits_tiles() && (!hopper::suits(self, limits) || hopper::wastes_depth(self)) {
             methods.extend(tiled::candidates(self, limits));
         }
         methods.extend(library::candidates(self, limits));
@@ -275,6 +328,8 @@ impl Operator for Product {
         match method.engine {
             Engine::Kernel(MATVEC) => self.as_matvec(2 * FEW_ROWS)?.program(method, limits),
             Engine::Kernel(HOPPER) => Hopper::of(self, method, limits).map(|hopper| hopper.program()),
+            Engine::Kernel(GROUPED) => Grouped::of(self, method, limits).map(|grouped| grouped.program()),
+            Engine::Kernel(_) if !self.suits_tiles() => None,
             Engine::Kernel(_) => Tiled::of(self, method, limits).map(|tiled| tiled.program()),
             _ => library::program(self, method, limits),
         }
@@ -284,6 +339,7 @@ impl Operator for Product {
         let name = match method.engine {
             Engine::Kernel(MATVEC) => self.as_matvec(usize::MAX).map(|matvec| matvec.describe(method, limits)),
             Engine::Kernel(HOPPER) => Hopper::of(self, method, limits).map(|hopper| hopper.name()),
+            Engine::Kernel(GROUPED) => Grouped::of(self, method, limits).map(|grouped| grouped.name()),
             Engine::Kernel(_) => Tiled::of(self, method, limits).map(|tiled| tiled.name()),
             _ => Some(library::name(method)),
         };
@@ -296,6 +352,9 @@ impl Operator for Product {
                 self.as_matvec(usize::MAX).map(|matvec| matvec.launch(method, limits, kernel, operands))
             }
             Engine::Kernel(HOPPER) => Hopper::of(self, method, limits).map(|hopper| hopper.launch(kernel, operands)),
+            Engine::Kernel(GROUPED) => {
+                Grouped::of(self, method, limits).map(|grouped| grouped.launch(kernel, operands))
+            }
             Engine::Kernel(_) => Tiled::of(self, method, limits).map(|tiled| tiled.launch(kernel, operands)),
             _ => None,
         };

@@ -202,8 +202,7 @@ impl Lowering<'_> {
         if first.conv.is_some() {
             return Ok(Some(value));
         }
-        let shape = [&first.shape[..first.shape.len() - 1], &[columns]].concat();
-        Ok(Some(value.then(|result| Expr::argument(result.dtype(), &shape))))
+        Ok(value.reshaped(&[&first.shape[..first.shape.len() - 1], &[columns]].concat()))
     }
 
     fn centered(&mut self, operands: Operands) -> Result<Value> {

@@ -42,7 +42,8 @@ const CUDNN: Engine = Engine::Library(1);
 pub(super) fn candidates(product: &Product, limits: &Limits) -> Vec<Method> {
     let Product { batch, m, n, output, .. } = *product;
     let (engine, count) = match product.image {
-        _ if !limits.libraries || !product.vector_output || product.quantized.is_some() => return Vec::new(),
+        _ if !limits.libraries || !product.has_vector_output() || product.quantized.is_some() => return Vec::new(),
+        _ if product.is_gated || product.planes.is_some() => return Vec::new(),
         None if output.row == n && (batch == 1 || output.batch == m * n) => (CUBLAS, cublas::SUGGESTIONS),
         // cuDNN pads both ends alike, and wants every tensor dense.
         Some(image)
