@@ -31,10 +31,11 @@ pub(crate) struct Gpu {
 }
 
 impl Gpu {
-    pub fn new(ordinal: usize, libraries: bool) -> Result<Self> {
-        let context = Context::new(ordinal)?;
+    /// With `newest`, it is used as a GPU of that architecture would be, if it is newer.
+    pub fn new(ordinal: usize, libraries: bool, newest: Option<u32>) -> Result<Self> {
+        let context = Context::new(ordinal, newest)?;
         let (nvrtc, architecture) = Nvrtc::suiting(context.driver_version, context.limits.architecture)?;
-        let fingerprint = format!("cuda {architecture} nvrtc {}", nvrtc.release);
+        let fingerprint = format!("cuda {architecture} as {} nvrtc {}", context.used_architecture, nvrtc.release);
         let every_8_bit_product = nvrtc.release.has_every_8_bit_product();
         Ok(Self {
             info: device::info(&context, nvrtc)?,
@@ -43,7 +44,12 @@ impl Gpu {
             replays: Arc::new(Replays::new(&context)),
             nvrtc,
             architecture,
-            limits: Limits { libraries, every_8_bit_product, ..context.limits },
+            limits: Limits {
+                architecture: context.used_architecture,
+                libraries,
+                every_8_bit_product,
+                ..context.limits
+            },
             context,
         })
     }

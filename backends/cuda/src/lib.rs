@@ -78,7 +78,9 @@ impl Backend for CudaBackend {
 
     fn options(&self) -> Vec<BackendOption> {
         let libraries = "whether cuBLASLt and cuDNN are among the candidates: `true` (the default) or `false`";
-        TuningOptions::declared().into_iter().chain([BackendOption::new("libraries", libraries)]).collect()
+        let architecture = "the newest architecture whose instructions kernels may use, such as `80` for Ampere";
+        let own = [BackendOption::new("libraries", libraries), BackendOption::new("architecture", architecture)];
+        TuningOptions::declared().into_iter().chain(own).collect()
     }
 
     fn devices(&self, settings: &Settings) -> Result<Vec<Arc<dyn Accelerator>>> {
@@ -86,11 +88,12 @@ impl Backend for CudaBackend {
         tuning.tuning = self.tuning;
         let (tuning, libraries) =
             (tuning.with_settings(settings)?, settings.option("libraries")?.unwrap_or(self.libraries));
+        let newest = settings.option("architecture")?;
         let count = api::device_count().map_err(unavailable)?;
         Nvrtc::installed()?;
         let (mut devices, mut reason) = (Vec::<Arc<dyn Accelerator>>::new(), None);
         for ordinal in 0..count {
-            match Gpu::new(ordinal, libraries) {
+            match Gpu::new(ordinal, libraries, newest) {
                 Ok(gpu) => devices.push(Arc::new(KernelDevice::with_tuning(gpu, settings, tuning))),
                 Err(error) => {
                     tracing::warn!(%error, "passing over NVIDIA GPU {ordinal}");

@@ -27,7 +27,9 @@ macro_rules! source_file {
 }
 
 pub(crate) static ATTENTION: Template =
-    template!("attention" after "common.cuh", "codes.cuh", "wgmma.cuh", "attention_products.cuh");
+    template!("attention" after "common.cuh", "codes.cuh", "wgmma.cuh", "attention_products.cuh", "attention.cuh");
+pub(crate) static ATTENTION_HOPPER: Template = template!("attention_hopper"
+    after "common.cuh", "cluster.cuh", "codes.cuh", "wgmma.cuh", "attention_products.cuh", "attention.cuh");
 pub(crate) static DECODE: Template = template!("decode" after "common.cuh", "cluster.cuh", "halves.cuh");
 pub(crate) static DEPTHWISE: Template = template!("depthwise" after "common.cuh", "activation.cuh");
 pub(crate) static FINISH: Template = template!("finish" after "common.cuh", "activation.cuh");

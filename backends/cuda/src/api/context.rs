@@ -55,11 +55,13 @@ pub(crate) struct Context {
     /// As 1000 × major + 10 × minor.
     pub driver_version: i32,
     pub limits: Limits,
+    /// The architecture whose features are used: its own, or an older one.
+    pub used_architecture: u32,
 }
 
 impl Context {
     /// `ordinal` is below [`super::device_count`].
-    pub fn new(ordinal: usize) -> Result<Arc<Self>> {
+    pub fn new(ordinal: usize, newest: Option<u32>) -> Result<Arc<Self>> {
         let (mut device, mut memory_bytes) = (0, 0);
         let mut name = [0u8; 256];
         let mut uuid = sys::CUuuid { bytes: [0; 16] };
@@ -90,6 +92,7 @@ impl Context {
             uuid: bytemuck::cast(uuid.bytes),
             memory_bytes,
             driver_version: super::driver_version()?,
+            used_architecture: newest.map_or(limits.architecture, |newest| newest.min(limits.architecture)),
             limits,
         }))
     }
@@ -158,7 +161,7 @@ impl Context {
 
     /// Whether a kernel may start before the one ahead of it ends, in graphs too (CUDA 12.3).
     pub fn overlaps_launches(&self) -> bool {
-        self.limits.architecture >= 90 && self.driver_version >= 12_030
+        self.used_architecture >= 90 && self.driver_version >= 12_030
     }
 }
 

@@ -4,7 +4,7 @@ use abreast_graph::{Extent, Instance};
 use abreast_hal::Result;
 use abreast_kernels::{self as kernels, Driver, View};
 
-use super::{Planner, float_of, has_runs, stride};
+use super::{Planner, float_of, has_runs, padded_to, stride};
 use crate::api::Limits;
 use crate::operation::Operation;
 use crate::ops::attention::{Attention, Mask, deepest_head};
@@ -14,6 +14,9 @@ use crate::program::Float;
 
 /// With more keys than this for each block, and most multiprocessors idle, the portable kernel's many splits are quicker.
 const MOST_KEYS_IN_A_BLOCK: usize = 1024;
+
+/// The elements of a mask that a thread loads at once.
+const MASK_RUN: usize = 8;
 
 /// The type, if the kernels can read the task's heads.
 fn float_if_possible(task: &kernels::Attention) -> Option<Float> {
@@ -30,11 +33,25 @@ pub(super) fn take(
 ) -> Result<bool> {
     let writes_them = task.output_codes.is_none_or(|codes| codes::are_possible(codes.dtype, &limits));
     let Some(float) = float_if_possible(task).filter(|_| writes_them) else { return Ok(false) };
-    let reads: Vec<_> = [&task.q, &task.k, &task.v].into_iter().chain(optional_operands(task)).collect();
-    let own = task.clone();
+    let mask = task.mask.as_ref().map(|mask| in_whole_runs(mask, planner)).transpose()?;
+    let own = kernels::Attention { mask, ..task.clone() };
+    let reads: Vec<_> = [&task.q, &task.k, &task.v].into_iter().chain(optional_operands(&own)).cloned().collect();
     let make = move |instance: &Instance| Operation::new(attention_at(&own, float, instance), limits);
-    planner.native("attention", make, &reads, &[&task.output])?;
+    planner.native("attention", make, &Vec::from_iter(&reads), &[&task.output])?;
     Ok(true)
+}
+
+/// A constant mask, such as a bias by position, with its rows padded so that the kernel can load runs of them. Any other stays
+/// as it is.
+fn in_whole_runs(mask: &View, planner: Planner<impl Driver<Native = Operation>>) -> Result<View> {
+    let extent = |axis: usize| if mask.strides[axis].is_always(0) { Extent::ONE } else { mask.shape[axis] };
+    let distinct = mask.resized(&[0, 1, 2, 3].map(extent));
+    if has_runs(&mask.layout, MASK_RUN) || mask.strides[3].is_always(0) || !planner.is_constant(&distinct) {
+        return Ok(mask.clone());
+    }
+    let shape = [extent(0), extent(1), extent(2), extent(3).next_multiple_of(MASK_RUN)];
+    let padded = padded_to(&distinct, &shape, planner)?;
+    Ok(padded.with(padded.layout.broadcast_to(&[&mask.shape[..3], &shape[3..]].concat())))
 }
 
 pub(super) fn take_decode(
@@ -92,8 +109,10 @@ fn attention_at(task: &kernels::Attention, float: Float, instance: &Instance) ->
         value_depth: v.shape[3],
         // A cache may be longer than the keys that are read, so even one key has a stride.
         strides: [&q, &k, &v, &output].map(|view| [stride(view, 0), stride(view, 2), view.strides[1].unsigned_abs()]),
-        mask: mask
-            .map(|mask| Mask { strides: [0, 1, 2, 3].map(|axis| stride(&mask, axis)), is_vectors: has_runs(&mask, 8) }),
+        mask: mask.map(|mask| Mask {
+            strides: [0, 1, 2, 3].map(|axis| stride(&mask, axis)),
+            is_vectors: has_runs(&mask, MASK_RUN),
+        }),
         range_strides: ranges.map(|ranges| [0, 1].map(|axis| stride(&ranges, axis) / 2)),
         sink_stride: sinks.map(|sinks| stride(&sinks, 0)),
         scale: task.scale,

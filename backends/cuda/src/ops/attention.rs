@@ -1,4 +1,4 @@
-//! Launches `kernels/attention.cu`.
+//! Launches `kernels/attention.cu` and `kernels/attention_hopper.cu`.
 
 use std::sync::Arc;
 
@@ -6,11 +6,14 @@ use abreast_hal::Result;
 use abreast_kernels::{Codes, Method, Problem, Program};
 
 use super::{Operator, codes, no_such_method, spread};
-use crate::api::{Address, Arguments, Kernel, Launch, Limits};
+use crate::api::{Address, Arguments, Kernel, Launch, Limits, TensorMap};
 use crate::program::{self, Float};
 
 /// The most features that a warp keeps sums for at full occupancy, over all its slabs of queries.
 const USUAL_DEPTH: usize = 128;
+
+/// The features that the copy engine moves at once.
+const PANEL: usize = 64;
 
 /// A head's sums must fit in registers, and its tiles in shared memory.
 pub(crate) fn deepest_head(float: Float) -> usize {
@@ -44,7 +47,7 @@ pub(crate) struct Attention {
 pub(crate) struct Mask {
     /// Of batch, head, query and key.
     pub strides: [usize; 4],
-    /// Whether its rows are whole, aligned runs of eight.
+    /// Whether its rows can be read as aligned runs of eight.
     pub is_vectors: bool,
 }
 
@@ -59,22 +62,34 @@ struct Tile {
     resident: usize,
     /// Whether it uses Hopper's products.
     by_warpgroups: bool,
+    /// Whether Hopper's copy engine fetches its operands.
+    by_copy_engine: bool,
 }
 
 const fn by_warps(warps: usize, slabs: usize, keys: usize, stages: usize, resident: usize) -> Tile {
-    Tile { warps, slabs, keys, stages, resident, by_warpgroups: false }
+    Tile { warps, slabs, keys, stages, resident, by_warpgroups: false, by_copy_engine: false }
 }
 
 const fn by_warpgroups(groups: usize, keys: usize, stages: usize, resident: usize) -> Tile {
-    Tile { warps: 4 * groups, slabs: 1, keys, stages, resident, by_warpgroups: true }
+    Tile { by_warpgroups: true, ..by_warps(4 * groups, 1, keys, stages, resident) }
 }
 
-const HOPPER_TILES: [Tile; 5] = [
+const fn by_copy_engine(groups: usize, keys: usize, stages: usize, resident: usize) -> Tile {
+    Tile { by_copy_engine: true, ..by_warpgroups(groups, keys, stages, resident) }
+}
+
+const HOPPER_TILES: [Tile; 11] = [
     by_warpgroups(1, 64, 2, 4),
     by_warpgroups(1, 128, 2, 3),
     by_warpgroups(1, 128, 3, 2),
     by_warpgroups(2, 64, 3, 2),
     by_warpgroups(2, 128, 2, 2),
+    by_copy_engine(1, 128, 2, 3),
+    by_copy_engine(2, 64, 4, 2),
+    by_copy_engine(2, 128, 2, 2),
+    by_copy_engine(3, 64, 5, 1),
+    by_copy_engine(3, 128, 4, 1),
+    by_copy_engine(4, 128, 4, 1),
 ];
 
 const HALF_TILES: [Tile; 5] = [
@@ -111,8 +126,35 @@ impl Attention {
         let fits = |&tile: &Tile| {
             self.shared_bytes(tile) <= limits.shared_bytes_for(1)
                 && (tile.slabs == 1 || tile.slabs * self.padded_depth(tile) <= USUAL_DEPTH)
+                && (!tile.by_copy_engine || self.suits_copy_engine())
         };
         self.tiles(limits).get(position).copied().filter(|tile| position == 0 || fits(tile))
+    }
+
+    /// It would also fetch the values beyond a range, which may be anything. It can't reorder keys for a mask, or repeat a row.
+    fn suits_copy_engine(&self) -> bool {
+        let is_distinct = |operand: usize| {
+            self.extents(operand)
+                .into_iter()
+                .zip(self.strides[operand])
+                .all(|(extent, stride)| extent == 1 || stride > 0)
+        };
+        self.mask.is_none() && self.range_strides.is_none() && self.sink_stride.is_none() && (0..3).all(is_distinct)
+    }
+
+    /// The batch, heads and rows of q, k or v.
+    fn extents(&self, operand: usize) -> [usize; 3] {
+        if operand == 0 { [self.batch, self.heads, self.queries] } else { [self.batch, self.key_heads, self.keys] }
+    }
+
+    fn tensor_map(&self, operand: usize, address: Address, tile: Tile) -> Result<TensorMap> {
+        let ([batch, heads, rows], features) =
+            (self.extents(operand), if operand == 2 { self.value_depth } else { self.depth });
+        // Even an axis of one element needs a stride.
+        let [batch_stride, head_stride, row_stride] =
+            self.strides[operand].map(|stride| stride.max(self.float.vector()));
+        let panel = [PANEL, if operand == 0 { tile.queries() } else { tile.keys }, 1, 1];
+        TensorMap::tiled(address, 2, [features, rows, heads, batch], &[row_stride, head_stride, batch_stride], panel)
     }
 
     fn padded_depth(&self, tile: Tile) -> usize {
@@ -122,7 +164,8 @@ impl Attention {
     fn shared_bytes(&self, tile: Tile) -> usize {
         let bytes = self.padded_depth(tile) * self.float.bytes();
         let row_bytes = if tile.by_warpgroups { bytes.next_multiple_of(128) } else { bytes + 16 };
-        (tile.queries() + 2 * tile.stages.min(self.keys.div_ceil(tile.keys)) * tile.keys) * row_bytes
+        let barrier_bytes = if tile.by_copy_engine { 16 * tile.stages } else { 0 };
+        (tile.queries() + 2 * tile.stages.min(self.keys.div_ceil(tile.keys)) * tile.keys) * row_bytes + barrier_bytes
     }
 }
 
@@ -148,7 +191,8 @@ impl Operator for Attention {
     fn describe(&self, method: Method, limits: &Limits) -> String {
         let Some(tile @ Tile { warps, keys, stages, .. }) = self.tile(method, limits) else { return String::new() };
         let kind = if tile.by_warpgroups { "hopper flash" } else { "flash" };
-        format!("{kind} {}x{keys} warps {warps} stages {stages}", tile.queries())
+        let copies = if tile.by_copy_engine { " by the copy engine" } else { "" };
+        format!("{kind} {}x{keys} warps {warps} stages {stages}{copies}", tile.queries())
     }
 
     fn program(&self, method: Method, limits: &Limits) -> Option<Program> {
@@ -157,7 +201,7 @@ impl Operator for Attention {
         let is_plain = self.mask.is_none() && self.soft_cap.is_none() && self.sink_stride.is_none();
         let program = self
             .float
-            .program(&program::ATTENTION)
+            .program(if tile.by_copy_engine { &program::ATTENTION_HOPPER } else { &program::ATTENTION })
             .define("DEPTH", depth)
             .define("WARPS", tile.warps)
             .define("SLABS", tile.slabs)
@@ -176,7 +220,8 @@ impl Operator for Attention {
         let (p, tile) = (self, self.tile(method, limits).ok_or_else(no_such_method)?);
         let mask = p.mask.unwrap_or(Mask { strides: [0; 4], is_vectors: false });
         let query_tiles = p.queries.div_ceil(tile.queries());
-        let arguments = Arguments::new()
+        let mut arguments = Arguments::new();
+        arguments
             .parameter()
             .addresses(spread(
                 operands,
@@ -189,11 +234,13 @@ impl Operator for Attention {
             .divisors([query_tiles, p.heads, p.heads / p.key_heads])
             .floats([p.scale, p.soft_cap.unwrap_or(0.0)])
             .flags([mask.is_vectors, p.zero_nan_rows])
-            .floats(codes::members(p.output_codes))
-            .finish();
+            .floats(codes::members(p.output_codes));
+        for (operand, &address) in operands[..3].iter().enumerate().filter(|_| tile.by_copy_engine) {
+            arguments.tensor_map(&p.tensor_map(operand, address, tile)?);
+        }
         Ok(Launch {
             shared_bytes: p.shared_bytes(tile) as u32,
-            ..Launch::new(kernel, p.batch * p.heads * query_tiles, 32 * tile.warps, arguments)
+            ..Launch::new(kernel, p.batch * p.heads * query_tiles, 32 * tile.warps, arguments.finish())
         })
     }
 }

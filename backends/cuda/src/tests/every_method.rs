@@ -20,7 +20,7 @@ const REPEATED_RUNS: usize = 6;
 /// The first GPU, whose methods are chosen as for one with other limits.
 fn device(adjust: fn(&mut Limits)) -> Result<Device> {
     api::device_count()?;
-    let mut gpu = Gpu::new(0, true)?;
+    let mut gpu = Gpu::new(0, true, None)?;
     adjust(&mut gpu.limits);
     let (mut settings, mut options) = (Settings::default(), TuningOptions::default());
     (settings.cache, options.tuning) = (cache(), Tuning::Off);

@@ -66,7 +66,7 @@ fn products_attention_and_norms() -> Result<()> {
         let heads = builder.reshape_to(normalized, &[batch, length, 2.into(), 32.into()])?;
         builder.add(ops::Attention { scale: 0.2, zero_nan_rows: false }, &[heads, heads, heads, mask])
     };
-    check(layer, 3, &[[2, 20], [1, 1], [1, 8], [4, 127], [3, 512]])
+    check(layer, 3, &[[2, 20], [1, 1], [1, 8], [4, 127], [3, 248]])
 }
 
 #[test]
@@ -98,5 +98,5 @@ fn products_whose_depth_is_padded() -> Result<()> {
         let weights = builder.add(ops::Softmax { axis: 3, log: false }, &[scores])?;
         builder.matmul(weights, x, false, false)
     };
-    check(attention, 2, &[[2, 20], [2, 21], [1, 33]])
+    check(attention, 2, &[[2, 19], [2, 21], [1, 33]])
 }

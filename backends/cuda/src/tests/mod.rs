@@ -72,7 +72,7 @@ pub(crate) fn plain_attention(float: Float) -> Attention {
         keys: 256,
         depth: 32,
         value_depth: 32,
-        strides: [[0; 3]; 4],
+        strides: [[0, 0, 32]; 4],
         mask: None,
         range_strides: None,
         sink_stride: None,

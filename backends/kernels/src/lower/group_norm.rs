@@ -8,16 +8,22 @@ use super::{Lowering, Value};
 use crate::expr::Expr;
 use crate::kernels::{self, Normalization, Rows};
 use crate::plan::Plan;
+use crate::view::row_major;
 
 /// In one launch, each group is one team's work. From this many elements on, that takes longer than two more launches.
 const LARGE_GROUP: usize = 6 << 10;
+
+/// The same where neighbouring threads take neighbouring groups, and so a team is small.
+const LARGE_GROUP_ACROSS: usize = 1 << 9;
 
 impl Lowering<'_> {
     pub(super) fn group_norm(&mut self, node: &Node, op: GroupNorm) -> Result<Value> {
         let (x, ty) = (self.expr(node.inputs[0])?, self.graph.symbolic_ty(node.output));
         let [scale, bias] = [self.view(node.inputs[1])?, self.view(node.inputs[2])?].map(|view| Expr::load(&view));
         let (order, by_group) = (x.natural_order(), [op.groups.into(), ty.shape[1] / op.groups]);
-        if ty.rank() > 2 && (by_group[1] * ty.shape[2..].iter().product::<Extent>()).likely_reaches(LARGE_GROUP) {
+        let is_across = by_group[1].is_always(1) && order != row_major(order.len());
+        let large = if is_across { LARGE_GROUP_ACROSS } else { LARGE_GROUP };
+        if ty.rank() > 2 && (by_group[1] * ty.shape[2..].iter().product::<Extent>()).likely_reaches(large) {
             let x = Expr::load(&self.view(node.inputs[0])?);
             return Ok(in_several_launches(&mut self.plan, op, &x, [&scale, &bias]).into());
         }

@@ -70,6 +70,12 @@ pub const ALL: &[(&str, Build)] = &[
     ("attention_deep", |d| d.attention([1, 70, 300, 1, 1, 128, 128], None, false)),
     ("attention_with_hidden_rows", |d| d.attention([2, 40, 72, 2, 2, 32, 32], Some([2, 1, 40, 1]), false)),
     ("attention_with_zeroed_rows", |d| d.attention([2, 40, 72, 2, 2, 32, 32], Some([2, 1, 40, 1]), true)),
+    ("attention_of_many_keys", |d| d.attention([2, 270, 790, 4, 2, 40, 40], None, false)),
+    ("attention_with_a_constant_bias", |d| {
+        let (heads, bias) = ([2, 49, 3, 32], d.weights(&[1, 3, 49, 49], 1)?);
+        let operands = [d.input(&heads)?, d.input(&heads)?, d.input(&heads)?, bias];
+        d.builder.add(Attention { scale: 0.2, zero_nan_rows: false }, &operands)
+    }),
     ("attention_in_a_masked_band", |d| banded_attention(d, f64::NEG_INFINITY)),
     ("attention_in_a_band_of_finite_masks", |d| banded_attention(d, -65504.0)),
     ("attention_of_one_query", |d| d.attention([2, 1, 333, 6, 2, 80, 80], Some([2, 1, 1, 333]), false)),
