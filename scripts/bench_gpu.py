@@ -2,8 +2,8 @@
 """Times Abreast beside PyTorch on one GPU, checks every timed result, and prints a Markdown table.
 
 The weights are seeded, so nothing is downloaded. Inputs and outputs stay on the GPU, a time is the median wall
-time of whole runs, and f32 is strict on both sides. Exports and compilations run in parallel, timings one at a time.
-The exit status is 1 if a result is wrong.
+time of whole runs, and f32 is strict on both sides. Several cases are exported and compiled at once, and they
+take turns on the GPU. The exit status is 1 if a case fails or a result is wrong.
 """
 
 import argparse
@@ -13,12 +13,15 @@ import json
 import multiprocessing
 import os
 import re
+import shlex
 import statistics
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -33,6 +36,7 @@ SETS = {"standing": STANDING, "varied": VARIED}
 DTYPES = {"f16": torch.float16, "f32": torch.float32}
 RUNS = 100
 F32_ERROR = 1e-4
+GPU = threading.Lock()
 
 
 @dataclass
@@ -107,9 +111,6 @@ def time_pytorch(case: str, precisions: list[str], compiles: bool, parent: Conne
     """Gets ready, waits to be given the GPU, then sends the float64 reference and the timings."""
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
     model, inputs = build(case)
-    exact, arguments = on_gpu(model, inputs, torch.float64)
-    reference = exact(*arguments).cpu().numpy()
-    torch.backends.cudnn.benchmark = True
     eager = {precision: on_gpu(model, inputs, DTYPES[precision]) for precision in precisions}
 
     has_gpu = False
@@ -121,60 +122,70 @@ def time_pytorch(case: str, precisions: list[str], compiles: bool, parent: Conne
             parent.send("ready")
             has_gpu = parent.recv()
 
-    timings = {}
+    torch.backends.cudnn.benchmark = True
+    engines = dict(eager)
     if compiles and "f16" in eager:
         half, arguments = eager["f16"]
         # The first call compiles and then tunes, and the tuning must have the GPU to itself.
         torch._dynamo.on_compile_end(wait_for_gpu)
         fast = torch.compile(copy.deepcopy(half), options={"freezing": True}, dynamic=False)
         fast(*arguments)
-        wait_for_gpu()
-        timings["f16 compiled"] = time_replays(fast, arguments, reference)
+        engines["f16 compiled"] = fast, arguments
     wait_for_gpu()
-    timings |= {precision: time_replays(*eager[precision], reference) for precision in precisions}
-    parent.send((reference, timings))
+
+    torch.backends.cudnn.benchmark = False
+    exact, arguments = on_gpu(model, inputs, torch.float64)
+    reference = exact(*arguments).cpu().numpy()
+    torch.backends.cudnn.benchmark = True
+    parent.send((reference, {name: time_replays(*engine, reference) for name, engine in engines.items()}))
 
 
 def time_abreast(abreast: Path, folder: Path, device: str, precision: str, reference: NDArray[Any]) -> Timing:
     outputs = folder / "outputs.npz"
     command: list[str | Path] = [abreast, "bench", folder / "model.onnx", "--input", folder / "inputs.npz"]
-    command += ["--device", device, "--no-fallback", "--resident", "--runs", str(RUNS), "--json"]
+    command += ["--device", *shlex.split(device), "--no-fallback", "--resident", "--runs", str(RUNS), "--json"]
     command += ["--precision", "f16" if precision == "f16" else "model", "--output", outputs]
     report = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
     return Timing(report["median_ms"], relative_error(np.load(outputs)["output"], reference), report["operations"])
 
 
-def measure(options: argparse.Namespace, root: Path) -> list[Row]:
-    # Each worker gets a share of the cores; it reads these as it starts.
-    os.environ["OMP_NUM_THREADS"] = str(max(1, (os.cpu_count() or 1) // len(options.cases)))
-    os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
+def measure_case(options: argparse.Namespace, case: str, folder: Path) -> list[Row]:
     context = multiprocessing.get_context("spawn")
-    exporters, peers = [], {}
-    for case in options.cases:
-        if not (root / case / "inputs.npz").exists():
-            (root / case).mkdir(parents=True, exist_ok=True)
-            exporters.append(context.Process(target=export, args=(case, root / case), daemon=True))
-            exporters[-1].start()
-        peers[case], theirs = context.Pipe()
-        arguments = (case, options.precision, options.compile, theirs)
-        context.Process(target=time_pytorch, args=arguments, daemon=True).start()
-        theirs.close()
-    for exporter in exporters:
+    peer, theirs = context.Pipe()
+    worker = context.Process(target=time_pytorch, args=(case, options.precision, options.compile, theirs), daemon=True)
+    worker.start()
+    theirs.close()
+    if not (folder / "inputs.npz").exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        exporter = context.Process(target=export, args=(case, folder), daemon=True)
+        exporter.start()
         exporter.join()
-        if exporter.exitcode:
-            sys.exit("an export failed")
-    for peer in peers.values():
-        peer.recv()
+    peer.recv()
 
     rows = []
-    for case, peer in peers.items():
+    with GPU:
         peer.send(True)
         reference, timings = peer.recv()
         for device, precision in itertools.product(options.devices, options.precision):
-            ours = time_abreast(options.abreast, root / case, device, precision, reference)
+            ours = time_abreast(options.abreast, folder, device, precision, reference)
             rows.append(Row(case, device, precision, ours, timings[precision], timings.get(f"{precision} compiled")))
             print(rows[-1], file=sys.stderr, flush=True)
     return rows
+
+
+def measure(options: argparse.Namespace, root: Path) -> tuple[list[Row], list[str]]:
+    """The rows, and the cases that failed. What failed has printed its own error."""
+    # Each worker reads these as it starts.
+    os.environ["OMP_NUM_THREADS"] = os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
+    rows, failed = [], []
+    with ThreadPoolExecutor(options.jobs) as pool:
+        results = {case: pool.submit(measure_case, options, case, root / case) for case in options.cases}
+    for case, result in results.items():
+        try:
+            rows += result.result()
+        except (EOFError, subprocess.CalledProcessError):
+            failed.append(case)
+    return rows, failed
 
 
 def peak_rate(precision: str) -> float:
@@ -227,10 +238,13 @@ def main() -> None:
     choices = "`standing`, `varied`, or MODEL-bBATCH for a model in scripts/architectures or any of timm's"
     parser.add_argument("cases", nargs="*", default=["standing"], help=choices)
     parser.add_argument("--abreast", default=Path(__file__).parents[1] / "target/release/abreast", help="the binary")
-    parser.add_argument("--device", dest="devices", action="append", help="selects the GPU; repeatable; default cuda")
+    devices = "selects the GPU, with any options after it: 'cuda --option KEY=VALUE'; repeatable; default cuda"
+    parser.add_argument("--device", dest="devices", action="append", help=devices)
     parser.add_argument("--precision", nargs="+", default=list(DTYPES), choices=list(DTYPES))
     parser.add_argument("--compile", action=argparse.BooleanOptionalAction, default=True, help="time torch.compile too")
     parser.add_argument("--dir", type=Path, help="where to keep the exported models, for next time")
+    jobs = "how many cases get ready at once; by default a quarter of the cores stay free for the timings"
+    parser.add_argument("--jobs", type=int, default=max(1, (os.cpu_count() or 1) * 3 // 4), help=jobs)
     options = parser.parse_args()
     options.devices = options.devices or ["cuda"]
     options.cases = [case for name in options.cases for case in SETS.get(name, [name])]
@@ -242,14 +256,16 @@ def main() -> None:
         parser.error("PyTorch sees no GPU")
 
     with tempfile.TemporaryDirectory() as temporary:
-        rows = measure(options, options.dir or Path(temporary))
+        rows, failed = measure(options, options.dir or Path(temporary))
     print(describe_machine())
     for precision in options.precision:
         peak = peak_rate(precision)
         print(f"\nThe peak in {precision} is {peak / 1e9:.0f} TFLOP/s.")
         for device in options.devices:
-            own = [row for row in rows if (row.device, row.precision) == (device, precision)]
-            print_table(f"{device} {precision}", own, peak)
+            if own := [row for row in rows if (row.device, row.precision) == (device, precision)]:
+                print_table(f"{device} {precision}", own, peak)
+    if failed:
+        sys.exit(f"failed: {', '.join(failed)}")
     sys.exit(0 if all(row.is_right() for row in rows) else 1)
 
 
