@@ -26,7 +26,7 @@ struct Chain {
 
 enum Step {
     /// A reshape or a transpose.
-    View(Node),
+    View(Box<Node>),
     /// The addition of a constant along an axis.
     Bias { bias: ValueId, axis: usize },
 }
@@ -88,7 +88,7 @@ impl Chain {
             }
             // One number stays outside the views: it is usually attention's scale, which costs nothing there.
             axis = Some(axis_before(site, node, axis?)?);
-            steps.push(Step::View(node.clone()));
+            steps.push(Step::View(Box::new(node.clone())));
             x = node.inputs[0];
         }
         None

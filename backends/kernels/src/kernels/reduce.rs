@@ -185,7 +185,7 @@ impl Division {
 
 /// Into how many chunks to cut the rows, if `threads` would otherwise each make `loads` loads.
 fn chunk_count(plan: &Plan, threads: Extent, loads: Extent, uncut_loads: usize) -> Extent {
-    let worthwhile = loads.with(uncut_loads, |loads, uncut| Some(if loads > uncut as i64 { loads / 8 } else { 1 }));
+    let worthwhile = loads.with(uncut_loads, |loads, uncut| Some(if loads > uncut { loads / 8 } else { 1 }));
     let to_fill = (Extent::from(Team::threads_to_fill(&plan.target)) / threads).min(worthwhile);
     if !to_fill.likely_reaches(2) && stays_within(loads, LONGEST_CHAIN) {
         return Extent::ONE;
