@@ -2,8 +2,8 @@
 """Times Abreast beside PyTorch on one GPU, checks every timed result, and prints a Markdown table.
 
 The weights are seeded, so nothing is downloaded. Inputs and outputs stay on the GPU, a time is the median wall
-time of whole runs, and f32 is strict on both sides. Several cases are exported and compiled at once, and they
-take turns on the GPU. The exit status is 1 if a case fails or a result is wrong.
+time of whole runs, and f32 is strict on both sides. Several cases are exported and compiled at once, and then
+timed one at a time. The exit status is 1 if a case fails or a result is wrong.
 """
 
 import argparse
@@ -18,7 +18,6 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -36,7 +35,6 @@ SETS = {"standing": STANDING, "varied": VARIED}
 DTYPES = {"f16": torch.float16, "f32": torch.float32}
 RUNS = 100
 F32_ERROR = 1e-4
-GPU = threading.Lock()
 
 
 @dataclass
@@ -149,7 +147,8 @@ def time_abreast(abreast: Path, folder: Path, device: str, precision: str, refer
     return Timing(report["median_ms"], relative_error(np.load(outputs)["output"], reference), report["operations"])
 
 
-def measure_case(options: argparse.Namespace, case: str, folder: Path) -> list[Row]:
+def get_ready(options: argparse.Namespace, case: str, folder: Path) -> Connection:
+    """Exports a case, and gives the way to a process in which PyTorch is ready to time it."""
     context = multiprocessing.get_context("spawn")
     peer, theirs = context.Pipe()
     worker = context.Process(target=time_pytorch, args=(case, options.precision, options.compile, theirs), daemon=True)
@@ -161,15 +160,17 @@ def measure_case(options: argparse.Namespace, case: str, folder: Path) -> list[R
         exporter.start()
         exporter.join()
     peer.recv()
+    return peer
 
+
+def time_case(options: argparse.Namespace, case: str, folder: Path, peer: Connection) -> list[Row]:
+    peer.send(True)
+    reference, timings = peer.recv()
     rows = []
-    with GPU:
-        peer.send(True)
-        reference, timings = peer.recv()
-        for device, precision in itertools.product(options.devices, options.precision):
-            ours = time_abreast(options.abreast, folder, device, precision, reference)
-            rows.append(Row(case, device, precision, ours, timings[precision], timings.get(f"{precision} compiled")))
-            print(rows[-1], file=sys.stderr, flush=True)
+    for device, precision in itertools.product(options.devices, options.precision):
+        ours = time_abreast(options.abreast, folder, device, precision, reference)
+        rows.append(Row(case, device, precision, ours, timings[precision], timings.get(f"{precision} compiled")))
+        print(rows[-1], file=sys.stderr, flush=True)
     return rows
 
 
@@ -178,13 +179,16 @@ def measure(options: argparse.Namespace, root: Path) -> tuple[list[Row], list[st
     # Each worker reads these as it starts.
     os.environ["OMP_NUM_THREADS"] = os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
     rows, failed = [], []
-    with ThreadPoolExecutor(options.jobs) as pool:
-        results = {case: pool.submit(measure_case, options, case, root / case) for case in options.cases}
-    for case, result in results.items():
-        try:
-            rows += result.result()
-        except (EOFError, subprocess.CalledProcessError):
-            failed.append(case)
+    for first in range(0, len(options.cases), options.jobs):
+        cases = options.cases[first : first + options.jobs]
+        # All are ready before any is timed, since getting ready loads the cores and uses the GPU.
+        with ThreadPoolExecutor(options.jobs) as pool:
+            peers = {case: pool.submit(get_ready, options, case, root / case) for case in cases}
+        for case, peer in peers.items():
+            try:
+                rows += time_case(options, case, root / case, peer.result())
+            except (EOFError, subprocess.CalledProcessError):
+                failed.append(case)
     return rows, failed
 
 
@@ -243,8 +247,7 @@ def main() -> None:
     parser.add_argument("--precision", nargs="+", default=list(DTYPES), choices=list(DTYPES))
     parser.add_argument("--compile", action=argparse.BooleanOptionalAction, default=True, help="time torch.compile too")
     parser.add_argument("--dir", type=Path, help="where to keep the exported models, for next time")
-    jobs = "how many cases get ready at once; by default a quarter of the cores stay free for the timings"
-    parser.add_argument("--jobs", type=int, default=max(1, (os.cpu_count() or 1) * 3 // 4), help=jobs)
+    parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="how many cases get ready at once")
     options = parser.parse_args()
     options.devices = options.devices or ["cuda"]
     options.cases = [case for name in options.cases for case in SETS.get(name, [name])]
