@@ -11,19 +11,9 @@ import onnx_case
 import timm
 import torch
 import transformers
+from architectures.libraries import Keywords
 
 EXPORTERS = {"torchscript": 17, "dynamo": 20}
-
-
-class Keywords(torch.nn.Module):
-    """Calls a Hugging Face model by keyword and returns its first output."""
-
-    def __init__(self, model: torch.nn.Module, names: list[str], **fixed: Any) -> None:
-        super().__init__()
-        self.model, self.names, self.fixed = model, names, fixed
-
-    def forward(self, *inputs: torch.Tensor) -> Any:
-        return self.model(**dict(zip(self.names, inputs, strict=True)), **self.fixed)[0]
 
 
 def resnet18(seeded: bool) -> torch.nn.Module:

@@ -32,7 +32,7 @@ def tokens(length: int, batch: int) -> Inputs:
 
 
 def transformer(kind: str, inputs: Callable[[int], Inputs], **config: Any) -> Architecture:
-    return Architecture(lambda: libraries.Transformer(kind, list(inputs(1)), config), inputs)
+    return Architecture(lambda: libraries.from_transformers(kind, list(inputs(1)), config), inputs)
 
 
 def text(kind: str, length: int, **config: Any) -> Architecture:

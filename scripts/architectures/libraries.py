@@ -44,24 +44,28 @@ class Segmenter(torch.nn.Module):
         return self.model(image)["out"]
 
 
-class Transformer(torch.nn.Module):
-    """Calls one of transformers' classes by keyword, and gives its first output."""
+class Keywords(torch.nn.Module):
+    """Calls a Hugging Face model by keyword and returns its first output."""
 
-    def __init__(self, kind: str, names: list[str], config: dict[str, Any]) -> None:
+    def __init__(self, model: torch.nn.Module, names: list[str], **fixed: Any) -> None:
         super().__init__()
-        import transformers
-
-        model = getattr(transformers, kind)
-        options = {"add_pooling_layer": False} if kind == "BertModel" else {}
-        self.model, self.names = model(model.config_class(**config), **options), names
+        self.model, self.names, self.fixed = model, names, fixed
 
     def forward(self, *inputs: torch.Tensor) -> Any:
-        return self.model(**dict(zip(self.names, inputs, strict=True)))[0]
+        return self.model(**dict(zip(self.names, inputs, strict=True)), **self.fixed)[0]
+
+
+def from_transformers(kind: str, names: list[str], config: dict[str, Any]) -> Keywords:
+    import transformers
+
+    model = getattr(transformers, kind)
+    options = {"add_pooling_layer": False} if kind == "BertModel" else {}
+    return Keywords(model(model.config_class(**config), **options), names)
 
 
 def whisper_encoder() -> torch.nn.Module:
     """Of the size that is called base."""
     config = {"d_model": 512, "encoder_layers": 6, "encoder_attention_heads": 8, "encoder_ffn_dim": 2048}
-    whole = Transformer("WhisperModel", ["input_features"], config | {"decoder_layers": 0})
+    whole = from_transformers("WhisperModel", ["input_features"], config | {"decoder_layers": 0})
     whole.model = whole.model.encoder
     return whole

@@ -143,6 +143,13 @@ impl Builder {
         self.reshape_to(x, &shape)
     }
 
+    /// A vector of `x`'s elements, in which each comes so many times in a row.
+    pub(crate) fn repeat_each(&mut self, x: ValueId, times: Extent) -> Result<ValueId> {
+        let column = self.along(x, 0, 2)?;
+        let repeated = self.expand_to(column, &[self.elements(x), times])?;
+        self.along(repeated, 0, 1)
+    }
+
     /// `x` with its axes reordered.
     pub fn transpose(&mut self, x: ValueId, perm: &[usize]) -> Result<ValueId> {
         self.add(Transpose { perm: perm.to_vec() }, &[x])

@@ -191,9 +191,7 @@ fn in_groups(b: &mut Builder, node: &Call, groups: usize, has_parameters_by_grou
     let repeats = if has_parameters_by_group { b.dim(x, 1) / groups.max(1) } else { Extent::ONE };
     let [scale, bias] = [scale, bias].map(|parameter| {
         let parameter = b.cast_like(parameter, x)?;
-        let column = b.along(parameter, 0, 2)?;
-        let repeated = b.expand_to(column, &[b.elements(parameter), repeats])?;
-        b.along(repeated, 0, 1)
+        b.repeat_each(parameter, repeats)
     });
     b.add(GroupNorm { groups, epsilon: epsilon(node)? }, &[x, scale?, bias?])
 }

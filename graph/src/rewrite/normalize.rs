@@ -78,9 +78,7 @@ pub(super) fn keep_image_shape(site: &mut Site) -> Result<Option<ValueId>> {
     }
     let mut operands = vec![site.reshape_to(node.inputs[0], &image)?];
     for &parameter in &node.inputs[1..] {
-        let column = site.along(parameter, 0, 2)?;
-        let repeated = site.expand_to(column, &[groups, channels / groups])?;
-        operands.push(site.reshape_to(repeated, &[channels])?);
+        operands.push(site.repeat_each(parameter, channels / groups)?);
     }
     site.add(*norm, &operands).map(Some)
 }

@@ -136,6 +136,9 @@ macro_rules! by_type {
         $crate::kernels::number::by_type!(@among $dtype, $name => $body,
             I8 i8, I16 i16, I32 i32, I64 i64, U16 u16, U32 u32, U64 u64)
     };
+    (code $dtype:expr, $name:ident => $body:expr) => {
+        $crate::kernels::number::by_type!(@among $dtype, $name => $body, I8 i8, I16 i16, U16 u16)
+    };
     (float $dtype:expr, $name:ident => $body:expr) => {
         if $dtype == abreast_graph::DataType::F64 {
             type $name = f64;

@@ -20,20 +20,9 @@ macro_rules! truncation {
     };
 }
 
-/// Chooses among the integer codes of 8 and 16 bits, and gives `None` for another type.
-macro_rules! by_codes {
-    ($dtype:expr, $alias:ident => $function:expr) => {
-        by_codes!($dtype, $alias => $function, U8 u8, I8 i8, U16 u16, I16 i16)
-    };
-    ($dtype:expr, $alias:ident => $function:expr, $($variant:ident $ty:ty),+) => {
-        match $dtype {
-            $(DataType::$variant => {
-                type $alias = $ty;
-                Some($function)
-            })+
-            _ => None,
-        }
-    };
+/// Whether it is an integer code of 8 or 16 bits.
+fn is_code(dtype: DataType) -> bool {
+    matches!(dtype, DataType::U8 | DataType::I8 | DataType::U16 | DataType::I16)
 }
 
 #[allow(clippy::unnecessary_cast, reason = "one macro covers every pair of types")]
@@ -80,15 +69,17 @@ impl Function {
 
     /// From `f32` to codes, with a scale and a zero point for each element.
     pub fn quantize_each(to: DataType) -> Option<Self> {
-        by_codes!(to, T => each!(wide |x: f32, scale: f32, zero: T| {
+        is_code(to).then(|| by_type!(code to, T => each!(wide |x: f32, scale: f32, zero: T| {
             let code = ((x / scale).round_ties_even() + f32::from(zero)).clamp(T::MIN.into(), T::MAX.into());
             (if code.is_nan() { 0.0 } else { code }).to_int_unchecked::<i32>() as T
-        }))
+        })))
     }
 
     /// The other way.
     pub fn dequantize_each(from: DataType) -> Option<Self> {
-        by_codes!(from, T => each!(wide |code: T, scale: f32, zero: T| (i32::from(code) - i32::from(zero)) as f32 * scale))
+        is_code(from).then(|| by_type!(code from, T => each!(wide |code: T, scale: f32, zero: T| {
+            (i32::from(code) - i32::from(zero)) as f32 * scale
+        })))
     }
 
     /// From `F16` or `BF16` to `f32`.
