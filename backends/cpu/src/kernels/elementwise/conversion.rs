@@ -69,17 +69,21 @@ impl Function {
 
     /// From `f32` to codes, with a scale and a zero point for each element.
     pub fn quantize_each(to: DataType) -> Option<Self> {
-        is_code(to).then(|| by_type!(code to, T => each!(wide |x: f32, scale: f32, zero: T| {
-            let code = ((x / scale).round_ties_even() + f32::from(zero)).clamp(T::MIN.into(), T::MAX.into());
-            (if code.is_nan() { 0.0 } else { code }).to_int_unchecked::<i32>() as T
-        })))
+        is_code(to).then(|| {
+            by_type!(code to, T => each!(wide |x: f32, scale: f32, zero: T| {
+                let code = ((x / scale).round_ties_even() + f32::from(zero)).clamp(T::MIN.into(), T::MAX.into());
+                (if code.is_nan() { 0.0 } else { code }).to_int_unchecked::<i32>() as T
+            }))
+        })
     }
 
     /// The other way.
     pub fn dequantize_each(from: DataType) -> Option<Self> {
-        is_code(from).then(|| by_type!(code from, T => each!(wide |code: T, scale: f32, zero: T| {
-            (i32::from(code) - i32::from(zero)) as f32 * scale
-        })))
+        is_code(from).then(|| {
+            by_type!(code from, T => each!(wide |code: T, scale: f32, zero: T| {
+                (i32::from(code) - i32::from(zero)) as f32 * scale
+            }))
+        })
     }
 
     /// From `F16` or `BF16` to `f32`.
