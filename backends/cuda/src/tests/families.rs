@@ -66,7 +66,9 @@ fn products_attention_and_norms() -> Result<()> {
         let heads = builder.reshape_to(normalized, &[batch, length, 2.into(), 32.into()])?;
         builder.add(ops::Attention { scale: 0.2, zero_nan_rows: false }, &[heads, heads, heads, mask])
     };
-    check(layer, 3, &[[2, 20], [1, 1], [1, 8], [4, 127], [3, 248]])
+    check(layer, 3, &[[2, 20], [1, 1], [1, 8], [4, 127], [3, 248]])?;
+    // A plan for long sequences also skips masked keys.
+    check(layer, 3, &[[2, 300], [3, 512]])
 }
 
 #[test]

@@ -46,9 +46,8 @@ fn programs(float: Float, limits: &Limits) -> Vec<Program> {
     let small = Product { m: 64, image: Some(image), output_run: 2, ..plain_product(float) };
     let narrow = Image { channels: 4, taps: [3, 3], ..Image::POINTWISE };
     let grouped = Product { batch: 32, n: 4, k: 36, image: Some(narrow), output_run: 4, ..small };
-    let planes = Planes { input: 1, output: 1, taps: 1, stride: 1, dilation: 1, pads: [0; 2] };
     let (volume, gated_unit) =
-        (Product { planes: Some(planes), ..small }, Product { is_gated: true, residual: false, ..large });
+        (Product { planes: Some(Planes::ONE), ..small }, Product { is_gated: true, residual: false, ..large });
     let [lstm, gru] = [4, 3].map(|gates| Recurrent {
         float,
         gates,

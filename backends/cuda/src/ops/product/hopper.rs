@@ -138,6 +138,7 @@ pub(super) struct Hopper<'a> {
 }
 
 pub(super) fn suits(product: &Product, limits: &Limits) -> bool {
+    let axes = if product.planes.is_some() { 3 } else { 2 };
     let mixes_types = product.quantized.is_some_and(|Quantized { types: [a, b], .. }| a != b);
     limits.architecture == 90
         && product.operand_bytes() <= 2
@@ -145,7 +146,7 @@ pub(super) fn suits(product: &Product, limits: &Limits) -> bool {
         // These products keep too few bits of a sum of 8-bit floats for a result in `f32`.
         && !(is_fp8(product) && !product.float.is_half() && product.quantized.is_some_and(|codes| codes.output.is_none()))
         && product.batch == 1
-        && product.image.as_ref().is_none_or(|image| ImageWindows::are_encodable(&windows(image, product.planes)))
+        && product.image.as_ref().is_none_or(|image| ImageWindows::are_encodable(&windows(image, product.planes)[..axes]))
 }
 
 fn is_fp8(product: &Product) -> bool {
@@ -193,13 +194,13 @@ fn k_blocks(product: &Product) -> (usize, usize) {
     (product.k / channels * blocks_per_tap, blocks_per_tap)
 }
 
-/// Along x, y and perhaps z.
-fn windows(image: &Image, planes: Option<Planes>) -> Vec<ImageWindows> {
+/// Along x, y and z. Without planes, only the first two count.
+fn windows(image: &Image, planes: Option<Planes>) -> [ImageWindows; 3] {
     let along = |taps: usize, step: usize, dilation: usize, [before, after]: [usize; 2]| {
         let reach = ((taps - 1) * dilation) as i64;
         ImageWindows { lower: -(before as i64), upper: after as i64 - reach, step, reach }
     };
-    let in_plane = [1, 0].map(|axis| {
+    let [x, y] = [1, 0].map(|axis| {
         along(
             image.taps[axis],
             image.strides[axis],
@@ -207,10 +208,8 @@ fn windows(image: &Image, planes: Option<Planes>) -> Vec<ImageWindows> {
             [image.pads_begin[axis], image.pads_end[axis]],
         )
     });
-    in_plane
-        .into_iter()
-        .chain(planes.map(|planes| along(planes.taps, planes.stride, planes.dilation, planes.pads)))
-        .collect()
+    let Planes { taps, stride, dilation, pads, .. } = planes.unwrap_or(Planes::ONE);
+    [x, y, along(taps, stride, dilation, pads)]
 }
 
 fn method(tile: usize, split: usize, resident: usize, backwards: bool) -> Method {
@@ -351,15 +350,9 @@ impl<'a> Hopper<'a> {
                 let ([height, width], row) = (image.input, product.a.row);
                 match product.planes {
                     None => {
+                        let shape = [image.channels, width, height, images];
                         let strides = [row, image.line_stride, image.image_stride];
-                        TensorMap::windowed(
-                            a,
-                            bytes,
-                            [image.channels, width, height, images],
-                            &strides,
-                            &windows,
-                            tile,
-                        )?
+                        TensorMap::windowed(a, bytes, shape, &strides, &windows[..2], tile)?
                     }
                     Some(planes) => {
                         let shape = [image.channels, width, height, planes.input, images / planes.output];

@@ -134,7 +134,7 @@ pub(crate) struct Planes {
 }
 
 impl Planes {
-    const ONE: Self = Self { input: 1, output: 1, taps: 1, stride: 1, dilation: 1, pads: [0; 2] };
+    pub const ONE: Self = Self { input: 1, output: 1, taps: 1, stride: 1, dilation: 1, pads: [0; 2] };
 }
 
 /// How a kernel cuts a product up.
